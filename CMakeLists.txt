@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(fulgur VERSION 0.1.0 DESCRIPTION "A trainer for LibTorch" LANGUAGES CXX)
+
+option(FULGUR_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(FULGUR_BUILD_TESTS "Build tests and benchmarks; needs GoogleTest, RapidCheck and Python" OFF)
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(src)
+add_subdirectory(tools)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
+if(FULGUR_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(FULGUR_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(benchmarks)
+  add_subdirectory(tests)
+endif()

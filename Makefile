@@ -1,0 +1,85 @@
+# Shortcuts over CMake that bring their own toolchain. To build against your own LibTorch, see docs/building.md.
+
+JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 300
+export PATH := $(CURDIR)/.env/bin:$(PATH)
+
+BUILD = .env/bin/cmake --build build --parallel $(JOBS)
+CXX_FILES = $(shell find include src tests tools examples benchmarks -name '*.h' -o -name '*.cpp')
+
+.PHONY: all demo test test-package interop interop-loggers bench cuda fuzz lint format clean
+.NOTPARALLEL:
+
+all: build/build.ninja
+	$(BUILD)
+
+demo: build/build.ninja
+	$(BUILD) --target digits
+	build/bin/digits fit
+	build/bin/digits test --ckpt_path last
+
+test: all
+	.env/bin/ctest --preset pinned --parallel $(JOBS)
+
+interop: all .env/interop/.installed interop-loggers
+	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/parity:tests/programs \
+	  .env/interop/bin/python -B -W ignore -m unittest discover --start-directory tests/interop
+
+interop-loggers: build/build.ninja .env/loggers/.installed
+	$(BUILD) --target logger_subject
+	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
+	  .env/loggers/bin/python -B -W ignore -m unittest discover --start-directory tests/interop_loggers
+
+cuda: .env/cuda/.installed
+	.env/cuda/bin/cmake --preset cuda
+	.env/cuda/bin/cmake --build --preset cuda --parallel $(JOBS)
+
+test-package: all
+	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
+	  .env/bin/python -B -m unittest discover --start-directory tests/package
+
+bench: build/build.ninja .env/interop/.installed
+	$(BUILD) --target costs step_time
+	.env/interop/bin/python -B benchmarks/compare.py build/bin
+
+fuzz: build/build.ninja
+	$(BUILD) --target fuzzer
+	mkdir -p build/corpus
+	build/bin/fuzzer build/corpus tests/state/files -artifact_prefix=build/ -max_total_time=$(FUZZ_SECONDS) \
+	  -malloc_limit_mb=512 -timeout=20
+
+# clang-tidy reads the precompiled header, so the build comes first.
+lint: all
+	.env/bin/python scripts/check_layers.py
+	.env/bin/ruff check
+	.env/bin/ruff format --check
+	.env/bin/mypy
+	@.env/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	.env/bin/run-clang-tidy -p build -quiet -hide-progress -j $(JOBS) '\.cpp$$'
+
+format: .env/.installed
+	.env/bin/ruff format
+	@.env/bin/clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build
+
+build/build.ninja: .env/.installed CMakePresets.json
+	.env/bin/cmake --preset pinned --fresh
+	touch $@
+
+.env/%/.installed: environment-%.yml .env/.installed
+	scripts/create_env.sh $< "$(CURDIR)/.env/$*"
+	touch $@
+
+# The same toolchain, with PyPI's torch in place of conda-forge's LibTorch.
+.env/cuda/.installed: .env/.installed
+	grep -v libtorch= environment.yml > .env/cuda.yml
+	scripts/create_env.sh .env/cuda.yml "$(CURDIR)/.env/cuda"
+	.env/cuda/bin/python -m ensurepip
+	.env/cuda/bin/python -m pip install --quiet --no-compile torch==2.11.0
+	touch $@
+
+.env/.installed: environment.yml
+	scripts/create_env.sh $< "$(CURDIR)/.env"
+	touch $@

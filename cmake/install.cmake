@@ -1,0 +1,21 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fulgur)
+install(TARGETS fulgur fulgur_plain EXPORT fulgur_targets)
+install(EXPORT fulgur_targets NAMESPACE fulgur:: FILE fulgur-targets.cmake DESTINATION ${package_folder})
+install(DIRECTORY include/fulgur TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+
+# The program finds LibTorch beside itself, or else where it was built against it.
+set_target_properties(fulgur_tool PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR} INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS fulgur_tool)
+
+write_basic_package_version_file(fulgur-config-version.cmake COMPATIBILITY AnyNewerVersion)
+configure_file(cmake/fulgur-config.cmake.in fulgur-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/fulgur-config.cmake ${PROJECT_BINARY_DIR}/fulgur-config-version.cmake
+        DESTINATION ${package_folder})
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_SOURCE_GENERATOR "")
+include(CPack)

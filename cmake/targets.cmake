@@ -1,0 +1,30 @@
+# The settings that all of the project's own targets share.
+function(fulgur_target name)
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_compile_definitions(${name} PRIVATE FMT_HEADER_ONLY)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wconversion -Wno-sign-conversion)
+  target_include_directories(${name} SYSTEM PRIVATE ${FULGUR_FMT_INCLUDE_DIR})
+endfunction()
+
+# A program that uses the private headers of the folders without LibTorch.
+function(fulgur_plain_program name)
+  add_executable(${name} ${ARGN})
+  fulgur_target(${name})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE fulgur_plain)
+endfunction()
+
+# A target that includes LibTorch. All of them reuse the library's one precompiled header.
+function(fulgur_user name)
+  fulgur_target(${name})
+  target_link_libraries(${name} PRIVATE fulgur::fulgur)
+  # A precompiled header fits only code with the same flags, and programs otherwise get -fPIE.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE -fPIC)
+  target_precompile_headers(${name} REUSE_FROM fulgur)
+endfunction()
+
+function(fulgur_program name)
+  add_executable(${name} ${ARGN})
+  fulgur_user(${name})
+endfunction()

@@ -1,0 +1,10 @@
+# The programs that `make interop` checks the loggers against, installed into .env/loggers/. TensorBoard can't share an
+# environment with PyTorch's packages.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - mlflow=3.10.1
+  - python=3.13
+  - setuptools=80.10.2  # TensorBoard imports pkg_resources, which later releases lack
+  - tensorboard=2.20.0

@@ -1,0 +1,23 @@
+"""Install a conda environment file with py-rattler, for machines that have Python but no conda.
+
+Usage: rattler_install.py ENVIRONMENT_FILE PREFIX
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import rattler
+import yaml
+
+
+async def install(file: Path, prefix: Path) -> None:
+    environment = yaml.safe_load(file.read_bytes())
+    channels = [channel for channel in environment["channels"] if channel != "nodefaults"]
+    specs = [rattler.MatchSpec(spec, strict=False) for spec in environment["dependencies"]]
+    records = await rattler.solve(channels, specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix.resolve(), show_progress=sys.stderr.isatty())
+
+
+if __name__ == "__main__":
+    asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2])))

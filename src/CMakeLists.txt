@@ -1,0 +1,25 @@
+# The folders that need no tensors. They build in seconds, and their tests don't load LibTorch.
+file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp)
+add_library(fulgur_plain STATIC ${plain_sources})
+fulgur_target(fulgur_plain)
+target_include_directories(fulgur_plain PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_include_directories(fulgur_plain SYSTEM PUBLIC $<BUILD_INTERFACE:${FULGUR_PFR_INCLUDE_DIR}>)
+target_link_libraries(fulgur_plain PUBLIC Threads::Threads
+                      PRIVATE Crc32c::crc32c CURL::libcurl $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+                              yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(REMOVE_ITEM sources ${plain_sources})
+add_library(fulgur STATIC ${sources})
+add_library(fulgur::fulgur ALIAS fulgur)
+fulgur_target(fulgur)
+target_include_directories(fulgur PRIVATE .)
+target_link_libraries(fulgur PUBLIC fulgur_plain torch)
+set_property(SOURCE loops/conditions.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_VERSION="${PROJECT_VERSION}")
+include(${PROJECT_SOURCE_DIR}/cmake/backends.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/precompile.cmake)
+
+# The libtorch.so of PyPI's CUDA wheel exports a std::filesystem::remove_all that crashes. The first library wins.
+if(TARGET torch_cuda)
+  target_link_options(fulgur INTERFACE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
+endif()
