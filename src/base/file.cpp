@@ -1,0 +1,87 @@
+#include "base/file.h"
+
+#include <cerrno>
+#include <fcntl.h>
+#include <system_error>
+#include <unistd.h>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_to(std::string_view action, const fs::path& path, int code = errno) {
+  fail("Could not {} {:?}: {}. Check the folder's permissions and free space, or choose another folder.", action,
+       path.string(), std::generic_category().message(code));
+}
+
+/// A rename is durable only once its folder is.
+void sync_folder(const fs::path& folder) {
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail_to("open", folder);
+  const int code = ::fsync(descriptor) == 0 ? 0 : errno;
+  ::close(descriptor);
+  // EINVAL comes from file systems that have nothing to sync for a folder.
+  if (code != 0 && code != EINVAL) fail_to("sync", folder, code);
+}
+
+}  // namespace
+
+OutputFile::OutputFile(fs::path path, Start start)
+    : path_(std::move(path)),
+      descriptor_(
+          ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (start == Start::Empty ? O_TRUNC : O_APPEND), 0666)) {
+  if (descriptor_ < 0) fail_to("open", path_);
+}
+
+OutputFile::~OutputFile() { ::close(descriptor_); }
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const auto written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno != EINTR) {
+      fail_to("write", path_);
+    }
+  }
+}
+
+void OutputFile::sync() {
+  if (::fsync(descriptor_) != 0) fail_to("sync", path_);
+}
+
+void replace_file(const fs::path& path, const std::function<void(OutputFile&)>& fill) {
+  const fs::path partial = text("{}.{}.partial", path.string(), ::getpid());
+  try {
+    OutputFile file(partial, OutputFile::Start::Empty);
+    fill(file);
+    file.sync();
+    if (::rename(partial.c_str(), path.c_str()) != 0) fail_to("replace", path);
+  } catch (...) {
+    ::unlink(partial.c_str());
+    throw;
+  }
+  sync_folder(fs::absolute(path).parent_path());
+}
+
+bool is_partial_file(const fs::path& path) {
+  const std::string process = path.stem().extension();
+  return path.extension() == ".partial" && !process.empty() && parse_number<unsigned>(process.substr(1));
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_normal().lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+bool make_folder(const fs::path& path) {
+  std::error_code error;
+  const bool created = fs::create_directories(path, error);
+  if (error) fail_to("create the folder", path, error.value());
+  return created;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+namespace fulgur::detail {
+
+/// A file open for writing, without a buffer. Every failure throws an `Error` that names the file and the cause.
+class OutputFile {
+ public:
+  enum class Start { Empty, AtEnd };
+
+  OutputFile(std::filesystem::path path, Start start);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+
+  /// Returns once everything written is on the disk.
+  void sync();
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+/// Creates or replaces `path` with what `fill` writes. Whenever the process or the machine dies, `path` has either its
+/// old content or all of the new.
+void replace_file(const std::filesystem::path& path, const std::function<void(OutputFile&)>& fill);
+
+/// Whether `path` is what a `replace_file` is writing, or left behind when its process died.
+bool is_partial_file(const std::filesystem::path& path);
+
+/// Whether `path` lies below `folder`, going by their names.
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
+
+/// Creates `path` and its parents. Returns whether this call was the one to create `path`, which only one of several
+/// racing processes is.
+bool make_folder(const std::filesystem::path& path);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,44 @@
+#include "base/input.h"
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+
+Input::Input(std::istream& stream) : stream_(stream), size_(stream.seekg(0, std::ios::end).tellg()) {
+  require(!stream_.seekg(0).fail(), "it is not a regular file.");
+}
+
+void Input::seek(std::uint64_t position) {
+  require(position <= size_, "it is truncated or damaged: it points to byte {}, but has only {}.", position, size_);
+  stream_.seekg(static_cast<std::streamoff>(position_ = position));
+}
+
+void Input::read_into(void* destination, std::uint64_t count) {
+  require_available(count);
+  stream_.read(static_cast<char*>(destination), static_cast<std::streamsize>(count));
+  require(!stream_.fail(), "reading failed at byte {}.", position_);
+  position_ += count;
+}
+
+std::string Input::read(std::uint64_t count) {
+  require_available(count);
+  std::string bytes(count, '\0');
+  read_into(bytes.data(), count);
+  return bytes;
+}
+
+std::string Input::read_line(std::size_t max_length) {
+  std::string line;
+  for (char letter = read<char>(); letter != '\n'; letter = read<char>()) {
+    require(line.size() < max_length, "it has a line that is longer than the limit of {} bytes.", max_length);
+    line += letter;
+  }
+  return line;
+}
+
+void Input::require_available(std::uint64_t count) const {
+  require(count <= size_ - position_, "it is truncated or damaged: {} bytes should follow byte {}, but only {} do.",
+          count, position_, size_ - position_);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,14 @@
+#include "base/messages.h"
+
+#include <iostream>
+#include <unistd.h>
+
+#include "base/terminal.h"
+
+namespace fulgur::detail {
+
+void print_message(std::string_view prefix, std::string_view message) {
+  std::cerr << text("{}{}{}\n", terminal_width(STDERR_FILENO) ? clear_line : "", prefix, message);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include <fulgur/base/error.h>
+
+#include "base/text.h"
+
+namespace fulgur::detail {
+
+/// Throws an `Error`. Say who complains, about what, and what to do instead.
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<const Args&...> pattern, const Args&... args) {
+  throw Error(format_erased(pattern, fmt::make_format_args(args...)));
+}
+
+template <class... Args>
+void require(bool condition, fmt::format_string<const Args&...> pattern, const Args&... args) {
+  if (!condition) [[unlikely]] {
+    fail(pattern, args...);
+  }
+}
+
+/// Throws unless the option `name` of `owner` is at least `minimum`. NaN is refused too.
+template <class Number>
+void require_at_least(std::string_view owner, std::string_view name, Number value, int minimum) {
+  require(value >= minimum, "{}: {} is {}. Set it to {} or more.", owner, name, value, minimum);
+}
+
+/// Writes a line to standard error, in place of a progress bar if one is showing.
+void print_message(std::string_view prefix, std::string_view message);
+
+/// Whether `warn` and `inform` print. Of a job's processes, only rank 0 does.
+inline std::atomic<bool> speaks = true;
+
+template <class... Args>
+void warn(fmt::format_string<const Args&...> pattern, const Args&... args) {
+  if (speaks) print_message("fulgur: warning: ", text(pattern, args...));
+}
+
+template <class... Args>
+void inform(fmt::format_string<const Args&...> pattern, const Args&... args) {
+  if (speaks) print_message("fulgur: ", text(pattern, args...));
+}
+
+}  // namespace fulgur::detail

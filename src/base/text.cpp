@@ -1,0 +1,78 @@
+#include "base/text.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cxxabi.h>
+#include <memory>
+#include <numeric>
+
+#include <fmt/ranges.h>
+
+namespace fulgur::detail {
+namespace {
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == to[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string format_erased(fmt::string_view pattern, fmt::format_args args) { return fmt::vformat(pattern, args); }
+
+std::string decimal(double number) {
+  std::string digits = text("{}", number);
+  if (std::isfinite(number) && digits.find('.') == std::string::npos) {
+    digits.insert(std::min(digits.find('e'), digits.size()), ".0");
+  }
+  return digits;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> fields;
+  for (std::size_t start = 0; start <= text.size(); start += fields.back().size() + 1) {
+    fields.push_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return fields;
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::string join(std::span<const std::string> parts, std::string_view separator) {
+  return fmt::to_string(fmt::join(parts, separator));
+}
+
+std::string did_you_mean(std::string_view given, std::span<const std::string> known) {
+  const auto distance = [given](const std::string& name) { return edit_distance(given, name); };
+  const auto nearest = std::ranges::min_element(known, {}, distance);
+  if (nearest == known.end() || distance(*nearest) > std::max<std::size_t>(2, given.size() / 3)) return {};
+  return text(" Did you mean {:?}?", *nearest);
+}
+
+std::string type_name(const std::type_info& type) {
+  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
+                                                    std::free);
+  return name ? name.get() : type.name();
+}
+
+std::string short_type_name(const std::type_info& type) {
+  std::string name = type_name(type);
+  name.erase(std::min(name.find('<'), name.size()));
+  return name.substr(name.rfind(':') + 1);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+// Zip archives without compression, as torch.save writes them. LibTorch's reader doesn't check their checksums.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/input.h"
+
+namespace fulgur::detail {
+
+std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far = 0);
+
+/// Where a file format puts its bytes.
+using Sink = std::function<void(std::string_view)>;
+
+class ZipReader {
+ public:
+  struct Record {
+    std::string name;
+    std::uint64_t size;
+    std::uint64_t header;
+    std::uint32_t crc;
+    bool compressed;
+  };
+
+  explicit ZipReader(Input& input);
+
+  /// A record by its name within the archive's one folder, or null.
+  const Record* find(const std::string& name) const;
+
+  /// Reads `record.size` bytes, and throws if they don't match the checksum.
+  void read_into(const Record& record, char* destination);
+  std::string read(const Record& record);
+
+ private:
+  Record read_entry();
+
+  Input& input_;
+  std::map<std::string, Record> records_;
+  /// torch.save can be told to leave them all 0.
+  bool has_checksums_ = false;
+};
+
+class ZipWriter {
+ public:
+  explicit ZipWriter(Sink sink) : sink_(std::move(sink)) {}
+
+  /// The content starts at a multiple of 64 bytes, which `torch.load(mmap=True)` relies on.
+  void add(const std::string& name, std::string_view content);
+  void finish();
+
+ private:
+  void write(std::string_view bytes);
+
+  Sink sink_;
+  std::uint64_t position_ = 0;
+  std::uint64_t count_ = 0;
+  std::string directory_;
+};
+
+}  // namespace fulgur::detail
