@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <fulgur/loggers/logger.h>
+
+namespace fulgur::detail {
+
+/// What the loggers that write into `save_dir/name/version_N/` have in common: that folder, and its `hparams.yaml`.
+class FolderLogger : public Logger {
+ public:
+  void log_hyperparams(const Value& hparams) override;
+
+  /// Creates the folder on the first call.
+  std::optional<std::filesystem::path> log_dir() override;
+  std::vector<std::filesystem::path> earlier_log_dirs() override;
+
+ protected:
+  FolderLogger(const std::filesystem::path& experiment, std::optional<std::string> version);
+
+  /// Makes `folder`, where a run that is resumed has its log, this logger's.
+  void continue_in(const std::filesystem::path& folder);
+
+  /// For a resumed run whose log wasn't found. Returns the folder, which is not one that another logger continues in.
+  std::filesystem::path start_anew();
+
+  /// All that `log_hyperparams` has received.
+  const Value::Dict& hparams() const { return hparams_; }
+
+ private:
+  struct Claim;
+  friend void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others);
+
+  std::filesystem::path experiment_;
+  std::optional<std::string> version_;
+  std::shared_ptr<Claim> claim_;
+  std::optional<std::filesystem::path> folder_;
+  Value::Dict hparams_;
+};
+
+/// Lets `logger` use the same `version_N` as one of `others` that writes other files into the same experiment, so that
+/// one run has one folder. Does nothing for a logger that has its folder already, or none at all.
+void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others);
+
+}  // namespace fulgur::detail

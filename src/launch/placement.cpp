@@ -1,0 +1,106 @@
+#include "launch/placement.h"
+
+#include <unistd.h>
+
+#include "base/messages.h"
+#include "launch/environment.h"
+#include "launch/launchers.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr const char* follower_variable = "FULGUR_FOLLOWER";
+
+struct Follower {
+  int leader;
+  std::int64_t local_rank;
+  std::uint16_t port;
+};
+
+/// A program that a follower runs inherits the variable too, but has another parent.
+const std::optional<Follower>& as_follower() {
+  static const auto follower = []() -> std::optional<Follower> {
+    const std::string setting = variable(follower_variable).value_or("");
+    const std::vector<std::string_view> fields = split(setting, ' ');
+    if (fields.size() != 3 || parse_number<int>(fields[0]) != ::getppid()) return std::nullopt;
+    return Follower{::getppid(), parse_number<std::int64_t>(fields[1]).value_or(0),
+                    parse_number<std::uint16_t>(fields[2]).value_or(0)};
+  }();
+  return follower;
+}
+
+void set_meeting_point(Placement& placement, const Launch& launch) {
+  const auto port = number_variable("MASTER_PORT");
+  require(port.value_or(0) <= UINT16_MAX, "Trainer: MASTER_PORT is {}. Set it to a port.", port.value_or(0));
+  placement.port = static_cast<std::uint16_t>(port.value_or(launch.port));
+  placement.launcher_hosts = launch.hosts;
+  if (placement.size == placement.local_size && !launch.hosts) return;
+  placement.address = variable("MASTER_ADDR").value_or(launch.first_host);
+  require(!placement.address.empty(),
+          "Trainer: the job has several nodes, but MASTER_ADDR is not set. Set it to the first node's address on all.");
+}
+
+/// `launch` has started one process on each node.
+Placement among_own_ranks(const Launch& launch, std::int64_t ranks) {
+  Placement placement{.size = launch.size * ranks, .local_size = ranks};
+  if (launch.size > 1) set_meeting_point(placement, launch);
+  if (const auto& follower = as_follower(); follower && ranks > 1) {
+    placement.role = Placement::Role::Follower;
+    placement.local_rank = follower->local_rank;
+    placement.port = follower->port;
+  }
+  placement.rank = launch.rank * ranks + placement.local_rank;
+  return placement;
+}
+
+Launch launch_by_hand(std::int64_t nodes) {
+  if (nodes == 1) return {};
+  const auto node = number_variable("NODE_RANK");
+  require(node && *node < nodes,
+          "Trainer: num_nodes is {}, but no launcher has started this process. Use torchrun, srun or mpirun, or set "
+          "MASTER_ADDR, and NODE_RANK to a number from 0 to {}, on each node.",
+          nodes, nodes - 1);
+  return {.rank = *node, .size = nodes};
+}
+
+}  // namespace
+
+bool Placement::on_loopback() const {
+  return size == local_size || address == "localhost" || address.starts_with("127.");
+}
+
+Placement find_placement(const JobShape& shape) {
+  std::optional<Launch> launch = find_launch(shape.ranks.value_or(0) * shape.nodes, shape.ranks.value_or(0));
+  if (launch && shape.ranks == 1 && shape.nodes == 1 && !shape.always_join) {
+    if (launch->rank == 0) {
+      warn("{} has started {} processes, but devices is 1, so each runs alone. Leave devices unset to join them.",
+           launch->launcher, launch->size);
+    }
+    launch.reset();
+  }
+  if (!launch) return among_own_ranks(launch_by_hand(shape.nodes), shape.ranks.value_or(shape.default_ranks));
+
+  const std::int64_t ranks = shape.ranks.value_or(launch->local_size);
+  const bool fits = (ranks == launch->local_size || launch->local_size == 1) &&
+                    (shape.nodes == 1 || shape.nodes * launch->local_size == launch->size);
+  require(fits,
+          "Trainer: devices is {} and num_nodes {}, but {} has started {} processes, {} of them on this node. Make "
+          "them agree, or leave both unset.",
+          ranks, shape.nodes, launch->launcher, launch->size, launch->local_size);
+  if (ranks != launch->local_size) return among_own_ranks(*launch, ranks);
+  Placement placement{.role = Placement::Role::Guest,
+                      .rank = launch->rank,
+                      .size = launch->size,
+                      .local_rank = launch->local_rank,
+                      .local_size = launch->local_size};
+  set_meeting_point(placement, *launch);
+  return placement;
+}
+
+std::string follower_setting(std::int64_t local_rank, std::uint16_t port) {
+  return text("{}={} {} {}", follower_variable, ::getpid(), local_rank, port);
+}
+
+std::optional<int> leader_process() { return as_follower() ? std::optional(as_follower()->leader) : std::nullopt; }
+
+}  // namespace fulgur::detail

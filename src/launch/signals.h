@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+namespace fulgur::detail {
+
+/// While any of these lives, SIGTERM, SIGINT and SIGUSR1 are noted rather than acted on, except that a second SIGINT
+/// ends the process. When the last is gone, the earlier handlers are back.
+class SignalScope {
+ public:
+  SignalScope();
+  SignalScope(const SignalScope&) = delete;
+  SignalScope& operator=(const SignalScope&) = delete;
+  ~SignalScope();
+
+  /// The first signal that came, or 0.
+  static int received();
+};
+
+std::string_view signal_name(int signal);
+
+}  // namespace fulgur::detail

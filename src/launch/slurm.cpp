@@ -1,0 +1,68 @@
+#include "launch/slurm.h"
+
+#include <array>
+#include <cerrno>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <system_error>
+#include <unistd.h>
+
+#include "base/messages.h"
+#include "launch/environment.h"
+
+namespace fulgur::detail {
+
+std::optional<std::string> slurm_job() {
+  const auto array = number_variable("SLURM_ARRAY_JOB_ID");
+  const auto task = number_variable("SLURM_ARRAY_TASK_ID");
+  if (array && task) return text("{}_{}", *array, *task);
+  if (const auto job = number_variable("SLURM_JOB_ID")) return std::to_string(*job);
+  return std::nullopt;
+}
+
+std::string first_host(std::string_view list) {
+  std::string host;
+  bool in_brackets = false;
+  bool past_first_number = false;
+  for (const char letter : list) {
+    if (letter == '[' || letter == ']') {
+      in_brackets = letter == '[';
+      past_first_number = false;
+    } else if (in_brackets && (letter == ',' || letter == '-')) {
+      past_first_number = true;
+    } else if (letter == ',') {
+      break;
+    } else if (!past_first_number) {
+      host += letter;
+    }
+  }
+  return host;
+}
+
+std::optional<std::int64_t> tasks_on_node(std::string_view counts, std::int64_t node) {
+  for (const std::string_view entry : split(counts, ',')) {
+    const std::size_t open = entry.find("(x");
+    const std::string_view repeats = open == std::string_view::npos ? "1)" : entry.substr(open + 2);
+    node -= parse_number<std::int64_t>(repeats.substr(0, repeats.size() - 1)).value_or(1);
+    if (node < 0) return parse_number<std::int64_t>(entry.substr(0, open));
+  }
+  return std::nullopt;
+}
+
+void requeue(const std::string& job) {
+  std::array<std::string, 3> words{"scontrol", "requeue", job};
+  const std::array<char*, 4> arguments{words[0].data(), words[1].data(), words[2].data(), nullptr};
+  pid_t child = 0;
+  const int error = ::posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ);
+  int status = -1;
+  while (error == 0 && ::waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (status == 0) {
+    inform("requeued SLURM job {}.", job);
+  } else {
+    warn("`scontrol requeue {}` failed{}. Submit the job again to go on.", job,
+         error == 0 ? "" : ": " + std::generic_category().message(error));
+  }
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,148 @@
+#include "launch/watchdog.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <unistd.h>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto round_time = 200ms;
+/// In seconds: for the real cause of a silence to turn up, for other nodes to read a verdict, and for the program to
+/// unwind after one.
+constexpr double time_to_explain = 1.5;
+constexpr double time_to_read = 0.6;
+constexpr double time_to_unwind = 4;
+
+}  // namespace
+
+Watchdog::Watchdog(Placement placement) : placement_(std::move(placement)) {
+  if (placement_.role == Placement::Role::Follower) outlive_leader();
+  std::thread([this] { watch(); }).detach();
+}
+
+void Watchdog::connect(std::unique_ptr<Noticeboard> board) {
+  const std::scoped_lock lock(patrol_);
+  board_ = std::move(board);
+}
+
+void Watchdog::watch() {
+  try {
+    const std::scoped_lock patrol(patrol_);
+    if (placement_.role == Placement::Role::Leader) followers_.start(placement_);
+  } catch (const std::exception& error) {
+    decide(error.what(), true);
+  }
+  while (!verdict()) {
+    try {
+      const std::scoped_lock patrol(patrol_);
+      if (const std::optional<std::string> cause = dismissed_ ? std::nullopt : find_cause()) {
+        const std::string first = board_ ? board_->post("verdict", *cause) : *cause;
+        decide(first, first == *cause);
+      } else if (const auto others = board_ ? board_->read("verdict") : std::nullopt) {
+        decide(*others, false);
+      }
+    } catch (const std::exception&) {
+      decide(placement_.launcher_hosts ? "the launcher is gone" : "rank 0 is gone", placement_.rank == 1);
+    }
+    std::unique_lock lock(mutex_);
+    if (!verdict_) changed_.wait_for(lock, round_time);
+  }
+  std::this_thread::sleep_for(std::chrono::duration<double>(time_to_unwind));
+  const std::scoped_lock patrol(patrol_);
+  followers_.kill_all();
+  std::_Exit(1);
+}
+
+std::optional<std::string> Watchdog::find_cause() {
+  if (placement_.role == Placement::Role::Follower && ::getppid() != leader_process()) {
+    if (placement_.rank == placement_.local_rank && !placement_.launcher_hosts) throw Error("the host is gone");
+    return text("rank {} is gone", placement_.rank - placement_.local_rank);
+  }
+  if (const auto ending = followers_.reap()) return text("rank {} {}", ending->rank, ending->how);
+  if (const std::scoped_lock lock(mutex_); own_cause_ || !symptom_) return own_cause_;
+  return explain_silence();
+}
+
+// The ranks that are waiting say so. Those that don't are what they are waiting for.
+std::optional<std::string> Watchdog::explain_silence() {
+  if (board_) board_->post(text("waiting/{}", placement_.rank), "yes");
+  if (now() - silent_since_ < time_to_explain) return std::nullopt;
+  std::vector<std::string> silent;
+  for (std::int64_t rank = 0; board_ && rank < placement_.size && silent.size() < 8; ++rank) {
+    if (!board_->read(text("waiting/{}", rank))) silent.push_back(std::to_string(rank));
+  }
+  if (silent.empty()) return text("all ranks are waiting for each other: {}", *symptom_);
+  return text("rank {} doesn't answer: {}", join(silent), *symptom_);
+}
+
+void Watchdog::decide(const std::string& cause, bool announce) {
+  const std::scoped_lock lock(mutex_);
+  if (verdict_) return;
+  if (announce) print_message("fulgur: ending the job, because ", cause);
+  verdict_ = cause;
+  decided_at_ = now();
+  changed_.notify_all();
+}
+
+std::optional<std::string> Watchdog::verdict() {
+  const std::scoped_lock lock(mutex_);
+  return verdict_;
+}
+
+std::string Watchdog::report_failure(const std::string& how) {
+  const std::string cause = text("rank {} {}", placement_.rank, how);
+  if (const std::scoped_lock lock(mutex_); !own_cause_) own_cause_ = cause;
+  return await_verdict(cause);
+}
+
+std::string Watchdog::report_silence(const std::string& symptom) {
+  // A process that dies closes its sockets before it is seen to be gone, and asking a lost store prints a stack trace.
+  std::this_thread::sleep_for(round_time / 2);
+  if (const std::scoped_lock lock(mutex_); !symptom_) {
+    symptom_ = symptom;
+    silent_since_ = now();
+  }
+  return await_verdict("rank 0 doesn't answer: " + symptom);
+}
+
+std::string Watchdog::await_verdict(const std::string& fallback) {
+  changed_.notify_all();
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, std::chrono::duration<double>(2 * time_to_explain), [&] { return verdict_.has_value(); });
+  }
+  decide(fallback, true);
+  return *verdict();
+}
+
+void Watchdog::dismiss() {
+  const std::scoped_lock lock(patrol_);
+  dismissed_ = true;
+  board_.reset();
+}
+
+bool Watchdog::finish(int harmless_status) {
+  const bool others_read_here = placement_.rank == 0 && placement_.local_size < placement_.size;
+  const bool is_host_of_guests = placement_.rank == 0 && placement_.role == Placement::Role::Guest;
+  for (;; std::this_thread::sleep_for(5ms)) {
+    const std::unique_lock patrol(patrol_, 1s);
+    if (!patrol) return false;
+    while (const auto ending = followers_.reap()) {
+      if (ending->status != 0 && ending->status != harmless_status) {
+        decide(text("rank {} {}", ending->rank, ending->how), true);
+      }
+    }
+    const bool is_being_read =
+        verdict() && (others_read_here || is_host_of_guests) && now() - decided_at_ < time_to_read;
+    if (followers_.all_gone() && !is_being_read) return !verdict();
+  }
+}
+
+}  // namespace fulgur::detail

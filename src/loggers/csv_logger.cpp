@@ -1,0 +1,60 @@
+#include <fulgur/loggers/csv_logger.h>
+
+#include <fulgur/config/from_value.h>
+
+#include "base/messages.h"
+#include "loggers/keys.h"
+#include "loggers/metrics_file.h"
+
+namespace fulgur {
+
+namespace detail {
+
+struct CSVLoggerState {
+  std::filesystem::path folder{};
+  MetricsFile::Mark metrics{};
+};
+
+}  // namespace detail
+
+CSVLogger::CSVLogger(Options options)
+    : FolderLogger(options.save_dir / options.name, options.version), options_(std::move(options)) {}
+
+CSVLogger::~CSVLogger() = default;
+
+void CSVLogger::log_metrics(const Scalars& metrics, std::int64_t step) {
+  detail::MetricsFile::Row row;
+  for (const auto& [key, value] : metrics) {
+    row[detail::MetricsFile::column_for(detail::prefixed(options_.prefix, key))] = detail::text("{}", value);
+  }
+  row["step"] = std::to_string(step);
+  metrics_file().append(row);
+}
+
+Value CSVLogger::state_dict() {
+  return detail::to_value(detail::CSVLoggerState{.folder = *log_dir(), .metrics = metrics_file().mark()});
+}
+
+void CSVLogger::load_state_dict(const Value& state) {
+  const auto saved = detail::read_new<detail::CSVLoggerState>(state, "CSVLogger");
+  for (const std::filesystem::path& folder : earlier_log_dirs()) {
+    // The experiment may have moved. Its rows then tell whether this is the same run, if there are any.
+    const bool may_be_it =
+        saved.metrics.rows > 0 ? folder.filename() == saved.folder.filename() : folder == saved.folder;
+    if (!may_be_it || !std::filesystem::is_directory(folder)) continue;
+    auto file = std::make_unique<detail::MetricsFile>(folder / "metrics.csv");
+    if (!file->rewind(saved.metrics)) break;
+    continue_in(folder);
+    metrics_ = std::move(file);
+    return;
+  }
+  detail::inform("CSVLogger: the checkpoint's rows are not here, so {:?} starts without them. They were in {:?}.",
+                 start_anew().string(), saved.folder.string());
+}
+
+detail::MetricsFile& CSVLogger::metrics_file() {
+  if (!metrics_) metrics_ = std::make_unique<detail::MetricsFile>(*log_dir() / "metrics.csv");
+  return *metrics_;
+}
+
+}  // namespace fulgur

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "loggers/protobuf.h"
+
+namespace fulgur::detail {
+
+/// A new event file in a run's folder. TensorBoard reads all that it finds there, in the order of their names.
+class EventFile {
+ public:
+  /// The start of one file, which stands for the files before it too.
+  struct Mark {
+    std::int64_t bytes = 0;
+    std::int64_t checksum = 0;
+    std::string file{};
+    std::int64_t highest_step = -1;
+  };
+
+  explicit EventFile(const std::filesystem::path& folder);
+
+  void append(const Message& summary, std::int64_t step);
+
+  /// All events so far, which are on the disk when this returns.
+  Mark mark();
+
+  /// Takes `folder` back to `mark`, if it has those events. Files that have later ones are kept under names that
+  /// TensorBoard ignores.
+  static bool rewind(const std::filesystem::path& folder, const Mark& mark);
+
+  /// Tells a TensorBoard that is already running to forget the steps after `mark`.
+  void announce_restart(const Mark& mark);
+
+ private:
+  void write(Message event);
+
+  Mark written_;
+  OutputFile file_;
+};
+
+/// The event files in `folder`, whichever program wrote them, in the order in which they are read.
+std::vector<std::filesystem::path> event_files(const std::filesystem::path& folder);
+
+/// Visits the summaries in an event file. Returns false if it stops at a damaged record; one that the file's end cuts
+/// off is still being written.
+bool read_summaries(const std::filesystem::path& file,
+                    const std::function<void(std::string_view summary, std::int64_t step)>& visit);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,67 @@
+#include <fulgur/loggers/folder_logger.h>
+
+#include <algorithm>
+#include <set>
+#include <typeindex>
+
+#include "base/file.h"
+#include "config/yaml.h"
+#include "loggers/keys.h"
+#include "loggers/run_folder.h"
+
+namespace fulgur::detail {
+
+/// The folder that several loggers share. The first that needs it creates it.
+struct FolderLogger::Claim {
+  std::optional<std::filesystem::path> folder;
+  bool is_continued = false;
+  /// Two loggers of one kind would write the same files.
+  std::set<std::type_index> kinds;
+};
+
+FolderLogger::FolderLogger(const std::filesystem::path& experiment, std::optional<std::string> version)
+    // The program may change its working directory while it trains.
+    : experiment_((std::filesystem::current_path() / experiment / "").lexically_normal().parent_path()),
+      version_(std::move(version)),
+      claim_(std::make_shared<Claim>()) {}
+
+void FolderLogger::log_hyperparams(const Value& hparams) {
+  for (const auto& entry : named_hyperparameters(hparams)) {
+    const auto known = std::ranges::find(hparams_, entry.first, &Value::Dict::value_type::first);
+    (known == hparams_.end() ? hparams_.emplace_back() : *known) = entry;
+  }
+  replace_file(*log_dir() / "hparams.yaml", [this](OutputFile& file) { file.write(to_yaml(hparams_)); });
+}
+
+std::optional<std::filesystem::path> FolderLogger::log_dir() {
+  if (!claim_->folder) claim_->folder = claim_run_folder(experiment_, version_);
+  if (!folder_) folder_ = claim_->folder;
+  return folder_;
+}
+
+std::vector<std::filesystem::path> FolderLogger::earlier_log_dirs() { return run_folders(experiment_, version_); }
+
+void FolderLogger::continue_in(const std::filesystem::path& folder) {
+  folder_ = claim_->folder = folder;
+  claim_->is_continued = true;
+}
+
+std::filesystem::path FolderLogger::start_anew() {
+  if (claim_->is_continued && !folder_) claim_ = std::make_shared<Claim>();
+  return *log_dir();
+}
+
+void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others) {
+  auto* joining = dynamic_cast<FolderLogger*>(&logger);
+  if (!joining || joining->folder_ || joining->version_) return;
+  for (const auto& candidate : others) {
+    const auto* other = dynamic_cast<const FolderLogger*>(candidate.get());
+    if (!other || other->version_ || other->experiment_ != joining->experiment_) continue;
+    other->claim_->kinds.emplace(typeid(*other));
+    if (!other->claim_->kinds.emplace(typeid(logger)).second) continue;
+    joining->claim_ = other->claim_;
+    return;
+  }
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace fulgur::detail {
+
+/// An address with its credentials taken out, so that the rest can be shown.
+struct Url {
+  std::string address{};
+  std::string password{};
+  std::string username{};
+};
+
+/// None unless `url` is a well-formed http or https address without a query or a fragment.
+std::optional<Url> parse_http_url(const std::string& url);
+
+/// `word` as a value in a query.
+std::string url_encoded(std::string_view word);
+
+/// Empty text means that there is none.
+struct HttpSettings {
+  std::string authority_file{};
+  std::string bearer_token{};
+  std::string client_certificate_file{};
+  std::string password{};
+  int timeout_seconds = 120;
+  std::string username{};
+  bool verify_server = true;
+};
+
+struct HttpReply {
+  /// 0 if there was no answer, and then `body` says why.
+  long status = 0;
+  std::string body{};
+};
+
+/// One connection, kept open between requests, for one thread at a time. It follows no redirects, which could lead
+/// credentials elsewhere.
+class HttpClient {
+ public:
+  /// A request is abandoned within about a second after `cancelled` turns true.
+  HttpClient(const HttpSettings& settings, std::function<bool()> cancelled);
+  ~HttpClient();
+
+  /// A POST of `json`, or without it a GET.
+  HttpReply request(const std::string& url, const std::optional<std::string>& json);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <fulgur/base/error.h>
+#include <fulgur/base/value.h>
+
+#include "loggers/http.h"
+
+namespace fulgur::detail {
+
+struct MLFlowServer {
+  /// Has no credentials.
+  std::string address{};
+  HttpSettings http{};
+};
+
+/// The server at `tracking_uri`, or else at `MLFLOW_TRACKING_URI`, with the credentials that the environment has for
+/// it.
+MLFlowServer mlflow_server(const std::optional<std::string>& tracking_uri);
+
+/// A request that failed. The message has the cause and the remedy.
+struct MLFlowFailure : Error {
+  enum class Kind {
+    Passing,  ///< The server is away or busy.
+    Lasting,  ///< The address, the credentials or the run are wrong.
+    Content,  ///< The server will never take this request, but may take others.
+  };
+
+  MLFlowFailure(Kind of_kind, const std::string& message, std::string error_code = {})
+      : Error(message), kind(of_kind), code(std::move(error_code)) {}
+
+  Kind kind;
+  /// MLflow's own, such as `RESOURCE_DOES_NOT_EXIST`.
+  std::string code;
+};
+
+/// Requests to version 2.0 of MLflow's REST API. Each is tried once, and returns the reply or throws `MLFlowFailure`.
+class MLFlowApi {
+ public:
+  MLFlowApi(const MLFlowServer& server, std::function<bool()> cancelled);
+
+  Value get(std::string_view endpoint_and_query) { return request(endpoint_and_query, std::nullopt); }
+  Value post(std::string_view endpoint, Value::Dict content);
+
+ private:
+  Value request(std::string_view endpoint, const std::optional<std::string>& json);
+
+  std::string address_;
+  HttpClient http_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,81 @@
+#include <fulgur/loggers/tensorboard_logger.h>
+
+#include <fulgur/config/from_value.h>
+
+#include "base/messages.h"
+#include "config/json.h"
+#include "loggers/event_file.h"
+#include "loggers/keys.h"
+#include "loggers/summaries.h"
+
+namespace fulgur {
+
+namespace detail {
+
+struct TensorBoardLoggerState {
+  EventFile::Mark events{};
+  std::filesystem::path folder{};
+};
+
+}  // namespace detail
+
+TensorBoardLogger::TensorBoardLogger(Options options)
+    : FolderLogger(options.save_dir / options.name, options.version), options_(std::move(options)) {}
+
+TensorBoardLogger::~TensorBoardLogger() = default;
+
+void TensorBoardLogger::log_metrics(const Scalars& metrics, std::int64_t step) {
+  Scalars tagged;
+  for (const auto& [key, value] : metrics) tagged[tag(key)] = value;
+  event_file().append(detail::scalar_summary(tagged), step);
+}
+
+void TensorBoardLogger::log_hyperparams(const Value& hparams) {
+  const Value::Dict earlier = this->hparams();
+  FolderLogger::log_hyperparams(hparams);
+  if (this->hparams() != earlier) event_file().append(detail::hparams_summary(detail::flattened(this->hparams())), 0);
+}
+
+void TensorBoardLogger::log_text(std::string_view key, std::string_view text, std::int64_t step) {
+  event_file().append(detail::text_summary(tag(key), detail::as_utf8(std::string(text))), step);
+}
+
+void TensorBoardLogger::log_histogram(std::string_view key, std::span<const double> values, std::int64_t step) {
+  event_file().append(detail::histogram_summary(tag(key), values), step);
+}
+
+void TensorBoardLogger::log_image(std::string_view key, const Image& image, std::int64_t step) {
+  const detail::Message summary = detail::image_summary(tag(key), image);
+  event_file().append(summary, step);
+}
+
+Value TensorBoardLogger::state_dict() {
+  return detail::to_value(detail::TensorBoardLoggerState{.events = event_file().mark(), .folder = *log_dir()});
+}
+
+void TensorBoardLogger::load_state_dict(const Value& state) {
+  const auto saved = detail::read_new<detail::TensorBoardLoggerState>(state, "TensorBoardLogger");
+  for (const std::filesystem::path& folder : earlier_log_dirs()) {
+    // The experiment may have moved. The events tell whether this is the same run.
+    if (folder.filename() != saved.folder.filename() || !detail::EventFile::rewind(folder, saved.events)) continue;
+    continue_in(folder);
+    events_ = std::make_unique<detail::EventFile>(folder);
+    events_->announce_restart(saved.events);
+    return;
+  }
+  detail::inform(
+      "TensorBoardLogger: the checkpoint's events are not here, so {:?} starts without them. They were in {:?}.",
+      start_anew().string(), saved.folder.string());
+}
+
+detail::EventFile& TensorBoardLogger::event_file() {
+  if (!events_) events_ = std::make_unique<detail::EventFile>(*log_dir());
+  return *events_;
+}
+
+// TensorBoard drops a whole event if one of its tags isn't UTF-8.
+std::string TensorBoardLogger::tag(std::string_view key) const {
+  return detail::as_utf8(detail::prefixed(options_.prefix, key));
+}
+
+}  // namespace fulgur

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <fulgur/base/value.h>
+
+#include "sensors/cuda_driver.h"
+#include "sensors/nvml.h"
+
+namespace fulgur::detail {
+
+/// Names or paths, as `dlopen` takes them.
+struct GpuLibraries {
+  std::string cuda = "libcuda.so.1";
+  std::string nvml = "libnvidia-ml.so.1";
+};
+
+/// NVML's readings for the GPUs that CUDA shows this process, by CUDA's index. It works without either library.
+class GpuSampler {
+ public:
+  explicit GpuSampler(const GpuLibraries& libraries = {}) : cuda_(libraries.cuda), nvml_(libraries.nvml) {}
+
+  std::int64_t device_count() const { return cuda_.device_count(); }
+
+  /// Leaves out what can't be read. If the GPU can't be found at all, the first call warns and says why.
+  Scalars sample(std::int64_t index);
+
+ private:
+  std::optional<Nvml::Gpu> find(std::int64_t index) const;
+
+  CudaDriver cuda_;
+  Nvml nvml_;
+  std::map<std::int64_t, std::optional<Nvml::Gpu>> gpus_;
+};
+
+}  // namespace fulgur::detail

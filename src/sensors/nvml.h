@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <fulgur/base/value.h>
+
+#include "sensors/cuda_driver.h"
+#include "sensors/driver_library.h"
+#include "sensors/nvml_types.h"
+
+namespace fulgur::detail {
+
+/// NVIDIA's management library, started for as long as this lives. NVML counts its users, so others may use it too.
+class Nvml {
+ public:
+  struct Gpu {
+    nvml::Device device;  ///< Has the memory: a GPU, or a MIG instance of one.
+    nvml::Device board;   ///< Has the fan, the thermometers and the power meter.
+  };
+
+  explicit Nvml(const std::string& library);
+  Nvml(const Nvml&) = delete;
+  Nvml& operator=(const Nvml&) = delete;
+  ~Nvml();
+
+  /// Why NVML can't be used. Empty if it can.
+  const std::string& error() const { return error_; }
+
+  std::optional<Gpu> find(const GpuIdentity& identity) const;
+
+  /// The readings of those sensors that answer.
+  Scalars read(const Gpu& gpu) const;
+
+ private:
+  DriverLibrary library_;
+  std::string error_;
+};
+
+}  // namespace fulgur::detail
