@@ -1,0 +1,88 @@
+#include <fulgur/state/files.h>
+
+#include <cerrno>
+#include <fstream>
+
+#include "base/file.h"
+#include "base/messages.h"
+#include "state/formats.h"
+
+namespace fulgur {
+namespace detail {
+namespace {
+
+State read_by_signature(Input& input, Contents contents) {
+  require(input.size() > 0, "it is empty.");
+  const std::string start = input.read(std::min<std::uint64_t>(input.size(), 40));
+  input.seek(0);
+  // The older format starts with one number, pickled in binary or in text.
+  const auto has = [&](std::string_view part) { return start.find(part) != std::string::npos; };
+  if (has("\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19") || has("L119547037146038801333356L")) {
+    return read_torch_legacy(input, contents);
+  }
+  if (start.size() > 8 && start[8] == '{') return read_safetensors(input);
+  if (start.starts_with("PK")) return read_torch_zip(input, contents);
+  require(!start.starts_with("version https://git-lfs"),
+          "it is a Git LFS pointer. Run `git lfs pull` to get the file.");
+  fail("it starts with {:?}, and so is not a file of torch.save or safetensors. Check the path, or fetch it again.",
+       start);
+}
+
+void write_file(const State& state, const std::filesystem::path& path, void (*format)(const State&, const Sink&)) {
+  try {
+    make_folder(std::filesystem::absolute(path).parent_path());
+    replace_file(path, [&](OutputFile& file) {
+      // Headers and small tensors are gathered; large ones are written from where they are.
+      constexpr std::size_t buffer_size = 1U << 16U;
+      std::string buffer;
+      format(state, [&](std::string_view bytes) {
+        if (buffer.size() + bytes.size() > buffer_size) file.write(std::exchange(buffer, {}));
+        if (bytes.size() > buffer_size) return file.write(bytes);
+        buffer += bytes;
+      });
+      file.write(buffer);
+    });
+  } catch (const Error& error) {
+    fail("Can't save {:?}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+State read_state(Input& input, Contents contents) {
+  const c10::InferenceMode ordinary_tensors(false);
+  try {
+    return read_by_signature(input, contents);
+  } catch (const c10::Error& error) {
+    fail("it is damaged: {}", error.msg());
+  } catch (const std::out_of_range&) {
+    fail("it is damaged: a value lacks one of its parts.");
+  }
+}
+
+State read_state_file(const std::filesystem::path& path, Contents contents) {
+  try {
+    require(!std::filesystem::is_directory(path), "it is a folder. Name a file in it.");
+    std::ifstream stream(path, std::ios::binary);
+    if (!stream) fail("{}. Check the path.", std::generic_category().message(errno));
+    Input input(stream);
+    return read_state(input, contents);
+  } catch (const std::runtime_error& error) {
+    fail("Can't load {:?}: {}", path.string(), error.what());
+  }
+}
+
+void write_torch_file(const State& state, const std::filesystem::path& path) {
+  write_file(state, path, write_torch_zip);
+}
+
+}  // namespace detail
+
+State load_file(const std::filesystem::path& path) { return detail::read_state_file(path, detail::Contents::All); }
+
+void save_file(const State& state, const std::filesystem::path& path) {
+  detail::write_file(state, path,
+                     path.extension() == ".safetensors" ? detail::write_safetensors : detail::write_torch_zip);
+}
+
+}  // namespace fulgur

@@ -1,0 +1,34 @@
+#pragma once
+
+// The file formats, on bytes. The readers' errors speak of "it"; the caller adds which file that is.
+
+#include <filesystem>
+
+#include <fulgur/state/state.h>
+
+#include "base/input.h"
+#include "base/zip.h"
+
+namespace fulgur::detail {
+
+enum class Contents { All, WithoutTensors };
+
+/// Tells the format from the first bytes. Throws only `Error`, whatever the bytes are.
+State read_state(Input& input, Contents contents = Contents::All);
+
+State read_torch_zip(Input& input, Contents contents);
+/// What torch.save wrote before PyTorch 1.6, and still does on request.
+State read_torch_legacy(Input& input, Contents contents);
+State read_safetensors(Input& input);
+
+/// Writes only what `torch.load(weights_only=True)` accepts.
+void write_torch_zip(const State& state, const Sink& sink);
+void write_safetensors(const State& state, const Sink& sink);
+
+/// `load_file`, with a choice of what to read.
+State read_state_file(const std::filesystem::path& path, Contents contents);
+
+/// `save_file` in torch.save's format, whatever the name.
+void write_torch_file(const State& state, const std::filesystem::path& path);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,112 @@
+#include <fulgur/state/state_dict.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include <fmt/ranges.h>
+#include <torch/nn/module.h>
+
+#include "base/messages.h"
+#include "state/dtypes.h"
+#include "state/tree.h"
+
+namespace fulgur {
+namespace {
+
+using detail::text;
+using Named = std::vector<std::pair<std::string, at::Tensor>>;
+
+void collect(const torch::nn::Module& module, const std::string& prefix, Named& found) {
+  for (const auto& own : {module.named_parameters(/*recurse=*/false), module.named_buffers(/*recurse=*/false)}) {
+    for (const auto& tensor : own) found.emplace_back(prefix + tensor.key(), tensor.value());
+  }
+  for (const auto& child : module.named_children()) collect(*child.value(), prefix + child.key() + '.', found);
+}
+
+std::optional<std::string> misfit(const State& given, const at::Tensor& target) {
+  const auto* source = given.get_if<at::Tensor>();
+  if (!source) return text("is {}, not a tensor", detail::kind_of(given));
+  if (source->sizes() != target.sizes()) return text("is {}, but the module's is {}", source->sizes(), target.sizes());
+  const at::ScalarType dtype = source->scalar_type();
+  const bool converts = dtype == target.scalar_type() ||
+                        (source->is_complex() ? target.is_complex() : detail::safetensors_name(dtype).has_value());
+  if (converts && source->layout() == target.layout()) return std::nullopt;
+  return text("is a {}, which can't be copied into the module's {}", source->toString(), target.toString());
+}
+
+std::string listed(std::string_view title, std::span<const std::string> items, std::string_view separator) {
+  constexpr std::size_t most = 50;
+  if (items.empty()) return {};
+  return text("\n  {}: {}{}", title, detail::join(items.first(std::min(items.size(), most)), separator),
+              items.size() > most ? text(", and {} more", items.size() - most) : "");
+}
+
+std::string remedy(const State& weights, const IncompatibleKeys& keys) {
+  if (weights.find("state_dict")) return R"(This is a whole checkpoint; pass its at("state_dict").)";
+  if (!keys.missing_keys.empty()) {
+    const std::string& wanted = keys.missing_keys.front();
+    for (const std::string& key : keys.unexpected_keys) {
+      if (key.ends_with('.' + wanted))
+        return text("Remove the prefix {:?} from the keys.", key.substr(0, key.size() - wanted.size()));
+    }
+  }
+  return "Give the module the same layers under the same names, or set strict to false to load the keys that both "
+         "have.";
+}
+
+}  // namespace
+
+State state_dict(const torch::nn::Module& module) {
+  Named tensors;
+  collect(module, "", tensors);
+  State::Dict entries;
+  for (const auto& [name, tensor] : tensors) entries.emplace_back(name, tensor.detach());
+  return entries;
+}
+
+IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights, const LoadOptions& options) {
+  if (!weights.get_if<State::Dict>()) {
+    detail::fail("load_state_dict: got {} rather than a dict of tensors. In Python, save model.state_dict().",
+                 detail::kind_of(weights));
+  }
+  Named targets;
+  collect(module, "", targets);
+  const std::unordered_map<std::string, at::Tensor> by_name(targets.begin(), targets.end());
+
+  IncompatibleKeys keys;
+  std::vector<std::string> misfits;
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+  std::unordered_set<const void*> covered;
+  for (const auto& [key, given] : weights.entries()) {
+    const auto target = by_name.find(detail::key_text(key));
+    if (target == by_name.end()) {
+      keys.unexpected_keys.push_back(detail::key_text(key));
+      continue;
+    }
+    covered.insert(target->second.unsafeGetTensorImpl());
+    if (const auto problem = misfit(given, target->second)) {
+      misfits.push_back(target->first + ' ' + *problem);
+    } else {
+      copies.emplace_back(target->second, given.as<at::Tensor>());
+    }
+  }
+  for (const auto& [name, tensor] : targets) {
+    // Weights from before PyTorch 0.4.1 lack batch norm's counter, and Python accepts them too.
+    if (!covered.contains(tensor.unsafeGetTensorImpl()) && !name.ends_with("num_batches_tracked"))
+      keys.missing_keys.push_back(name);
+  }
+
+  const IncompatibleKeys refused = options.strict ? keys : IncompatibleKeys();
+  const std::string problems = listed("Missing keys", refused.missing_keys, ", ") +
+                               listed("Unexpected keys", refused.unexpected_keys, ", ") +
+                               listed("Don't fit", misfits, "; ");
+  if (!problems.empty()) {
+    detail::fail("load_state_dict: the weights don't fit the module, which was left as it was.{}\n{}", problems,
+                 remedy(weights, keys));
+  }
+  const at::NoGradGuard no_grad;
+  for (const auto& [target, source] : copies) target.copy_(source);
+  return keys;
+}
+
+}  // namespace fulgur

@@ -1,0 +1,85 @@
+#include <sstream>
+#include <unordered_map>
+
+#include <ATen/ATen.h>
+
+#include "base/messages.h"
+#include "state/formats.h"
+#include "state/unpickle.h"
+
+namespace fulgur::detail {
+namespace {
+
+at::Tensor allocate(std::uint64_t bytes) { return at::empty({static_cast<std::int64_t>(bytes)}, at::kByte); }
+
+void require_little_endian(bool is_little) {
+  require(is_little, "it was saved on a big-endian machine. Load and save it once in Python.");
+}
+
+/// After the pickle come a list of keys, and for each key a count of elements and the elements.
+std::unordered_map<std::string, at::Tensor> read_legacy_storages(Input& input, const Pickle& pickle) {
+  std::unordered_map<std::string, StorageId> declared;
+  for (const PickleNode& node : pickle.nodes) {
+    if (const auto id = storage_id(pickle, node)) declared.emplace(id->key, *id);
+  }
+  std::unordered_map<std::string, at::Tensor> storages;
+  for (const std::string& key : unpickle(read_pickle(input), {}).as<std::vector<std::string>>()) {
+    const auto id = declared.find(key);
+    require(id != declared.end(), "it is damaged: no tensor has the storage {:?}.", key);
+    const std::uint64_t bytes = id->second.bytes;
+    require(input.read<std::uint64_t>() == bytes / c10::elementSize(id->second.dtype),
+            "it is damaged: the storage {:?} has another size than its tensor says.", key);
+    require(bytes <= input.size() - input.position(), "it is truncated, within the storage {:?}.", key);
+    input.read_into((storages[key] = allocate(bytes)).mutable_data_ptr(), bytes);
+  }
+  return storages;
+}
+
+}  // namespace
+
+State read_torch_zip(Input& input, Contents contents) {
+  ZipReader zip(input);
+  require(zip.find("constants.pkl") == nullptr,
+          "it is a TorchScript program. Open it with torch::jit::load, or save the model's state_dict() instead.");
+  const ZipReader::Record* record = zip.find("data.pkl");
+  require(record != nullptr, "it is a zip archive without data.pkl: damaged, or not written by torch.save.");
+  require(record->size <= Pickle::max_bytes, "its pickle is larger than the limit of {} MiB.",
+          Pickle::max_bytes >> 20U);
+  if (const auto* order = zip.find("byteorder"))
+    require_little_endian(order->size == 6 && zip.read(*order) == "little");
+
+  std::istringstream stream(zip.read(*record));
+  Input bytes(stream);
+  const Pickle pickle = read_pickle(bytes);
+  if (contents == Contents::WithoutTensors) return unpickle(pickle, {});
+
+  std::unordered_map<std::string, at::Tensor> storages;
+  return unpickle(pickle, [&](const StorageId& id) {
+    at::Tensor& storage = storages[id.key];
+    if (storage.defined()) return storage;
+    const ZipReader::Record* data = zip.find("data/" + id.key);
+    require(data != nullptr && data->size == id.bytes,
+            R"(it is damaged: the record "data/{}" is missing or has the wrong size.)", id.key);
+    storage = allocate(data->size);
+    zip.read_into(*data, static_cast<char*>(storage.mutable_data_ptr()));
+    return storage;
+  });
+}
+
+State read_torch_legacy(Input& input, Contents contents) {
+  read_pickle(input);  // The magic number, which told the format.
+  require(unpickle(read_pickle(input), {}).as<Value>() == 1001,
+          "it has an unknown version of torch.save's older format.");
+  require_little_endian(unpickle(read_pickle(input), {}).at("little_endian").as<bool>());
+  const Pickle pickle = read_pickle(input);
+  if (contents == Contents::WithoutTensors) return unpickle(pickle, {});
+
+  const auto storages = read_legacy_storages(input, pickle);
+  return unpickle(pickle, [&](const StorageId& id) {
+    const auto found = storages.find(id.key);
+    require(found != storages.end(), "it is damaged: the storage {:?} is missing.", id.key);
+    return found->second;
+  });
+}
+
+}  // namespace fulgur::detail

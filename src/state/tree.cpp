@@ -1,0 +1,70 @@
+#include "state/tree.h"
+
+#include <unordered_map>
+
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "config/json.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// `Tree` is `State` or `const State`.
+template <class Tree>
+void walk_tensors(Tree& state, const std::string& path, const auto& visit) {
+  const auto enter = [&](Tree& child, const std::string& name) {
+    walk_tensors(child, path.empty() ? name : path + '/' + name, visit);
+  };
+  auto* tuple = state.template get_if<State::Tuple>();
+  if (auto* tensor = state.template get_if<at::Tensor>()) {
+    visit(path, *tensor);
+  } else if (auto* entries = state.template get_if<State::Dict>()) {
+    for (auto& [key, value] : *entries) enter(value, key_text(key));
+  } else if (auto* items = tuple ? &tuple->items : state.template get_if<State::List>()) {
+    for (std::size_t index = 0; index < items->size(); ++index) enter((*items)[index], std::to_string(index));
+  }
+}
+
+}  // namespace
+
+std::string kind_of(const State& state) {
+  if (const auto* object = state.get_if<State::Opaque>()) return text("a Python object of class {:?}", object->type);
+  if (state.get_if<at::Tensor>()) return "a tensor";
+  if (state.get_if<State::Dict>()) return "a dict";
+  if (state.get_if<State::List>() || state.get_if<State::Tuple>()) return "a list";
+  if (state.get_if<std::string>() || state.get_if<State::Bytes>()) return "text";
+  return state.is_null() ? "null" : "a number";
+}
+
+std::string key_text(const State& key) {
+  if (const auto* name = key.get_if<std::string>()) return *name;
+  const auto plain = key.as<Value>();
+  return plain.get_if<std::string>() ? *plain.get_if<std::string>() : to_json(plain);
+}
+
+void for_each_tensor(const State& state, const std::function<void(const std::string&, const at::Tensor&)>& visit) {
+  walk_tensors(state, "", visit);
+}
+
+State snapshot(State state) {
+  // The originals are kept too, so that no address is used twice meanwhile.
+  std::unordered_map<std::string, std::pair<at::Tensor, at::Tensor>> copies;
+  walk_tensors(state, "", [&](const std::string&, at::Tensor& tensor) {
+    auto& [original, copy] = copies[view_identity(tensor)];
+    if (!copy.defined()) {
+      original = tensor;
+      copy = tensor.detach().to(tensor.options().device(at::kCPU), false, /*copy=*/true);
+    }
+    tensor = copy;
+  });
+  return state;
+}
+
+std::string view_identity(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided) return text("{}", fmt::ptr(tensor.unsafeGetTensorImpl()));
+  return text("{} {} {} {} {} {} {}", tensor.const_data_ptr(), tensor.device().str(),
+              c10::toString(tensor.scalar_type()), tensor.sizes(), tensor.strides(), tensor.is_conj(), tensor.is_neg());
+}
+
+}  // namespace fulgur::detail

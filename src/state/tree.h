@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include <fulgur/state/state.h>
+
+namespace fulgur::detail {
+
+/// "a list", "a tensor", "a Python object of class X": for messages.
+std::string kind_of(const State& state);
+
+/// A dict's key as text.
+std::string key_text(const State& key);
+
+/// Calls `visit` for each tensor with its path: keys and indices joined by "/".
+void for_each_tensor(const State& state, const std::function<void(const std::string&, const at::Tensor&)>& visit);
+
+/// A copy that shares no memory with `state`, on the CPU. Tied tensors stay tied.
+State snapshot(State state);
+
+/// Equal for two tensors that show the same memory in the same way.
+std::string view_identity(const at::Tensor& tensor);
+
+}  // namespace fulgur::detail
