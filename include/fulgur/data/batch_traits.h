@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <ranges>
+#include <tuple>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <boost/pfr/core.hpp>
+
+#include <fulgur/config/to_value.h>
+
+namespace torch::data {
+template <typename Data, typename Target>
+struct Example;
+}
+
+namespace fulgur {
+
+/// Fulgur finds the tensors in plain structs, tuples, containers, maps, optionals, variants and `torch::data::Example`
+/// by itself. For any other class that holds tensors, list its members:
+///
+///     template <>
+///     struct fulgur::BatchTraits<Graph> {
+///       static auto members(Graph& graph) { return std::tie(graph.nodes, graph.edges); }
+///     };
+template <class T>
+struct BatchTraits {};
+
+template <class Data, class Target>
+struct BatchTraits<torch::data::Example<Data, Target>> {
+  static auto members(torch::data::Example<Data, Target>& example) {
+    if constexpr (std::is_void_v<Target>) {
+      return std::tie(example.data);
+    } else {
+      return std::tie(example.data, example.target);
+    }
+  }
+};
+
+namespace detail {
+
+/// A hashed map's order depends on its history, so its entries are sorted by key.
+template <MapLike Map>
+auto entries_in_order(Map& map) {
+  std::vector<typename Map::value_type*> entries;
+  entries.reserve(map.size());
+  for (auto& entry : map) entries.push_back(&entry);
+  if constexpr (requires { map.hash_function(); }) {
+    std::ranges::sort(entries, [](auto* left, auto* right) { return left->first < right->first; });
+  }
+  return entries;
+}
+
+/// Calls `on_tensor` for each defined tensor in `value`, and `on_other` with the type of everything else. Values of the
+/// same shape are walked in the same order.
+template <class T, class OnTensor, class OnOther>
+void walk(T& value, const OnTensor& on_tensor, const OnOther& on_other) {
+  const auto enter = [&](auto&... members) { (walk(members, on_tensor, on_other), ...); };
+  if constexpr (std::same_as<T, at::Tensor>) {
+    if (value.defined()) on_tensor(value);
+  } else if constexpr (requires { BatchTraits<T>::members(value); }) {
+    std::apply(enter, BatchTraits<T>::members(value));
+  } else if constexpr (Optional<T>) {
+    if (value) enter(*value);
+  } else if constexpr (requires { value.valueless_by_exception(); }) {
+    std::visit(enter, value);
+  } else if constexpr (MapLike<T>) {
+    for (auto* entry : entries_in_order(value)) enter(entry->second);
+  } else if constexpr (!TextLike<T> && requires { requires std::is_class_v<std::ranges::range_value_t<T>>; }) {
+    for (auto& item : value) enter(item);
+  } else if constexpr (!std::ranges::range<T> && TupleLike<T>) {
+    std::apply(enter, value);
+  } else if constexpr (!std::ranges::range<T> && std::is_aggregate_v<T>) {
+    boost::pfr::for_each_field(value, [&](auto& field) { enter(field); });
+  } else {
+    on_other(typeid(T));
+  }
+}
+
+}  // namespace detail
+}  // namespace fulgur

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <fulgur/base/shared.h>
+#include <fulgur/data/sampler.h>
+
+namespace fulgur {
+
+struct DataLoaderOptions {
+  /// Samples in a batch. `std::nullopt` says that what a data set or stream gives is a batch already.
+  std::optional<std::int64_t> batch_size = 1;
+  /// Leave out a last batch that is short.
+  bool drop_last = false;
+  /// Threads that make batches ahead of the training step. A stream uses one at most.
+  std::int64_t num_workers = 0;
+  /// Batches that each worker may be ahead.
+  std::int64_t prefetch_factor = 2;
+  /// Chooses the samples and their order, instead of `shuffle`.
+  Shared<Sampler> sampler{};
+  /// What shuffling, the sampler and each `Draw` derive from. Unset, it is the run's `global_seed()`.
+  std::optional<std::uint64_t> seed{};
+  /// A new order in each epoch.
+  bool shuffle = false;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,237 @@
+#pragma once
+
+// PyTorch's learning-rate schedulers, with its options, defaults and results. An option whose default is 0 here has no
+// default there, and must be set.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include <fulgur/base/choices.h>
+#include <fulgur/base/shared.h>
+#include <fulgur/optim/scheduler.h>
+
+namespace fulgur::optim {
+
+struct StepLROptions {
+  double gamma = 0.1;
+  std::int64_t step_size = 0;
+};
+
+/// Multiplies by `gamma` every `step_size` steps.
+class StepLR : public Scheduler {
+ public:
+  using Options = StepLROptions;
+  explicit StepLR(Options options);
+
+ private:
+  double lr_at(const Tick& tick) const override;
+
+  Options options_;
+};
+
+struct MultiStepLROptions {
+  double gamma = 0.1;
+  std::vector<std::int64_t> milestones{};
+};
+
+/// Multiplies by `gamma` at each milestone.
+class MultiStepLR : public Scheduler {
+ public:
+  using Options = MultiStepLROptions;
+  explicit MultiStepLR(Options options);
+
+ private:
+  double lr_at(const Tick& tick) const override;
+
+  Options options_;
+};
+
+struct ExponentialLROptions {
+  double gamma = 0;
+};
+
+/// Multiplies by `gamma` at every step.
+class ExponentialLR : public Scheduler {
+ public:
+  using Options = ExponentialLROptions;
+  explicit ExponentialLR(Options options);
+
+ private:
+  double lr_at(const Tick& tick) const override;
+
+  Options options_;
+};
+
+struct LinearLROptions {
+  double end_factor = 1;
+  double start_factor = 1.0 / 3;
+  std::int64_t total_iters = 5;
+};
+
+/// Moves a factor from `start_factor` to `end_factor` in `total_iters` even steps.
+class LinearLR : public Scheduler {
+ public:
+  using Options = LinearLROptions;
+  explicit LinearLR(Options options = {});
+
+ private:
+  double lr_at(const Tick& tick) const override;
+
+  Options options_;
+};
+
+struct LambdaLROptions {
+  /// The factor at a step.
+  PerGroup<std::function<double(std::int64_t)>> lr_lambda{};
+};
+
+/// Multiplies the base learning rate by a function of the step.
+class LambdaLR : public Scheduler {
+ public:
+  using Options = LambdaLROptions;
+  explicit LambdaLR(Options options);
+
+ private:
+  void save(State& state, std::int64_t step) const override;
+  void check(const Optimizer& optimizer) const override;
+  double lr_at(const Tick& tick) const override;
+
+  Options options_;
+};
+
+struct CosineAnnealingLROptions {
+  double eta_min = 0;
+  std::int64_t T_max = 0;
+};
+
+/// Falls to `eta_min` along half a cosine wave of `T_max` steps, and follows the wave on from there.
+class CosineAnnealingLR : public Scheduler {
+ public:
+  using Options = CosineAnnealingLROptions;
+  explicit CosineAnnealingLR(Options options);
+
+ private:
+  double lr_at(const Tick& tick) const override;
+
+  Options options_;
+};
+
+struct CosineAnnealingWarmRestartsOptions {
+  double eta_min = 0;
+  std::int64_t T_0 = 0;
+  std::int64_t T_mult = 1;
+};
+
+/// Falls along half a cosine wave of `T_0` steps, then starts over with one `T_mult` times as long.
+class CosineAnnealingWarmRestarts : public Scheduler {
+ public:
+  using Options = CosineAnnealingWarmRestartsOptions;
+  explicit CosineAnnealingWarmRestarts(Options options);
+
+ private:
+  /// The steps into the wave under way, and its length.
+  std::pair<std::int64_t, std::int64_t> wave_at(std::int64_t step) const;
+  void save(State& state, std::int64_t step) const override;
+  double lr_at(const Tick& tick) const override;
+
+  Options options_;
+};
+
+enum class AnnealStrategy { Cos, Linear };
+
+struct OneCycleLROptions {
+  AnnealStrategy anneal_strategy = AnnealStrategy::Cos;
+  PerGroup<double> base_momentum = 0.85;
+  bool cycle_momentum = true;
+  double div_factor = 25;
+  /// With `steps_per_epoch`, another way to give `total_steps`.
+  std::optional<std::int64_t> epochs{};
+  double final_div_factor = 1e4;
+  PerGroup<double> max_lr{};
+  PerGroup<double> max_momentum = 0.95;
+  double pct_start = 0.3;
+  std::optional<std::int64_t> steps_per_epoch{};
+  bool three_phase = false;
+  /// Usually `context().estimated_stepping_batches()`.
+  std::optional<std::int64_t> total_steps{};
+};
+
+/// Rises to `max_lr` and falls far below the start, while the momentum does the opposite. Step it every step.
+class OneCycleLR : public Scheduler {
+ public:
+  using Options = OneCycleLROptions;
+  explicit OneCycleLR(Options options);
+
+ private:
+  Scalars notes(std::size_t group) const override;
+  void check(const Optimizer& optimizer) const override;
+  double lr_at(const Tick& tick) const override;
+  std::optional<double> momentum_at(const Tick& tick) const override;
+  double along_cycle(std::int64_t step, double first, double turn, double last) const;
+
+  Options options_;
+};
+
+struct SequentialLROptions {
+  /// The steps at which the next scheduler takes over: one fewer than there are schedulers.
+  std::vector<std::int64_t> milestones{};
+  std::vector<Shared<Scheduler>> schedulers{};
+};
+
+/// Runs schedulers one after another, such as a warm-up and then a decay. Each starts from the base learning rate.
+class SequentialLR : public Scheduler {
+ public:
+  using Options = SequentialLROptions;
+  explicit SequentialLR(Options options);
+
+ private:
+  void save(State& state, std::int64_t step) const override;
+  void load(const State& state) override;
+  Scalars notes(std::size_t group) const override;
+  void check(const Optimizer& optimizer) const override;
+  double lr_at(const Tick& tick) const override;
+  std::optional<double> momentum_at(const Tick& tick) const override;
+  std::pair<const Scheduler&, Tick> in_charge(Tick tick) const;
+
+  Options options_;
+};
+
+enum class ThresholdMode { Rel, Abs };
+
+struct ReduceLROnPlateauOptions {
+  std::int64_t cooldown = 0;
+  double eps = 1e-8;
+  double factor = 0.1;
+  PerGroup<double> min_lr = 0.0;
+  Mode mode = Mode::Min;
+  std::int64_t patience = 10;
+  double threshold = 1e-4;
+  ThresholdMode threshold_mode = ThresholdMode::Rel;
+};
+
+/// Multiplies by `factor` when the monitored value hasn't improved for more than `patience` steps.
+class ReduceLROnPlateau : public Scheduler {
+ public:
+  using Options = ReduceLROnPlateauOptions;
+  explicit ReduceLROnPlateau(Options options = {});
+
+  bool needs_metric() const override { return true; }
+
+ private:
+  void check(const Optimizer& optimizer) const override;
+  void save(State& state, std::int64_t step) const override;
+  void load(const State& state) override;
+  void observe(double metric) override;
+  double lr_at(const Tick& tick) const override;
+  bool improves(double metric) const;
+
+  Options options_;
+  double best_;
+  std::int64_t bad_steps_ = 0;
+  std::int64_t cooldown_left_ = 0;
+  bool reducing_ = false;
+};
+
+}  // namespace fulgur::optim

@@ -1,0 +1,68 @@
+#include "data/batch_ops.h"
+
+#include "base/messages.h"
+
+namespace fulgur {
+namespace {
+
+void skip_other(const std::type_info&) {}
+
+}  // namespace
+
+std::vector<at::Tensor> AnyBatch::tensors() const {
+  std::vector<at::Tensor> found;
+  detail::BatchAccess::walk(*this, [&](const at::Tensor& tensor) { found.push_back(tensor); }, skip_other);
+  return found;
+}
+
+void AnyBatch::check_type(const std::type_info& wanted) const {
+  if (!holder_) {
+    detail::fail("AnyBatch: asked for a {}, but there is no batch. Only the batch hooks' events have one.",
+                 detail::type_name(wanted));
+  }
+  if (holder_->type() != wanted) {
+    detail::fail("AnyBatch: asked for a {}, but the batch is a {}. Ask for that type.", detail::type_name(wanted),
+                 detail::type_name(holder_->type()));
+  }
+}
+
+namespace detail {
+
+void BatchAccess::walk(const AnyBatch& batch, AnyBatch::OnTensor on_tensor, AnyBatch::OnOther on_other) {
+  if (batch) batch.holder_->walk(on_tensor, on_other);
+}
+
+AnyBatch BatchAccess::copy(const AnyBatch& batch) {
+  AnyBatch result;
+  if (batch) result.holder_ = batch.holder_->copy();
+  return result;
+}
+
+AnyBatch map_tensors(const AnyBatch& batch, c10::function_ref<at::Tensor(const at::Tensor&)> change) {
+  AnyBatch result = BatchAccess::copy(batch);
+  BatchAccess::walk(result, [&](at::Tensor& tensor) { tensor = change(tensor); }, skip_other);
+  return result;
+}
+
+std::optional<std::string> first_non_tensor(const AnyBatch& batch) {
+  std::optional<std::string> name;
+  const auto note = [&](const std::type_info& type) {
+    if (!name) name = type_name(type);
+  };
+  BatchAccess::walk(batch, [](const at::Tensor&) {}, note);
+  return name;
+}
+
+BatchSize batch_size(const AnyBatch& batch) {
+  BatchSize size;
+  const auto measure = [&](const at::Tensor& tensor) {
+    const std::int64_t rows = tensor.dim() == 0 ? 1 : tensor.size(0);
+    if (!size.of_first_tensor) size.of_first_tensor = rows;
+    size.tensors_agree = size.tensors_agree && rows == size.of_first_tensor;
+  };
+  BatchAccess::walk(batch, measure, skip_other);
+  return size;
+}
+
+}  // namespace detail
+}  // namespace fulgur

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <fulgur/data/any_batch.h>
+
+namespace fulgur::detail {
+
+/// The one primitive on which all operations on batches are built.
+struct BatchAccess {
+  static void walk(const AnyBatch& batch, AnyBatch::OnTensor on_tensor, AnyBatch::OnOther on_other);
+  static AnyBatch copy(const AnyBatch& batch);
+};
+
+/// A copy of `batch` with `change(tensor)` in place of each tensor.
+AnyBatch map_tensors(const AnyBatch& batch, c10::function_ref<at::Tensor(const at::Tensor&)> change);
+
+/// The type of the first member of `batch` that is not a tensor, if there is one.
+std::optional<std::string> first_non_tensor(const AnyBatch& batch);
+
+struct BatchSize {
+  std::optional<std::int64_t> of_first_tensor;
+  bool tensors_agree = true;
+};
+
+BatchSize batch_size(const AnyBatch& batch);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,89 @@
+#include "data/rows.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include <ATen/ATen.h>
+#include <ATen/EmptyTensor.h>
+#include <fmt/ranges.h>
+
+#include "base/messages.h"
+#include "data/batch_ops.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// Beyond this, LibTorch's threads gain more than its dispatch costs.
+constexpr std::size_t most_bytes_to_copy = 1U << 20U;
+
+bool is_plain_memory(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.layout() == at::kStrided && tensor.is_contiguous() && tensor.numel() > 0 &&
+         !tensor.requires_grad() && !tensor.is_quantized() && !tensor.is_conj() && !tensor.is_neg();
+}
+
+at::Tensor select_rows(const at::Tensor& tensor, std::span<const std::int64_t> indices) {
+  const std::size_t row_bytes = is_plain_memory(tensor) ? tensor.nbytes() / tensor.size(0) : 0;
+  if (row_bytes == 0 || row_bytes * indices.size() > most_bytes_to_copy) {
+    return tensor.index_select(0, at::tensor(at::IntArrayRef(indices.data(), indices.size())).to(tensor.device()));
+  }
+  at::DimVector shape(tensor.sizes());
+  shape[0] = std::ssize(indices);
+  at::Tensor rows = at::detail::empty_cpu(shape, tensor.scalar_type());
+  auto* to = static_cast<char*>(rows.mutable_data_ptr());
+  const auto* from = static_cast<const char*>(tensor.const_data_ptr());
+  for (std::size_t i = 0; i < indices.size(); ++i)
+    std::memcpy(to + i * row_bytes, from + indices[i] * row_bytes, row_bytes);
+  return rows;
+}
+
+}  // namespace
+
+std::int64_t count_rows(const AnyBatch& rows, std::string_view owner) {
+  if (const auto type = first_non_tensor(rows)) {
+    fail(
+        "{}: rows in memory may hold only tensors, and these hold a {}. Put it into a tensor, or derive from "
+        "fulgur::Dataset.",
+        owner, *type);
+  }
+  const std::vector<at::Tensor> tensors = rows.tensors();
+  require(!tensors.empty(), "{}: the rows hold no tensor. Fill them before you pass them.", owner);
+  for (const at::Tensor& tensor : tensors) {
+    require(tensor.dim() > 0, "{}: one of the rows' tensors has no dimensions. Give each one row a sample.", owner);
+    require(tensor.size(0) == tensors[0].size(0),
+            "{}: one of the rows' tensors has {} rows and another {}. Give each one row a sample.", owner,
+            tensors[0].size(0), tensor.size(0));
+  }
+  return tensors[0].size(0);
+}
+
+AnyBatch gather_rows(const AnyBatch& rows, std::span<const std::int64_t> indices) {
+  return map_tensors(rows, [&](const at::Tensor& tensor) { return select_rows(tensor, indices); });
+}
+
+AnyBatch stack_rows(const std::vector<AnyBatch>& samples) {
+  if (const auto type = first_non_tensor(samples.front())) {
+    fail(
+        "DataLoader: only tensors can be stacked into a batch, and a sample holds a {}. Put it into a tensor, or give "
+        "the loader a collate function.",
+        *type);
+  }
+  const std::vector<at::Tensor> first = samples.front().tensors();
+  std::vector<std::vector<at::Tensor>> columns(first.size());
+  for (const AnyBatch& sample : samples) {
+    std::vector<at::Tensor> tensors = sample.tensors();
+    require(tensors.size() == first.size(),
+            "DataLoader: can't stack a sample of {} tensors with one of {}. Give the loader a collate function.",
+            first.size(), tensors.size());
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      require(tensors[i].sizes() == first[i].sizes(),
+              "DataLoader: can't stack samples whose tensors have the shapes {} and {}. Give the loader a collate "
+              "function that pads or crops them.",
+              first[i].sizes(), tensors[i].sizes());
+      columns[i].push_back(std::move(tensors[i]));
+    }
+  }
+  auto column = columns.begin();
+  return map_tensors(samples.front(), [&](const at::Tensor&) { return at::stack(*column++); });
+}
+
+}  // namespace fulgur::detail

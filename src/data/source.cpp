@@ -1,0 +1,239 @@
+#include <fulgur/data/source.h>
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <span>
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include "base/messages.h"
+#include "base/random.h"
+#include "data/reader.h"
+#include "data/rows.h"
+
+namespace fulgur {
+
+at::Generator Draw::generator() const { return at::detail::createCPUGenerator(seed); }
+
+namespace detail {
+namespace {
+
+constexpr std::int64_t unlimited = std::numeric_limits<std::int64_t>::max();
+
+DataLoaderOptions checked(DataLoaderOptions options) {
+  require_at_least("DataLoader", "batch_size", options.batch_size.value_or(1), 1);
+  require_at_least("DataLoader", "num_workers", options.num_workers, 0);
+  require_at_least("DataLoader", "prefetch_factor", options.prefetch_factor, 1);
+  require(!options.shuffle || !options.sampler, "DataLoader: shuffle and sampler both choose the order. Set only one.");
+  return options;
+}
+
+Collate or_default(Collate collate, const DataLoaderOptions& options) {
+  if (collate) return collate;
+  if (options.batch_size) return stack_rows;
+  return [](const std::vector<AnyBatch>& samples) { return samples.front(); };
+}
+
+Epoch epoch_of(const Pass& pass, const DataLoaderOptions& options) {
+  return {.index = pass.epoch,
+          .rank = pass.shard.rank,
+          .seed = derive_seed(options.seed.value_or(pass.seed), pass.epoch),
+          .world_size = pass.shard.ranks};
+}
+
+/// The ranks take turns at the places of an epoch, `length` at a time.
+struct Turns {
+  Turns(const Shard& shard, std::int64_t batch_size)
+      : length(shard.by == Shard::By::Batches ? batch_size : 1),
+        rank(shard.by == Shard::By::Nothing ? 0 : shard.rank),
+        ranks(shard.by == Shard::By::Nothing ? 1 : shard.ranks),
+        padded(shard.by == Shard::By::PaddedSamples) {}
+
+  /// How many of the first `places` are this rank's, and which its Nth is.
+  std::int64_t count(std::int64_t places) const {
+    const std::int64_t round = length * ranks;
+    if (padded) return (places + round - 1) / round;
+    return places / round * length + std::clamp<std::int64_t>(places % round - rank * length, 0, length);
+  }
+  std::int64_t place(std::int64_t nth) const { return (nth / length * ranks + rank) * length + nth % length; }
+
+  std::int64_t length;
+  std::int64_t rank;
+  std::int64_t ranks;
+  bool padded;
+};
+
+/// Rows or a data set: an epoch is a list of indices, and a batch is some places in that list.
+class IndexedSource final : public Source {
+ public:
+  using Numbers = std::span<const std::int64_t>;
+  using Fetch = std::function<AnyBatch(Numbers indices, Numbers places, const Epoch&)>;
+
+  IndexedSource(std::function<std::int64_t()> samples, Fetch fetch, DataLoaderOptions options)
+      : samples_(std::move(samples)),
+        fetch_(std::move(fetch)),
+        options_(checked(std::move(options))),
+        batch_size_(options_.batch_size.value_or(1)) {}
+
+  std::optional<std::int64_t> size(const Pass& pass) const override {
+    const std::int64_t draws = options_.sampler && !pass.in_order ? options_.sampler->count(samples_()) : samples_();
+    return batches(Turns(pass.shard, batch_size_).count(draws));
+  }
+
+  std::unique_ptr<Reader> open(const Pass& pass) const override {
+    const Epoch epoch = epoch_of(pass, options_);
+    std::vector<std::int64_t> order = order_of(epoch, pass.in_order);
+    const Turns turns(pass.shard, batch_size_);
+    const std::int64_t draws = turns.count(std::ssize(order));
+    const std::int64_t end = std::min(batches(draws), pass.limit.value_or(unlimited));
+    auto make = [this, epoch, turns, draws, order = std::move(order)](std::int64_t number) {
+      const std::int64_t first = number * batch_size_;
+      std::vector<std::int64_t> places(std::min(batch_size_, draws - first));
+      std::vector<std::int64_t> indices(places.size());
+      for (std::int64_t i = 0; i < std::ssize(places); ++i) {
+        places[i] = turns.place(first + i);
+        indices[i] = order[places[i] % std::ssize(order)];
+      }
+      return Fetched{.batch = fetch_(indices, places, epoch)};
+    };
+    return make_reader({std::move(make), pass.first, end, options_.num_workers, options_.prefetch_factor});
+  }
+
+ private:
+  std::int64_t batches(std::int64_t draws) const {
+    return draws / batch_size_ + (options_.drop_last || draws % batch_size_ == 0 ? 0 : 1);
+  }
+
+  std::vector<std::int64_t> order_of(const Epoch& epoch, bool in_order) const {
+    const std::int64_t samples = samples_();
+    if (options_.shuffle && !in_order) return permutation(samples, epoch.seed);
+    if (options_.sampler && !in_order) return sampled(samples, epoch);
+    std::vector<std::int64_t> order(samples);
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+  }
+
+  std::vector<std::int64_t> sampled(std::int64_t samples, const Epoch& epoch) const {
+    std::vector<std::int64_t> order = options_.sampler->indices(samples, epoch);
+    const std::int64_t promised = options_.sampler->count(samples);
+    require(std::ssize(order) == promised,
+            "DataLoader: the sampler's count() is {}, but its indices() gave {}. Make them agree.", promised,
+            order.size());
+    for (const std::int64_t index : order) {
+      require(index >= 0 && index < samples, "DataLoader: the sampler gave index {}. Keep it within 0 to {}.", index,
+              samples - 1);
+    }
+    return order;
+  }
+
+  std::function<std::int64_t()> samples_;
+  Fetch fetch_;
+  DataLoaderOptions options_;
+  std::int64_t batch_size_;
+};
+
+class StreamSource final : public Source {
+ public:
+  StreamSource(std::shared_ptr<Stateful> stream, std::function<void(const Epoch&)> start,
+               std::function<AnyBatch()> next, bool shards_itself, Collate collate, DataLoaderOptions options)
+      : stream_(std::move(stream)),
+        start_(std::move(start)),
+        next_(std::move(next)),
+        shards_itself_(shards_itself),
+        options_(checked(std::move(options))),
+        collate_(or_default(std::move(collate), options_)) {
+    require(!options_.shuffle && !options_.sampler,
+            "DataLoader: a stream has no indices for shuffle or a sampler. Shuffle in the stream, from the seed that "
+            "start() receives, or use a Dataset.");
+  }
+
+  std::optional<std::int64_t> size(const Pass& /*pass*/) const override { return std::nullopt; }
+  bool shards_itself() const override { return shards_itself_; }
+
+  std::unique_ptr<Reader> open(const Pass& pass) const override {
+    require(ended_.expired(),
+            "DataLoader: a stream can't start a pass in the middle of another. Give training and validation a stream "
+            "each.");
+    const auto ended = std::make_shared<bool>(false);
+    ended_ = ended;
+    const Turns turns(shards_itself_ ? Shard() : pass.shard, options_.batch_size.value_or(1));
+    seek(pass, turns, *ended);
+    const auto make = [this, turns, ended](std::int64_t) {
+      return Fetched{read_batch(turns, *ended), stream_->state_dict()};
+    };
+    return make_reader({make, pass.first, pass.limit.value_or(unlimited),
+                        std::min<std::int64_t>(options_.num_workers, 1), options_.prefetch_factor});
+  }
+
+ private:
+  void seek(const Pass& pass, const Turns& turns, bool& ended) const {
+    const bool has_position = !pass.position.is_null();
+    if (has_position && pass.first == 0) stream_->load_state_dict(pass.position);
+    start_(epoch_of(pass, options_));
+    if (has_position && pass.first > 0) stream_->load_state_dict(pass.position);
+    for (std::int64_t skipped = 0; !has_position && skipped < pass.first; ++skipped) read_batch(turns, ended);
+  }
+
+  // It reads a batch for every rank, so that the stream stands at the same place on all.
+  AnyBatch read_batch(const Turns& turns, bool& ended) const {
+    const std::int64_t wanted = options_.batch_size.value_or(1);
+    std::vector<AnyBatch> samples;
+    for (std::int64_t place = 0; !ended && place < wanted * turns.ranks; ++place) {
+      AnyBatch sample = next_();
+      ended = !sample;
+      if (sample && place == turns.place(std::ssize(samples))) samples.push_back(std::move(sample));
+    }
+    return samples.empty() || (std::ssize(samples) < wanted && options_.drop_last) ? AnyBatch()
+                                                                                   : collate_(std::move(samples));
+  }
+
+  std::shared_ptr<Stateful> stream_;
+  std::function<void(const Epoch&)> start_;
+  std::function<AnyBatch()> next_;
+  bool shards_itself_;
+  DataLoaderOptions options_;
+  Collate collate_;
+  /// Owned by the open reader, if there is one.
+  mutable std::weak_ptr<bool> ended_;
+};
+
+}  // namespace
+
+SourcePtr rows_source(AnyBatch rows, DataLoaderOptions options) {
+  require(options.batch_size.has_value(), "DataLoader: rows in memory are not batches yet. Set batch_size.");
+  const std::int64_t count = count_rows(rows, "DataLoader");
+  auto fetch = [rows = std::move(rows)](IndexedSource::Numbers indices, IndexedSource::Numbers, const Epoch&) {
+    return gather_rows(rows, indices);
+  };
+  return std::make_shared<IndexedSource>([count] { return count; }, std::move(fetch), std::move(options));
+}
+
+SourcePtr dataset_source(std::function<std::int64_t()> size, std::function<AnyBatch(const Draw&)> get, Collate collate,
+                         DataLoaderOptions options) {
+  auto fetch = [get = std::move(get), collate = or_default(std::move(collate), options)](
+                   IndexedSource::Numbers indices, IndexedSource::Numbers places, const Epoch& epoch) {
+    std::vector<AnyBatch> samples;
+    samples.reserve(indices.size());
+    // Seeding by place rather than index gives a sample that a sampler draws twice two different augmentations.
+    for (std::size_t i = 0; i < indices.size(); ++i) {
+      samples.push_back(get({.epoch = epoch.index, .index = indices[i], .seed = derive_seed(epoch.seed, places[i])}));
+    }
+    return collate(std::move(samples));
+  };
+  return std::make_shared<IndexedSource>(std::move(size), std::move(fetch), std::move(options));
+}
+
+SourcePtr stream_source(std::shared_ptr<Stateful> stream, std::function<void(const Epoch&)> start,
+                        std::function<AnyBatch()> next, bool shards_itself, Collate collate,
+                        DataLoaderOptions options) {
+  return std::make_shared<StreamSource>(std::move(stream), std::move(start), std::move(next), shards_itself,
+                                        std::move(collate), std::move(options));
+}
+
+void check_not_null(const void* data) {
+  require(data != nullptr, "DataLoader: the pointer to the data is null. Create the data before the loader.");
+}
+
+}  // namespace detail
+}  // namespace fulgur

@@ -1,0 +1,53 @@
+#include "device/hardware.h"
+
+#include <numeric>
+#include <set>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+std::string what_there_is(const Accelerator& wanted) {
+  std::vector<std::string> found{"cpu"};
+  const auto list = [&](const Accelerator& kind) {
+    for (std::int64_t i = 0; i < kind.device_count(); ++i) found.push_back(text("{} {}", kind.name(), i));
+  };
+  for (const char* name : {"cuda", "mps"}) {
+    if (wanted.name() != name) list(*builtin_accelerator(name));
+  }
+  if (wanted.name() != "cpu") list(wanted);
+  return join(found);
+}
+
+}  // namespace
+
+Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices, JobShape shape) {
+  Hardware hardware{.accelerator = choice.own() ? choice.own() : builtin_accelerator(choice.name()),
+                    .indices = devices.indices()};
+  const Accelerator& accelerator = *hardware.accelerator;
+  const std::int64_t present = accelerator.device_count();
+  shape.ranks = devices.count();
+  shape.default_ranks = std::max<std::int64_t>(present, 1);
+  hardware.placement = find_placement(shape);
+
+  std::vector<std::int64_t>& indices = hardware.indices;
+  require(std::set(indices.begin(), indices.end()).size() == indices.size(),
+          "Trainer: devices names a device twice. List each once.");
+  if (indices.empty()) {
+    indices.resize(hardware.placement.local_size);
+    // Ranks share the CPU, and srun may show each rank only the GPU that is its own.
+    const bool all_use_first =
+        accelerator.name() == "cpu" || (present == 1 && hardware.placement.role == Placement::Role::Guest);
+    if (!all_use_first) std::iota(indices.begin(), indices.end(), 0);
+  }
+  for (const std::int64_t index : indices) {
+    if (index >= 0 && index < present) continue;
+    fail("Trainer: there is no {} device {}. This machine and this LibTorch have: {}. Choose among those{}.",
+         accelerator.name(), index, what_there_is(accelerator),
+         accelerator.name() == "cpu" ? "; for several CPU ranks, give a count" : "");
+  }
+  return hardware;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <fulgur/device/accelerator.h>
+#include <fulgur/device/devices.h>
+
+#include "device/accelerators.h"
+#include "launch/placement.h"
+
+namespace fulgur::detail {
+
+/// What a Trainer runs on.
+struct Hardware {
+  std::shared_ptr<Accelerator> accelerator = builtin_accelerator("cpu");
+  /// The accelerator's devices, by local rank.
+  std::vector<std::int64_t> indices{0};
+  Placement placement{};
+
+  at::Device device() const { return accelerator->device(indices.at(placement.local_rank)); }
+};
+
+/// Fills in `shape`'s ranks. Throws, listing what there is, if the devices aren't.
+Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices, JobShape shape);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,86 @@
+#include "device/random_state.h"
+
+#include <cstdlib>
+#include <mutex>
+
+#include <ATen/ATen.h>
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+
+#include <fulgur/device/seed.h>
+
+namespace fulgur {
+namespace {
+
+template <class Use>
+auto with_generator(at::Device device, const Use& use) {
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const std::scoped_lock lock(generator.mutex());
+  return use(generator);
+}
+
+at::Tensor state_of(at::Device device) {
+  return with_generator(device, [](const at::Generator& generator) { return generator.get_state(); });
+}
+
+void set_state_of(at::Device device, const at::Tensor& state) {
+  with_generator(device, [&](at::Generator& generator) { generator.set_state(state); });
+}
+
+}  // namespace
+
+void seed_everything(std::uint64_t seed) {
+  at::manual_seed(seed);
+  std::srand(static_cast<unsigned>(seed));
+}
+
+std::uint64_t global_seed() {
+  return with_generator(at::kCPU, [](const at::Generator& generator) { return generator.current_seed(); });
+}
+
+namespace detail {
+
+RandomState::RandomState(at::Device device)
+    : device_(device), cpu_(state_of(at::kCPU)), other_(device.is_cpu() ? at::Tensor() : state_of(device)) {}
+
+void RandomState::apply() const {
+  set_state_of(at::kCPU, cpu_);
+  if (other_.defined()) set_state_of(device_, other_);
+}
+
+std::vector<at::Tensor> RandomState::upcoming() const {
+  at::Generator copy = at::detail::createCPUGenerator();
+  copy.set_state(cpu_);
+  return {at::empty({2}, at::kLong).random_(copy), other_};
+}
+
+State RandomState::state_dict() const {
+  State state = State::Dict{{"cpu", cpu_}};
+  if (other_.defined()) state[c10::DeviceTypeName(device_.type(), /*lower_case=*/true)] = other_;
+  return state;
+}
+
+void RandomState::load_state_dict(const State& state) {
+  cpu_ = state.at("cpu").as<at::Tensor>();
+  const State* other = state.find(c10::DeviceTypeName(device_.type(), /*lower_case=*/true));
+  if (other && other_.defined()) other_ = other->as<at::Tensor>();
+}
+
+std::uint64_t peek_random() {
+  const IsolatedRandomState isolated(at::kCPU);
+  return with_generator(
+      at::kCPU, [](const at::Generator& generator) { return generator.get<at::CPUGeneratorImpl>()->random64(); });
+}
+
+void branch_random_state(std::uint64_t key) {
+  at::mt19937 engine(key);
+  at::mt19937_data_pod state = engine.data();
+  state.seed_ = global_seed();
+  engine.set_data(state);
+  at::manual_seed(key);
+  with_generator(at::kCPU,
+                 [&](const at::Generator& generator) { generator.get<at::CPUGeneratorImpl>()->set_engine(engine); });
+}
+
+}  // namespace detail
+}  // namespace fulgur

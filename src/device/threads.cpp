@@ -1,0 +1,37 @@
+#include "device/threads.h"
+
+#include <algorithm>
+#include <sched.h>
+
+#include <ATen/Parallel.h>
+
+#include "launch/environment.h"
+
+namespace fulgur::detail {
+namespace {
+
+std::int64_t share_of_cores(const Placement& placement) {
+  cpu_set_t set;
+  const std::int64_t cores = at::intraop_default_num_threads();
+  const std::int64_t allowed = ::sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : cores;
+  // A launcher that binds its ranks has divided the cores already.
+  if (placement.role == Placement::Role::Guest) return std::min(allowed, cores / placement.local_size);
+  return std::min(allowed, cores) / placement.local_size;
+}
+
+}  // namespace
+
+ThreadScope::ThreadScope(std::optional<std::int64_t> threads, const Placement& placement) {
+  if (!threads && placement.local_size > 1 && !variable("OMP_NUM_THREADS") && !variable("MKL_NUM_THREADS")) {
+    threads = std::clamp<std::int64_t>(share_of_cores(placement), 1, at::get_num_threads());
+  }
+  if (!threads || *threads == at::get_num_threads()) return;
+  earlier_ = at::get_num_threads();
+  at::set_num_threads(static_cast<int>(*threads));
+}
+
+ThreadScope::~ThreadScope() {
+  if (earlier_) at::set_num_threads(*earlier_);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "launch/placement.h"
+
+namespace fulgur::detail {
+
+/// Sets the number of LibTorch's threads for as long as it lives.
+class ThreadScope {
+ public:
+  /// Unless `threads` or the environment says how many, a rank gets at most its part of its node's cores.
+  ThreadScope(std::optional<std::int64_t> threads, const Placement& placement);
+  ThreadScope(const ThreadScope&) = delete;
+  ThreadScope& operator=(const ThreadScope&) = delete;
+  ~ThreadScope();
+
+ private:
+  std::optional<int> earlier_;
+};
+
+}  // namespace fulgur::detail

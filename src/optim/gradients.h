@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include <fulgur/optim/optimizer.h>
+
+namespace fulgur::detail {
+
+std::vector<at::Tensor> parameters_of(const optim::Optimizer& optimizer);
+
+/// The elements of those gradients that `parameters` have, as tensors that can be changed in place.
+std::vector<at::Tensor> gradient_elements(const std::vector<at::Tensor>& parameters);
+
+void multiply_gradients(const std::vector<at::Tensor>& parameters, double factor);
+
+}  // namespace fulgur::detail

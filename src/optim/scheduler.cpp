@@ -1,0 +1,67 @@
+#include <fulgur/optim/scheduler.h>
+
+#include "base/messages.h"
+#include "optim/access.h"
+
+namespace fulgur::optim {
+
+void Scheduler::attach(Optimizer& optimizer) {
+  if (optimizer_ == &optimizer) return;
+  detail::require(optimizer_ == nullptr,
+                  "{}: already drives another optimizer. Make a new scheduler for each, in configure_optimizers.",
+                  detail::short_type_name(typeid(*this)));
+  check(optimizer);
+  optimizer_ = &optimizer;
+  for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
+    for (const auto& [key, value] : notes(group))
+      detail::OptimizerAccess::group(optimizer, group).scheduling[key] = value;
+  }
+  apply();
+}
+
+void Scheduler::step(std::optional<double> metric) {
+  if (!optimizer_) {
+    detail::fail("{}: has no optimizer. Return both from configure_optimizers, or call attach().",
+                 detail::short_type_name(typeid(*this)));
+  }
+  if (needs_metric() && !metric) {
+    detail::fail("{}: needs the monitored value. Pass it to step().", detail::short_type_name(typeid(*this)));
+  }
+  check(*optimizer_);  // It may have gained groups.
+  if (metric) observe(*metric);
+  ++steps_;
+  apply();
+}
+
+State Scheduler::state_dict() const {
+  State::List base_lrs;
+  State::List lrs;
+  for (std::size_t group = 0; optimizer_ && group < optimizer_->param_groups().size(); ++group) {
+    const Scalars& noted = optimizer_->param_groups()[group].scheduling;
+    lrs.emplace_back(optimizer_->lr(group));
+    base_lrs.emplace_back(noted.contains("initial_lr") ? noted.at("initial_lr") : optimizer_->lr(group));
+  }
+  State state =
+      State::Dict{{"base_lrs", base_lrs}, {"last_epoch", steps_}, {"_step_count", steps_ + 1}, {"_last_lr", lrs}};
+  save(state, steps_);
+  return state;
+}
+
+void Scheduler::load_state_dict(const State& state) {
+  steps_ = state.at("last_epoch").as<std::int64_t>();
+  detail::require_at_least("Scheduler", "the saved last_epoch", steps_, 0);
+  load(state);
+}
+
+void Scheduler::apply() {
+  for (std::size_t group = 0; group < optimizer_->param_groups().size(); ++group) {
+    const double lr = optimizer_->lr(group);
+    Scalars& noted = detail::OptimizerAccess::group(*optimizer_, group).scheduling;
+    const Tick tick{
+        .base_lr = noted.try_emplace("initial_lr", lr).first->second, .group = group, .lr = lr, .step = steps_};
+    optimizer_->set_lr(group, lr_at(tick));
+    if (const auto momentum = momentum_at(tick)) optimizer_->set_momentum(group, *momentum);
+  }
+}
+
+}  // namespace fulgur::optim
