@@ -1,0 +1,23 @@
+#pragma once
+
+#include <chrono>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+namespace fulgur::detail {
+
+/// What the members of a group need to connect.
+struct Meeting {
+  c10::intrusive_ptr<c10d::Store> store;
+  int rank;
+  int size;
+  std::chrono::milliseconds timeout;
+  bool on_loopback;
+};
+
+/// Both are collective. The second returns null if LibTorch has no NCCL.
+c10::intrusive_ptr<c10d::Backend> connect_gloo(const Meeting& meeting);
+c10::intrusive_ptr<c10d::Backend> connect_nccl(const Meeting& meeting);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,204 @@
+#include "distributed/channel.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include <ATen/ATen.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+#include "base/clock.h"
+#include "base/messages.h"
+#include "distributed/backends.h"
+#include "launch/watchdog.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr std::chrono::milliseconds time_between_looks{200};
+
+at::Tensor as_tensor(void* data, std::size_t size) {
+  return at::from_blob(data, {static_cast<std::int64_t>(size)}, at::kByte).clone();
+}
+
+c10d::ReduceOp op_for(Reduce reduce) {
+  if (reduce == Reduce::Min) return c10d::ReduceOp::MIN;
+  return reduce == Reduce::Max ? c10d::ReduceOp::MAX : c10d::ReduceOp::SUM;
+}
+
+/// Whether `work` was done in time. Throws if it failed.
+bool wait_briefly(c10d::Work& work) {
+  try {
+    return work.wait(time_between_looks);
+  } catch (const std::exception&) {
+    return work.isCompleted() && work.wait();
+  }
+}
+
+}  // namespace
+
+struct Channel::Backends {
+  Meeting meeting;
+  c10::intrusive_ptr<c10d::Backend> gloo = connect_gloo(meeting);
+  std::optional<c10::intrusive_ptr<c10d::Backend>> nccl{};
+
+  c10d::Backend& for_tensor(const at::Tensor& tensor) {
+    if (tensor.is_cuda() && !nccl) nccl = connect_nccl(meeting);
+    return tensor.is_cuda() && *nccl ? **nccl : *gloo;
+  }
+};
+
+/// Each message starts with one of these. Since all have one size, ranks that are out of step get an error rather than
+/// Gloo's abort.
+struct Channel::Envelope {
+  std::array<char, 56> purpose{};
+  std::size_t size = 0;
+  std::array<char, 960> start{};
+
+  bool has_all() const { return size <= start.size(); }
+};
+
+Channel::Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members)
+    : switchboard_(switchboard), members_(std::move(members)) {
+  try {
+    backends_ = std::make_unique<Backends>(Backends{meeting});
+  } catch (const std::exception& error) {
+    fail_with(error);
+  }
+}
+
+// Gloo's destructor waits for unfinished work, which a failed job never finishes.
+Channel::~Channel() {
+  if (switchboard_.watchdog.verdict()) std::ignore = backends_.release();
+}
+
+std::int64_t Channel::rank() const { return backends_->meeting.rank; }
+
+void Channel::fail_with(const std::exception& error) {
+  const std::string_view message = error.what();
+  const bool timed_out = message.find("imed out") != std::string_view::npos;
+  const std::string symptom =
+      timed_out ? text("nothing came within the Trainer's timeout of {} s. If that much waiting is normal, raise it.",
+                       std::chrono::duration<double>(switchboard_.timeout).count())
+                : std::string(message.substr(0, message.find('\n')));
+  fail("Trainer: the job is ending, because {}", switchboard_.watchdog.report_silence(symptom));
+}
+
+template <class Start>
+Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
+  ++switchboard_.collectives;
+  c10d::Backend& backend = backends_->for_tensor(tensor);
+  // Waiting for NCCL only orders streams, and it watches its own time.
+  const bool blocks = &backend == backends_->gloo.get();
+  return {[this, blocks, work = start(backend)] {
+    const double began = now();
+    std::optional<std::string> verdict;
+    try {
+      while (!verdict && !(blocks ? wait_briefly(*work) : work->wait())) verdict = switchboard_.watchdog.verdict();
+    } catch (const std::exception& error) {
+      fail_with(error);
+    }
+    if (verdict) fail("Trainer: the job is ending, because {}", *verdict);
+    switchboard_.seconds += now() - began;
+  }};
+}
+
+Pending Channel::start_reduce(const at::Tensor& tensor, Reduce reduce) {
+  std::vector tensors{tensor.is_complex() ? at::view_as_real(tensor) : tensor};
+  c10d::AllreduceOptions options;
+  options.reduceOp = op_for(reduce);
+  options.timeout = switchboard_.timeout;
+  return launch(tensor, [&](c10d::Backend& backend) { return backend.allreduce(tensors, options); });
+}
+
+void Channel::broadcast(const at::Tensor& tensor, std::int64_t root) {
+  std::vector tensors{tensor.view(-1).view(at::kByte)};
+  c10d::BroadcastOptions options;
+  options.rootRank = root;
+  options.timeout = switchboard_.timeout;
+  launch(tensor, [&](c10d::Backend& backend) { return backend.broadcast(tensors, options); }).wait();
+}
+
+at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t> sizes) {
+  at::Tensor sent = parts.view(-1);
+  at::Tensor received = at::empty({std::reduce(sizes.begin(), sizes.end())}, parts.options());
+  std::vector<std::int64_t> sent_sizes(sizes.size(), sent.numel() / std::ssize(sizes));
+  launch(sent, [&](c10d::Backend& backend) {
+    return backend.alltoall_base(received, sent, sizes, sent_sizes, {.timeout = switchboard_.timeout});
+  }).wait();
+  return received;
+}
+
+at::Tensor Channel::gather(const at::Tensor& row, std::optional<std::int64_t> root) {
+  const bool receives = root.value_or(rank()) == rank();
+  const at::Tensor rows = at::empty({receives ? std::ssize(members_) : 0, row.numel()}, row.options());
+  std::vector inputs{row};
+  std::vector<std::vector<at::Tensor>> outputs;
+  if (receives) outputs.push_back(rows.unbind());
+  launch(row, [&](c10d::Backend& backend) {
+    if (!root) return backend.allgather(outputs, inputs, {.timeout = switchboard_.timeout});
+    return backend.gather(outputs, inputs, {.rootRank = *root, .timeout = switchboard_.timeout});
+  }).wait();
+  return rows;
+}
+
+std::vector<Channel::Envelope> Channel::exchange_envelopes(std::string_view purpose, std::string_view bytes) {
+  Envelope own{.size = bytes.size()};
+  purpose.copy(own.purpose.data(), own.purpose.size() - 1);
+  bytes.copy(own.start.data(), own.start.size());
+  const at::Tensor rows = gather(as_tensor(&own, sizeof(own)), std::nullopt);
+  std::vector<Envelope> all(members_.size());
+  std::memcpy(all.data(), rows.const_data_ptr(), rows.nbytes());
+  for (std::size_t i = 1; i < all.size(); ++i) {
+    require(all[i].purpose == all[0].purpose,
+            "Trainer: the ranks are out of step: rank {} is at {}, and rank {} at {}. Give all ranks the same options "
+            "and callbacks, and make collective calls on all of them.",
+            members_[0], all[0].purpose.data(), members_[i], all[i].purpose.data());
+  }
+  return all;
+}
+
+std::vector<std::string> Channel::exchange(std::string_view purpose, std::string_view bytes,
+                                           std::optional<std::int64_t> root) {
+  const c10::InferenceMode ordinary_tensors(false);
+  const std::vector<Envelope> envelopes = exchange_envelopes(purpose, bytes);
+  const Envelope& longest = *std::ranges::max_element(envelopes, {}, &Envelope::size);
+  at::Tensor rows;
+  if (!longest.has_all()) {
+    const at::Tensor row = at::zeros({static_cast<std::int64_t>(longest.size)}, at::kByte);
+    bytes.copy(static_cast<char*>(row.data_ptr()), bytes.size());
+    rows = gather(row, root);
+  }
+  std::vector<std::string> all;
+  for (std::size_t i = 0; i < envelopes.size() && root.value_or(rank()) == rank(); ++i) {
+    const char* data =
+        rows.defined() ? static_cast<const char*>(rows.const_data_ptr()) + i * longest.size : envelopes[i].start.data();
+    all.emplace_back(data, envelopes[i].size);
+  }
+  return all;
+}
+
+std::string Channel::send(std::string_view purpose, std::string bytes, std::int64_t root) {
+  const c10::InferenceMode ordinary_tensors(false);
+  const Envelope envelope = exchange_envelopes(root == 0 ? purpose : text("{} from {}", purpose, root), bytes)[root];
+  if (envelope.has_all()) return {envelope.start.data(), envelope.size};
+  bytes.resize(envelope.size);
+  const at::Tensor whole = as_tensor(bytes.data(), bytes.size());
+  broadcast(whole, root);
+  std::memcpy(bytes.data(), whole.const_data_ptr(), bytes.size());
+  return bytes;
+}
+
+std::shared_ptr<Channel> Channel::subset(const std::vector<std::int64_t>& ranks) {
+  Meeting meeting = backends_->meeting;
+  meeting.store = c10::make_intrusive<c10d::PrefixStore>(text("{}.{}", subsets_++, ranks.front()), meeting.store);
+  meeting.rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+  meeting.size = static_cast<int>(ranks.size());
+  std::vector<std::int64_t> chosen;
+  chosen.reserve(ranks.size());
+  for (const std::int64_t rank : ranks) chosen.push_back(members_[rank]);
+  return std::make_shared<Channel>(switchboard_, meeting, std::move(chosen));
+}
+
+}  // namespace fulgur::detail

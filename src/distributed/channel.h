@@ -1,0 +1,85 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include <fulgur/base/choices.h>
+
+namespace fulgur::detail {
+
+class Watchdog;
+struct Meeting;
+
+/// What all channels of a process have in common.
+struct Switchboard {
+  Watchdog& watchdog;
+  std::chrono::milliseconds timeout;
+  at::Device device = at::kCPU;
+  /// Collectives so far, and the seconds spent waiting for them.
+  std::int64_t collectives = 0;
+  double seconds = 0;
+};
+
+/// A collective that is under way.
+struct Pending {
+  std::function<void()> wait;
+};
+
+/// The connections among a group's members. When a collective fails, it throws an `Error` with the job's first cause.
+class Channel {
+ public:
+  /// Collective. `members` are ranks in the job.
+  Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel();
+
+  std::int64_t rank() const;
+  const std::vector<std::int64_t>& members() const { return members_; }
+  at::Device device() const { return switchboard_.device; }
+  const Switchboard& switchboard() const { return switchboard_; }
+
+  /// Bytes of any length: everyone's for all or for `root`, and `root`'s for all. Both throw on every rank if the ranks
+  /// name different purposes. Short messages take one collective.
+  std::vector<std::string> exchange(std::string_view purpose, std::string_view bytes, std::optional<std::int64_t> root);
+  std::string send(std::string_view purpose, std::string bytes, std::int64_t root);
+
+  /// These work in place on contiguous tensors, which must have the same size on all ranks: Gloo would abort. `Mean`
+  /// gives the sum.
+  Pending start_reduce(const at::Tensor& tensor, Reduce reduce);
+  void broadcast(const at::Tensor& tensor, std::int64_t root);
+
+  /// `parts` has a row for each member. Returns what they all sent to this one, of which member i sends `sizes[i]`.
+  at::Tensor all_to_all(const at::Tensor& parts, std::vector<std::int64_t> sizes);
+
+  /// Everyone's `row`, as the rows of a matrix; empty unless this is `root` or there is none.
+  at::Tensor gather(const at::Tensor& row, std::optional<std::int64_t> root);
+
+  /// A channel among some of the members. All call it, each with the list that it is in.
+  std::shared_ptr<Channel> subset(const std::vector<std::int64_t>& ranks);
+
+ private:
+  struct Backends;
+  struct Envelope;
+
+  std::vector<Envelope> exchange_envelopes(std::string_view purpose, std::string_view bytes);
+
+  template <class Start>
+  Pending launch(const at::Tensor& tensor, const Start& start);
+  [[noreturn]] void fail_with(const std::exception& error);
+
+  Switchboard& switchboard_;
+  std::vector<std::int64_t> members_;
+  std::unique_ptr<Backends> backends_;
+  std::int64_t subsets_ = 0;
+};
+
+}  // namespace fulgur::detail

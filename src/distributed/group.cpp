@@ -1,0 +1,67 @@
+#include <fulgur/distributed/group.h>
+
+#include <ATen/ATen.h>
+#include <fmt/ranges.h>
+
+#include "base/messages.h"
+#include "distributed/access.h"
+#include "distributed/channel.h"
+
+namespace fulgur {
+
+Group::Group(std::shared_ptr<detail::Channel> channel)
+    : channel_(std::move(channel)), rank_(channel_->rank()), size_(std::ssize(channel_->members())) {}
+
+at::Tensor Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
+  detail::require(tensor.defined(), "all_reduce: the tensor is undefined. Pass one of the same shape on each rank.");
+  const std::vector<std::string> forms = exchange(
+      "all_reduce",
+      detail::text("the {} of {} {}", detail::enum_name(reduce), at::toString(tensor.scalar_type()), tensor.sizes()));
+  for (std::size_t rank = 1; rank < forms.size(); ++rank) {
+    detail::require(forms[rank] == forms[0],
+                    "all_reduce: rank 0 asks for {}, and rank {} for {}. Make them agree, or use all_gather.", forms[0],
+                    rank, forms[rank]);
+  }
+  const bool is_counted = at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
+  const at::Tensor result = tensor.detach().to_dense().to(is_counted ? at::kLong : tensor.scalar_type(), false,
+                                                          /*copy=*/true, at::MemoryFormat::Contiguous);
+  if (size_ > 1) channel_->start_reduce(result, reduce).wait();
+  if (reduce == Reduce::Mean) return result / size_;
+  return reduce == Reduce::Sum ? result : result.to(tensor.scalar_type());
+}
+
+double Group::all_reduce(double number, Reduce reduce) const {
+  return all_reduce(at::scalar_tensor(number, at::kDouble), reduce).item<double>();
+}
+
+Group Group::split(std::int64_t color) const {
+  if (size_ == 1) return *this;
+  std::vector<std::int64_t> chosen;
+  const std::vector<std::int64_t> colors = collect("split", color);
+  for (std::int64_t rank = 0; rank < size_; ++rank) {
+    if (colors[rank] == color) chosen.push_back(rank);
+  }
+  return Group(channel_->subset(chosen));
+}
+
+std::vector<std::string> Group::exchange(std::string_view purpose, std::string_view bytes,
+                                         std::optional<std::int64_t> root) const {
+  return size_ > 1 ? channel_->exchange(purpose, bytes, root) : std::vector{std::string(bytes)};
+}
+
+std::string Group::send(std::string_view purpose, std::string bytes, std::int64_t root) const {
+  detail::require(root >= 0 && root < size_, "broadcast: the root is {}. Give a rank from 0 to {}.", root, size_ - 1);
+  return size_ > 1 ? channel_->send(purpose, std::move(bytes), root) : bytes;
+}
+
+at::Device Group::device() const { return channel_ ? channel_->device() : at::kCPU; }
+
+double detail::GroupAccess::seconds_waited(const Group& group) {
+  return group.channel_ ? group.channel_->switchboard().seconds : 0;
+}
+
+std::vector<std::int64_t> detail::GroupAccess::members(const Group& group) {
+  return group.channel_ ? group.channel_->members() : std::vector<std::int64_t>();
+}
+
+}  // namespace fulgur

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <unordered_set>
+
+#include <fulgur/distributed/group.h>
+
+#include "base/scope.h"
+
+namespace torch::nn {
+class Module;
+}
+
+namespace fulgur::detail {
+
+/// While it lives, the batch norms of `module` that train on this thread take their statistics from all ranks.
+///
+/// A C++ module holds its layers by type, so they can't be swapped as in Python. The op is intercepted instead, and
+/// knows the module's layers by their tensors.
+class SyncBatchNorm {
+ public:
+  /// Collective.
+  SyncBatchNorm(const Group& group, const torch::nn::Module& module);
+
+  const Group& group() const { return group_; }
+  bool covers(const std::optional<at::Tensor>& tensor) const;
+
+ private:
+  /// Connections of its own, since the ranks may send their gradient buckets between different norms.
+  Group group_;
+  const torch::nn::Module& module_;
+  std::unordered_set<const void*> tensors_;
+  ScopedValue<const SyncBatchNorm*> activation_;
+};
+
+}  // namespace fulgur::detail

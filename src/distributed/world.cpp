@@ -1,0 +1,120 @@
+#include "distributed/world.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <numeric>
+#include <thread>
+#include <unistd.h>
+
+#include "base/messages.h"
+#include "distributed/access.h"
+#include "distributed/backends.h"
+#include "distributed/channel.h"
+#include "distributed/rendezvous.h"
+
+namespace fulgur::detail {
+namespace {
+
+using std::chrono::milliseconds;
+
+/// One rank may go on alone for long after the others have reached the end of `main`.
+constexpr milliseconds time_to_leave = std::chrono::days(20);
+
+class World {
+ public:
+  World(Placement where, milliseconds timeout)
+      : placement(std::move(where)), host(host_store(placement, timeout)), switchboard{watchdog, timeout} {}
+
+  void connect() {
+    std::vector<std::int64_t> everyone(placement.size);
+    std::iota(everyone.begin(), everyone.end(), 0);
+    const Meeting meeting{.store = rendezvous(placement, switchboard.timeout, watchdog),
+                          .rank = static_cast<int>(placement.rank),
+                          .size = static_cast<int>(placement.size),
+                          .timeout = switchboard.timeout,
+                          .on_loopback = placement.on_loopback()};
+    group = GroupAccess::of(std::make_shared<Channel>(switchboard, meeting, std::move(everyone)));
+  }
+
+  /// Returns whether the job has succeeded.
+  bool leave(int status) {
+    if (status != 0 && status != harmless_status) {
+      watchdog.report_failure(text("exited with status {}", status));
+    } else if (!watchdog.verdict()) {
+      std::thread([this] { part(); }).join();  // The thread-local state of a thread that is exiting is gone.
+    }
+    return watchdog.finish(harmless_status);
+  }
+
+  Placement placement;
+  StorePtr host;
+  Watchdog watchdog{placement};
+  Switchboard switchboard;
+  Group group;
+  int harmless_status = 0;
+  int process = ::getpid();
+
+ private:
+  void part() {
+    try {
+      switchboard.timeout = time_to_leave;
+      meet(group, "the end of main");
+      watchdog.dismiss();
+      meet(group, "the end of the job");
+    } catch (...) {
+      abandon_world(std::current_exception());
+    }
+  }
+};
+
+/// Never destroyed: its threads and connections must outlast every static object that might use a `Group`.
+World* world = nullptr;
+
+void at_exit(int status, void* /*unused*/) {
+  if (::getpid() != world->process) return;
+  std::cout.flush();
+  std::fflush(nullptr);
+  if (!world->leave(status)) std::_Exit(status == 0 ? 1 : status);
+}
+
+}  // namespace
+
+Group join_world(const Placement& placement, Duration timeout, at::Device device) {
+  if (placement.size == 1) return {};
+  const milliseconds limit(static_cast<std::int64_t>(std::min(timeout.seconds() * 1000, 1.0 * time_to_leave.count())));
+  if (!world) {
+    world = new World(placement, limit);
+    ::on_exit(at_exit, nullptr);
+    try {
+      world->connect();
+    } catch (...) {
+      abandon_world(std::current_exception());
+      throw;
+    }
+  }
+  if (const auto verdict = world->watchdog.verdict()) fail("Trainer: the job is ending, because {}", *verdict);
+  require(placement.size == world->placement.size,
+          "Trainer: this process is one of {} ranks, and can't be one of {} too. Give all Trainers of a program the "
+          "same devices and num_nodes, or one device.",
+          world->placement.size, placement.size);
+  world->switchboard.timeout = limit;
+  world->switchboard.device = device;
+  return world->group;
+}
+
+void abandon_world(const std::exception_ptr& cause) {
+  try {
+    std::rethrow_exception(cause);
+  } catch (const c10::Error& error) {
+    world->watchdog.report_failure(text("failed: {}", error.msg()));
+  } catch (const std::exception& error) {
+    world->watchdog.report_failure(text("failed: {}", error.what()));
+  } catch (...) {
+    world->watchdog.report_failure("threw something that is no std::exception");
+  }
+}
+
+void expect_exit_status(int status) { world->harmless_status = status; }
+
+}  // namespace fulgur::detail

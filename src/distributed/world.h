@@ -1,0 +1,23 @@
+#pragma once
+
+// The job that this process is a rank of. There is one at most, and it lasts until the process ends.
+
+#include <exception>
+
+#include <fulgur/base/duration.h>
+#include <fulgur/distributed/group.h>
+
+#include "launch/placement.h"
+
+namespace fulgur::detail {
+
+/// The group of all ranks. The first call with more than one starts or joins them.
+Group join_world(const Placement& placement, Duration timeout, at::Device device);
+
+/// Ends the job, because this rank can't go on. The program gets a few seconds to unwind.
+void abandon_world(const std::exception_ptr& cause);
+
+/// The ranks have stopped together, and it is no failure if they exit with this status.
+void expect_exit_status(int status);
+
+}  // namespace fulgur::detail

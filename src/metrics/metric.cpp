@@ -1,0 +1,48 @@
+#include <fulgur/metrics/metric.h>
+
+#include <ATen/ATen.h>
+
+#include "base/messages.h"
+#include "distributed/access.h"
+#include "metrics/reading.h"
+#include "metrics/tally.h"
+
+namespace fulgur {
+
+Metric::Metric(std::map<std::string, Merge, std::less<>> states)
+    : declared_(std::move(states)), ledger_(std::make_shared<detail::Ledger>(*this)) {}
+
+Metric::Metric(const Metric& other) : Metric(other.declared_) { ledger_->recent = other.ledger_->whole(); }
+
+Metric& Metric::operator=(const Metric& other) {
+  if (this == &other) return *this;
+  declared_ = other.declared_;
+  reset();
+  ledger_->recent = other.ledger_->whole();
+  return *this;
+}
+
+Metric::~Metric() { ledger_->metric = nullptr; }
+
+at::Tensor Metric::compute(const Group& group) const {
+  detail::Tally all;
+  for (const detail::Tally& part : detail::from_all(group, "Metric::compute", ledger_->whole())) all.add(part);
+  return ledger_->value_of(all, {});
+}
+
+void Metric::reset() { ledger_->clear(); }
+
+void Metric::add(std::string_view state, const at::Tensor& contribution) {
+  const auto found = declared_.find(state);
+  detail::require(found != declared_.end(), "Metric: there is no state {:?}. Declare it in the constructor.", state);
+  detail::require(contribution.defined(), "Metric: the contribution to {:?} is undefined. Pass a value.", state);
+  const auto& [name, merge] = *found;
+  at::ScalarType type = contribution.scalar_type();
+  if (merge == Merge::Sum && !contribution.is_complex()) {
+    type = contribution.is_floating_point() ? detail::widest_type(contribution) : at::kLong;
+  }
+  const at::Tensor copy = contribution.detach().to(type, false, /*copy=*/true);
+  ledger_->add(name, merge, merge == Merge::Concatenate ? at::atleast_1d(copy) : copy);
+}
+
+}  // namespace fulgur

@@ -1,0 +1,96 @@
+#include "metrics/samples.h"
+
+#include <ATen/ATen.h>
+#include <fmt/ranges.h>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+using metrics::ClassificationOptions;
+using metrics::Task;
+
+Samples multiclass(std::string_view owner, const at::Tensor& predictions, const at::Tensor& target,
+                   const ClassificationOptions& options) {
+  if (!predictions.is_floating_point() && predictions.sizes() == target.sizes()) {
+    require(options.num_classes && options.top_k == 1,
+            "{}: the predictions are labels. Pass the scores, or set num_classes and leave top_k at 1.", owner);
+    check_labels(owner, predictions, *options.num_classes);
+    return {predictions.flatten().to(at::kLong), target.flatten(), {}, *options.num_classes};
+  }
+  require(predictions.is_floating_point() && predictions.dim() >= 2 && predictions.size(1) > 1 &&
+              predictions.select(1, 0).sizes() == target.sizes(),
+          "{}: the predictions have the shape {}, and the target {}. Pass scores [N, C] and labels [N], or set task.",
+          owner, predictions.sizes(), target.sizes());
+  const std::int64_t classes = predictions.size(1);
+  require(options.top_k <= classes, "{}: top_k is {}, but there are {} classes. Lower it.", owner, options.top_k,
+          classes);
+  return {predictions.movedim(1, -1).reshape({-1, classes}), target.flatten(), {}, classes};
+}
+
+Samples yes_or_no(std::string_view owner, const at::Tensor& predictions, const at::Tensor& target, Task task) {
+  require(predictions.sizes() == target.sizes() && (task == Task::Binary || target.dim() >= 2),
+          "{}: the predictions have the shape {}, and the target {}. Give both the same: [N] for Binary, [N, C] for "
+          "Multilabel.",
+          owner, predictions.sizes(), target.sizes());
+  const std::int64_t classes = task == Task::Binary ? 1 : target.size(1);
+  const auto rows = [&](const at::Tensor& all) {
+    return (task == Task::Binary ? all : all.movedim(1, -1)).reshape({-1, classes});
+  };
+  const at::Tensor scores = rows(predictions).to(at::promote_types(predictions.scalar_type(), at::kFloat));
+  return {as_probabilities(scores, scores.sigmoid()), rows(target), {}, classes};
+}
+
+}  // namespace
+
+at::Tensor Samples::labels(const ClassificationOptions& options) const {
+  if (options.task != Task::Multiclass) return (predictions > options.threshold).to(at::kLong);
+  if (predictions.dim() == 1) return predictions;
+  if (options.top_k == 1) return predictions.argmax(1);
+  const at::Tensor top = std::get<1>(predictions.topk(options.top_k, 1));
+  return at::where((top == target.unsqueeze(1)).any(1), target, top.select(1, 0));
+}
+
+ClassificationOptions checked(std::string_view owner, ClassificationOptions options) {
+  require_at_least(owner, "top_k", options.top_k, 1);
+  require_at_least(owner, "num_classes", options.num_classes.value_or(1), 1);
+  require(options.threshold >= 0 && options.threshold <= 1, "{}: threshold is {}. Set it to a probability.", owner,
+          options.threshold);
+  require(options.top_k == 1 || options.task == Task::Multiclass, "{}: top_k is for Task::Multiclass. Leave it at 1.",
+          owner);
+  return options;
+}
+
+Samples samples_of(std::string_view owner, const at::Tensor& predictions, const at::Tensor& target,
+                   const ClassificationOptions& options) {
+  const bool is_multiclass = options.task == Task::Multiclass;
+  require(!target.is_floating_point() || (!is_multiclass && (!target.is_cpu() || at::equal(target, target.round()))),
+          "{}: the target must be labels, and is {}. Convert it to torch::kLong.", owner,
+          at::toString(target.scalar_type()));
+  Samples samples = is_multiclass ? multiclass(owner, predictions.detach(), target.to(at::kLong), options)
+                                  : yes_or_no(owner, predictions.detach(), target.to(at::kLong), options.task);
+  require(options.task == Task::Binary || options.num_classes.value_or(samples.classes) == samples.classes,
+          "{}: num_classes is {}, but the predictions have {}. Correct it, or leave it unset.", owner,
+          options.num_classes.value_or(0), samples.classes);
+  samples.counts =
+      options.ignore_index ? (samples.target != *options.ignore_index).to(at::kLong) : at::ones_like(samples.target);
+  samples.target = samples.target * samples.counts;
+  check_labels(owner, samples.target, is_multiclass ? samples.classes : 2);
+  return samples;
+}
+
+at::Tensor as_probabilities(const at::Tensor& scores, const at::Tensor& converted) {
+  return at::where((scores >= 0).logical_and(scores <= 1).all(), scores, converted);
+}
+
+void check_labels(std::string_view owner, const at::Tensor& labels, std::int64_t classes) {
+  if (!labels.is_cpu() || labels.numel() == 0) return;
+  const auto [least, greatest] = labels.aminmax();
+  for (const auto label : {least.item<std::int64_t>(), greatest.item<std::int64_t>()}) {
+    require(label >= 0 && label < classes, "{}: a label is {}. Keep labels from 0 to {}, or set ignore_index.", owner,
+            label, classes - 1);
+  }
+}
+
+}  // namespace fulgur::detail

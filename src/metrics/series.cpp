@@ -1,0 +1,78 @@
+#include "metrics/series.h"
+
+#include "base/text.h"
+
+namespace fulgur::detail {
+namespace {
+
+State saved(const std::optional<Reading>& value) { return value ? value->state() : State(); }
+
+}  // namespace
+
+void Partial::add(const Reading& value, double value_weight, Reduce reduce) {
+  if (reduce == Reduce::Mean && value_weight == 0) return;  // The mean over no samples is NaN, and must not spread.
+  const Reading term = reduce == Reduce::Mean ? value * value_weight : value;
+  total = total ? total->combined(term, reduce) : term;
+  weight += value_weight;
+}
+
+void Partial::add(const Partial& other, Reduce reduce) {
+  if (other.total) total = total ? total->combined(*other.total, reduce) : *other.total;
+  weight += other.weight;
+  tally.add(other.tally);
+}
+
+State Partial::state_dict() const {
+  return State::Dict{{"total", saved(total)}, {"weight", weight}, {"states", tally.state_dict()}};
+}
+
+Partial Partial::from_state(const State& state) {
+  return {.total = state.at("total").as<std::optional<double>>(),
+          .weight = state.at("weight").as<double>(),
+          .tally = Tally::from_state(state.at("states"))};
+}
+
+std::string Series::key(std::string_view fork) const {
+  std::string result = name;
+  if (settings.on_step && settings.on_epoch) result += fork;
+  if (settings.suffixed && loader) result += text("{}{}", loader_suffix, *loader);
+  return result;
+}
+
+std::optional<Reading> Series::value_of(const Partial& partial) const {
+  if (partial.empty()) return std::nullopt;
+  if (settings.is_metric) return Reading::of(ledger->value_of(partial.tally, name), name);
+  return settings.reduce == Reduce::Mean ? *partial.total / partial.weight : *partial.total;
+}
+
+void Series::absorb(std::int64_t lane) {
+  ledger->logged = true;
+  if (std::exchange(round, ledger->round) != round) parts[lane].epoch.tally.add(ledger->recent);
+}
+
+State Series::state_dict(std::int64_t lane) const {
+  const auto& [step, stamp, epoch] = parts[lane];
+  return State::Dict{{"hook", site},
+                     {"name", name},
+                     {"settings", State::of(settings)},
+                     {"in_batches", in_batches},
+                     {"step", step.state_dict()},
+                     {"stamp", stamp},
+                     {"epoch", epoch.state_dict()},
+                     {"step_value", saved(step_value)},
+                     {"epoch_value", saved(epoch_value)}};
+}
+
+Series Series::from_state(const State& state) {
+  return {.site = state.at("hook").as<std::string>(),
+          .name = state.at("name").as<std::string>(),
+          .loader = std::nullopt,
+          .settings = state.at("settings").as<LogSettings>(),
+          .in_batches = state.at("in_batches").as<bool>(),
+          .parts = {{Partial::from_state(state.at("step")), state.at("stamp").as<std::int64_t>(),
+                     Partial::from_state(state.at("epoch"))}},
+          .step_value = state.at("step_value").as<std::optional<double>>(),
+          .epoch_value = state.at("epoch_value").as<std::optional<double>>()};
+}
+
+}  // namespace fulgur::detail

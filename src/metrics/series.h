@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "metrics/reading.h"
+#include "metrics/tally.h"
+
+namespace fulgur::detail {
+
+/// Which of several evaluation loaders; nothing if there is only one, or no batch is running.
+using LoaderIndex = std::optional<std::int64_t>;
+
+/// The ranks that one process carries. Without virtual ranks, that is just its own.
+struct Lanes {
+  bool are_virtual = false;
+  std::int64_t count = 1;
+  /// Whose turn it is. Between turns, virtual ranks log as rank 0 alone.
+  std::optional<std::int64_t> current{};
+};
+
+/// What may not change between calls with the same key. Checkpoints store these fields by name.
+struct LogSettings {
+  bool is_metric = false;
+  bool logger = true;
+  bool on_epoch = false;
+  bool on_step = false;
+  bool prog_bar = false;
+  Reduce reduce = Reduce::Mean;
+  bool suffixed = true;
+  bool synced = false;
+  /// The ranks to reduce over; empty for all.
+  std::vector<std::int64_t> group{};
+
+  bool operator==(const LogSettings&) const = default;
+};
+
+/// Some logged values on their way to becoming one: numbers in `total`, or a metric's updates in `tally`.
+struct Partial {
+  std::optional<Reading> total{};
+  double weight = 0;
+  Tally tally{};
+
+  bool empty() const { return !total && tally.empty(); }
+  void add(const Reading& value, double value_weight, Reduce reduce);
+  void add(const Partial& other, Reduce reduce);
+
+  State state_dict() const;
+  static Partial from_state(const State& state);
+};
+
+/// One rank's values: that of the batch numbered `stamp`, and those of the epoch. Only a series that is reduced over
+/// ranks needs `step`.
+struct Part {
+  Partial step{};
+  std::int64_t stamp = 0;
+  Partial epoch{};
+};
+
+/// The values logged under one name, in one hook, for one loader.
+struct Series {
+  std::string site;
+  std::string name;
+  LoaderIndex loader;
+  LogSettings settings;
+  bool in_batches = false;
+
+  /// By lane.
+  std::vector<Part> parts{};
+  /// A metric's updates, and the latest round of them that a part has.
+  std::shared_ptr<Ledger> ledger{};
+  std::int64_t round = -1;
+
+  /// The results. For a series that is reduced over ranks, they are those of the latest exchange.
+  std::optional<Reading> step_value{};
+  std::optional<Reading> epoch_value{};
+  /// Where the step value stands on the board.
+  std::vector<Reading*> step_slots{};
+
+  std::string key(std::string_view fork = {}) const;
+
+  /// Nothing if `partial` is empty.
+  std::optional<Reading> value_of(const Partial& partial) const;
+
+  /// Takes over the metric's latest updates, unless it has them.
+  void absorb(std::int64_t lane);
+
+  /// The saved form has one lane.
+  State state_dict(std::int64_t lane) const;
+  static Series from_state(const State& state);
+};
+
+inline constexpr std::string_view loader_suffix = "/dataloader_idx_";
+
+}  // namespace fulgur::detail

@@ -1,0 +1,89 @@
+#include "metrics/tally.h"
+
+#include <limits>
+
+#include <ATen/ATen.h>
+#include <fmt/ranges.h>
+
+#include "base/messages.h"
+#include "state/tree.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// A new tensor. Parts out of a checkpoint are on the CPU.
+at::Tensor joined(const Tally::Entry& entry) {
+  if (entry.merge != Merge::Concatenate) return entry.parts.front().clone();
+  std::vector<at::Tensor> parts = entry.parts;
+  for (at::Tensor& part : parts) part = part.to(parts.back().device());
+  return at::cat(parts);
+}
+
+}  // namespace
+
+void Tally::add(const std::string& name, Merge merge, const at::Tensor& part) {
+  std::vector<at::Tensor>& parts = entries.try_emplace(name, Entry{merge, {}}).first->second.parts;
+  if (parts.empty() || merge == Merge::Concatenate) return parts.push_back(part);
+  require(parts[0].sizes() == part.sizes(),
+          "Metric: the state {:?} has the shape {}, and an update brings {}. Give all updates the same number of "
+          "classes or outputs.",
+          name, parts[0].sizes(), part.sizes());
+  const at::Tensor kept = parts[0].to(part.device());
+  if (merge == Merge::Sum) {
+    parts[0] = kept + part;
+  } else {
+    parts[0] = merge == Merge::Min ? at::minimum(kept, part) : at::maximum(kept, part);
+  }
+}
+
+void Tally::add(const Tally& other) {
+  for (const auto& [name, entry] : other.entries) {
+    for (const at::Tensor& part : entry.parts) add(name, entry.merge, part);
+  }
+}
+
+State Tally::state_dict() const {
+  State::Dict state;
+  for (const auto& [name, entry] : entries) {
+    state.emplace_back(name, State::Dict{{"merge", State::of(entry.merge)}, {"value", joined(entry)}});
+  }
+  return state;
+}
+
+Tally Tally::from_state(const State& state) {
+  Tally tally;
+  for (const auto& [name, entry] : state.entries()) {
+    tally.add(key_text(name), entry.at("merge").as<Merge>(), entry.at("value").as<at::Tensor>());
+  }
+  return tally;
+}
+
+void Ledger::add(const std::string& name, Merge merge, const at::Tensor& part) {
+  if (std::exchange(logged, false)) {
+    earlier.add(std::exchange(recent, {}));
+    ++round;
+  }
+  recent.add(name, merge, part);
+}
+
+Tally Ledger::whole() const {
+  Tally all = earlier;
+  all.add(recent);
+  return all;
+}
+
+void Ledger::clear() {
+  earlier = recent = {};
+  logged = false;
+  ++round;
+}
+
+at::Tensor Ledger::value_of(const Tally& tally, std::string_view key) const {
+  require(metric != nullptr, "log: the Metric of {:?} was destroyed before its epoch ended. Keep it as a member.", key);
+  if (tally.empty()) return at::scalar_tensor(std::numeric_limits<double>::quiet_NaN(), at::kDouble);
+  Metric::States states;
+  for (const auto& [name, entry] : tally.entries) states[name] = joined(entry);
+  return metric->value_of(states);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <fulgur/metrics/metric.h>
+
+namespace fulgur::detail {
+
+/// Some contributions to a `Metric`'s states, merged. Its tensors are never changed in place, so copies are cheap.
+struct Tally {
+  struct Entry {
+    Merge merge = Merge::Sum;
+    /// One, unless they are to be concatenated.
+    std::vector<at::Tensor> parts;
+  };
+
+  std::map<std::string, Entry, std::less<>> entries;
+
+  bool empty() const { return entries.empty(); }
+  void add(const std::string& name, Merge merge, const at::Tensor& part);
+  void add(const Tally& other);
+
+  State state_dict() const;
+  static Tally from_state(const State& state);
+};
+
+/// A `Metric`'s updates. Trackers share it, and so may outlive the metric.
+class Ledger {
+ public:
+  explicit Ledger(const Metric& owner) : metric(&owner) {}
+
+  static const std::shared_ptr<Ledger>& of(const Metric& metric) { return metric.ledger_; }
+
+  void add(const std::string& name, Merge merge, const at::Tensor& part);
+  Tally whole() const;
+  void clear();
+
+  /// The metric's value for `tally`. Throws, naming `key`, if the metric is gone.
+  at::Tensor value_of(const Tally& tally, std::string_view key) const;
+
+  const Metric* metric;
+  Tally earlier;
+  /// The updates since the metric was last logged in a batch. Once it has been, the next update starts a new round.
+  Tally recent;
+  std::int64_t round = 0;
+  bool logged = false;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,242 @@
+// What a tracker does within its process. See also tracker_ranks.cpp.
+
+#include "metrics/tracker.h"
+
+#include "base/messages.h"
+#include "data/batch_ops.h"
+#include "distributed/access.h"
+
+namespace fulgur::detail {
+
+void Tracker::begin_batch(LoaderIndex loader, std::int64_t stamp) {
+  loader_ = loader;
+  stamp_ = stamp;
+}
+
+void Tracker::show_batch(AnyBatch batch) {
+  batch_ = std::move(batch);
+  batch_size_.reset();
+}
+
+void Tracker::end_batch() {
+  show_batch({});
+  loader_.reset();
+}
+
+void Tracker::log(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options) {
+  const LogSettings settings = settle(site, name, value, options);
+  const bool is_rank_zeros = options.rank_zero_only || (lanes_.are_virtual && !lanes_.current && !settings.is_metric);
+  if (is_rank_zeros && group_.rank() != 0) return;
+  if (!settings.synced && lane() != 0) return;
+  const Reading number = value.metric_ ? Reading() : Reading::of(value, name);
+  Series& series = series_for(site, name, settings);
+  if (value.metric_) {
+    log_metric(series, *value.metric_);
+  } else {
+    log_number(series, number, options.batch_size);
+  }
+  if (batch_) return;
+  series.epoch_value = series.value_of(series.parts[0].epoch);
+  publish(series);
+}
+
+void Tracker::log_number(Series& series, const Reading& value, std::optional<std::int64_t> batch_size) {
+  const LogSettings& settings = series.settings;
+  if (!batch_size && settings.on_epoch && settings.reduce == Reduce::Mean)
+    batch_size = inferred_batch_size(series.name);
+  if (settings.on_step && lane() == 0) show_step(series, value);
+  const bool shares_step = settings.on_step && is_shared(series);
+  if (shares_step && !batch_size) batch_size = detail::batch_size(batch_).of_first_tensor;
+  const auto weight = static_cast<double>(batch_size.value_or(1));
+  if (settings.on_epoch) series.parts[lane()].epoch.add(value, weight, settings.reduce);
+  if (!shares_step) return;
+  Partial step;
+  step.add(value, weight, settings.reduce);
+  note_step(series, lane(), step);
+}
+
+void Tracker::log_metric(Series& series, const Metric& metric) {
+  const std::shared_ptr<Ledger>& ledger = Ledger::of(metric);
+  if (series.ledger != ledger) series.round = -1;
+  const bool is_new = std::exchange(series.ledger, ledger) == nullptr;
+  if (!batch_) {
+    if (resumed_midway_ && series.site == "on_train_epoch_end" && !ledger->logged) {
+      warn(
+          "{:?} covers only the batches since this epoch was resumed. Log the Metric in training_step, and it is "
+          "saved.",
+          series.name);
+    }
+    series.parts[0].epoch.tally = ledger->whole();
+    return;
+  }
+  if (is_new && ledger->earlier.empty()) {
+    for (const Part& restored : series.parts) ledger->earlier.add(restored.epoch.tally);
+  }
+  series.absorb(lane());
+  if (!series.settings.on_step || ledger->recent.empty()) return;
+  const Partial step{.tally = ledger->recent};
+  if (lane() == 0) show_step(series, *series.value_of(step));
+  if (is_shared(series)) note_step(series, lane(), step);
+}
+
+// Until the ranks next exchange theirs, the board has this rank's own value.
+void Tracker::show_step(Series& series, const Reading& value) {
+  if (series.step_slots.empty()) series.step_slots = slots(series, "_step", training_);
+  for (Reading* slot : series.step_slots) *slot = value;
+  series.step_value = value;
+}
+
+Readings Tracker::step_row(LoaderIndex loader) const {
+  Readings row;
+  for (const Series& series : series_) {
+    if (!series.settings.logger || !series.step_value || (series.loader && series.loader != loader)) continue;
+    row[series.key("_step")] = *series.step_value;
+  }
+  return row;
+}
+
+Readings Tracker::epoch_row(LoaderIndex loader) const {
+  Readings row;
+  for (const Series& series : series_) {
+    if (!series.settings.logger || (loader && series.loader && series.loader != loader)) continue;
+    if (series.epoch_value) row[series.key("_epoch")] = *series.epoch_value;
+  }
+  return row;
+}
+
+void Tracker::publish_epoch() {
+  for (Series& series : series_) {
+    if (series.ledger && series.in_batches && !series.loader) series.absorb(0);
+  }
+  reduce_epoch();
+  for (const Series& series : series_) publish(series);
+}
+
+// A metric that hasn't been logged since a resume has no object to compute it, and keeps the checkpoint's value.
+void Tracker::reduce_epoch() {
+  for (Series& series : series_) {
+    const bool can_compute = series.ledger || !series.settings.is_metric;
+    if (series.settings.on_epoch && can_compute && !is_shared(series))
+      series.epoch_value = series.value_of(series.parts[0].epoch);
+  }
+  exchange(/*whole_epoch=*/true);
+}
+
+void Tracker::clear() {
+  for (const Series& series : series_) {
+    if (series.ledger) series.ledger->clear();
+  }
+  by_name_.clear();
+  deferred_.clear();
+  series_.clear();
+  resumed_midway_ = false;
+}
+
+State Tracker::state_dict(std::int64_t lane) const {
+  State::List all;
+  for (const Series& series : series_) all.push_back(series.state_dict(lane));
+  return State::Dict{{"series", std::move(all)}, {"shares_steps", shares_steps_}};
+}
+
+void Tracker::load_state_dict(const State& state, std::int64_t lane, bool within_epoch) {
+  resumed_midway_ = within_epoch;
+  for (const State& saved : state.at("series").items()) {
+    Series restored = Series::from_state(saved);
+    Part part = std::exchange(restored.parts, {}).front();
+    Series* known = find(restored.site, restored.name, std::nullopt);
+    (known ? *known : add(std::move(restored))).parts[lane] = std::move(part);
+  }
+  shares_steps_ = shares_steps_ || state.at("shares_steps").as<bool>();
+}
+
+LogSettings Tracker::settle(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options) {
+  const bool is_metric = value.metric_ != nullptr;
+  LogSettings settings{.is_metric = is_metric,
+                       .logger = options.logger,
+                       .on_epoch = options.on_epoch.value_or(site.logging != Logging::StepByDefault),
+                       .on_step = options.on_step.value_or(site.logging == Logging::StepByDefault),
+                       .prog_bar = options.prog_bar,
+                       .reduce = is_metric ? Reduce::Mean : options.reduce_fx,
+                       .suffixed = options.add_dataloader_idx,
+                       .synced = (options.sync_dist || is_metric) && !options.rank_zero_only};
+  if (settings.synced && options.sync_dist_group) {
+    settings.group = GroupAccess::members(*options.sync_dist_group);
+    settings.synced = settings.group.size() > 1;
+  }
+  require(site.logging != Logging::EpochOnly || !settings.on_step,
+          "log: {:?} has on_step set in {}, which runs outside any step. Leave on_step unset.", name, site.name);
+  require(settings.on_step || settings.on_epoch,
+          "log: {:?} has neither on_step nor on_epoch in {}, so it would go nowhere. Set one of them to true.", name,
+          site.name);
+  require(options.batch_size.value_or(0) >= 0, "log: the batch_size of {:?} is {}. Set it to 0 or more.", name,
+          options.batch_size.value_or(0));
+  return settings;
+}
+
+Series* Tracker::find(std::string_view site, std::string_view name, LoaderIndex loader) {
+  for (auto [entry, end] = by_name_.equal_range(name); entry != end; ++entry) {
+    Series& series = *entry->second;
+    if (series.site == site && (series.loader == loader || !series.settings.suffixed)) return &series;
+  }
+  return nullptr;
+}
+
+Series& Tracker::series_for(const Site& site, std::string_view name, const LogSettings& settings) {
+  if (Series* series = find(site.name, name, loader_)) {
+    require(series->settings == settings,
+            "log: {:?} was logged twice in {} with different options. Use the same options, or another key.", name,
+            site.name);
+    if (series->loader != loader_) series->loader.reset();
+    return *series;
+  }
+  require(!name.empty(), "log: the key is empty in {}. Give the value a name.", site.name);
+  require(
+      !settings.suffixed || name.find(loader_suffix) == std::string_view::npos,
+      "log: the key {:?} names a loader, and Fulgur adds that itself. Shorten it, or set add_dataloader_idx to false.",
+      name);
+  return add({.site = std::string(site.name),
+              .name = std::string(name),
+              .loader = loader_,
+              .settings = settings,
+              .in_batches = static_cast<bool>(batch_)});
+}
+
+Series& Tracker::add(Series series) {
+  Series& added = series_.emplace_back(std::move(series));
+  added.parts.resize(lanes_.count);
+  by_name_.emplace(added.name, &added);
+  return added;
+}
+
+std::vector<Reading*> Tracker::slots(const Series& series, std::string_view fork, bool for_callbacks) {
+  const std::string key = series.key(fork);
+  std::vector<Reading*> found;
+  if (for_callbacks) found = {&board_.callbacks[key], &board_.callbacks[series.key()]};
+  if (series.settings.logger) found.push_back(&board_.loggers[key]);
+  if (series.settings.prog_bar) found.push_back(&board_.progress_bar[key]);
+  return found;
+}
+
+void Tracker::publish(const Series& series) {
+  if (!series.epoch_value) return;
+  for (Reading* slot : slots(series, "_epoch", true)) *slot = *series.epoch_value;
+}
+
+std::int64_t Tracker::inferred_batch_size(std::string_view name) {
+  if (!batch_) return 1;
+  if (batch_size_) return *batch_size_;
+  const BatchSize size = batch_size(batch_);
+  require(size.of_first_tensor.has_value(),
+          "log: {:?} is averaged by batch size, but the batch has no tensor to take that from. Set batch_size in the "
+          "log options, or specialize fulgur::BatchTraits.",
+          name);
+  if (!size.tensors_agree && !std::exchange(warned_of_batch_size_, true)) {
+    warn(
+        "the batch's tensors differ in length, so {:?} is weighted by the first one's, {}. Set batch_size in the log "
+        "options to be sure.",
+        name, *size.of_first_tensor);
+  }
+  return batch_size_.emplace(*size.of_first_tensor);
+}
+
+}  // namespace fulgur::detail

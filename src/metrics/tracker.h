@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include <fulgur/data/any_batch.h>
+#include <fulgur/metrics/log_options.h>
+
+#include "metrics/board.h"
+#include "metrics/series.h"
+#include "metrics/site.h"
+
+namespace fulgur::detail {
+
+struct Share;
+
+/// Collects what one loop logs during one epoch, and keeps a `Board` up to date with it.
+///
+/// `log` never talks to other ranks. The loop calls the collective methods where something is about to read.
+class Tracker {
+ public:
+  /// Callbacks see step values only from training. `board` must not be cleared while the tracker has values.
+  Tracker(Board& board, Group group, const Lanes& lanes, bool training)
+      : board_(board), group_(std::move(group)), lanes_(lanes), training_(training) {}
+  Tracker(const Tracker&) = delete;
+  Tracker& operator=(const Tracker&) = delete;
+  ~Tracker() { clear(); }
+
+  /// Ranks give a batch the same `stamp` if its values belong together.
+  void begin_batch(LoaderIndex loader, std::int64_t stamp);
+  void show_batch(AnyBatch batch);
+  void end_batch();
+
+  void log(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options);
+
+  /// The latest step values that are meant for loggers.
+  Readings step_row(LoaderIndex loader) const;
+
+  /// The reduced values that are meant for loggers: those of `loader` and of no loader, or else all.
+  Readings epoch_row(LoaderIndex loader = std::nullopt) const;
+
+  /// Collective. Reduces the epoch's values and puts them on the board. Values logged outside batches go there at once.
+  void publish_epoch();
+
+  /// Collective. Reduces the latest step values over the ranks, and the values logged outside batches.
+  void synchronize();
+
+  /// Whether this rank has ever logged a step value that `synchronize` has to reduce.
+  bool shares_steps() const { return shares_steps_; }
+
+  /// Ranks evaluate at their own pace, and so exchange their step values afterwards. Collective; by stamp.
+  std::map<std::int64_t, Readings> deferred_rows();
+
+  /// Forgets the epoch, and resets its metrics.
+  void clear();
+
+  /// Collective. Comes before `state_dict`, since a resumed run may have no chance to compute a metric itself.
+  void reduce_epoch();
+
+  /// One lane's partial sums. Loading adds to a cleared tracker, whose board has been restored.
+  State state_dict(std::int64_t lane) const;
+  void load_state_dict(const State& state, std::int64_t lane, bool within_epoch);
+
+ private:
+  static LogSettings settle(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options);
+  bool is_shared(const Series& series) const { return series.settings.synced && has_peers(); }
+  bool has_peers() const { return group_.size() > 1 || lanes_.count > 1; }
+  std::int64_t lane() const { return lanes_.current.value_or(0); }
+  Series* find(std::string_view site, std::string_view name, LoaderIndex loader);
+  Series& series_for(const Site& site, std::string_view name, const LogSettings& settings);
+  Series& add(Series series);
+  void log_number(Series& series, const Reading& value, std::optional<std::int64_t> batch_size);
+  void log_metric(Series& series, const Metric& metric);
+  void show_step(Series& series, const Reading& value);
+  std::vector<Reading*> slots(const Series& series, std::string_view fork, bool for_callbacks);
+  void publish(const Series& series);
+  std::int64_t inferred_batch_size(std::string_view name);
+
+  // In tracker_ranks.cpp
+  struct Result;
+  void note_step(Series& series, std::int64_t lane, const Partial& step);
+  void exchange(bool whole_epoch);
+  std::vector<Result> merge_across_ranks(std::vector<Share> own);
+
+  Board& board_;
+  Group group_;
+  const Lanes& lanes_;
+  bool training_;
+  std::deque<Series> series_;
+  std::unordered_multimap<std::string_view, Series*> by_name_;
+  AnyBatch batch_;
+  std::optional<std::int64_t> batch_size_;
+  LoaderIndex loader_;
+  std::int64_t stamp_ = 0;
+  /// By lane and stamp.
+  std::map<std::tuple<std::int64_t, std::int64_t, Series*>, Partial> deferred_;
+  bool shares_steps_ = false;
+  bool resumed_midway_ = false;
+  bool warned_of_batch_size_ = false;
+};
+
+}  // namespace fulgur::detail
