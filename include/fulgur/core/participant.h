@@ -1,0 +1,44 @@
+#pragma once
+
+#include <type_traits>
+
+#include <fulgur/base/value.h>
+#include <fulgur/config/to_value.h>
+#include <fulgur/core/context.h>
+
+namespace fulgur::detail {
+
+/// What modules and data modules have in common.
+class Participant {
+ public:
+  /// What `save_hyperparameters` recorded: a `Dict`.
+  const Value& hparams() const { return hparams_; }
+
+ protected:
+  Participant() = default;
+  /// A copy takes part in no run.
+  Participant(const Participant& other) : hparams_(other.hparams_) {}
+  Participant& operator=(const Participant& other);
+  ~Participant() = default;
+
+  /// The run that this takes part in. Throws outside a call of the Trainer.
+  Context& context() const;
+
+  /// Records a plain struct, under the names of its fields, for the loggers. Call it in the constructor.
+  template <class Struct>
+  void save_hyperparameters(const Struct& hyperparameters) {
+    static_assert(std::is_aggregate_v<Struct> && !std::ranges::range<Struct>,
+                  "save_hyperparameters takes a plain struct: public fields, and no constructors or base classes.");
+    hparams_ = to_value(hyperparameters);
+  }
+
+  bool in_run() const { return context_ != nullptr; }
+
+ private:
+  friend Run;
+
+  Context* context_ = nullptr;
+  Value hparams_ = Value::Dict();
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,104 @@
+#include <unordered_set>
+
+#include <fulgur/core/callback.h>
+#include <fulgur/core/data_module.h>
+#include <fulgur/core/module_base.h>
+#include <fulgur/optim/clip.h>
+
+#include "base/messages.h"
+
+namespace fulgur {
+
+detail::Participant& detail::Participant::operator=(const Participant& other) {
+  if (this != &other) hparams_ = other.hparams_;
+  return *this;
+}
+
+Context& detail::Participant::context() const {
+  require(in_run(),
+          "context(): there is no run. Use it in hooks and steps that a Trainer calls, not in a constructor.");
+  return *context_;
+}
+
+std::string Callback::state_key() const { return detail::short_type_name(typeid(*this)); }
+
+ToggledOptimizer::ToggledOptimizer(const Optimization& optimization, const optim::Optimizer& active) {
+  std::unordered_set<const void*> own;
+  for (const optim::ParamGroup& group : active.param_groups()) {
+    for (const at::Tensor& param : group.params) own.insert(param.unsafeGetTensorImpl());
+  }
+  for (const auto& optimizer : optimization.optimizers()) {
+    for (const optim::ParamGroup& group : optimizer->param_groups()) {
+      for (const at::Tensor& param : group.params) {
+        if (!param.requires_grad() || own.contains(param.unsafeGetTensorImpl())) continue;
+        frozen_.push_back(param.set_requires_grad(false));
+      }
+    }
+  }
+}
+
+ToggledOptimizer::~ToggledOptimizer() {
+  for (const at::Tensor& param : frozen_) param.set_requires_grad(true);
+}
+
+Optimization ModuleBase::configure_optimizers() {
+  detail::fail(
+      "Trainer: fit needs an optimizer. Override configure_optimizers() in the module, and return one such as "
+      "fulgur::optim::AdamW(parameters()).");
+}
+
+void ModuleBase::backward(const at::Tensor& loss, const BackwardOptions& options) {
+  loss.backward({}, options.retain_graph, options.create_graph);
+}
+
+void ModuleBase::configure_gradient_clipping(optim::Optimizer& optimizer) {
+  const TrainerOptions& options = context().options();
+  const double limit = options.gradient_clip_val.value_or(0);
+  if (limit == 0) return;
+  if (options.gradient_clip_algorithm == ClipAlgorithm::Norm) {
+    optim::clip_grad_norm(optimizer, limit);
+  } else {
+    optim::clip_grad_value(optimizer, limit);
+  }
+}
+
+void ModuleBase::log(std::string_view name, const LogValue& value, const LogOptions& options) {
+  if (in_run()) context().log(name, value, options);
+}
+
+void ModuleBase::log_dict(const LogValues& values, const LogOptions& options) {
+  if (in_run()) context().log_dict(values, options);
+}
+
+void ModuleBase::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
+  detail::require(!automatic_optimization(),
+                  "manual_backward: the Trainer calls backward itself. Return the loss from training_step, or override "
+                  "automatic_optimization() to return false.");
+  context().backward(loss, options);
+}
+
+ToggledOptimizer ModuleBase::toggle_optimizer(const optim::Optimizer& optimizer) {
+  return {context().optimization(), optimizer};
+}
+
+void detail::fail_for_missing_step(Stage stage) {
+  switch (stage) {
+    case Stage::Fit:
+      fail("Trainer: the module has no training_step. Override it, and return the loss.");
+    case Stage::Validate:
+      fail(
+          "Trainer: there is validation data, but the module has no validation_step. Override it, or leave the data "
+          "out, or set limit_val_batches to 0.");
+    case Stage::Test:
+      fail("Trainer: the module has no test_step. Override it, or call validate instead of test.");
+    case Stage::Predict:
+      break;
+  }
+  fail("Trainer: the module has no predict_step. Override it, and return the prediction for a batch.");
+}
+
+void detail::fail_for_missing_loader(std::string_view method) {
+  fail("Trainer: the data module's {}() gave no loader. Override it, and return one.", method);
+}
+
+}  // namespace fulgur

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "distributed/replica.h"
+#include "loops/run.h"
+
+namespace fulgur::detail {
+
+/// Writes fingerprints of what training does into `audit/`, in the form that docs/reproducibility.md describes.
+class Audit {
+ public:
+  /// Collective.
+  Audit(Run& run, NamedTensors parameters);
+  Audit(const Audit&) = delete;
+  Audit& operator=(const Audit&) = delete;
+  ~Audit();
+
+  /// In this order, for the rank whose turn it is.
+  void step_begins();
+  void loss_is(const at::Tensor& loss);
+
+  /// These are the same on all ranks, and so only rank 0 records them.
+  void gradients_are_ready();
+  void weights_have_changed();
+
+  /// Stops recording ops, which `step_begins` and `gradients_are_ready` start at the chosen step.
+  void pause();
+
+ private:
+  class OpRecorder;
+
+  void record_ops();
+  void write(std::string_view what, const std::vector<std::string>& fields);
+
+  Run& run_;
+  NamedTensors parameters_;
+  OutputFile file_;
+  /// The global step as the batch began.
+  std::int64_t step_;
+  std::unique_ptr<OpRecorder> ops_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,56 @@
+#include "loops/conditions.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <torch/version.h>
+
+#include "base/file.h"
+#include "base/messages.h"
+#include "config/json.h"
+#include "config/yaml.h"
+
+namespace fulgur::detail {
+
+Value conditions_of(Run& run) {
+  const at::Context& torch = at::globalContext();
+  const TrainerOptions& options = run.options();
+  return Value::Dict{{"fulgur", FULGUR_VERSION},
+                     {"libtorch", TORCH_VERSION},
+                     {"compiler", __VERSION__},
+                     {"cpu_capability", at::get_cpu_capability()},
+                     {"accelerator", run.accelerator().name()},
+                     {"threads", at::get_num_threads()},
+                     {"processes", run.world_size()},
+                     {"virtual_ranks", to_value(options.virtual_ranks)},
+                     {"seed", std::to_string(run.seed())},
+                     {"precision", to_value(options.precision)},
+                     {"memory_format", to_value(options.memory_format)},
+                     {"deterministic_algorithms", torch.deterministicAlgorithms()},
+                     {"cudnn_benchmark", torch.benchmarkCuDNN()},
+                     {"onednn", torch.userEnabledMkldnn()}};
+}
+
+void record_conditions(Run& run) {
+  if (!run.is_global_zero()) return;
+  const bool has_folder =
+      std::ranges::any_of(run.loggers(), [](const auto& logger) { return logger->log_dir().has_value(); });
+  if (!has_folder && !run.options().audit) return;
+  make_folder(run.log_dir());
+  replace_file(run.log_dir() / "environment.yaml", [&](OutputFile& file) { file.write(to_yaml(conditions_of(run))); });
+}
+
+void compare_conditions(Run& run, const Value& saved) {
+  const Value present = conditions_of(run);
+  std::vector<std::string> changes;
+  for (const auto& [name, value] : *present.get_if<Value::Dict>()) {
+    const Value* earlier = saved.find(name);
+    // Where the number of processes matters, it has a warning of its own.
+    if (earlier && *earlier != value && name != "processes")
+      changes.push_back(text("{} was {} and is {}", name, to_json(*earlier), to_json(value)));
+  }
+  if (!changes.empty())
+    warn("the checkpoint's run had other conditions, so the bits may differ: {}.", join(changes, "; "));
+}
+
+}  // namespace fulgur::detail

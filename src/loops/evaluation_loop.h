@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "loops/run.h"
+
+namespace fulgur::detail {
+
+/// Validation, test and prediction: one pass over each loader, without learning.
+class EvaluationLoop {
+ public:
+  /// Receives each prediction, on the CPU, and its loader's index.
+  using Collect = std::function<void(AnyBatch, std::int64_t)>;
+
+  EvaluationLoop(Run& run, Stage stage, Collect collect = {});
+
+  /// Runs at most `cap` batches of each loader, and returns each loader's reduced values.
+  std::vector<Readings> run(std::optional<std::int64_t> cap = std::nullopt);
+
+ private:
+  struct Sites;
+
+  void run_loader(const LimitedLoader& loader, LoaderIndex which, std::optional<std::int64_t> cap);
+  void run_feed(Feed& feed, LoaderIndex which, std::int64_t& step, bool writes);
+
+  Run& run_;
+  Stage stage_;
+  const Sites& sites_;
+  Collect collect_;
+  Tracker tracker_;
+};
+
+}  // namespace fulgur::detail

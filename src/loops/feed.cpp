@@ -1,0 +1,118 @@
+#include "loops/feed.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "base/clock.h"
+#include "base/messages.h"
+#include "base/random.h"
+#include "distributed/access.h"
+
+namespace fulgur::detail {
+namespace {
+
+struct Purpose {
+  std::string_view adjective;
+  std::string_view limit_name;
+  Amount TrainerOptions::* limit;
+};
+
+const Purpose& purpose_of(Stage stage) {
+  static constexpr std::array<Purpose, 4> purposes{{
+      {"training", "limit_train_batches", &TrainerOptions::limit_train_batches},
+      {"validation", "limit_val_batches", &TrainerOptions::limit_val_batches},
+      {"test", "limit_test_batches", &TrainerOptions::limit_test_batches},
+      {"prediction", "limit_predict_batches", &TrainerOptions::limit_predict_batches},
+  }};
+  return purposes.at(static_cast<std::size_t>(stage));
+}
+
+std::string describe(Stage stage, std::int64_t index) {
+  return index == 0 ? text("the {} loader", purpose_of(stage).adjective)
+                    : text("{} loader {}", purpose_of(stage).adjective, index);
+}
+
+// Whole batches of predictions can be put back in order, whatever a prediction holds.
+Shard shard_for(Stage stage, const TrainerOptions& options, const VirtualRanks& ranks) {
+  Shard::By by = stage == Stage::Predict ? Shard::By::Batches : Shard::By::Samples;
+  if (stage == Stage::Fit) by = Shard::By::PaddedSamples;
+  return {options.use_distributed_sampler ? by : Shard::By::Nothing, ranks.rank_of(0), ranks.total()};
+}
+
+}  // namespace
+
+const Amount& batch_limit(const TrainerOptions& options, Stage stage) { return options.*purpose_of(stage).limit; }
+
+LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options,
+                             const Group& group, const VirtualRanks& ranks)
+    : source_(std::move(source)),
+      stage_(stage),
+      index_(index),
+      in_order_(options.overfit_batches.value() > 0 && (stage == Stage::Fit || stage == Stage::Validate)),
+      shard_(shard_for(stage, options, ranks)) {
+  const Amount& limit = batch_limit(options, stage);
+  const std::string_view option = in_order_ ? "overfit_batches" : purpose_of(stage).limit_name;
+  for (std::int64_t lane = 0; lane < ranks.lanes().count; ++lane) {
+    sizes_.push_back(source_->size({.in_order = in_order_, .shard = {shard_.by, ranks.rank_of(lane), shard_.ranks}}));
+  }
+  const std::optional<std::int64_t> own = sizes_.front();
+  const auto sizes = options.use_distributed_sampler
+                         ? std::vector{source_->size({.in_order = in_order_, .shard = {shard_.by, 0, shard_.ranks}})}
+                         : from_all(group, "opening a loader", own);
+  const std::optional<std::int64_t> whole = stage == Stage::Fit ? std::ranges::min(sizes) : std::ranges::max(sizes);
+  is_stream_ = !own;
+  require(is_stream_ == !whole, "Trainer: {} is a stream on some ranks only. Use one kind of data on all.",
+          describe(stage, index));
+  if (is_stream_) {
+    require(stage != Stage::Fit || !ranks.on(),
+            "Trainer: virtual ranks can't share a stream for training. Use a Dataset, or leave virtual_ranks unset.");
+    require(limit.is_count() || limit.value() == 1,
+            "Trainer: {} is the fraction {}, but {} is a stream of unknown length. Give a count of batches.", option,
+            limit.to_string(), describe(stage, index));
+    if (limit.is_count()) std::ranges::fill(sizes_, limit.of(std::numeric_limits<std::int64_t>::max()));
+    return;
+  }
+  require(*whole > 0, "Trainer: {} has no batches. Give it data; with drop_last, at least batch_size samples.",
+          describe(stage, index));
+  require(limit.of(*whole) > 0,
+          "Trainer: {} is {}, which is less than one of the {} batches of {}. Raise it, or give a count.", option,
+          limit.to_string(), *whole, describe(stage, index));
+  for (std::optional<std::int64_t>& size : sizes_) size = std::min(*size, limit.of(*whole));
+}
+
+Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t lane)
+    : loader_(std::move(loader)), size_(loader_.sizes_.at(lane)), epoch_(pass.epoch), given_(pass.first) {
+  if (pass.limit) size_ = std::min(*pass.limit, size_.value_or(*pass.limit));
+  pass.limit = size_;
+  pass.in_order = loader_.in_order_;
+  pass.shard = loader_.shard_;
+  pass.shard.rank += lane;
+  // Each evaluation loader gets randomness of its own. Epochs take the small keys, and so these count down.
+  if (loader_.stage_ != Stage::Fit) {
+    pass.seed = derive_seed(derive_seed(pass.seed, ~static_cast<std::uint64_t>(loader_.stage_)), loader_.index_);
+  }
+  reader_ = loader_.source_->open(pass);
+}
+
+bool Feed::is_idle() { return loader_.shard_.ranks > 1 && !(ahead_ = reader_->next()).batch; }
+
+Feed::Item Feed::next() {
+  const double began = now();
+  auto [batch, position] = ahead_.batch ? std::exchange(ahead_, {}) : reader_->next();
+  if (!batch) {
+    fail("Trainer: {} has no batch {} in epoch {}. {}", describe(loader_.stage_, loader_.index_), given_, epoch_,
+         loader_.is_stream_ ? "A stream must give a batch in each epoch; go back to its beginning in start()."
+                            : "Its data shrank; set reload_dataloaders_every_n_epochs if its size changes.");
+  }
+  Step step{.batch_idx = given_++, .dataloader_idx = loader_.index_, .num_batches = size_};
+  step.is_last_batch = given_ == size_;
+  if (loader_.is_stream_ && !step.is_last_batch) {
+    ahead_ = reader_->next();
+    step.is_last_batch = !ahead_.batch;
+    if (step.is_last_batch) position = ahead_.position;  // Finding its end may have moved the stream on.
+  }
+  return {std::move(batch), step, std::move(position), now() - began};
+}
+
+}  // namespace fulgur::detail

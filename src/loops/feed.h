@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <fulgur/core/event.h>
+#include <fulgur/core/options.h>
+#include <fulgur/data/source.h>
+#include <fulgur/distributed/group.h>
+
+#include "loops/virtual_ranks.h"
+
+namespace fulgur::detail {
+
+/// This process's part of a loader, with the Trainer's limit applied to it.
+class LimitedLoader {
+ public:
+  /// Throws if the loader is empty or the limit leaves nothing of it. `stage` is the loop that it serves. In training
+  /// all ranks get the same size, and otherwise some may get nothing. Collective if the ranks load different data.
+  LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options, const Group& group,
+                const VirtualRanks& ranks);
+
+  /// Batches in an epoch of lane 0: exact, or the most there can be for a stream.
+  std::optional<std::int64_t> size() const { return sizes_.front(); }
+  std::int64_t lanes() const { return std::ssize(sizes_); }
+  bool is_stream() const { return is_stream_; }
+
+  /// Whether all ranks read the same data, and each keeps its part.
+  bool is_shared() const { return shard_.by != Shard::By::Nothing && !source_->shards_itself(); }
+
+ private:
+  friend class Feed;
+
+  SourcePtr source_;
+  Stage stage_;
+  std::int64_t index_;
+  bool in_order_;
+  Shard shard_;
+  bool is_stream_;
+  std::vector<std::optional<std::int64_t>> sizes_;
+};
+
+/// The option that limits the loop of `stage`.
+const Amount& batch_limit(const TrainerOptions& options, Stage stage);
+
+/// One epoch of a loader. It knows which batch is the last, by reading a stream one batch ahead.
+class Feed {
+ public:
+  struct Item {
+    AnyBatch batch;
+    Step step;
+    /// A stream's state after this batch.
+    State position;
+    /// Seconds that it took to get.
+    double waited;
+  };
+
+  /// The loader's own limit and order are added to `pass`.
+  Feed(LimitedLoader loader, Pass pass, std::int64_t lane);
+
+  /// Whether there is nothing at all for this rank to evaluate. Ask before the first item.
+  bool is_idle();
+
+  /// Otherwise there is at least one item, and none after the one marked as last.
+  Item next();
+
+ private:
+  LimitedLoader loader_;
+  std::optional<std::int64_t> size_;
+  std::int64_t epoch_;
+  std::unique_ptr<Reader> reader_;
+  Fetched ahead_;
+  std::int64_t given_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,357 @@
+#include "loops/fit_loop.h"
+
+#include <algorithm>
+
+#include <torch/nn/module.h>
+
+#include <fulgur/launch/interrupted.h>
+
+#include "base/messages.h"
+#include "device/random_state.h"
+#include "distributed/access.h"
+#include "distributed/world.h"
+#include "loops/conditions.h"
+
+namespace fulgur::detail {
+namespace {
+
+using Next = Cursor::Next;
+
+void warn_of_eval_mode(const torch::nn::Module& module) {
+  if (!module.is_training()) {
+    warn("the module is in eval mode, and fit leaves it so. Call train() on it first unless that is intended.");
+  }
+}
+
+}  // namespace
+
+FitLoop::FitLoop(Run& run, std::function<std::filesystem::path()> save_for_signal)
+    : run_(run),
+      options_(run.options()),
+      cursor_(run.cursor()),
+      save_for_signal_(std::move(save_for_signal)),
+      flags_(run.module()),
+      learner_(run),
+      validation_(run, Stage::Validate),
+      tracker_(run.board(), run.group(), run.ranks().lanes(), /*training=*/true) {}
+
+FitLoop::Underway::Underway(Run& run, Tracker& tracker) : logging(run.log_into(tracker)) {
+  if (run.options().detect_anomaly) anomalies.emplace();
+  if (run.options().handle_signals) signals.emplace();
+}
+
+void FitLoop::run() {
+  begin(nullptr);
+  while (!done()) advance();
+  end();
+}
+
+bool FitLoop::done() const { return !underway_ || (cursor_.next == Next::EpochStart && finished()); }
+
+// The next epoch doesn't start until there is a batch for it.
+void FitLoop::train_on(AnyBatch batch) {
+  while (cursor_.next != Next::Batch && !done()) advance();
+  if (done()) return;
+  const std::optional<std::int64_t> size = run_.loaders(Stage::Fit)->front().size();
+  const Step step{.batch_idx = cursor_.batches, .is_last_batch = cursor_.batches + 1 == size, .num_batches = size};
+  items_.push_back({.batch = std::move(batch), .step = step, .position = {}, .waited = 0});
+  advance();
+  while (cursor_.next == Next::Validation || cursor_.next == Next::EpochEnd) advance();
+}
+
+void FitLoop::end() {
+  ends_early_ = true;
+  if (!done() && cursor_.next == Next::Batch) {
+    if (schedule_ && schedule_->includes_epoch(cursor_.epoch) && validated_after_ != cursor_.total_batches)
+      run_validation();
+    cursor_.next = Next::EpochEnd;
+  }
+  while (!done()) advance();
+  if (underway_) end_training();
+  run_.call(site::on_fit_end);
+}
+
+void FitLoop::begin(Stateful* source) {
+  source_ = source;
+  std::optional<Checkpoint>& checkpoint = run_.starting_point();
+  if (checkpoint) checkpoint->restoring([&] { run_.restore_callbacks_and_loggers(); });
+  run_.announce_optimizers();
+  if (checkpoint) {
+    checkpoint->restoring([&] {
+      run_.restore_optimizers();
+      restore_position(*checkpoint);
+    });
+    run_.share_log_dir();
+  }
+  learner_.join_ranks();
+  run_.consensus().reach();
+  run_.call(site::on_fit_start);
+  run_.consensus().reach();
+  run_.log_hyperparameters();
+  record_conditions(run_);
+  const bool has_data = batch_limit(options_, Stage::Fit).value() > 0;
+  if (has_data) load_data();
+  if (!checkpoint && options_.num_sanity_val_steps != 0 && validates()) check_sanity();
+  // A resumed run may have nothing left but on_train_end.
+  if (has_data && (checkpoint || !finished())) {
+    begin_training();
+  } else if (has_data && cursor_.total_batches > 0) {
+    inform("fit has nothing to do: this Trainer has reached its limit, at epoch {} and step {}.", cursor_.epoch,
+           cursor_.global_step);
+  }
+}
+
+void FitLoop::check_sanity() {
+  const IsolatedRandomState isolated(run_.device());
+  const auto sanity = run_.as_sanity_check();
+  const Board before = run_.board();
+  run_.call(site::on_sanity_check_start);
+  validation_.run(options_.num_sanity_val_steps > 0 ? std::optional(options_.num_sanity_val_steps) : std::nullopt);
+  run_.call(site::on_sanity_check_end);
+  run_.board() = before;
+}
+
+void FitLoop::begin_training() {
+  const at::AutoGradMode with_grad(true);
+  underway_.emplace(run_, tracker_);
+  warn_of_eval_mode(run_.module());
+  run_.consensus().listen_for_signals(options_.handle_signals);
+  start_ranks();
+
+  run_.call(site::on_train_start);
+  run_.consensus().reach();
+  if (std::optional<Checkpoint> checkpoint = std::exchange(run_.starting_point(), std::nullopt)) {
+    checkpoint->restoring([&] { restore_rest(*checkpoint); });
+    if (cursor_.next == Next::EpochStart && stopping()) {
+      inform("the run had stopped on request ({}). To go on, call withdraw_stop with that reason in on_fit_start.",
+             join(std::vector(cursor_.stop_requests.begin(), cursor_.stop_requests.end())));
+    }
+  }
+  if (options_.audit) learner_.start_audit();
+  if (schedule_) schedule_->restart_clock(run_.shared_time());
+  pass_safe_point();
+}
+
+void FitLoop::end_training() {
+  const at::AutoGradMode with_grad(true);
+  const AtExit over([&] { underway_.reset(); });
+  run_.call(site::on_train_end);
+  run_.consensus().reach();
+  pass_safe_point();
+  run_.consensus().listen_for_signals(false);
+  record_state();
+  if (run_.world_size() == 1) return;
+  check_alike(run_.group(), distinct_buffers(run_.module()));
+  copy_from_rank_zero(run_.group(), distinct_buffers(run_.module()));
+}
+
+// With one seed for all, every rank would drop out the same units.
+void FitLoop::start_ranks() {
+  run_.ranks().start(run_.module(), from_rank_zero(run_.group(), "the start of training", peek_random()));
+}
+
+void FitLoop::pass_safe_point() {
+  const int signal = run_.consensus().signal();
+  const std::filesystem::path path = signal != 0 && options_.fast_dev_run == 0 ? save_for_signal_() : "";
+  const bool saves = run_.wants_checkpoint();
+  if (saves) record_state();
+  run_.save_requested();
+  if (signal == 0) {
+    if (saves) run_.forget_training();
+    return;
+  }
+  run_.saver().wait();
+  // A launcher ends all ranks once one has gone.
+  meet(run_.group(), "stopping for a signal");
+  if (run_.world_size() > 1) expect_exit_status(128 + signal);
+  const std::string saved =
+      path.empty() ? "" : text(R"( To go on from {:?}, fit with the ckpt_path "last".)", path.string());
+  throw Interrupted(text("{} stopped training at step {}.{}", signal_name(signal), cursor_.global_step, saved), signal,
+                    path);
+}
+
+void FitLoop::advance() {
+  const at::AutoGradMode with_grad(true);
+  constexpr std::array work{&FitLoop::start_epoch, &FitLoop::train_batch, &FitLoop::validate, &FitLoop::end_epoch};
+  std::invoke(work.at(static_cast<std::size_t>(cursor_.next)), this);
+  pass_safe_point();
+}
+
+void FitLoop::start_epoch() {
+  if (reload_is_due(cursor_.training_loaded_in)) {
+    load(Stage::Fit, cursor_.training_loaded_in.emplace(cursor_.epoch));
+    plan_validation();
+  }
+  cursor_.batches = 0;
+  cursor_.exhausted = false;
+  run_.call(site::on_train_epoch_start);
+  run_.consensus().reach();
+  cursor_.next = batch_or_epoch_end();
+}
+
+void FitLoop::fetch_batches() {
+  if (feeds_.empty()) {
+    const LimitedLoader& loader = run_.loaders(Stage::Fit)->front();
+    const State position = std::exchange(stream_must_seek_, false) ? stream_position_ : State();
+    const Pass pass{.epoch = cursor_.epoch, .first = cursor_.batches, .position = position, .seed = run_.seed()};
+    run_.within(site::loading, [&] {
+      for (std::int64_t lane = 0; lane < loader.lanes(); ++lane) feeds_.emplace_back(loader, pass, lane);
+    });
+  }
+  for (Feed& feed : feeds_) items_.push_back(run_.fetch(feed));
+  Feed::Item& item = items_.front();
+  stream_position_ = std::move(item.position);
+  if (run_.world_size() > 1 && run_.loaders(Stage::Fit)->front().is_stream()) {
+    // The epoch ends with the shortest stream. A longer one has been read ahead, and goes back if it can.
+    const bool ends = run_.group().all_reduce(item.step.is_last_batch ? 1 : 0) > 0;
+    stream_must_seek_ = ends && !item.step.is_last_batch;
+    if (ends && run_.loaders(Stage::Fit)->front().is_shared()) {
+      stream_position_ = from_rank_zero(run_.group(), "the end of a stream", stream_position_);
+      stream_must_seek_ = true;
+    }
+    item.step.is_last_batch = ends;
+  }
+}
+
+void FitLoop::train_batch() {
+  run_.count_batch();
+  if (items_.empty()) fetch_batches();
+  ++cursor_.batches;
+  ++cursor_.total_batches;
+  cursor_.exhausted = items_.front().step.is_last_batch;
+  if (cursor_.exhausted) feeds_.clear();
+  {
+    const Run::BatchScope batch(run_, items_, std::nullopt, cursor_.total_batches);
+    run_.call(site::on_train_batch_start);
+    run_.event().loss = learner_.learn();
+    if (!cursor_.accumulating()) learner_.step_schedulers(Interval::Step, /*with_metric=*/false);
+    if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
+    run_.call(site::on_train_batch_end);
+  }
+  items_.clear();
+  agree_after_batch();
+  if (!cursor_.accumulating() && run_.should_log()) write_step_row();
+  if (validation_is_due()) {
+    cursor_.next = Next::Validation;
+  } else {
+    finish_batch();
+  }
+}
+
+void FitLoop::agree_after_batch() {
+  Consensus& consensus = run_.consensus();
+  // A manual module may go for any number of batches without averaging gradients. With virtual ranks, a request must
+  // take effect as it does in one process.
+  run_.automatic_optimization() && !run_.ranks().on() ? consensus.reach_if_announced() : consensus.reach();
+}
+
+void FitLoop::write_step_row() {
+  if (!run_.has_loggers()) return;
+  // Until the first row, word of a key with sync_dist may not have got round.
+  if (!std::exchange(has_written_row_, true) || run_.consensus().shares_steps()) tracker_.synchronize();
+  run_.write_with_epoch(tracker_.step_row(std::nullopt), cursor_.logger_step);
+}
+
+void FitLoop::validate() {
+  run_validation();
+  finish_batch();
+}
+
+void FitLoop::run_validation() {
+  // How often a run validates must not change what it learns.
+  const IsolatedRandomState isolated(run_.device());
+  if (reload_is_due(cursor_.validation_loaded_in)) {
+    load(Stage::Validate, cursor_.validation_loaded_in.emplace(cursor_.epoch));
+    cursor_.evaluated.clear();
+  }
+  // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
+  if (run_.automatic_optimization() && !cursor_.accumulating()) run_.module().zero_grad();
+  run_.ranks().spread_changes();
+  tracker_.synchronize();  // A monitor may look at training's values afterwards.
+  validation_.run();
+  run_.consensus().reach();
+  schedule_->restart_clock(run_.shared_time());
+  validated_after_ = cursor_.total_batches;
+}
+
+void FitLoop::finish_batch() {
+  if (!cursor_.accumulating()) {
+    learner_.step_schedulers(Interval::Step, /*with_metric=*/true);
+    ++cursor_.logger_step;
+  }
+  cursor_.next = batch_or_epoch_end();
+}
+
+void FitLoop::end_epoch() {
+  feeds_.clear();
+  tracker_.publish_epoch();
+  run_.call(site::on_train_epoch_end);
+  tracker_.synchronize();
+  run_.consensus().reach();
+  if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/true);
+  run_.write_with_epoch(tracker_.epoch_row(), cursor_.logger_step - 1);
+  ++cursor_.epoch;
+  // If a limit has cut the epoch short, a run with a higher one may resume it, and needs the sums.
+  if (cursor_.exhausted || !finished()) tracker_.clear();
+  cursor_.next = Next::EpochStart;
+}
+
+void FitLoop::load_data() {
+  // A resumed run asks for the loaders as of the epoch in which the first run last did.
+  if (cursor_.training_loaded_in > 0) load(Stage::Fit, *cursor_.training_loaded_in);
+  if (cursor_.validation_loaded_in > 0) load(Stage::Validate, *cursor_.validation_loaded_in);
+  const bool resumed = cursor_.training_loaded_in.has_value();
+  {
+    const ScopedValue as_at_first(cursor_.epoch, resumed ? 0 : cursor_.epoch);
+    plan_validation();
+  }
+  if (resumed) return;
+  cursor_.training_loaded_in = cursor_.epoch;
+  if (schedule_ && schedule_->includes_epoch(cursor_.epoch)) cursor_.validation_loaded_in = cursor_.epoch;
+}
+
+void FitLoop::load(Stage stage, std::int64_t epoch) {
+  const ScopedValue as_of(cursor_.epoch, epoch);
+  run_.forget_loaders(stage);
+  run_.loaders(stage);
+}
+
+void FitLoop::plan_validation() {
+  const std::optional<std::int64_t> batches = run_.loaders(Stage::Fit)->front().size();
+  for (const std::optional<std::int64_t>& other : from_all(run_.group(), "opening the training loader", batches)) {
+    require(other == batches,
+            "Trainer: the training loader has another length on another rank. Give all ranks the whole data, or turn "
+            "use_distributed_sampler off.");
+  }
+  if (validates()) schedule_.emplace(options_, batches, run_.shared_time());
+}
+
+bool FitLoop::validates() { return run_.loaders(Stage::Validate).has_value(); }
+
+bool FitLoop::reload_is_due(std::optional<std::int64_t> loaded_in) const {
+  const std::int64_t every = options_.reload_dataloaders_every_n_epochs;
+  return every > 0 && (!loaded_in || cursor_.epoch - *loaded_in >= every);
+}
+
+bool FitLoop::validation_is_due() const {
+  return schedule_ && schedule_->includes_epoch(cursor_.epoch) &&
+         (stopping() || schedule_->interval_is_up(cursor_, run_.shared_time()));
+}
+
+bool FitLoop::stopping() const {
+  return run_.stop_requested() && cursor_.epoch >= options_.min_epochs.value_or(0) &&
+         cursor_.global_step >= options_.min_steps.value_or(0);
+}
+
+bool FitLoop::out_of_steps() const { return options_.max_steps >= 0 && cursor_.global_step >= options_.max_steps; }
+
+bool FitLoop::finished() const {
+  return ends_early_ || out_of_steps() || stopping() ||
+         (*options_.max_epochs >= 0 && cursor_.epoch >= *options_.max_epochs);
+}
+
+Next FitLoop::batch_or_epoch_end() const {
+  return cursor_.exhausted || out_of_steps() || stopping() ? Next::EpochEnd : Next::Batch;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,52 @@
+#include "loops/optimization_checks.h"
+
+#include <fulgur/optim/schedulers.h>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+void check_manual(const TrainerOptions& options) {
+  require(options.accumulate_grad_batches == 1,
+          "Trainer: accumulate_grad_batches is {}, but the module optimizes manually. Leave it at 1, and step the "
+          "optimizers every few batches in training_step.",
+          options.accumulate_grad_batches);
+  require(options.gradient_clip_val.value_or(0) == 0,
+          "Trainer: gradient_clip_val is set, but the module optimizes manually. Leave it unset, and call "
+          "fulgur::optim::clip_grad_norm in training_step.");
+  require(!options.virtual_ranks,
+          "Trainer: virtual ranks take turns at training_step, so it can't step optimizers itself. Leave virtual_ranks "
+          "unset, or optimize automatically.");
+}
+
+void check_automatic(const Optimization& optimization) {
+  require(optimization.optimizers().size() <= 1,
+          "Trainer: configure_optimizers returned {} optimizers, and the Trainer can't know when to step which. "
+          "Override automatic_optimization() to return false, and step them in training_step.",
+          optimization.optimizers().size());
+  if (optimization.optimizers().empty()) warn("configure_optimizers returned no optimizer, so fit changes no weights.");
+  for (const auto& [optimizer, options, scheduler] : optimization.schedules()) {
+    require(!scheduler->needs_metric() || !options.monitor.empty(),
+            "Trainer: a scheduler such as ReduceLROnPlateau needs a value to watch. Pass {{.monitor = \"val_loss\"}} "
+            "after it in configure_optimizers.");
+    if (options.interval == Interval::Epoch && dynamic_cast<const optim::OneCycleLR*>(scheduler.get())) {
+      warn(
+          "OneCycleLR is stepped once an epoch. Pass {{.interval = fulgur::Interval::Step}} after it unless that is "
+          "intended.");
+    }
+  }
+}
+
+}  // namespace
+
+void check_optimization(const Run& run) {
+  const TrainerOptions& options = run.options();
+  run.automatic_optimization() ? check_automatic(run.optimization()) : check_manual(options);
+  for (const auto& optimizer : run.optimization().optimizers()) {
+    require(optimizer->name() != "LBFGS" || (options.precision != Precision::Mixed16 && !options.virtual_ranks),
+            "Trainer: LBFGS works with neither a gradient scaler nor virtual_ranks. Use another optimizer.");
+  }
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,121 @@
+#include "loops/profiler.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include <ATen/record_function.h>
+#include <torch/csrc/autograd/profiler_kineto.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/messages.h"
+#include "base/terminal.h"
+#include "device/transfer.h"
+#include "distributed/access.h"
+
+namespace fulgur::detail {
+
+namespace kineto = torch::autograd::profiler;
+
+Profiler::Profiler(const TrainerOptions& options, Group group, at::Device device,
+                   std::function<std::filesystem::path()> trace_file)
+    : options_(options),
+      group_(std::move(group)),
+      device_(device),
+      trace_file_(std::move(trace_file)),
+      open_{&totals_["the rest"]},
+      booked_until_(now()),
+      waited_(GroupAccess::seconds_waited(group_)) {}
+
+Profiler::~Profiler() {
+  try {
+    if (tracing_) kineto::disableProfiler();
+  } catch (const std::exception& error) {
+    print_message("fulgur: warning: the trace didn't end: ", error.what());
+  }
+}
+
+void Profiler::enter(std::string_view action) {
+  if (options_.profiler == Profiling::Simple) {
+    book();
+    ++open_.emplace_back(&totals_[action])->calls;
+  } else if (tracing_) {
+    ranges_.emplace_back(std::make_unique<at::RecordFunction>(at::RecordScope::USER_SCOPE))
+        ->before(std::string(action));
+  }
+}
+
+void Profiler::leave() noexcept {
+  if (tracing_) ranges_.pop_back();
+  if (options_.profiler != Profiling::Simple) return;
+  try {
+    book();
+  } catch (const std::exception&) {
+    booked_until_ = now();  // The device has failed, which its next use reports.
+  }
+  open_.pop_back();
+}
+
+void Profiler::book() {
+  wait_for(device_);
+  const double waited = GroupAccess::seconds_waited(group_) - waited_;
+  waited_ += waited;
+  if (waited > 0) totals_["communication"].seconds += waited;
+  const double time = now();
+  open_.back()->seconds += time - std::exchange(booked_until_, time) - waited;
+}
+
+void Profiler::next_batch() {
+  if (options_.profiler != Profiling::Trace) return;
+  const std::int64_t traced = batches_++ - options_.profile_warmup;
+  if (traced == 0) start_trace();
+  if (traced == options_.profile_batches) save_trace();
+}
+
+void Profiler::start_trace() {
+  using torch::profiler::impl::ActivityType;
+  const kineto::ProfilerConfig config(kineto::ProfilerState::KINETO, /*report_input_shapes=*/true);
+  std::set activities{ActivityType::CPU};
+  if (device_.is_cuda()) activities.insert(ActivityType::CUDA);
+  kineto::prepareProfiler(config, activities);
+  kineto::enableProfiler(config, activities);
+  tracing_ = true;
+}
+
+void Profiler::save_trace() {
+  wait_for(device_);
+  tracing_ = false;
+  const auto trace = kineto::disableProfiler();
+  const std::filesystem::path path = trace_file_();
+  make_folder(path.parent_path());
+  trace->save(path);
+  inform("wrote the trace {:?}.", path.string());
+}
+
+void Profiler::finish() {
+  if (tracing_) save_trace();
+  if (options_.profiler == Profiling::Trace && batches_ <= options_.profile_warmup) {
+    warn("there is no trace, since all {} batches went to warming up. Lower profile_warmup.", batches_);
+  }
+  if (options_.profiler != Profiling::Simple) return;
+  book();
+  if (group_.rank() == 0) std::cout << summary() << std::flush;
+}
+
+std::string Profiler::summary() const {
+  std::vector<std::pair<std::string_view, Total>> longest(totals_.begin(), totals_.end());
+  std::ranges::sort(longest, std::greater(), [](const auto& entry) { return entry.second.seconds; });
+  double all = 0;
+  for (const auto& [action, total] : longest) all += total.seconds;
+  std::vector<std::vector<std::string>> rows{{"Time in", "Calls", "Mean (ms)", "Total (s)", "Share"}};
+  for (const auto& [action, total] : longest) {
+    const auto& [calls, seconds] = total;
+    rows.push_back({std::string(action), calls > 0 ? std::to_string(calls) : "",
+                    calls > 0 ? text("{:.3f}", 1000 * seconds / static_cast<double>(calls)) : "",
+                    text("{:.3f}", seconds), text("{:.1f}%", 100 * seconds / all)});
+  }
+  rows.push_back({"all", "", "", text("{:.3f}", all), "100.0%"});
+  return table(rows, "<>>>>");
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include <fulgur/core/options.h>
+#include <fulgur/distributed/group.h>
+
+namespace at {
+struct RecordFunction;
+}
+
+namespace fulgur::detail {
+
+/// Carries out the option `profiler` for one call of the Trainer.
+class Profiler {
+ public:
+  /// Counts the time for which it lives towards `action`, less that of the spans within it. `profiler` may be null.
+  class Span {
+   public:
+    Span(Profiler* profiler, std::string_view action) : profiler_(profiler) {
+      if (profiler_) profiler_->enter(action);
+    }
+    Span(const Span&) = delete;
+    Span& operator=(const Span&) = delete;
+    ~Span() {
+      if (profiler_) profiler_->leave();
+    }
+
+   private:
+    Profiler* profiler_;
+  };
+
+  Profiler(const TrainerOptions& options, Group group, at::Device device,
+           std::function<std::filesystem::path()> trace_file);
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+  ~Profiler();
+
+  /// Between two batches, a trace starts or ends.
+  void next_batch();
+
+  /// Prints the table, or ends the trace.
+  void finish();
+
+ private:
+  struct Total {
+    std::int64_t calls = 0;
+    double seconds = 0;
+  };
+
+  void enter(std::string_view action);
+  void leave() noexcept;
+  void book();
+  void start_trace();
+  void save_trace();
+  std::string summary() const;
+
+  const TrainerOptions& options_;
+  Group group_;
+  at::Device device_;
+  std::function<std::filesystem::path()> trace_file_;
+
+  std::map<std::string_view, Total> totals_;
+  std::vector<Total*> open_;
+  double booked_until_;
+  double waited_;
+
+  std::int64_t batches_ = 0;
+  bool tracing_ = false;
+  std::vector<std::unique_ptr<at::RecordFunction>> ranges_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "distributed/ordered_sum.h"
+#include "distributed/replica.h"
+
+namespace fulgur::detail {
+
+/// Sums one batch's gradients over the virtual ranks, and adds that to the gradients that were there.
+///
+/// It does so in every batch, also while accumulating: otherwise each rank would need gradients of its own.
+class VirtualGradients {
+ public:
+  VirtualGradients(const Group& group, std::int64_t ranks, NamedTensors parameters)
+      : group_(group), ranks_(ranks), parameters_(std::move(parameters)), sum_(group, ranks) {}
+
+  /// Sets the earlier gradients aside.
+  void begin();
+
+  /// Takes what the next lane's backward pass has left in the parameters, with the weight of its loss.
+  void take(double weight);
+
+  /// Collective. Returns the mean of the weights.
+  double finish();
+
+ private:
+  struct Report {
+    std::vector<double> weights;
+    /// By parameter that needs a gradient: whether it got one.
+    std::vector<bool> used;
+  };
+
+  Group group_;
+  std::int64_t ranks_;
+  NamedTensors parameters_;
+  OrderedSum sum_;
+  std::vector<at::Tensor> trained_;
+  std::vector<at::Tensor> earlier_;
+  Report report_;
+};
+
+}  // namespace fulgur::detail
