@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include <fulgur/core/callback.h>
+
+namespace fulgur {
+
+struct GradientAccumulationSchedulerOptions {
+  /// From which epoch on to accumulate how many batches: `{{0, 8}, {4, 2}}`. Before the first entry it is one.
+  std::map<std::int64_t, std::int64_t> scheduling{};
+};
+
+/// Changes `accumulate_grad_batches` from epoch to epoch.
+class GradientAccumulationScheduler : public Callback {
+ public:
+  using Options = GradientAccumulationSchedulerOptions;
+
+  explicit GradientAccumulationScheduler(Options options);
+
+  void on_fit_start(Context& context, const Event& event) override;
+  void on_train_epoch_start(Context& context, const Event& event) override;
+
+ private:
+  Options options_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <fulgur/base/choices.h>
+#include <fulgur/base/duration.h>
+#include <fulgur/core/callback.h>
+
+namespace fulgur {
+
+namespace detail {
+class CheckpointFinder;
+}
+
+/// Set at most one of `every_n_epochs`, `every_n_train_steps` and `train_time_interval`. With none, it is every epoch.
+struct ModelCheckpointOptions {
+  /// Write `{val_loss}` as `val_loss=0.25` rather than `0.25`.
+  bool auto_insert_metric_name = true;
+  /// Empty, it is `checkpoints/` in the run's `log_dir()`.
+  std::filesystem::path dirpath{};
+  /// Add `-v1`, `-v2`, ... to a name that is taken, rather than overwrite the file.
+  bool enable_version_counter = true;
+  std::optional<std::int64_t> every_n_epochs{};
+  std::optional<std::int64_t> every_n_train_steps{};
+  /// Without `.ckpt`. A field is `epoch`, `step` or a logged key, and may have a format: `{epoch:02d}-{val_loss:.2f}`.
+  std::string filename = "{epoch}-{step}";
+  Mode mode = Mode::Min;
+  /// The logged key that ranks checkpoints. Empty, the newest is the best.
+  std::string monitor{};
+  /// Also keep the newest state as `last.ckpt`, whether or not it is among the best.
+  bool save_last = false;
+  /// Look at the end of each training epoch rather than after each validation. Unset, it is true unless validation
+  /// happens more or less often than once an epoch.
+  std::optional<bool> save_on_train_epoch_end{};
+  /// How many of the best to keep; -1 is all. More than one needs `monitor`.
+  std::int64_t save_top_k = 1;
+  /// Leave out what only resuming needs.
+  bool save_weights_only = false;
+  std::optional<Duration> train_time_interval{};
+  /// Say at each look what was saved.
+  bool verbose = false;
+};
+
+/// Saves checkpoints during `fit`, and deletes those that are no longer among the best. The Trainer adds one unless
+/// `enable_checkpointing` is off.
+class ModelCheckpoint : public Callback {
+ public:
+  using Options = ModelCheckpointOptions;
+
+  struct Ranked {
+    std::string path;
+    double score;
+  };
+
+  explicit ModelCheckpoint(Options options = {});
+
+  /// Empty until there is such a file.
+  const std::string& best_model_path() const { return kept_.best; }
+  const std::string& last_model_path() const { return kept_.last; }
+
+  /// With a `monitor`: the best value, and the files that are kept, from the oldest. NaN counts as the worst value.
+  std::optional<double> best_model_score() const;
+  const std::vector<Ranked>& best_k_models() const { return kept_.ranked; }
+
+  bool monitors_metrics() const override { return true; }
+  void on_fit_start(Context& context, const Event& event) override;
+  void on_train_batch_end(Context& context, const Event& event) override;
+  void on_validation_end(Context& context, const Event& event) override;
+  void on_train_epoch_end(Context& context, const Event& event) override;
+  void on_train_end(Context& context, const Event& event) override;
+  void on_exception(Context& context, const Event& event) override;
+
+  std::string state_key() const override;
+  State state_dict() const override;
+  void load_state_dict(const State& state) override;
+
+ private:
+  friend detail::CheckpointFinder;
+
+  /// The files that this callback answers for.
+  struct Kept {
+    std::filesystem::path folder{};
+    std::vector<Ranked> ranked{};
+    std::string best{};
+    std::string last{};
+    /// The global step of the latest save, and that of `last`.
+    std::int64_t step = 0;
+    std::int64_t last_step = 0;
+  };
+
+  std::filesystem::path folder_for(Context& context) const;
+  void move_to(const std::filesystem::path& folder, bool files_moved_too);
+  bool may_save(const Context& context) const;
+  bool looks_at_epoch_end(Context& context) const;
+  bool epoch_is_due(const Context& context) const;
+  void look(Context& context);
+  void rank(Context& context, double score);
+  void save_newest(Context& context);
+  void save_last(Context& context);
+  std::filesystem::path save_for_signal(Context& context);
+  std::string free_path(Context& context, const std::string& stem, const std::string& reusable) const;
+  void request(Context& context, const std::string& path, const std::string& replaced);
+
+  Options options_;
+  Kept kept_;
+  /// What `kept_` goes back to if the saves that it counts on don't happen.
+  Kept on_disk_;
+  /// A step or the clock called for a save, but the monitored value is yet to come.
+  bool waiting_for_value_ = false;
+  bool has_validated_ = false;
+  double clock_start_ = 0;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include <fulgur/core/callback.h>
+
+namespace fulgur {
+
+namespace detail {
+class CheckpointFinder;
+}
+
+struct OnExceptionCheckpointOptions {
+  /// Empty, it is `checkpoints/` in the run's `log_dir()`.
+  std::filesystem::path dirpath{};
+  /// Copy the state after every Nth optimizer step, besides at the start of each epoch. 0 is only then.
+  std::int64_t every_n_train_steps = 100;
+  /// Without `.ckpt`.
+  std::string filename = "on_exception";
+};
+
+/// Saves a checkpoint when `fit` throws, where `ckpt_path = "last"` finds it. An exception may strike in the middle of
+/// a step, so what it saves is a copy of an earlier state, which rank 0 keeps in the CPU's memory.
+class OnExceptionCheckpoint : public Callback {
+ public:
+  using Options = OnExceptionCheckpointOptions;
+
+  explicit OnExceptionCheckpoint(Options options = {});
+
+  void on_fit_start(Context& context, const Event& event) override;
+  void on_train_epoch_start(Context& context, const Event& event) override;
+  void on_train_batch_end(Context& context, const Event& event) override;
+  void teardown(Context& context, const Event& event) override;
+  void on_exception(Context& context, const Event& event) override;
+
+ private:
+  friend detail::CheckpointFinder;
+
+  void request_copy(Context& context);
+
+  Options options_;
+  std::filesystem::path path_;
+  State copy_;
+  /// The global step at the latest request.
+  std::int64_t step_ = 0;
+};
+
+}  // namespace fulgur

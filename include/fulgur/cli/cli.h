@@ -1,0 +1,100 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <fulgur/cli/cli_class.h>
+#include <fulgur/trainer/trainer.h>
+
+namespace fulgur {
+
+struct CliOptions {
+  /// Your own callbacks, loggers, optimizers and schedulers: `{fulgur::cli_class<MyCallback>()}`.
+  std::vector<CliClass> classes{};
+  /// A config in YAML, which files and flags override.
+  std::string defaults{};
+  /// What `--help` says about the program.
+  std::string description{};
+};
+
+namespace detail {
+
+using Optimize = std::function<Optimization(const std::vector<at::Tensor>& parameters)>;
+
+/// A subcommand, once all but the model and the data is ready.
+struct Invocation {
+  std::filesystem::path ckpt_path;
+  const Value& data;
+  const Value& model;
+  /// Empty unless the config names an optimizer.
+  Optimize optimize;
+  Stage stage;
+  Trainer& trainer;
+};
+
+struct Program {
+  Option (*data)();
+  void (*invoke)(const Invocation&);
+  Option (*model)();
+  bool takes_optimizer;
+};
+
+int run_cli(int argc, const char* const* argv, const Program& program, const CliOptions& options);
+
+/// `Model` with the config's optimizer in the place of its own.
+template <class Model>
+class Reoptimized final : public Model {
+ public:
+  template <class... Arguments>
+  explicit Reoptimized(Optimize optimize, Arguments&&... arguments)
+      : Model(std::forward<Arguments>(arguments)...), optimize_(std::move(optimize)) {}
+
+  Optimization configure_optimizers() override { return optimize_(this->parameters()); }
+
+ private:
+  Optimize optimize_;
+};
+
+template <class Model, class Data>
+void invoke(const Invocation& call) {
+  std::shared_ptr<Model> model;
+  if constexpr (!std::is_final_v<Model>) {
+    if (call.optimize) model = construct<Reoptimized<Model>>(call.model, call.optimize);
+  }
+  if (!model) model = construct<Model>(call.model);
+  const std::shared_ptr<Data> data = construct<Data>(call.data);
+  if (call.stage == Stage::Fit) {
+    call.trainer.fit(*model, *data, {.ckpt_path = call.ckpt_path});
+  } else if (call.stage == Stage::Validate) {
+    call.trainer.validate(*model, *data, {.ckpt_path = call.ckpt_path});
+  } else if (call.stage == Stage::Test) {
+    call.trainer.test(*model, *data, {.ckpt_path = call.ckpt_path});
+  } else {
+    call.trainer.predict(*model, *data, {.ckpt_path = call.ckpt_path, .gather = false, .return_predictions = false});
+  }
+}
+
+}  // namespace detail
+
+/// A whole `main`: the subcommands `fit`, `validate`, `test` and `predict`, set up by YAML files and flags.
+///
+/// `Model` and `Data` are constructed from their `Options`, a plain struct, or from nothing if they have no such type.
+/// That struct may explain its fields to `--help`, one a line: `static constexpr auto meanings = "lr: Learning rate";`.
+///
+/// Returns the exit code: 0, 2 for a mistake in the config, 1 for a failure, and 128 + N after signal N.
+template <detail::AnyModule Model, std::derived_from<DataModuleBase> Data>
+int cli(int argc, const char* const* argv, const CliOptions& options = {}) {
+  return detail::run_cli(argc, argv,
+                         {.data = detail::describe_options_of<Data>,
+                          .invoke = detail::invoke<Model, Data>,
+                          .model = detail::describe_options_of<Model>,
+                          .takes_optimizer = !std::is_final_v<Model>},
+                         options);
+}
+
+}  // namespace fulgur

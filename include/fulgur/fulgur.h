@@ -1,0 +1,44 @@
+#pragma once
+
+// All of Fulgur.
+
+#include <fulgur/base/error.h>
+#include <fulgur/callbacks/backbone_finetuning.h>
+#include <fulgur/callbacks/device_stats_monitor.h>
+#include <fulgur/callbacks/early_stopping.h>
+#include <fulgur/callbacks/gradient_accumulation_scheduler.h>
+#include <fulgur/callbacks/lambda_callback.h>
+#include <fulgur/callbacks/learning_rate_monitor.h>
+#include <fulgur/callbacks/model_checkpoint.h>
+#include <fulgur/callbacks/model_pruning.h>
+#include <fulgur/callbacks/model_summary.h>
+#include <fulgur/callbacks/on_exception_checkpoint.h>
+#include <fulgur/callbacks/prediction_writer.h>
+#include <fulgur/callbacks/progress_bar.h>
+#include <fulgur/callbacks/spike_detection.h>
+#include <fulgur/callbacks/throughput_monitor.h>
+#include <fulgur/callbacks/timer.h>
+#include <fulgur/callbacks/weight_averaging.h>
+#include <fulgur/cli/cli.h>
+#include <fulgur/core/data_module.h>
+#include <fulgur/core/module.h>
+#include <fulgur/data/loader.h>
+#include <fulgur/data/random_split.h>
+#include <fulgur/device/accelerator.h>
+#include <fulgur/device/seed.h>
+#include <fulgur/launch/interrupted.h>
+#include <fulgur/loggers/csv_logger.h>
+#include <fulgur/loggers/mlflow_logger.h>
+#include <fulgur/loggers/tensorboard_logger.h>
+#include <fulgur/metrics/aggregates.h>
+#include <fulgur/metrics/classification.h>
+#include <fulgur/metrics/regression.h>
+#include <fulgur/optim/adapter.h>
+#include <fulgur/optim/clip.h>
+#include <fulgur/optim/optimizers.h>
+#include <fulgur/optim/schedulers.h>
+#include <fulgur/state/files.h>
+#include <fulgur/state/state_dict.h>
+#include <fulgur/trainer/load_from_checkpoint.h>
+#include <fulgur/trainer/trainer.h>
+#include <fulgur/trainer/tuner.h>

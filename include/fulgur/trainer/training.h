@@ -1,0 +1,62 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <utility>
+
+#include <fulgur/data/any_batch.h>
+#include <fulgur/state/state.h>
+
+namespace fulgur {
+
+struct StartOptions {
+  /// As in `FitOptions`.
+  std::filesystem::path ckpt_path{};
+  /// What makes the batches, such as a solver. Each rank's is saved in checkpoints, and restored by `start`.
+  Stateful* source = nullptr;
+};
+
+namespace detail {
+
+/// `Training` without its batch type.
+class Stepper {
+ public:
+  virtual ~Stepper() = default;
+  virtual bool done() const = 0;
+  virtual void step(AnyBatch batch) = 0;
+  virtual void finish() = 0;
+};
+
+}  // namespace detail
+
+/// A `fit` that is given one batch at a time, for a program that owns its main loop:
+///
+///     auto training = trainer.start(model);
+///     while (!training.done()) training.step(solver.next_batch());
+///     training.finish();
+///
+/// An epoch has `limit_train_batches` batches, or else lasts until the end. Ranks each bring their own batches, and
+/// equally many. The Trainer, the model and the source must outlive it, and it stays on its thread. Until it ends, the
+/// Trainer's flags and signal handlers are in force.
+template <class Batch>
+class [[nodiscard]] Training {
+ public:
+  /// Whether a limit or a request has ended training.
+  bool done() const { return stepper_->done(); }
+
+  /// Trains on `batch`, and then validates, logs and saves as is due. It makes no copy and keeps no reference, so the
+  /// tensors may show your own memory. If it throws, the training is over.
+  void step(Batch batch) { stepper_->step(AnyBatch(std::move(batch))); }
+
+  /// Ends the epoch that is under way, and the `fit`. Being destroyed before this counts as a failure.
+  void finish() { stepper_->finish(); }
+
+ private:
+  friend class Trainer;
+
+  explicit Training(std::unique_ptr<detail::Stepper> stepper) : stepper_(std::move(stepper)) {}
+
+  std::unique_ptr<detail::Stepper> stepper_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include <torch/nn/module.h>
+#include <torch/nn/options/batchnorm.h>
+
+namespace fulgur::detail {
+
+/// One of LibTorch's batch norms, of any dimension.
+struct BatchNorm {
+  torch::nn::Module* layer;
+  torch::nn::BatchNormOptions* options;
+  /// Undefined unless it tracks running statistics.
+  at::Tensor mean;
+  at::Tensor variance;
+  at::Tensor batches;
+};
+
+/// Those within `module`, itself included. One that is registered twice is listed once.
+std::vector<BatchNorm> batch_norms(torch::nn::Module& module);
+
+}  // namespace fulgur::detail

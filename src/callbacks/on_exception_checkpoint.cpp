@@ -1,0 +1,63 @@
+#include <fulgur/callbacks/on_exception_checkpoint.h>
+
+#include <fulgur/launch/interrupted.h>
+
+#include "base/messages.h"
+#include "state/formats.h"
+
+namespace fulgur {
+namespace {
+
+constexpr std::string_view owner = "OnExceptionCheckpoint";
+
+bool is_interruption(const std::exception_ptr& exception) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Interrupted&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+}  // namespace
+
+OnExceptionCheckpoint::OnExceptionCheckpoint(Options options) : options_(std::move(options)) {
+  detail::require_at_least(owner, "every_n_train_steps", options_.every_n_train_steps, 0);
+  detail::require(!options_.filename.empty() && options_.filename.find('/') == std::string::npos,
+                  "{}: filename is {:?}. Give a name without folders, and put those in dirpath.", owner,
+                  options_.filename);
+  if (!options_.dirpath.empty()) options_.dirpath = std::filesystem::absolute(options_.dirpath).lexically_normal();
+}
+
+void OnExceptionCheckpoint::on_fit_start(Context& context, const Event&) {
+  step_ = context.global_step();
+  if (context.options().fast_dev_run > 0) return;
+  const std::filesystem::path folder = options_.dirpath.empty() ? context.log_dir() / "checkpoints" : options_.dirpath;
+  path_ = (folder / (options_.filename + ".ckpt")).lexically_normal();
+}
+
+void OnExceptionCheckpoint::on_train_epoch_start(Context& context, const Event&) { request_copy(context); }
+
+// With several optimizers, a batch may step over a multiple.
+void OnExceptionCheckpoint::on_train_batch_end(Context& context, const Event&) {
+  const std::int64_t every = options_.every_n_train_steps;
+  if (every > 0 && context.global_step() / every > step_ / every) request_copy(context);
+}
+
+void OnExceptionCheckpoint::teardown(Context&, const Event&) { copy_ = {}; }
+
+void OnExceptionCheckpoint::on_exception(Context&, const Event& event) {
+  const State copy = std::exchange(copy_, {});
+  if (copy.is_null() || is_interruption(event.exception)) return;
+  detail::write_torch_file(copy, path_);
+  detail::inform(R"({}: saved step {} as {:?}. To go on from there, fit with the ckpt_path "last".)", owner,
+                 copy.at("global_step").as<std::int64_t>(), path_.string());
+}
+
+void OnExceptionCheckpoint::request_copy(Context& context) {
+  step_ = context.global_step();
+  if (context.options().fast_dev_run == 0) context.request_snapshot([this](State copy) { copy_ = std::move(copy); });
+}
+
+}  // namespace fulgur

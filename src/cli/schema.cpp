@@ -1,0 +1,163 @@
+#include "cli/schema.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/messages.h"
+#include "cli/built_in.h"
+#include "cli/notes.h"
+#include "config/merge.h"
+
+namespace fulgur::detail {
+namespace {
+
+using SchedulerMaker = Maker<optim::Scheduler>;
+
+constexpr std::array<std::string_view, 4> strategies{"auto", "ddp", "ddp_find_unused_parameters_false",
+                                                     "ddp_find_unused_parameters_true"};
+
+Value check_strategy(const Value& value, const std::string& where) {
+  if (const Value* arguments = value.find("init_args")) {
+    return *arguments->find("find_unused_parameters") == true ? "ddp_find_unused_parameters_true" : "ddp";
+  }
+  return std::string(strategies.at(read_name(value, where, strategies)));
+}
+
+Value check_batches(const Value& value, const std::string& where) {
+  const auto* flag = value.get_if<bool>();
+  return flag ? static_cast<std::int64_t>(*flag) : read_integer(value, where);
+}
+
+Value check_seed(const Value& value, const std::string& where) {
+  const auto* number = value.get_if<std::int64_t>();
+  if (!value.get_if<bool>() && (!number || *number < 0)) {
+    fail_to_read(value, where, "true, false or a whole number from 0 to 2^63 - 1");
+  }
+  return value;
+}
+
+/// Lets one of Lightning's classes stand for a value of the Trainer's option `name`.
+void allow_class(Option& trainer, std::string_view name, std::string_view class_name,
+                 Option arguments = struct_option()) {
+  arguments.name = class_name;
+  arguments.nulls_reset = true;
+  arguments.type = "class";
+  add_notes(arguments, class_name);
+  std::ranges::find(trainer.parts, name, &Option::name)->parts.push_back(std::move(arguments));
+}
+
+Option describe_trainer(Option callback, Option logger) {
+  Option trainer = describe(TrainerOptions());
+  trainer.nulls_reset = true;
+  Option loggers = list_option(std::move(logger), {});
+  loggers.initial = true;
+  loggers.type = "bool, or " + loggers.type;
+  add_field(trainer, "logger", std::move(loggers));
+  add_field(trainer, "callbacks", list_option(std::move(callback), {}));
+  add_field(trainer, "fast_dev_run", scalar_option(0, "bool or int", check_batches));
+  add_field(trainer, "strategy", scalar_option("auto", list_names(strategies), check_strategy));
+  Option ddp = struct_option();
+  add_field(ddp, "find_unused_parameters", describe(false));
+  allow_class(trainer, "strategy", "DDPStrategy", std::move(ddp));
+  for (const char* name : {"CPUAccelerator", "CUDAAccelerator", "MPSAccelerator"})
+    allow_class(trainer, "accelerator", name);
+  for (const char* name : {"PyTorchProfiler", "SimpleProfiler"}) allow_class(trainer, "profiler", name);
+  add_notes(trainer, "Trainer");
+  return trainer;
+}
+
+const Value::List& items_of(const Value& value) {
+  static const Value::List none;
+  return value.get_if<Value::List>() ? *value.get_if<Value::List>() : none;
+}
+
+}  // namespace
+
+Schema::Schema(const Program& program, const std::vector<CliClass>& own_classes) {
+  for (const CliClass& built_in : built_in_classes()) add_class(built_in, /*is_built_in=*/true);
+  for (const CliClass& own : own_classes) add_class(own, /*is_built_in=*/false);
+  add_field(root_, "seed_everything", scalar_option(true, "bool or int", check_seed));
+  add_field(root_, "ckpt_path", describe(std::optional<std::filesystem::path>()));
+  add_field(root_, "optimizer", nullable_option(choice<OptimizerMaker>(), /*is_set=*/false));
+  add_field(root_, "lr_scheduler", nullable_option(choice<SchedulerMaker>(), /*is_set=*/false));
+  add_field(root_, "model", program.model());
+  add_field(root_, "data", program.data());
+  add_field(root_, "trainer", describe_trainer(choice<Maker<Callback>>(), choice<Maker<Logger>>()));
+  add_notes(root_, "Config");
+}
+
+void Schema::add_class(CliClass added, bool is_built_in) {
+  Option options = added.options();
+  options.name = added.name.empty() ? short_type_name(*added.type) : added.name;
+  options.nulls_reset = true;
+  options.type = "class";
+  if (is_built_in) add_notes(options, short_type_name(*added.type));
+  if (std::holds_alternative<SchedulerMaker>(added.make)) {
+    Option schedule = describe(ScheduleOptions());
+    add_notes(schedule, "Schedule");
+    for (const Option& field : schedule.parts) {
+      require(find_part(options, field.name) == nullptr,
+              "cli_class: {} has an option {:?}, as every schedule has. Rename it.", options.name, field.name);
+      add_field(options, field.name, field);
+    }
+    options.lacking.insert(options.lacking.end(), schedule.lacking.begin(), schedule.lacking.end());
+  }
+  std::erase_if(classes_, [&](const auto& known) { return known.second.name == options.name; });
+  classes_.emplace_back(std::move(added), std::move(options));
+}
+
+template <class Make>
+Option Schema::choice() const {
+  Option classes{.kind = Option::Kind::Class, .type = "class"};
+  for (const auto& [known, options] : classes_) {
+    if (std::holds_alternative<Make>(known.make)) classes.parts.push_back(options);
+  }
+  return classes;
+}
+
+template <class Make>
+Make Schema::maker(const Value& chosen) const {
+  const auto is_chosen = [&](const auto& known) { return *chosen.find("class_path") == known.second.name; };
+  return std::get<Make>(std::ranges::find_if(classes_, is_chosen)->first.make);
+}
+
+TrainerOptions Schema::trainer_options(const Value& config) {
+  Value fields = *config.find("trainer");
+  const Value strategy = *fields.find("strategy");
+  if (strategy != "auto") entry(fields, "strategy") = "ddp";
+  if (strategy == "ddp_find_unused_parameters_true") entry(fields, "find_unused_parameters") = true;
+  entry(fields, "logger") = *fields.find("logger") == true;
+  return read_options<TrainerOptions>(fields);
+}
+
+void Schema::add_callbacks_and_loggers(const Value& config, Trainer& trainer) const {
+  const Value& fields = *config.find("trainer");
+  for (const Value& chosen : items_of(*fields.find("callbacks"))) {
+    trainer.add(maker<Maker<Callback>>(chosen)(*chosen.find("init_args")));
+  }
+  for (const Value& chosen : items_of(*fields.find("logger"))) {
+    trainer.add(maker<Maker<Logger>>(chosen)(*chosen.find("init_args")));
+  }
+}
+
+Optimize Schema::optimize(const Value& config) const {
+  const Value& optimizer = *config.find("optimizer");
+  const Value& scheduler = *config.find("lr_scheduler");
+  require(!optimizer.is_null() || scheduler.is_null(),
+          "lr_scheduler is set, but optimizer isn't. Name the optimizer that it drives, as in --optimizer AdamW.");
+  if (optimizer.is_null()) return {};
+  // Made now, so that impossible arguments count as a mistake in the config.
+  std::shared_ptr<optim::Scheduler> schedule;
+  ScheduleOptions when;
+  if (!scheduler.is_null()) {
+    schedule = maker<SchedulerMaker>(scheduler)(*scheduler.find("init_args"));
+    read_option(*scheduler.find("init_args"), when);
+  }
+  return [=, make = maker<OptimizerMaker>(optimizer)](const std::vector<at::Tensor>& parameters) {
+    Optimization optimization(make(*optimizer.find("init_args"), parameters));
+    if (schedule) optimization.add_scheduler(schedule, when);
+    return optimization;
+  };
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,76 @@
+#include "trainer/equipment.h"
+
+#include <algorithm>
+
+#include <fulgur/callbacks/model_checkpoint.h>
+#include <fulgur/callbacks/model_summary.h>
+#include <fulgur/callbacks/progress_bar.h>
+#include <fulgur/callbacks/timer.h>
+#include <fulgur/loggers/csv_logger.h>
+
+#include "base/messages.h"
+#include "callbacks/gpu_memory_monitor.h"
+
+namespace fulgur::detail {
+namespace {
+
+template <class Item>
+void check_new(const std::vector<std::shared_ptr<Item>>& items, const std::shared_ptr<Item>& item) {
+  require(item != nullptr, "Trainer::add: the pointer is null. Create the callback or logger with std::make_shared.");
+  require(std::ranges::count(items, item) == 0,
+          "Trainer::add: this callback or logger was added before, and would run twice. Add it once.");
+}
+
+}  // namespace
+
+Equipment::Equipment(const TrainerOptions& options) : options_(options) {
+  if (options.max_time)
+    default_callbacks_.push_back(std::make_shared<Timer>(TimerOptions{.duration = options.max_time}));
+  if (options.log_gpu_memory) default_callbacks_.push_back(std::make_shared<GpuMemoryMonitor>(*options.log_gpu_memory));
+  if (options.enable_progress_bar) default_callbacks_.push_back(std::make_shared<ProgressBar>());
+  if (options.enable_model_summary) default_callbacks_.push_back(std::make_shared<ModelSummary>());
+  if (options.enable_checkpointing) default_callbacks_.push_back(std::make_shared<ModelCheckpoint>());
+  if (options.logger) {
+    default_loggers_.push_back(std::make_shared<CSVLogger>(CSVLoggerOptions{.save_dir = options.default_root_dir}));
+  }
+}
+
+void Equipment::add(std::shared_ptr<Callback> callback) {
+  check_new(added_callbacks_, callback);
+  replace_default<ModelCheckpoint>(*callback);
+  replace_default<ProgressBar>(*callback);
+  replace_default<ModelSummary>(*callback);
+  added_callbacks_.push_back(std::move(callback));
+}
+
+void Equipment::add(std::shared_ptr<Logger> logger) {
+  check_new(added_loggers_, logger);
+  share_run_folder(*logger, added_loggers_);
+  added_loggers_.push_back(std::move(logger));
+}
+
+template <class Default>
+void Equipment::replace_default(const Callback& added) {
+  if (!dynamic_cast<const Default*>(&added)) return;
+  std::erase_if(default_callbacks_, [](const auto& callback) { return dynamic_cast<Default*>(callback.get()); });
+}
+
+std::vector<std::shared_ptr<Callback>> Equipment::callbacks() const {
+  std::vector<std::shared_ptr<Callback>> all = added_callbacks_;
+  all.insert(all.end(), default_callbacks_.begin(), default_callbacks_.end());
+  return all;
+}
+
+std::vector<std::shared_ptr<Logger>> Equipment::loggers() const {
+  if (options_.fast_dev_run > 0) return {};
+  return added_loggers_.empty() ? default_loggers_ : added_loggers_;
+}
+
+bool Equipment::has_time_limit() const {
+  return std::ranges::any_of(callbacks(), [](const auto& callback) {
+    const auto* timer = dynamic_cast<const Timer*>(callback.get());
+    return timer && timer->time_remaining();
+  });
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <fulgur/core/callback.h>
+#include <fulgur/core/options.h>
+#include <fulgur/loggers/logger.h>
+
+namespace fulgur::detail {
+
+/// A Trainer's callbacks and loggers: those that were added, and the defaults that none of them replaces.
+class Equipment {
+ public:
+  explicit Equipment(const TrainerOptions& options);
+
+  void add(std::shared_ptr<Callback> callback);
+  void add(std::shared_ptr<Logger> logger);
+
+  /// In the order in which they run.
+  std::vector<std::shared_ptr<Callback>> callbacks() const;
+  std::vector<std::shared_ptr<Logger>> loggers() const;
+
+  bool has_time_limit() const;
+
+ private:
+  template <class Default>
+  void replace_default(const Callback& added);
+
+  const TrainerOptions& options_;
+  std::vector<std::shared_ptr<Callback>> added_callbacks_;
+  std::vector<std::shared_ptr<Callback>> default_callbacks_;
+  std::vector<std::shared_ptr<Logger>> added_loggers_;
+  std::vector<std::shared_ptr<Logger>> default_loggers_;
+};
+
+}  // namespace fulgur::detail

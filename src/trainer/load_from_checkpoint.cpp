@@ -1,0 +1,32 @@
+#include <fulgur/trainer/load_from_checkpoint.h>
+
+#include "base/messages.h"
+#include "loops/run.h"
+
+namespace fulgur::detail {
+
+void load_module(const std::filesystem::path& path, const std::function<ModuleBase&(const Value&)>& make,
+                 const LoadOptions& options) {
+  Checkpoint checkpoint = Checkpoint::read(path);
+  Value hparams = Value::Dict();
+  ModuleBase* module = nullptr;
+  checkpoint.restoring([&] {
+    if (const State* saved = checkpoint.state().find("hyper_parameters")) hparams = saved->as<Value>();
+    module = &make(hparams);
+  });
+  const Value::Dict& used = *module->hparams().get_if<Value::Dict>();
+  if (const auto* saved = hparams.get_if<Value::Dict>(); saved && !saved->empty()) {
+    for (const auto& [name, value] : used) {
+      if (!hparams.find(name)) warn("{:?} has no hyperparameter {:?}, so that keeps its default.", path.string(), name);
+    }
+  }
+
+  // A run of nothing, since on_load_checkpoint needs a context.
+  Rig rig{.options = {}};
+  GivenLoaders no_data({});
+  Run run(Stage::Predict, rig, *module, no_data);
+  run.start_from(std::move(checkpoint));
+  run.restore_weights(options);
+}
+
+}  // namespace fulgur::detail

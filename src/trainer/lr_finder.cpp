@@ -1,0 +1,124 @@
+// The Tuner's search for a learning rate.
+
+#include <cmath>
+#include <limits>
+
+#include <fulgur/trainer/tuner.h>
+
+#include "base/messages.h"
+#include "distributed/access.h"
+#include "trainer/trial.h"
+
+namespace fulgur {
+namespace {
+
+constexpr double smoothing = 0.98;
+
+/// Sets each step's learning rate, and notes its loss. The formulas are Lightning's, so that its suggestions carry
+/// over.
+class Sweep final : public Callback {
+ public:
+  Sweep(const LrFindOptions& options, LrCurve& curve) : options_(options), curve_(curve) {}
+
+  void on_fit_start(Context& context, const Event&) override {
+    const std::size_t count = context.optimization().optimizers().size();
+    detail::require(count == 1, "lr_find: configure_optimizers returned {} optimizers. It can tune exactly one.",
+                    count);
+  }
+
+  void on_train_batch_start(Context& context, const Event&) override {
+    step_ = context.global_step();
+    loss_.reset();
+    optim::Optimizer& optimizer = context.optimizer();
+    for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) optimizer.set_lr(group, lr());
+  }
+
+  // For a manual module that returns no loss.
+  void on_before_backward(Context& context, const Event& event) override {
+    if (!loss_.defined() && context.virtual_rank() == 0) loss_ = event.loss.detach();
+  }
+
+  void on_train_batch_end(Context& context, const Event& event) override {
+    // Several ranks take one more step before they stop.
+    if (context.global_step() == step_ || has_diverged_) return;
+    if (event.loss.defined()) loss_ = event.loss;
+    const std::optional<double> own = loss_.defined() ? std::optional(loss_.item<double>()) : std::nullopt;
+    const std::optional<double> loss = detail::from_rank_zero(context.group(), "a step of lr_find", own);
+    curve_.lr.push_back(lr());
+    if (!loss) return curve_.loss.push_back(std::numeric_limits<double>::quiet_NaN());
+
+    average_ = smoothing * average_ + (1 - smoothing) * *loss;
+    const double smoothed = average_ / (1 - std::pow(smoothing, context.global_step() + 1));
+    curve_.loss.push_back(smoothed);
+    const std::optional<double>& threshold = options_.early_stop_threshold;
+    has_diverged_ = threshold && (std::isnan(smoothed) || (best_ && smoothed > *threshold * *best_));
+    if (has_diverged_) context.request_stop();
+    best_ = std::min(smoothed, best_.value_or(smoothed));
+  }
+
+ private:
+  double lr() const {
+    const double progress =
+        step_ == 0 ? 0 : static_cast<double>(step_ + 1) / static_cast<double>(options_.num_training);
+    if (options_.mode == LrFindMode::Linear) return options_.min_lr + progress * (options_.max_lr - options_.min_lr);
+    return options_.min_lr * std::pow(options_.max_lr / options_.min_lr, progress);
+  }
+
+  LrFindOptions options_;
+  LrCurve& curve_;
+  std::int64_t step_ = 0;
+  at::Tensor loss_;
+  double average_ = 0;
+  std::optional<double> best_;
+  bool has_diverged_ = false;
+};
+
+}  // namespace
+
+std::optional<double> LrCurve::suggestion(std::int64_t skip_begin, std::int64_t skip_end) const {
+  detail::require_at_least("LrCurve", "skip_begin", skip_begin, 0);
+  detail::require_at_least("LrCurve", "skip_end", skip_end, 0);
+  std::vector<double> x;
+  std::vector<double> y;
+  for (std::int64_t i = skip_begin; i < std::min(std::ssize(loss), std::ssize(lr)) - skip_end; ++i) {
+    if (!std::isfinite(loss[i])) continue;
+    x.push_back(lr[i]);
+    y.push_back(loss[i]);
+  }
+  if (x.size() < 2) return std::nullopt;
+
+  // Within the curve, the slope is that of the parabola through a point and its neighbours.
+  const auto secant = [&](std::size_t i) { return (y[i + 1] - y[i]) / (x[i + 1] - x[i]); };
+  const auto slope = [&](std::size_t i) {
+    if (i == 0) return secant(0);
+    if (i + 1 == x.size()) return secant(i - 1);
+    return std::lerp(secant(i - 1), secant(i), (x[i] - x[i - 1]) / (x[i + 1] - x[i - 1]));
+  };
+  std::size_t steepest = 0;
+  for (std::size_t i = 1; i < x.size(); ++i) {
+    if (slope(i) < slope(steepest)) steepest = i;
+  }
+  return x[steepest];
+}
+
+LrCurve Tuner::sweep(torch::nn::Module& module, const std::function<void(Trainer&)>& fit,
+                     const LrFindOptions& options) const {
+  const bool can_start = options.min_lr > 0 || (options.min_lr == 0 && options.mode == LrFindMode::Linear);
+  detail::require(can_start && options.min_lr < options.max_lr && std::isfinite(options.max_lr),
+                  "lr_find: min_lr is {} and max_lr {}. Give a positive min_lr below a finite max_lr.", options.min_lr,
+                  options.max_lr);
+  detail::require_at_least("lr_find", "num_training", options.num_training, 1);
+  detail::require_at_least("lr_find", "early_stop_threshold", options.early_stop_threshold.value_or(1), 1);
+  LrCurve curve;
+  if (trainer_.options().fast_dev_run > 0) {
+    detail::warn("fast_dev_run is set, so lr_find returns an empty curve.");
+    return curve;
+  }
+  detail::run_trial(module, detail::trial_options(trainer_.options(), options.num_training), [&](Trainer& scratch) {
+    scratch.add(std::make_shared<Sweep>(options, curve));
+    fit(scratch);
+  });
+  return curve;
+}
+
+}  // namespace fulgur

@@ -1,0 +1,104 @@
+// `Trainer::start`: the fit loop, driven from outside.
+
+#include "base/messages.h"
+#include "trainer/trainer_impl.h"
+
+namespace fulgur {
+namespace {
+
+/// Stands for the caller's batches where the loop plans: a stream of unknown length, which is never read.
+struct Handed final : detail::Source {
+  std::optional<std::int64_t> size(const detail::Pass&) const override { return std::nullopt; }
+  std::unique_ptr<detail::Reader> open(const detail::Pass&) const override {
+    detail::fail("Trainer: the batches that were given to step() are gone, and can't be gone over again. Use fit.");
+  }
+};
+
+}  // namespace
+
+class Trainer::Impl::Steps final : public detail::Stepper {
+ public:
+  Steps(Impl& trainer, ModuleBase& module, const std::set<Stage>& missing, detail::Sources val,
+        const StartOptions& options)
+      : trainer_(trainer),
+        ckpt_path_(options.ckpt_path),
+        data_({{Stage::Fit, std::vector<detail::SourcePtr>{std::make_shared<Handed>()}},
+               {Stage::Validate, std::move(val)}}) {
+    // The caller's loop is a limit of its own.
+    if (!trainer.rig.options.max_epochs) trainer.rig.options.max_epochs = -1;
+    call_.emplace(trainer, Stage::Fit, module, data_, missing, ckpt_path_);
+    attempt([&] {
+      call_->run.prepare();
+      loop_ = call_->make_fit_loop();
+      loop_->begin(options.source);
+    });
+  }
+
+  Steps(const Steps&) = delete;
+  Steps& operator=(const Steps&) = delete;
+
+  ~Steps() override {
+    if (!call_) return;
+    try {
+      attempt([] { detail::fail("Training: it ended without finish(). Call that after the last step."); });
+    } catch (const std::exception& error) {
+      if (std::uncaught_exceptions() == 0) detail::print_message("fulgur: warning: ", error.what());
+    }
+  }
+
+  bool done() const override { return !loop_ || loop_->done(); }
+
+  void step(AnyBatch batch) override {
+    detail::require(!done(), "Training: step() was called after the end. Ask done() first.");
+    attempt([&] { loop_->train_on(std::move(batch)); });
+  }
+
+  void finish() override {
+    if (!call_) return;
+    attempt([&] {
+      loop_->end();
+      loop_.reset();
+      call_->run.conclude();
+    });
+    const detail::AtExit over([&] { call_.reset(); });
+    call_->run.succeed();
+  }
+
+ private:
+  template <class Code>
+  void attempt(const Code& code) {
+    detail::require(!std::exchange(busy_, true),
+                    "Training: it was called from one of its own hooks or steps. Call it from outside.");
+    const detail::AtExit idle([&] { busy_ = false; });
+    try {
+      code();
+    } catch (const Interrupted& interruption) {
+      give_up();
+      trainer_.requeue_if_asked(interruption, ckpt_path_);
+      throw;
+    } catch (...) {
+      give_up();
+      throw;
+    }
+  }
+
+  void give_up() {
+    loop_.reset();
+    call_->run.report_failure();
+    call_.reset();
+  }
+
+  Impl& trainer_;
+  std::filesystem::path ckpt_path_;
+  detail::GivenLoaders data_;
+  std::optional<Call> call_;
+  std::unique_ptr<detail::FitLoop> loop_;
+  bool busy_ = false;
+};
+
+std::unique_ptr<detail::Stepper> Trainer::start_steps(ModuleBase& module, const std::set<Stage>& missing,
+                                                      detail::Sources val, const StartOptions& options) {
+  return std::make_unique<Impl::Steps>(*impl_, module, missing, std::move(val), options);
+}
+
+}  // namespace fulgur

@@ -1,0 +1,126 @@
+#include <fulgur/trainer/trainer.h>
+
+#include <iostream>
+
+#include "base/messages.h"
+#include "trainer/results_table.h"
+#include "trainer/trainer_impl.h"
+
+namespace fulgur {
+namespace {
+
+/// Gets a `validate`, `test` or `predict` call to the point where its loop can start.
+void prepare_evaluation(detail::Run& run) {
+  const Stage stage = run.stage();
+  if (!run.loaders(stage) && detail::batch_limit(run.options(), stage).value() > 0) {
+    constexpr std::array methods{"train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader"};
+    detail::fail_for_missing_loader(methods.at(static_cast<std::size_t>(stage)));
+  }
+  run.log_hyperparameters();
+}
+
+/// Whether `optimization` is of some other model than `module`.
+bool is_foreign(const Optimization& optimization, const torch::nn::Module& module) {
+  if (optimization.optimizers().empty()) return false;
+  const std::vector<at::Tensor> own = module.parameters();
+  const std::vector<at::Tensor>& optimized = optimization.optimizers().front()->param_groups().front().params;
+  return std::ranges::find_first_of(own, optimized, &at::Tensor::is_same) == own.end();
+}
+
+}  // namespace
+
+Trainer::Trainer(TrainerOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}
+Trainer::Trainer(Trainer&& other) noexcept = default;
+Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
+Trainer::~Trainer() = default;
+
+void Trainer::add_callback(std::shared_ptr<Callback> callback) {
+  impl_->check_idle("add");
+  impl_->equipment.add(std::move(callback));
+}
+
+void Trainer::add_logger(std::shared_ptr<Logger> logger) {
+  impl_->check_idle("add");
+  impl_->equipment.add(std::move(logger));
+}
+
+void Trainer::run_fit(const detail::Job& job, const FitOptions& options) try {
+  Impl::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options.ckpt_path);
+  call.run.execute([&] { call.make_fit_loop()->run(); });
+} catch (const Interrupted& interruption) {
+  impl_->requeue_if_asked(interruption, options.ckpt_path);
+  throw;
+}
+
+void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options) {
+  if (impl_->running) return impl_->running->request_checkpoint(path, options);
+  impl_->equip();
+  detail::GivenLoaders no_data({});
+  detail::Run run(Stage::Fit, impl_->rig, model, no_data, group());
+  const detail::ScopedValue busy(impl_->running, &run);
+  detail::require(
+      options.weights_only || !is_foreign(run.optimization(), run.module()),
+      "save_checkpoint: this is not the model that the Trainer has fitted. Pass that one, or set weights_only.");
+  run.request_checkpoint(path, options);
+  run.consensus().reach();
+  run.save_requested();
+  run.saver().wait();
+  run.group().barrier();
+}
+
+std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options) {
+  std::vector<Scalars> results;
+  Impl::Call call(*impl_, stage, job.module, job.data, job.missing, options.ckpt_path);
+  detail::Run& run = call.run;
+  run.execute([&] {
+    prepare_evaluation(run);
+    for (const detail::Readings& row : detail::EvaluationLoop(run, stage).run())
+      results.push_back(detail::read_all(row));
+    if (options.verbose && is_global_zero()) {
+      std::cout << detail::results_table(stage == Stage::Test ? "Test metric" : "Validation metric", results)
+                << std::flush;
+    }
+  });
+  return results;
+}
+
+std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& job, const PredictOptions& options) {
+  std::vector<std::vector<AnyBatch>> predictions;
+  const detail::EvaluationLoop::Collect collect = [&](AnyBatch prediction, std::int64_t loader) {
+    predictions[loader].push_back(std::move(prediction));
+  };
+  Impl::Call call(*impl_, Stage::Predict, job.module, job.data, job.missing, options.ckpt_path);
+  detail::Run& run = call.run;
+  run.execute([&] {
+    prepare_evaluation(run);
+    if (const auto& loaders = run.loaders(Stage::Predict); loaders && options.return_predictions)
+      predictions.resize(loaders->size());
+    detail::EvaluationLoop(run, Stage::Predict, options.return_predictions ? collect : nullptr).run();
+  });
+  return predictions;
+}
+
+const TrainerOptions& Trainer::options() const { return impl_->rig.options; }
+
+std::int64_t Trainer::global_rank() const { return impl_->rig.hardware.placement.rank; }
+
+std::int64_t Trainer::local_rank() const { return impl_->rig.hardware.placement.local_rank; }
+
+std::int64_t Trainer::world_size() const { return impl_->rig.hardware.placement.size; }
+
+Group Trainer::group() { return impl_->join(); }
+
+std::int64_t Trainer::current_epoch() const { return impl_->rig.cursor.epoch; }
+
+std::int64_t Trainer::global_step() const { return impl_->rig.cursor.global_step; }
+
+Scalars Trainer::callback_metrics() const { return detail::read_all(impl_->rig.board.callbacks); }
+
+Scalars Trainer::logged_metrics() const { return detail::read_all(impl_->rig.board.loggers); }
+
+std::filesystem::path Trainer::log_dir() {
+  impl_->equip();
+  return impl_->rig.log_dir();
+}
+
+}  // namespace fulgur

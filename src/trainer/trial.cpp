@@ -1,0 +1,134 @@
+#include "trainer/trial.h"
+
+#include <unordered_set>
+
+#include <torch/nn/module.h>
+
+#include "base/messages.h"
+#include "base/scope.h"
+#include "device/hardware.h"
+#include "device/random_state.h"
+#include "state/tree.h"
+
+namespace fulgur::detail {
+namespace {
+
+Hardware hardware_of(const TrainerOptions& options) {
+  return choose_hardware(options.accelerator, options.devices,
+                         {.nodes = options.num_nodes, .always_join = options.strategy == Strategy::Ddp});
+}
+
+/// What there is to say about the options was said when the user's Trainer was made.
+template <class Code>
+auto silently(const Code& code) {
+  const bool spoke = speaks.exchange(false);
+  const AtExit speak_again([&] { speaks = spoke; });
+  return code();
+}
+
+/// Notes what a run is about to change.
+class Keeper final : public Callback {
+ public:
+  explicit Keeper(torch::nn::Module& module) : module_(module), was_training_(module.is_training()) { note_module(); }
+
+  void on_optimizers_configured(Context& context) override {
+    note_module();  // Its setup may have added layers.
+    const Optimization& optimization = context.optimization();
+    Optimization unscheduled;
+    for (const auto& optimizer : optimization.optimizers()) {
+      others_.emplace_back(optimizer, snapshot(optimizer->state_dict()));
+      unscheduled.add_optimizer(optimizer);
+    }
+    for (const Schedule& schedule : optimization.schedules())
+      others_.emplace_back(schedule.scheduler, schedule.scheduler->state_dict());
+    // A scheduler may wait for a validation, or refuse so many steps. A manual module asks for its own, so they stay.
+    if (dynamic_cast<ModuleBase&>(module_).automatic_optimization())
+      const_cast<Optimization&>(optimization) = std::move(unscheduled);
+  }
+
+  void restore() {
+    const at::NoGradGuard no_grad;
+    for (const Kept& kept : tensors_) {
+      kept.tensor.mutable_grad().reset();
+      kept.tensor.set_data(kept.memory.copy_(kept.values));
+      kept.tensor.mutable_grad() = kept.gradient;
+      if (kept.tensor.is_leaf()) kept.tensor.set_requires_grad(kept.requires_grad);
+    }
+    // train() sets a whole subtree, and parents come before their children.
+    module_.train(was_training_);
+    for (const auto& [layer, was_training] : modes_) layer->train(was_training);
+    for (const auto& [weak, state] : others_) {
+      if (const std::shared_ptr<Stateful> survivor = weak.lock()) survivor->load_state_dict(state);
+    }
+  }
+
+ private:
+  struct Kept {
+    at::Tensor tensor;
+    /// The run may give the tensor other memory, of another type or layout.
+    at::Tensor memory;
+    at::Tensor values;
+    /// The run drops it, and so doesn't change it.
+    at::Tensor gradient;
+    bool requires_grad;
+  };
+
+  void note_module() {
+    for (const auto& tensors : {module_.parameters(), module_.buffers()}) {
+      for (const at::Tensor& tensor : tensors) {
+        if (!tensor.defined() || !seen_.insert(tensor.unsafeGetTensorImpl()).second) continue;
+        tensors_.push_back(
+            {tensor, tensor.variable_data(), snapshot(tensor).as<at::Tensor>(), tensor.grad(), tensor.requires_grad()});
+      }
+    }
+    for (const auto& layer : module_.modules(/*include_self=*/false)) {
+      if (seen_.insert(layer.get()).second) modes_.emplace_back(layer, layer->is_training());
+    }
+  }
+
+  torch::nn::Module& module_;
+  bool was_training_;
+  std::unordered_set<const void*> seen_;
+  std::vector<Kept> tensors_;
+  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
+  std::vector<std::pair<std::weak_ptr<Stateful>, State>> others_;
+};
+
+}  // namespace
+
+TrainerOptions trial_options(TrainerOptions options, std::int64_t steps) {
+  options.audit = options.handle_signals = options.logger = false;
+  options.enable_checkpointing = options.enable_model_summary = options.enable_progress_bar = false;
+  options.audit_step = options.min_epochs = options.min_steps = std::nullopt;
+  options.log_gpu_memory.reset();
+  options.max_time.reset();
+  options.profiler.reset();
+  options.limit_val_batches = options.overfit_batches = 0;
+  // The limit on epochs ends the run of a manual module that never steps.
+  options.max_epochs = options.max_steps = steps;
+  return options;
+}
+
+TrainerOptions on_own_device(TrainerOptions options) {
+  const Hardware hardware = silently([&] { return hardware_of(options); });
+  options.devices = std::vector{hardware.indices.at(hardware.placement.local_rank)};
+  options.num_nodes = 1;
+  options.strategy = Strategy::Auto;
+  return options;
+}
+
+void run_trial(torch::nn::Module& module, const TrainerOptions& options, const std::function<void(Trainer&)>& code) {
+  const IsolatedRandomState isolated(silently([&] { return hardware_of(options); }).device());
+  const auto keeper = std::make_shared<Keeper>(module);
+  try {
+    Trainer scratch = silently([&] { return Trainer(options); });
+    scratch.add(keeper);
+    code(scratch);
+  } catch (...) {
+    keeper->restore();
+    throw;
+  }
+  keeper->restore();
+}
+
+}  // namespace fulgur::detail

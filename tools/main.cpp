@@ -1,0 +1,66 @@
+#include <exception>
+#include <iostream>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <fulgur/state/files.h>
+
+#include "diff.h"
+#include "inspect.h"
+#include "plot.h"
+#include "stats.h"
+
+namespace {
+
+using Words = std::vector<std::string_view>;
+
+constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
+
+  diff A B               Compare two run folders or two checkpoints, and say where they part. Exits with 0 if they are
+                         identical, 1 if they differ, and 2 if they can't be read.
+  inspect [--json] FILE  Check a .ckpt, .pt, .pth or .safetensors file, and print what it holds. With --json, print an
+                         object whose "tensors" maps each tensor's path to its dtype, shape and sum.
+  plot RUN...            Draw the curves of runs in the terminal or on a page. See `fulgur plot --help`.
+  stats                  Print what each device statistic means, and its value on this machine.
+)";
+
+int print(std::string_view output) { return std::cout << output << std::flush ? 0 : 1; }
+
+int refuse() {
+  std::cerr << usage;
+  return 2;
+}
+
+int inspect(Words words) {
+  const bool as_json = std::erase(words, "--json") > 0;
+  if (words.size() != 1 || words[0].starts_with("--")) return refuse();
+  const fulgur::State state = fulgur::load_file(words[0]);
+  return print(as_json ? fulgur::tool::json_summary(state) : fulgur::tool::summary(state));
+}
+
+int diff(const Words& words) try {
+  if (words.size() != 2) return refuse();
+  const auto [identical, report] = fulgur::tool::diff(words[0], words[1]);
+  return print(report) == 0 && identical ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << "fulgur: " << error.what() << '\n';
+  return 2;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc < 2) return refuse();
+  const std::string_view command = argv[1];
+  Words words(argv + 2, argv + argc);
+  if (command == "plot") return fulgur::tool::plot(words);
+  if (command == "--help" || command == "-h" || std::erase(words, "--help") + std::erase(words, "-h") > 0)
+    return print(usage);
+  if (command == "diff") return diff(words);
+  if (command == "inspect") return inspect(words);
+  return command == "stats" && words.empty() ? print(fulgur::tool::stats()) : refuse();
+} catch (const std::exception& error) {
+  std::cerr << "fulgur: " << error.what() << '\n';
+  return 1;
+}
