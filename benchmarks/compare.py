@@ -1,0 +1,78 @@
+"""Measure Fulgur and its peers in turns, and print the tables of docs/performance.md.
+
+Usage: compare.py FOLDER_OF_PROGRAMS [ROUNDS]
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+Command = list[str]
+PEERS = [sys.executable, "-B", str(Path(__file__).resolve().with_name("peers.py"))]
+
+
+def output_of(command: Command) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        done = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def last_number(command: Command) -> float:
+    return float(output_of(command).split()[-1])
+
+
+def wall_time(command: Command) -> float:
+    start = time.perf_counter()
+    output_of(command)
+    return time.perf_counter() - start
+
+
+def best(commands: list[Command], rounds: int, measure: Callable[[Command], float] = last_number) -> list[float]:
+    """A shared machine drifts, so the commands take turns."""
+    tries = [[measure(command) for command in commands] for _ in range(rounds)]
+    return [min(column) for column in zip(*tries, strict=True)]
+
+
+def median_ratio(first: Command, second: Command, pairs: int) -> float:
+    """Steadier than the ratio of two best times, which a single quiet moment decides."""
+    return statistics.median(last_number(first) / last_number(second) for _ in range(pairs))
+
+
+def main(folder: Path, rounds: int) -> None:
+    step_time = str(folder / "step_time")
+    print("| | Floor (us) | Lightning | Tuned | PyTorch | LibTorch | Fulgur |\n|---|---|---|---|---|---|---|")
+    for name, *layout in [["tiny"], ["mlp"], ["cnn"], ["cnn", "channels_last"], ["gpt"]]:
+        commands = [[*PEERS, name, peer, *layout] for peer in ("lightning", "tuned", "pytorch")]
+        commands += [[step_time, name, "libtorch", *layout], [step_time, name, "floor", *layout], [step_time, name]]
+        *others, floor, fulgur = best(commands, rounds)
+        ratios = " | ".join(f"{one / floor:.2f}" for one in [*others, fulgur])
+        print(f"| {', '.join([name, *layout])} | {floor:.0f} | {ratios} |", flush=True)
+
+    print()
+    for name in ("tiny", "mlp", "gpt"):
+        ratio = median_ratio([step_time, name], [step_time, name, "floor"], 3 * rounds)
+        print(f"Fulgur against the floor on {name}, as the median of {3 * rounds} pairs: {ratio:.2f}.", flush=True)
+
+    starts = [[step_time, "tiny", "first_step"], [*PEERS, "tiny", "lightning", "first_step"]]
+    print("\nTo the first step: {:.2f} s, and Lightning {:.2f} s.".format(*best(starts, rounds, wall_time)))
+    print("Peak memory then: {:.0f} MiB, and Lightning {:.0f} MiB.".format(*best(starts, 1)))
+    ranks = best([[step_time, "tiny", "ranks"], [*PEERS, "tiny", "lightning", "ranks"]], rounds)
+    print("Two ranks on tiny: {:.0f} steps a second, and Lightning {:.0f}.".format(*(1e6 / one for one in ranks)))
+    for name in ("tiny", "mlp"):
+        ratio = median_ratio([step_time, name, "virtual"], [step_time, name, "accumulate"], 2 * rounds - 1)
+        print(f"Four virtual ranks on {name}: {ratio:.2f} times the accumulation of four batches.")
+    ratio = median_ratio([step_time, "tiny", "monitor"], [step_time, "tiny"], 2 * rounds - 1)
+    print(f"A DeviceStatsMonitor that doesn't log, on tiny: {ratio:.2f} times the step without it.", flush=True)
+    print(output_of([str(folder / "costs")]), end="")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if len(sys.argv) > 2 else 3)
