@@ -1,0 +1,85 @@
+find_package(GTest REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(sensors/driver)
+
+function(fulgur_test_suite name)
+  target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main rapidcheck test_driver)
+  target_compile_definitions(${name} PRIVATE FULGUR_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
+file(GLOB plain_tests CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp)
+add_executable(plain_tests ${plain_tests})
+fulgur_target(plain_tests)
+target_link_libraries(plain_tests PRIVATE fulgur_plain yaml-cpp::yaml-cpp)
+fulgur_test_suite(plain_tests)
+
+file(GLOB tensor_tests CONFIGURE_DEPENDS */*_test.cpp)
+file(GLOB rank_tests CONFIGURE_DEPENDS distributed/*_test.cpp)
+list(REMOVE_ITEM tensor_tests ${plain_tests} ${rank_tests})
+fulgur_program(tensor_tests ${tensor_tests})
+fulgur_test_suite(tensor_tests)
+
+fulgur_program(rank_tests ${rank_tests})
+fulgur_test_suite(rank_tests)
+
+fulgur_program(parity_runner parity/runner.cpp)
+target_link_libraries(parity_runner PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(parity_runner PRIVATE .)
+foreach(family IN ITEMS callback checkpoint ddp log loop optim precision schedule)
+  add_test(NAME parity.${family}
+           COMMAND Python3::Interpreter compare.py $<TARGET_FILE:parity_runner> . ${family}_
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/parity)
+endforeach()
+
+fulgur_program(convert interop/convert.cpp)
+fulgur_program(resnet_logits interop/resnet_logits.cpp)
+fulgur_program(score interop/score.cpp)
+fulgur_plain_program(sample_host interop/sample_host.cpp)
+
+add_executable(logger_subject interop_loggers/logger_subject.cpp)
+fulgur_target(logger_subject)
+target_include_directories(logger_subject PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(logger_subject PRIVATE fulgur_plain)
+
+# Tests of whole programs, as processes.
+fulgur_program(cli_subject programs/cli_subject.cpp)
+fulgur_program(audit_subject programs/audit_subject.cpp)
+fulgur_program(failure_subject programs/failure_subject.cpp)
+fulgur_program(first_program programs/first_program.cpp)
+fulgur_program(resume_subject programs/resume_subject.cpp programs/faults.cpp)
+set_source_files_properties(programs/faults.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_target_properties(resume_subject PROPERTIES ENABLE_EXPORTS ON)
+target_link_libraries(resume_subject PRIVATE ${CMAKE_DL_LIBS})
+file(GLOB program_tests CONFIGURE_DEPENDS programs/test_*.py)
+foreach(script IN LISTS program_tests)
+  cmake_path(GET script STEM name)
+  add_test(NAME programs.${name} COMMAND Python3::Interpreter -B ${script})
+  set_tests_properties(programs.${name} PROPERTIES ENVIRONMENT FULGUR_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endforeach()
+
+# The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  set(readers base/file base/input base/messages base/pickle base/terminal base/text base/value base/zip base/duration
+      config/from_value config/json state/dtypes state/files state/python_objects state/safetensors state/state
+      state/torch_reader state/torch_writer state/tree state/unpickle)
+  list(TRANSFORM readers REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
+  set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_library(fuzzed_readers OBJECT EXCLUDE_FROM_ALL ${readers})
+  add_executable(fuzzer EXCLUDE_FROM_ALL state/fuzzer.cpp)
+  foreach(target IN ITEMS fuzzed_readers fuzzer)
+    fulgur_target(${target})
+    target_compile_options(${target} PRIVATE -O1 -gline-tables-only ${sanitize})
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(${target} PRIVATE nlohmann_json::nlohmann_json torch ZLIB::ZLIB)
+  endforeach()
+  set_target_properties(fuzzed_readers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_link_libraries(fuzzer PRIVATE fuzzed_readers)
+  target_link_options(fuzzer PRIVATE ${sanitize})
+endif()
+
+
