@@ -1,6 +1,6 @@
 """The workloads of step_time, in Python. The last line of output is the microseconds of a step.
 
-Usage: peers.py tiny|mlp|cnn|gpt lightning|tuned|pytorch [channels_last] [ranks] [first_step]
+Usage: peers.py tiny|mlp|cnn|gpt lightning|tuned|pytorch [channels_last] [cuda] [ranks] [first_step]
 """
 
 import os
@@ -16,6 +16,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 TIMED_EPOCHS = 2
+DEVICE = "cuda" if "cuda" in sys.argv else "cpu"
 Batch = tuple[Tensor, Tensor]
 
 
@@ -111,7 +112,7 @@ class Model(lightning.LightningModule):
 def run_lightning(network: nn.Module, gathered: Gathered, tuned: bool) -> float | None:
     ranks = 2 if "ranks" in sys.argv else 1
     trainer = lightning.Trainer(
-        accelerator="cpu", devices=ranks, enable_progress_bar=not tuned, max_epochs=1 + TIMED_EPOCHS
+        accelerator=DEVICE, devices=ranks, enable_progress_bar=not tuned, max_epochs=1 + TIMED_EPOCHS
     )
     model = Model(network, fused=tuned)
     trainer.fit(model, gathered if tuned else DataLoader(TensorDataset(*gathered.rows), gathered.batch_size, True))
@@ -119,15 +120,16 @@ def run_lightning(network: nn.Module, gathered: Gathered, tuned: bool) -> float 
 
 
 def run_bare(network: nn.Module, gathered: Gathered) -> float:
-    optimizer = torch.optim.Adam(network.parameters(), fused=True)
-    starts = []
+    optimizer = torch.optim.Adam(network.to(DEVICE).parameters(), fused=True)
+    ends = []
     for _ in range(1 + TIMED_EPOCHS):
-        starts.append(time.perf_counter())
-        for batch in gathered:
+        for inputs, labels in gathered:
             optimizer.zero_grad()
-            loss_of(network, batch).backward()
+            loss_of(network, (inputs.to(DEVICE), labels.to(DEVICE))).backward()
             optimizer.step()
-    return time.perf_counter() - starts[1]
+        torch.get_device_module(DEVICE).synchronize()
+        ends.append(time.perf_counter())
+    return ends[-1] - ends[0]
 
 
 def main(name: str, peer: str) -> None:

@@ -3,7 +3,7 @@
 // Usage: step_time tiny|mlp|cnn|gpt [WORD...]
 //   floor, libtorch    a bare loop with a fused optimizer, or the tutorial's loop, in place of Fulgur
 //   channels_last      for those two; Fulgur uses that layout for cnn unless given `contiguous`
-//   cuda               Fulgur and the floor on a GPU
+//   cuda               on a GPU, with the data in the host's memory
 //   ranks, virtual, accumulate, monitor
 //                      Fulgur on 2 ranks, as 4 virtual ranks, accumulating 4 batches, or with a DeviceStatsMonitor
 //   first_step         print the peak memory in MiB after the first step instead, and end
@@ -25,11 +25,16 @@ constexpr int timed_epochs = 2;
 
 double seconds() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-double time_epochs(const std::function<void()>& epoch) {
-  epoch();
-  const double start = seconds();
-  for (int i = 0; i < timed_epochs; ++i) epoch();
-  return seconds() - start;
+torch::Device device_of(const Words& words) { return words.contains("cuda") ? torch::kCUDA : torch::kCPU; }
+
+double time_epochs(const Words& words, const std::function<void()>& epoch) {
+  const auto end_of = [&](int epochs) {
+    for (int i = 0; i < epochs; ++i) epoch();
+    if (words.contains("cuda")) torch::cuda::synchronize();
+    return seconds();
+  };
+  const double start = end_of(1);
+  return end_of(timed_epochs) - start;
 }
 
 Tensor laid_out(const Tensor& tensor, const Words& words) {
@@ -37,8 +42,7 @@ Tensor laid_out(const Tensor& tensor, const Words& words) {
 }
 
 double run_floor(Workload& work, const Words& words) {
-  const torch::Device device = words.contains("cuda") ? torch::kCUDA : torch::kCPU;
-  work.network->to(device);
+  const torch::Device device = device_of(words);
   const std::vector<Tensor> parameters = work.network->parameters();
   std::vector<Tensor> means;
   std::vector<Tensor> squares;
@@ -49,7 +53,7 @@ double run_floor(Workload& work, const Words& words) {
     steps.push_back(torch::zeros({}, device));
   }
   std::vector<Tensor> gradients(parameters.size());
-  return time_epochs([&] {
+  return time_epochs(words, [&] {
     for (const Tensor& index : torch::randperm(work.rows.input.size(0)).split(work.batch_size)) {
       const Tensor input = laid_out(work.rows.input.index_select(0, index).to(device), words);
       loss_of(work.network, input, work.rows.label.index_select(0, index).to(device)).backward();
@@ -59,7 +63,6 @@ double run_floor(Workload& work, const Words& words) {
       at::_foreach_add_(steps, 1);
       at::_fused_adam_(parameters, gradients, means, squares, {}, steps, 1e-3, 0.9, 0.999, 0, 1e-8, false, false);
     }
-    steps.front().item<float>();
   });
 }
 
@@ -78,10 +81,11 @@ double run_tutorial(Workload& work, const Words& words) {
   const auto loader =
       torch::data::make_data_loader(Samples(work.rows).map(torch::data::transforms::Stack<>()), work.batch_size);
   torch::optim::Adam optimizer(work.network->parameters());
-  return time_epochs([&] {
+  const torch::Device device = device_of(words);
+  return time_epochs(words, [&] {
     for (const auto& batch : *loader) {
       optimizer.zero_grad();
-      loss_of(work.network, laid_out(batch.data, words), batch.target).backward();
+      loss_of(work.network, laid_out(batch.data.to(device), words), batch.target.to(device)).backward();
       optimizer.step();
     }
   });
@@ -142,6 +146,7 @@ int main(int argc, char** argv) try {
   torch::set_num_threads(1);
   Workload work = make_workload(argc > 1 ? argv[1] : "");
   const Words words(argv + 2, argv + argc);
+  work.network->to(device_of(words));
   for (const Tensor& parameter : work.network->parameters()) parameter.set_data(laid_out(parameter, words));
   std::optional<double> elapsed;
   if (words.contains("floor")) {

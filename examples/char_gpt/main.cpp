@@ -135,7 +135,7 @@ class Text : public fulgur::DataModule<Tensor> {
   fulgur::DataLoader<Tensor> train_dataloader() override {
     return {train_, {.batch_size = options_.batch_size, .shuffle = true}};
   }
-  fulgur::DataLoaders<Tensor> val_dataloader() override { return fulgur::DataLoader(val_, {.batch_size = 64}); }
+  fulgur::DataLoaders<Tensor> val_dataloader() override { return {val_, {.batch_size = 64}}; }
 
  private:
   Options options_;

@@ -84,7 +84,7 @@ class Fashion : public fulgur::DataModule<Images> {
   }
 
   fulgur::DataLoaders<Images> test_dataloader() override {
-    return fulgur::DataLoader(read_fashion_mnist(options_.dir, "t10k"), {.batch_size = 256});
+    return {read_fashion_mnist(options_.dir, "t10k"), {.batch_size = 256}};
   }
 
  private:

@@ -72,7 +72,7 @@ class Fashion : public fulgur::DataModule<Images> {
   }
 
   fulgur::DataLoaders<Images> val_dataloader() override {
-    return fulgur::DataLoader(read_fashion_mnist(options_.dir, "t10k"), {.batch_size = options_.batch_size});
+    return {read_fashion_mnist(options_.dir, "t10k"), {.batch_size = options_.batch_size}};
   }
 
  private:

@@ -58,7 +58,8 @@ struct Surrogate : fulgur::Module<Transition> {
 int main(int argc, char** argv) try {
   fulgur::seed_everything(42);
   Surrogate model;
-  fulgur::Trainer trainer({.devices = argc > 1 ? std::stoi(argv[1]) : 1,
+  fulgur::Trainer trainer({.accelerator = "cpu",
+                           .devices = argc > 1 ? std::stoi(argv[1]) : 1,
                            .limit_train_batches = 500,
                            .max_steps = argc > 2 ? std::stoi(argv[2]) : 2000});
   Solver solver(trainer.global_rank());

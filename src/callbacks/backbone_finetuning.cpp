@@ -68,7 +68,7 @@ void BackboneFinetuning::setup(Context& context, const Event&) {
   }
 }
 
-void BackboneFinetuning::on_optimizers_configured(Context& context) {
+void BackboneFinetuning::on_optimizers_configured(Context& context, const Event&) {
   detail::require(!context.optimization().optimizers().empty(),
                   "{}: there is no optimizer to add the backbone to. Return one from configure_optimizers.", owner);
   const std::unordered_set<const void*> taken = optimized(context);
@@ -109,7 +109,7 @@ void BackboneFinetuning::unfreeze(Context& context) {
     added.push_back(parameter);
   }
   group_ = context.optimizer().param_groups().size();
-  context.optimizer().add_params(std::move(added), *lr_);
+  context.optimizer().add_param_group_with_lr(std::move(added), *lr_);
 }
 
 State BackboneFinetuning::state_dict() const { return State::Dict{{"previous_backbone_lr", lr_}}; }

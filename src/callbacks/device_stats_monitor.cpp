@@ -44,8 +44,8 @@ void DeviceStatsMonitor::end(Context& context, std::string_view loop) {
 
 void DeviceStatsMonitor::write(Context& context, const std::string& hook, Scalars stats) {
   if (context.accelerator().name() != "cpu") {
-    stats.merge(
-        detail::device_readings(context.accelerator(), context.device_indices().front(), {.all = options_.all_stats}));
+    stats.merge(detail::device_readings(context.accelerator(), context.device_indices().front(),
+                                        {.all_stats = options_.all_stats}));
   }
   if (cpu_) stats.merge(detail::device_readings(*cpu_, 0, {}));
   Scalars row;

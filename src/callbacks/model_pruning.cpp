@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view owner = "ModelPruning";
 
-bool is_structured(const ModelPruningOptions& options) { return options.pruning_fn == "ln_structured"; }
+bool is_structured(const ModelPruningOptions& options) { return options.pruning_fn == PruningFn::LnStructured; }
 
 bool has_channels(const at::Tensor& parameter, std::int64_t dim) {
   return parameter.dim() > 1 && dim >= -parameter.dim() && dim < parameter.dim();
@@ -83,12 +83,9 @@ ModelPruning::ModelPruning(Options options) : options_(std::move(options)) {
                     "{}: scheduling has {} for epoch {}. Give epochs from 0 on a fraction between 0.0 and 1.0.", owner,
                     fraction, epoch);
   }
-  detail::require(is_structured(options_) || options_.pruning_fn == "l1_unstructured",
-                  R"({}: pruning_fn is {:?}. Choose "l1_unstructured" or "ln_structured".)", owner,
-                  options_.pruning_fn);
   detail::require(
       !is_structured(options_) || (options_.pruning_dim && options_.pruning_norm && !options_.use_global_unstructured),
-      R"({}: "ln_structured" ranks the channels of each parameter. Set pruning_dim and pruning_norm, and turn )"
+      "{}: ln_structured ranks the channels of each parameter. Set pruning_dim and pruning_norm, and turn "
       "use_global_unstructured off.",
       owner);
 }

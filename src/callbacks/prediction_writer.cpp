@@ -47,7 +47,7 @@ void PredictionWriter::on_predict_start(Context& context, const Event&) {
 }
 
 void PredictionWriter::on_predict_batch_end(Context& context, const Event& event) {
-  State copy = detail::snapshot(content(event));
+  State copy = detail::snapshot(content(context, event));
   if (context.options().fast_dev_run > 0) return;
   const std::int64_t loader = event.step.dataloader_idx;
   const std::int64_t batch = event.step.batch_idx * context.world_size() + context.global_rank();
@@ -69,7 +69,7 @@ void PredictionWriter::on_predict_epoch_end(Context& context, const Event&) {
     save_file(std::move(batches), folder_ / detail::text("{}{}.pt", prefix, loader));
 }
 
-State PredictionWriter::content(const Event& event) const {
+State PredictionWriter::content(Context&, const Event& event) const {
   if (const auto other = detail::first_non_tensor(event.prediction)) {
     detail::fail(
         "PredictionWriter: a prediction holds a {}, and only tensors are stored by default. Derive from the callback, "

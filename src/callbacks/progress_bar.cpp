@@ -60,16 +60,17 @@ void ProgressBar::advance(Context& context, Task& task, const Step& step) {
   task.done = step.batch_idx + 1;
   task.total = step.is_last_batch ? task.done : step.num_batches;
   task.updated = detail::now();
-  if (task.updated >= next_update_) show(context, task);
+  if (task.updated >= next_update_) show(context, task, /*is_passing=*/on_terminal_ && !step.is_last_batch);
 }
 
-void ProgressBar::show(Context& context, const Task& task) {
+void ProgressBar::show(Context& context, const Task& task, bool is_passing) {
   if (!context.is_global_zero()) return;
-  const detail::Progress progress{.label = task.label,
-                                  .done = task.done,
-                                  .total = task.total,
-                                  .seconds = task.updated - task.started,
-                                  .metrics = context.progress_bar_metrics()};
+  const detail::Progress progress{
+      .label = task.label,
+      .done = task.done,
+      .total = task.total,
+      .seconds = task.updated - task.started,
+      .metrics = is_passing ? context.glance_at_progress() : context.progress_bar_metrics()};
   std::string line =
       detail::progress_line(progress, on_terminal_ ? detail::terminal_width(STDOUT_FILENO) : std::nullopt);
   if (on_terminal_) {

@@ -55,13 +55,13 @@ Value Notation<Devices>::write(const Devices& devices) {
   return devices.count() ? Value(*devices.count()) : Value("auto");
 }
 
-Period Notation<Period>::read(const Value& value, const std::string& where) {
+ValCheckInterval Notation<ValCheckInterval>::read(const Value& value, const std::string& where) {
   if (value.get_if<double>() || value.get_if<std::int64_t>()) return read_new<Amount>(value, where);
   return Notation<Duration>::read(value, where);
 }
 
-Value Notation<Period>::write(const Period& period) {
-  return period.batches() ? to_value(*period.batches()) : Notation<Duration>::write(*period.time());
+Value Notation<ValCheckInterval>::write(const ValCheckInterval& interval) {
+  return interval.batches() ? to_value(*interval.batches()) : Notation<Duration>::write(*interval.time());
 }
 
 Precision Notation<Precision>::read(const Value& value, const std::string& where) {

@@ -71,11 +71,11 @@ precision: The floating-point type of the model, or with mixed that of suitable 
 profile_batches: How many batches a trace records
 profile_warmup: Batches that run before the trace starts
 profiler: Print where the time went, or write a trace of each op
+rank_timeout: How long a rank waits for another before it ends the job
 reload_dataloaders_every_n_epochs: Ask the data module for new loaders every N epochs. 0 is never
 save_in_background: Write checkpoints on another thread
 strategy: All mean data-parallel training. Any ddp joins a launcher's job even with one device
 sync_batchnorm: Let batch norms take their statistics from the batches of all ranks
-timeout: How long a rank waits for another before it ends the job
 use_distributed_sampler: Give each rank its own part of every loader
 val_check_interval: How often to validate within an epoch
 virtual_ranks: Train as this many ranks, with the same bits on any number of processes that divides it

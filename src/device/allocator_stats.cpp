@@ -65,7 +65,7 @@ Scalars allocator_stats(const c10::CachingDeviceAllocator::DeviceStats& stats, c
   add(named, "reserved_bytes", stats.reserved_bytes);
   add(named, "segment", stats.segment);
   add_newer(named, stats);
-  if (request.all) return named;
+  if (request.all_stats) return named;
   Scalars chosen;
   for (const char* key : short_set) chosen.insert(named.extract(key));
   return chosen;

@@ -45,7 +45,8 @@ RandomState::RandomState(at::Device device)
 
 void RandomState::apply() const {
   set_state_of(at::kCPU, cpu_);
-  if (other_.defined()) set_state_of(device_, other_);
+  // Setting CUDA's state, even to what it is, makes cuDNN seed the dropout of recurrent layers anew.
+  if (other_.defined() && !other_.equal(state_of(device_))) set_state_of(device_, other_);
 }
 
 std::vector<at::Tensor> RandomState::upcoming() const {

@@ -43,6 +43,13 @@ struct Channel::Backends {
   c10::intrusive_ptr<c10d::Backend> gloo = connect_gloo(meeting);
   std::optional<c10::intrusive_ptr<c10d::Backend>> nccl{};
 
+  /// Left to its destructor, NCCL aborts what is under way.
+  void shut_down() const try {
+    if (nccl && *nccl) (*nccl)->shutdown();
+  } catch (const std::exception& error) {
+    warn("NCCL didn't shut down: {}", error.what());
+  }
+
   c10d::Backend& for_tensor(const at::Tensor& tensor) {
     if (tensor.is_cuda() && !nccl) nccl = connect_nccl(meeting);
     return tensor.is_cuda() && *nccl ? **nccl : *gloo;
@@ -71,6 +78,7 @@ Channel::Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<s
 // Gloo's destructor waits for unfinished work, which a failed job never finishes.
 Channel::~Channel() {
   if (switchboard_.watchdog.verdict()) std::ignore = backends_.release();
+  if (backends_) backends_->shut_down();
 }
 
 std::int64_t Channel::rank() const { return backends_->meeting.rank; }
@@ -79,7 +87,7 @@ void Channel::fail_with(const std::exception& error) {
   const std::string_view message = error.what();
   const bool timed_out = message.find("imed out") != std::string_view::npos;
   const std::string symptom =
-      timed_out ? text("nothing came within the Trainer's timeout of {} s. If that much waiting is normal, raise it.",
+      timed_out ? text("nothing came within the rank_timeout of {} s. If that much waiting is normal, raise it.",
                        std::chrono::duration<double>(switchboard_.timeout).count())
                 : std::string(message.substr(0, message.find('\n')));
   fail("Trainer: the job is ending, because {}", switchboard_.watchdog.report_silence(symptom));

@@ -89,7 +89,7 @@ std::string name_the_job(const Placement& placement, c10d::Store& store, millise
   };
   require(poll(timeout, watchdog, [&] { return std::erase_if(missing, greet), missing.empty(); }),
           "Trainer: the ranks {} haven't joined in time. Check that they have started and reach this one, or raise "
-          "timeout.",
+          "rank_timeout.",
           missing);
   return job;
 }
@@ -98,7 +98,7 @@ std::string ask_for_name(const Placement& placement, c10d::Store& store, millise
   const std::string word = unique_word();
   store.set(text("hello/{}", placement.rank), word);
   require(poll(timeout, watchdog, [&] { return store.check({"welcome/" + word}); }),
-          "Trainer: rank 0 hasn't joined in time. Check that it has started, or raise timeout.");
+          "Trainer: rank 0 hasn't joined in time. Check that it has started, or raise rank_timeout.");
   std::string job = store.get_to_str("welcome/" + word);
   store.set(text("{}/{}", job, placement.rank), word);
   return job;

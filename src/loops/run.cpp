@@ -157,7 +157,7 @@ const std::optional<std::vector<LimitedLoader>>& Run::loaders(Stage stage) {
   if (const auto known = loaders_.find(stage); known != loaders_.end()) return known->second;
   std::optional<std::vector<LimitedLoader>> limited;
   if (batch_limit(options(), stage).value() > 0) {
-    if (const Sources sources = within(site::loading, [&] { return data_.sources(stage); })) {
+    if (const Sources sources = within(site::loading, [&] { return data_.erased_sources(stage); })) {
       limited.emplace();
       for (const SourcePtr& source : *sources)
         limited->emplace_back(source, stage, std::ssize(*limited), options(), group_, ranks_);
@@ -197,11 +197,12 @@ void Run::set_accumulate_grad_batches(std::int64_t batches) {
 
 void Run::configure_optimizers() {
   rig_.optimization = within(site::configure_optimizers, [&] { return module_.configure_optimizers(); });
+  for (const auto& optimizer : rig_.optimization.optimizers()) transfer_.bring_along(optimizer);
 }
 
 void Run::announce_optimizers() {
   within(site::configure_optimizers, [&] {
-    for (const auto& callback : rig_.callbacks) callback->on_optimizers_configured(*this);
+    for (const auto& callback : rig_.callbacks) callback->on_optimizers_configured(*this, event_);
   });
 }
 

@@ -14,6 +14,7 @@
 #include "core/sites.h"
 #include "device/determinism.h"
 #include "device/hardware.h"
+#include "device/memory_cache.h"
 #include "device/precision.h"
 #include "device/threads.h"
 #include "device/transfer.h"
@@ -23,6 +24,7 @@
 #include "loops/feed.h"
 #include "loops/profiler.h"
 #include "loops/virtual_ranks.h"
+#include "metrics/glance.h"
 #include "metrics/tracker.h"
 
 namespace fulgur::detail {
@@ -68,7 +70,7 @@ class Run final : public Context {
   at::Device device() const override { return device_; }
   Accelerator& accelerator() const override { return *rig_.hardware.accelerator; }
   const std::vector<std::int64_t>& device_indices() const override { return rig_.hardware.indices; }
-  torch::nn::Module& module() override { return module_.network(); }
+  torch::nn::Module& module() override { return module_.erased_network(); }
   const Optimization& optimization() const override;
   bool has_validation() override;
   std::int64_t accumulate_grad_batches() const override { return rig_.cursor.accumulate_grad_batches; }
@@ -207,6 +209,7 @@ class Run final : public Context {
   void backward(const at::Tensor& loss, const BackwardOptions& options) override;
   void request_snapshot(std::function<void(State)> take) override { snapshot_takers_.push_back(std::move(take)); }
   void replay_training_data() override;
+  Scalars glance_at_progress() override { return glance_.at(rig_.board.progress_bar); }
   void make_ready(Feed::Item& item);
   void show(const Feed::Item& item);
   void agree_on_seed();
@@ -228,6 +231,8 @@ class Run final : public Context {
   PrecisionScope precision_;
   Transfer transfer_;
   ThreadScope threads_;
+  MemoryCache memory_;
+  Glance glance_{device_};
   std::unique_ptr<Profiler> profiler_;
   Saver saver_;
   Consensus consensus_;

@@ -1,5 +1,7 @@
 // The way of a batch through a run: from its feed to the device, and into the module's steps.
 
+#include <c10/core/AutogradState.h>
+
 #include "base/messages.h"
 #include "data/batch_ops.h"
 #include "loops/run.h"
@@ -15,11 +17,11 @@ void Run::make_ready(Feed::Item& item) {
     if (precision_.converts()) {
       item.batch = map_tensors(item.batch, [&](const at::Tensor& tensor) { return precision_.convert(tensor); });
     }
-    module_.before_transfer(item.batch, item.step);
+    module_.erased_before_transfer(item.batch, item.step);
     if (transfer_.changes_batches()) {
       item.batch = map_tensors(item.batch, [&](const at::Tensor& tensor) { return transfer_.bring(tensor); });
     }
-    module_.after_transfer(item.batch, item.step);
+    module_.erased_after_transfer(item.batch, item.step);
   });
 }
 
@@ -57,12 +59,12 @@ void Run::take_turns(const std::function<void(std::int64_t)>& code) {
 
 Loss Run::training_step() {
   const auto mixing = precision_.mixing();
-  return within(site::training_step, [&] { return module_.train_on(event_.batch, event_.step); });
+  return within(site::training_step, [&] { return module_.erased_train_on(event_.batch, event_.step); });
 }
 
 AnyBatch Run::evaluation_step(Stage stage, const Site& site) {
   const auto mixing = precision_.mixing();
-  return within(site, [&] { return module_.evaluate_on(stage, event_.batch, event_.step); });
+  return within(site, [&] { return module_.erased_evaluate_on(stage, event_.batch, event_.step); });
 }
 
 void Run::backward(const at::Tensor& loss, const BackwardOptions& options) {
@@ -72,6 +74,12 @@ void Run::backward(const at::Tensor& loss, const BackwardOptions& options) {
 }
 
 void Run::module_backward(const at::Tensor& loss, const BackwardOptions& options) {
+  // Autograd would hand a GPU's part to another thread, and wake this one when that is done. A rank has one device, and
+  // so nothing to gain for the two switches.
+  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  const AtExit restore(
+      [&, earlier = autograd.get_multithreading_enabled()] { autograd.set_multithreading_enabled(earlier); });
+  autograd.set_multithreading_enabled(false);
   within(site::backward, [&] { module_.backward(loss, options); });
 }
 

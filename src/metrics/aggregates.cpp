@@ -13,8 +13,8 @@ Mean::Mean() : Metric({{"total", Merge::Sum}, {"weight", Merge::Sum}}) {}
 void Mean::update(const at::Tensor& values, double weight) { update(values, at::full_like(widened(values), weight)); }
 
 void Mean::update(const at::Tensor& values, const at::Tensor& weight) {
-  const at::Tensor weights = widened(weight).expand_as(values);
-  add("total", (widened(values) * weights).sum());
+  const at::Tensor weights = widened(weight) * at::ones_like(widened(values));
+  add("total", (widened(values) * weights.expand_as(values)).sum());
   add("weight", weights.sum());
 }
 

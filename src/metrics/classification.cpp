@@ -7,10 +7,12 @@
 #include "metrics/reading.h"
 #include "metrics/samples.h"
 
-namespace fulgur::metrics {
+namespace fulgur {
 namespace {
 
 using detail::widened;
+using metrics::Average;
+using metrics::Task;
 
 at::Tensor ratio_or_zero(const at::Tensor& part, const at::Tensor& whole) { return (part / whole).where(whole > 0, 0); }
 
@@ -35,13 +37,13 @@ at::Tensor area_under_curve(const at::Tensor& scores, const at::Tensor& is_posit
 
 }  // namespace
 
-CountingMetric::CountingMetric(Kind kind, Options options)
+detail::CountingMetric::CountingMetric(Kind kind, Options options)
     : Metric({{"actual", Merge::Sum}, {"all", Merge::Sum}, {"hits", Merge::Sum}, {"predicted", Merge::Sum}}),
       kind_(kind),
-      options_(detail::checked(detail::enum_name(kind), options)) {}
+      options_(checked(enum_name(kind), options)) {}
 
-void CountingMetric::update(const at::Tensor& predictions, const at::Tensor& target) {
-  const detail::Samples samples = detail::samples_of(detail::enum_name(kind_), predictions, target, options_);
+void detail::CountingMetric::update(const at::Tensor& predictions, const at::Tensor& target) {
+  const Samples samples = samples_of(enum_name(kind_), predictions, target, options_);
   const at::Tensor labels = samples.labels(options_);
   const auto by_class = [&](const at::Tensor& which, const at::Tensor& counts) {
     return options_.task == Task::Multiclass ? histogram(which, counts, samples.classes) : (which * counts).sum(0);
@@ -52,7 +54,7 @@ void CountingMetric::update(const at::Tensor& predictions, const at::Tensor& tar
   add("predicted", by_class(labels, samples.counts));
 }
 
-at::Tensor CountingMetric::value_of(const States& states) const {
+at::Tensor detail::CountingMetric::value_of(const States& states) const {
   const at::Tensor actual = widened(states.at("actual"));
   const at::Tensor predicted = widened(states.at("predicted"));
   const bool is_multiclass = options_.task == Task::Multiclass;
@@ -63,15 +65,21 @@ at::Tensor CountingMetric::value_of(const States& states) const {
     whole = widened(states.at("all"));
     part = whole - actual - predicted + 2 * part;
   }
-  const Average average = options_.task == Task::Binary ? Average::Micro : options_.average.value_or(Average::Micro);
+  const Average average = options_.task == Task::Binary ? Average::Micro : options_.average;
   if (average == Average::Micro) return ratio_or_zero(part.sum(), whole.sum());
   // With top_k, torchmetrics leaves out a class that is only predicted, except in F1.
   const at::Tensor occurs = options_.top_k == 1 || kind_ == Kind::F1 ? actual + predicted > 0 : actual > 0;
   return averaged(ratio_or_zero(part, whole), average, actual, is_multiclass ? occurs : at::ones_like(actual));
 }
 
+namespace metrics {
+
 ConfusionMatrix::ConfusionMatrix(Options options)
-    : Metric({{"matrix", Merge::Sum}}), options_(detail::checked("ConfusionMatrix", options)) {}
+    : Metric({{"matrix", Merge::Sum}}),
+      options_(detail::checked("ConfusionMatrix", {.ignore_index = options.ignore_index,
+                                                   .num_classes = options.num_classes,
+                                                   .task = options.task,
+                                                   .threshold = options.threshold})) {}
 
 void ConfusionMatrix::update(const at::Tensor& predictions, const at::Tensor& target) {
   const detail::Samples samples = detail::samples_of("ConfusionMatrix", predictions, target, options_);
@@ -90,7 +98,10 @@ at::Tensor ConfusionMatrix::value_of(const States& states) const { return states
 
 AUROC::AUROC(Options options)
     : Metric({{"counts", Merge::Concatenate}, {"scores", Merge::Concatenate}, {"target", Merge::Concatenate}}),
-      options_(detail::checked("AUROC", options)) {}
+      options_(detail::checked("AUROC", {.average = options.average,
+                                         .ignore_index = options.ignore_index,
+                                         .num_classes = options.num_classes,
+                                         .task = options.task})) {}
 
 void AUROC::update(const at::Tensor& predictions, const at::Tensor& target) {
   detail::require(predictions.is_floating_point(), "AUROC: the predictions are labels. Pass the scores.");
@@ -109,7 +120,7 @@ at::Tensor AUROC::value_of(const States& states) const {
     is_positive = states.at("target").unsqueeze(1) == at::arange(scores.size(1), states.at("target").options());
     counts = counts.unsqueeze(1).expand_as(scores);
   }
-  const Average average = options_.task == Task::Binary ? Average::Micro : options_.average.value_or(Average::Macro);
+  const Average average = options_.task == Task::Binary ? Average::Micro : options_.average;
   if (average == Average::Micro) return area_under_curve(scores, is_positive, counts);
   std::vector<at::Tensor> areas(scores.size(1));
   for (std::int64_t i = 0; i < scores.size(1); ++i) {
@@ -140,4 +151,5 @@ at::Tensor Perplexity::value_of(const States& states) const {
   return (states.at("entropy") / states.at("tokens")).exp();
 }
 
-}  // namespace fulgur::metrics
+}  // namespace metrics
+}  // namespace fulgur

@@ -29,6 +29,10 @@ double Reading::read() const {
   return number_;
 }
 
+Reading Reading::sent_to_host() const {
+  return tensor_.defined() ? Reading(tensor_.to(tensor_.options().device(at::kCPU), /*non_blocking=*/true)) : *this;
+}
+
 Reading Reading::operator*(double factor) const {
   return tensor_.defined() ? Reading(tensor_ * factor) : Reading(number_ * factor);
 }

@@ -21,6 +21,9 @@ class Reading {
 
   double read() const;
 
+  /// A copy that may be read once the device has done all that it was given so far.
+  Reading sent_to_host() const;
+
   /// The number or the tensor, without waiting. `State::as<double>` reads either.
   State state() const { return tensor_.defined() ? State(tensor_) : State(number_); }
 

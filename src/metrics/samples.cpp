@@ -85,6 +85,9 @@ at::Tensor as_probabilities(const at::Tensor& scores, const at::Tensor& converte
 }
 
 void check_labels(std::string_view owner, const at::Tensor& labels, std::int64_t classes) {
+  // An error of our own would have to wait for the device.
+  if (labels.is_cuda())
+    at::_assert_async((labels >= 0).logical_and(labels < classes).all(), "A label is out of range.");
   if (!labels.is_cpu() || labels.numel() == 0) return;
   const auto [least, greatest] = labels.aminmax();
   for (const auto label : {least.item<std::int64_t>(), greatest.item<std::int64_t>()}) {

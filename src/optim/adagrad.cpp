@@ -34,7 +34,7 @@ void Adagrad::check(const Options& options) const {
 void Adagrad::update(const Options& options, const std::vector<Slot>& slots) {
   using detail::as_real;
   for (const Slot& slot : slots) {
-    const double lr = options.lr / (1 + (detail::count_step(slot).item<double>() - 1) * options.lr_decay);
+    const double lr = options.lr / (1 + (detail::count_step(slot) - 1) * options.lr_decay);
     const at::Tensor grad = detail::effective_gradient(slot, options.maximize, options.weight_decay);
     const at::Tensor& sum = detail::state_tensor(slot, "sum", options.initial_accumulator_value);
     if (grad.is_sparse()) {

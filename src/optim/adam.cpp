@@ -32,7 +32,7 @@ void plain_update(const Options& options, const Slot& slot) {
   using detail::as_real;
   detail::require_dense_gradient(slot, name_of<Options>);
   const auto [beta1, beta2] = options.betas;
-  const auto step = detail::count_step(slot).template item<double>();
+  const double step = detail::count_step(slot);
   const at::Tensor grad =
       as_real(detail::effective_gradient(slot, options.maximize, decoupled<Options> ? 0 : options.weight_decay));
   if (decoupled<Options>) slot.param.mul_(1 - options.lr * options.weight_decay);
@@ -46,9 +46,7 @@ void plain_update(const Options& options, const Slot& slot) {
 
 template <class Options>
 void fused_update(const Options& options, const detail::Bucket& bucket) {
-  std::vector<at::Tensor> steps;
-  steps.reserve(bucket.slots.size());
-  for (const Slot& slot : bucket.slots) steps.push_back(detail::count_step(slot, slot.param.device()));
+  const std::vector<at::Tensor> steps = bucket.count_steps();
   const auto peaks = options.amsgrad ? bucket.state("max_exp_avg_sq") : std::vector<at::Tensor>();
   constexpr auto kernel = decoupled<Options> ? &at::_ops::_fused_adamw_::call : &at::_ops::_fused_adam_::call;
   kernel(bucket.params, bucket.grads, bucket.state("exp_avg"), bucket.state("exp_avg_sq"), peaks, steps, options.lr,

@@ -51,7 +51,7 @@ Adapter::Adapter(std::shared_ptr<to::Optimizer> optimizer) : optimizer_(std::mov
   for (const auto& group : optimizer_->param_groups()) add_group(group.params(), {});
 }
 
-void Adapter::add_params(std::vector<at::Tensor> params, double lr, std::string group_name) {
+void Adapter::add_param_group_with_lr(std::vector<at::Tensor> params, double lr, std::string group_name) {
   add_group(std::move(params), std::move(group_name));
   optimizer_->add_param_group({param_groups().back().params, optimizer_->param_groups().front().options().clone()});
   set_lr(param_groups().size() - 1, lr);

@@ -84,7 +84,7 @@ State archive_of(const torch::optim::Optimizer& optimizer) {
   optimizer.save(archive);
   std::stringstream bytes;
   archive.save_to(bytes);
-  return state_of(torch::jit::load(bytes)._ivalue());
+  return state_of(torch::jit::load(bytes, at::Device(at::kCPU))._ivalue());
 }
 
 void load_archive(torch::optim::Optimizer& optimizer, const State& archive) {

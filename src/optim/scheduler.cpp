@@ -43,14 +43,14 @@ State Scheduler::state_dict() const {
   }
   State state =
       State::Dict{{"base_lrs", base_lrs}, {"last_epoch", steps_}, {"_step_count", steps_ + 1}, {"_last_lr", lrs}};
-  save(state, steps_);
+  save_extra_state(state, steps_);
   return state;
 }
 
 void Scheduler::load_state_dict(const State& state) {
   steps_ = state.at("last_epoch").as<std::int64_t>();
   detail::require_at_least("Scheduler", "the saved last_epoch", steps_, 0);
-  load(state);
+  load_extra_state(state);
 }
 
 void Scheduler::apply() {

@@ -69,7 +69,7 @@ void LambdaLR::check(const Optimizer& optimizer) const {
 }
 
 // PyTorch expects a place for each function's own state.
-void LambdaLR::save(State& state, std::int64_t) const {
+void LambdaLR::save_extra_state(State& state, std::int64_t) const {
   state["lr_lambdas"] = State::List(state.at("base_lrs").items().size());
 }
 
@@ -100,7 +100,7 @@ std::pair<std::int64_t, std::int64_t> CosineAnnealingWarmRestarts::wave_at(std::
   return {done, length};
 }
 
-void CosineAnnealingWarmRestarts::save(State& state, std::int64_t step) const {
+void CosineAnnealingWarmRestarts::save_extra_state(State& state, std::int64_t step) const {
   state["T_cur"] = wave_at(step).first;
   state["T_i"] = wave_at(step).second;
 }
@@ -188,22 +188,22 @@ void SequentialLR::check(const Optimizer& optimizer) const {
   for (const auto& scheduler : options_.schedulers) scheduler->check(optimizer);
 }
 
-void SequentialLR::save(State& state, std::int64_t step) const {
+void SequentialLR::save_extra_state(State& state, std::int64_t step) const {
   State::List parts;
   for (std::size_t i = 0; i < options_.schedulers.size(); ++i) {
     const std::int64_t own = step - (i == 0 ? 0 : options_.milestones[i - 1]);
     State& part = parts.emplace_back(state);
     part["last_epoch"] = std::max<std::int64_t>(own, -1);
-    options_.schedulers[i]->save(part, std::max<std::int64_t>(own, 0));
+    options_.schedulers[i]->save_extra_state(part, std::max<std::int64_t>(own, 0));
   }
   state["_schedulers"] = std::move(parts);
 }
 
-void SequentialLR::load(const State& state) {
+void SequentialLR::load_extra_state(const State& state) {
   const State::List& parts = state.at("_schedulers").items();
   require(parts.size() == options_.schedulers.size(),
           "SequentialLR: it had {} schedulers and has {}. Give it the same.", parts.size(), options_.schedulers.size());
-  for (std::size_t i = 0; i < parts.size(); ++i) options_.schedulers[i]->load(parts[i]);
+  for (std::size_t i = 0; i < parts.size(); ++i) options_.schedulers[i]->load_extra_state(parts[i]);
 }
 
 Scalars SequentialLR::notes(std::size_t group) const {
@@ -241,13 +241,13 @@ void ReduceLROnPlateau::check(const Optimizer& optimizer) const {
   check_groups("ReduceLROnPlateau: min_lr", options_.min_lr, optimizer);
 }
 
-void ReduceLROnPlateau::save(State& state, std::int64_t) const {
+void ReduceLROnPlateau::save_extra_state(State& state, std::int64_t) const {
   state["best"] = best_;
   state["num_bad_epochs"] = bad_steps_;
   state["cooldown_counter"] = cooldown_left_;
 }
 
-void ReduceLROnPlateau::load(const State& state) {
+void ReduceLROnPlateau::load_extra_state(const State& state) {
   best_ = state.at("best").as<double>();
   bad_steps_ = state.at("num_bad_epochs").as<std::int64_t>();
   cooldown_left_ = state.at("cooldown_counter").as<std::int64_t>();

@@ -23,6 +23,13 @@ bool can_fuse(const at::Tensor& param) {
          param.is_non_overlapping_and_dense();
 }
 
+const at::Tensor& step_on(const optim::Slot& slot, at::Device device) {
+  at::Tensor& step = slot.state["step"];
+  if (!step.defined()) step = at::zeros({}, at::device(device).dtype(at::kFloat));
+  if (step.device() != device) step = step.to(device);
+  return step;
+}
+
 }  // namespace
 
 at::Tensor& state_tensor(const optim::Slot& slot, std::string_view name, double initial) {
@@ -40,17 +47,8 @@ at::Tensor& state_tensor(const optim::Slot& slot, std::string_view name, double 
   return found->second;
 }
 
-const at::Tensor& count_step(const optim::Slot& slot, at::Device device) {
-  at::Tensor& step = slot.state["step"];
-  if (!step.defined()) step = at::zeros({}, at::kFloat);
-  if (step.device() != device) step = step.to(device);
-  if (step.is_cpu()) {
-    ++*step.mutable_data_ptr<float>();  // An op would cost more than updating a small parameter does.
-  } else {
-    step.add_(1);
-  }
-  return step;
-}
+// An op would cost more than updating a small parameter does.
+double count_step(const optim::Slot& slot) { return ++*step_on(slot, at::kCPU).mutable_data_ptr<float>(); }
 
 at::Tensor effective_gradient(const optim::Slot& slot, bool maximize, double weight_decay) {
   at::Tensor grad = maximize ? -slot.param.grad() : slot.param.grad();
@@ -74,6 +72,19 @@ std::vector<at::Tensor> Bucket::state(std::string_view name) const {
   tensors.reserve(slots.size());
   for (const optim::Slot& slot : slots) tensors.push_back(state_tensor(slot, name));
   return tensors;
+}
+
+std::vector<at::Tensor> Bucket::count_steps() const {
+  const at::Device device = params.front().device();
+  std::vector<at::Tensor> steps;
+  steps.reserve(slots.size());
+  for (const optim::Slot& slot : slots) steps.push_back(step_on(slot, device));
+  if (device.is_cpu()) {
+    for (const optim::Slot& slot : slots) count_step(slot);
+  } else {
+    at::_foreach_add_(steps, 1);
+  }
+  return steps;
 }
 
 Buckets sort_into_buckets(const std::vector<optim::Slot>& slots, bool fuse) {

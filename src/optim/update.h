@@ -12,8 +12,8 @@ namespace fulgur::detail {
 /// The state tensor `name`, shaped and laid out like the parameter and filled with `initial` on first use.
 at::Tensor& state_tensor(const optim::Slot& slot, std::string_view name, double initial = 0);
 
-/// Adds one to the state "step", a float on `device` as in PyTorch, and returns it.
-const at::Tensor& count_step(const optim::Slot& slot, at::Device device = at::kCPU);
+/// Adds one to the state "step", a float tensor as in PyTorch, and returns its value.
+double count_step(const optim::Slot& slot);
 
 /// The gradient after `maximize` and coupled weight decay.
 at::Tensor effective_gradient(const optim::Slot& slot, bool maximize, double weight_decay);
@@ -30,6 +30,9 @@ struct Bucket {
   std::vector<at::Tensor> grads;
 
   std::vector<at::Tensor> state(std::string_view name) const;
+
+  /// `count_step` for all, on the parameters' device.
+  std::vector<at::Tensor> count_steps() const;
 };
 
 struct Buckets {

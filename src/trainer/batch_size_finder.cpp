@@ -1,6 +1,7 @@
 // The Tuner's search for a batch size.
 
 #include <algorithm>
+#include <array>
 #include <new>
 
 #include <fulgur/trainer/tuner.h>
@@ -26,8 +27,11 @@ bool runs_within_memory(const std::function<void()>& code) {
   } catch (const c10::OutOfMemoryError&) {
     return false;
   } catch (const c10::Error& error) {
-    // The allocator for the CPU has no type of its own for this.
-    if (error.msg().find("DefaultCPUAllocator: ") == std::string::npos) throw;
+    // Only the allocator for GPUs has a type of its own for this.
+    constexpr std::array signs{"DefaultCPUAllocator: ", "CUDA error: out of memory", "_ALLOC_FAILED",
+                               "_ALLOCATION_FAILED"};
+    if (std::ranges::none_of(signs, [&](const char* sign) { return error.msg().find(sign) != std::string::npos; }))
+      throw;
     return false;
   }
 }

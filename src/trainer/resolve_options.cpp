@@ -31,8 +31,8 @@ void check_ranges(const TrainerOptions& options) {
   at_least("profile_batches", options.profile_batches, 1);
   at_least("profile_warmup", options.profile_warmup, 0);
   at_least("virtual_ranks", options.virtual_ranks, 1);
-  require(options.timeout.seconds() >= 0.001, "Trainer: timeout is {} s. Give the ranks time.",
-          options.timeout.seconds());
+  require(options.rank_timeout.seconds() >= 0.001, "Trainer: rank_timeout is {} s. Give the ranks time.",
+          options.rank_timeout.seconds());
   at_least("reload_dataloaders_every_n_epochs", options.reload_dataloaders_every_n_epochs, 0);
   require_at_least("Trainer", "gradient_clip_val", options.gradient_clip_val.value_or(0), 0);
   if (options.max_time) require_at_least("Trainer", "max_time in seconds", options.max_time->seconds(), 0);

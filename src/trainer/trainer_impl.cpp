@@ -66,7 +66,7 @@ void Trainer::Impl::equip() {
 }
 
 Group Trainer::Impl::join() const {
-  return detail::join_world(rig.hardware.placement, rig.options.timeout, rig.hardware.device());
+  return detail::join_world(rig.hardware.placement, rig.options.rank_timeout, rig.hardware.device());
 }
 
 void Trainer::Impl::requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const {

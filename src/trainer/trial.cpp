@@ -31,7 +31,7 @@ class Keeper final : public Callback {
  public:
   explicit Keeper(torch::nn::Module& module) : module_(module), was_training_(module.is_training()) { note_module(); }
 
-  void on_optimizers_configured(Context& context) override {
+  void on_optimizers_configured(Context& context, const Event&) override {
     note_module();  // Its setup may have added layers.
     const Optimization& optimization = context.optimization();
     Optimization unscheduled;

@@ -126,7 +126,7 @@ TEST_F(Incidents, PredictionsThatAreNotTensorsNeedAWriterOfTheirOwn) {
     std::string predict_step(const Tensor&, const Step&) override { return "cat"; }
   } model;
   struct NameWriter : PredictionWriter {
-    State content(const Event& event) const override { return event.prediction.as<std::string>(); }
+    State content(Context&, const Event& event) const override { return event.prediction.as<std::string>(); }
   };
   Trainer plain(quiet({.default_root_dir = root.path()}));
   plain.add<PredictionWriter>();

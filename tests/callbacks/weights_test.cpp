@@ -114,7 +114,7 @@ TEST_F(Weights, StructuredPruningRemovesWholeChannels) {
   trainer.add<ModelPruning>({.amount = 1,
                              .parameters_to_prune = {"wide.weight"},
                              .pruning_dim = 0,
-                             .pruning_fn = "ln_structured",
+                             .pruning_fn = PruningFn::LnStructured,
                              .pruning_norm = 2,
                              .use_global_unstructured = false,
                              .verbose = 1});
@@ -141,7 +141,7 @@ TEST_F(Weights, MistakesAreExplained) {
   EXPECT_ERROR("device is \"gpu\"", WeightAveraging({.device = "gpu"}));
   EXPECT_ERROR("never update", WeightAveraging({.update_every_n_steps = 0}));
   EXPECT_ERROR("amount is 1.5", ModelPruning({.amount = 1.5}));
-  EXPECT_ERROR("Set pruning_dim", ModelPruning({.pruning_fn = "ln_structured"}));
+  EXPECT_ERROR("Set pruning_dim", ModelPruning({.pruning_fn = PruningFn::LnStructured}));
   EXPECT_ERROR("Did you mean \"head.weight\"",
                fit_with(std::make_shared<ModelPruning>(ModelPruningOptions{.parameters_to_prune = {"head.weigth"}})));
   EXPECT_ERROR("Did you mean \"backbone\"",

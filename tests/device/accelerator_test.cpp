@@ -52,7 +52,7 @@ TEST(AllocatorStats, EachFieldHasPyTorchsKey) {
   expect("num_ooms", stats.num_ooms);
   expect("num_sync_all_streams", stats.num_sync_all_streams);
 
-  Scalars named = allocator_stats(stats, {.all = true});
+  Scalars named = allocator_stats(stats, {.all_stats = true});
   for (const auto& [key, value] : named) EXPECT_NE(detail::find_statistic(key), nullptr) << key;
   std::erase_if(named, [](const auto& entry) { return entry.second == 0; });
   EXPECT_EQ(named, expected);
@@ -106,7 +106,7 @@ TEST(Accelerator, AGpuCountsTheMemoryOfATensor) {
   if (gpu->name() == "cpu") GTEST_SKIP() << "needs a GPU";
   constexpr std::int64_t bytes = 64 << 20;
   const at::Tensor tensor = at::zeros({bytes}, at::device(gpu->device(0)).dtype(at::kByte));
-  const Scalars stats = gpu->get_device_stats(0, {.all = true});
+  const Scalars stats = gpu->get_device_stats(0, {.all_stats = true});
   for (const auto& [key, value] : stats) EXPECT_NE(detail::find_statistic(key), nullptr) << key;
   if (gpu->name() == "cuda") {
     EXPECT_GE(stats.at("allocated_bytes.all.current"), bytes);

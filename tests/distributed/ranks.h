@@ -10,7 +10,7 @@ namespace fulgur::test {
 inline TrainerOptions on_ranks(int count, TrainerOptions options = {}) {
   options.devices = count;
   options.num_sanity_val_steps = 0;
-  options.timeout = std::chrono::seconds(60);
+  options.rank_timeout = std::chrono::seconds(60);
   seed_everything(1);
   return quiet(options);
 }

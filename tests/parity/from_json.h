@@ -21,18 +21,12 @@ T from_json(const Json& json);
 
 template <class Enum>
 Enum enum_from_json(const Json& json) {
-  const std::map<Json, std::string> spellings{{true, "strict"},
-                                              {false, "off"},
-                                              {32, "true32"},
-                                              {"32", "true32"},
-                                              {64, "true64"},
-                                              {"64", "true64"},
-                                              {"32-true", "true32"},
-                                              {"avg", "mean"},
-                                              {"64-true", "true64"},
-                                              {"16-true", "true16"},
-                                              {"bf16-true", "truebf16"},
-                                              {"bf16-mixed", "mixedbf16"}};
+  const std::map<Json, std::string> spellings{
+      {true, "strict"},           {false, "off"},        {32, "true32"},
+      {"32", "true32"},           {64, "true64"},        {"64", "true64"},
+      {"32-true", "true32"},      {"avg", "mean"},       {"l1_unstructured", "l1unstructured"},
+      {"64-true", "true64"},      {"16-true", "true16"}, {"bf16-true", "truebf16"},
+      {"bf16-mixed", "mixedbf16"}};
   const std::string wanted = spellings.contains(json) ? spellings.at(json) : json.get<std::string>();
   const auto same_letter = [](char left, char right) { return std::tolower(left) == std::tolower(right); };
   const auto& names = fulgur::detail::enum_names<Enum>;
@@ -74,7 +68,7 @@ T from_json(const Json& json) {
     return json.is_number_integer() ? T(json.get<std::int64_t>()) : T(json.get<double>());
   } else if constexpr (std::same_as<T, fulgur::Duration>) {
     return duration_from_json(json);
-  } else if constexpr (std::same_as<T, fulgur::Period>) {
+  } else if constexpr (std::same_as<T, fulgur::ValCheckInterval>) {
     return json.is_number() ? T(from_json<fulgur::Amount>(json)) : T(duration_from_json(json));
   } else if constexpr (std::same_as<T, fulgur::optim::PerGroup<double>>) {
     return json.is_array() ? T(json.get<std::vector<double>>()) : T(json.get<double>());

@@ -58,6 +58,8 @@ fulgur::TrainerOptions trainer_options(Json options) {
   if (options.value("strategy", "auto") == "ddp_find_unused_parameters_true") {
     options.update({{"find_unused_parameters", true}, {"strategy", "ddp"}});
   }
+  // The others take a GPU if there is one.
+  if (options.contains("devices") || options.contains("precision")) options["accelerator"] = "cpu";
   options.update({{"enable_checkpointing", false}, {"enable_model_summary", false}, {"enable_progress_bar", false}});
   return from_json<fulgur::TrainerOptions>(options);
 }

@@ -51,10 +51,11 @@ struct Faulty : fulgur::Module<Tensor> {
 int main(int /*argc*/, char** argv) try {
   fulgur::seed_everything(0);
   const std::string how = argv[1];
-  fulgur::Trainer trainer({.devices = 3,
+  fulgur::Trainer trainer({.accelerator = "cpu",
+                           .devices = 3,
                            .enable_model_summary = false,
                            .max_epochs = 1,
-                           .timeout = std::chrono::seconds(how == "hang" ? 6 : 600)});
+                           .rank_timeout = std::chrono::seconds(how == "hang" ? 6 : 600)});
   const bool culprit = trainer.global_rank() == std::stoi(argv[2]);
   if (culprit && how == "absent") return 0;
   if (how == "throw_and_save") trainer.add<fulgur::OnExceptionCheckpoint>({.dirpath = ".", .every_n_train_steps = 2});

@@ -20,7 +20,7 @@ inline DataLoader<torch::Tensor> numbers_loader(std::int64_t count, std::int64_t
 }
 
 inline std::vector<double> values(const torch::Tensor& tensor) {
-  const torch::Tensor flat = tensor.detach().to(torch::kDouble).flatten().contiguous();
+  const torch::Tensor flat = tensor.detach().to(torch::kCPU, torch::kDouble).flatten().contiguous();
   return {flat.data_ptr<double>(), flat.data_ptr<double>() + flat.numel()};
 }
 

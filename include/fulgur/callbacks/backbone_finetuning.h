@@ -35,7 +35,7 @@ class BackboneFinetuning : public Callback {
   explicit BackboneFinetuning(Options options = {});
 
   void setup(Context& context, const Event& event) override;
-  void on_optimizers_configured(Context& context) override;
+  void on_optimizers_configured(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
 
   State state_dict() const override;

@@ -19,6 +19,7 @@ struct LambdaCallbackOptions {
   HookFunction on_fit_end{};
   HookFunction on_fit_start{};
   HookFunction on_load_checkpoint{};
+  HookFunction on_optimizers_configured{};
   HookFunction on_predict_batch_end{};
   HookFunction on_predict_batch_start{};
   HookFunction on_predict_end{};
@@ -65,6 +66,7 @@ class LambdaCallback final : public Callback {
   void on_fit_end(Context& c, const Event& e) override { call(hooks_.on_fit_end, c, e); }
   void on_fit_start(Context& c, const Event& e) override { call(hooks_.on_fit_start, c, e); }
   void on_load_checkpoint(Context& c, const Event& e) override { call(hooks_.on_load_checkpoint, c, e); }
+  void on_optimizers_configured(Context& c, const Event& e) override { call(hooks_.on_optimizers_configured, c, e); }
   void on_predict_batch_end(Context& c, const Event& e) override { call(hooks_.on_predict_batch_end, c, e); }
   void on_predict_batch_start(Context& c, const Event& e) override { call(hooks_.on_predict_batch_start, c, e); }
   void on_predict_end(Context& c, const Event& e) override { call(hooks_.on_predict_end, c, e); }

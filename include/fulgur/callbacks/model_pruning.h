@@ -11,6 +11,9 @@
 
 namespace fulgur {
 
+/// The first removes single weights, and the second whole channels.
+enum class PruningFn { L1Unstructured, LnStructured };
+
 struct ModelPruningOptions {
   /// How many of the remaining weights or channels each pruning removes: a count, or a fraction.
   Amount amount = 0.5;
@@ -20,10 +23,9 @@ struct ModelPruningOptions {
   std::vector<std::string> parameters_to_prune{};
   /// Prune at the end of each training epoch, or else after each validation.
   bool prune_on_train_epoch_end = true;
-  /// For "ln_structured": the dimension whose slices are removed, and the norm that ranks them.
+  /// For `LnStructured`: the dimension whose slices are removed, and the norm that ranks them.
   std::optional<std::int64_t> pruning_dim{};
-  /// "l1_unstructured" removes single weights, and "ln_structured" whole channels.
-  std::string pruning_fn = "l1_unstructured";
+  PruningFn pruning_fn = PruningFn::L1Unstructured;
   std::optional<double> pruning_norm{};
   /// If given, prune only in these epochs, and by these fractions in place of `amount`.
   std::map<std::int64_t, double> scheduling{};

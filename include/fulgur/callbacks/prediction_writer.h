@@ -33,7 +33,7 @@ class PredictionWriter : public Callback {
 
  protected:
   /// What to store of a batch. By default, the list of the tensors in `event.prediction`.
-  virtual State content(const Event& event) const;
+  virtual State content(Context& context, const Event& event) const;
 
  private:
   Options options_;

@@ -51,7 +51,8 @@ class ProgressBar : public Callback {
   void evaluating(std::string label, const Step& step);
   void evaluated(Context& context, const Step& step);
   void advance(Context& context, Task& task, const Step& step);
-  void show(Context& context, const Task& task);
+  /// A line that `is_passing` may have older values, rather than wait for the device.
+  void show(Context& context, const Task& task, bool is_passing = false);
   void finish(Context& context, const Task& task);
   void end_line();
 

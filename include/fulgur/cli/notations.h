@@ -33,10 +33,10 @@ struct Notation<Devices> {
 };
 
 template <>
-struct Notation<Period> {
+struct Notation<ValCheckInterval> {
   static constexpr std::string_view type = "count, fraction or duration";
-  static Period read(const Value& value, const std::string& where);
-  static Value write(const Period& period);
+  static ValCheckInterval read(const Value& value, const std::string& where);
+  static Value write(const ValCheckInterval& interval);
 };
 
 template <>

@@ -16,7 +16,7 @@ class Callback : public Hooks, public Stateful {
 
   /// Runs in each `fit` once the optimizers exist. When resuming, this callback has its state by then and the
   /// optimizers don't have theirs, so it can add the parameter groups that it had added before.
-  virtual void on_optimizers_configured(Context& /*context*/) {}
+  virtual void on_optimizers_configured(Context&, const Event&) {}
 
   /// A callback that acts on logged values returns true. Its `on_train_epoch_end` then runs after the module's, and
   /// sees what the module logs there.

@@ -165,6 +165,7 @@ class Context {
   friend class ModelCheckpoint;
   friend class ModuleBase;
   friend class OnExceptionCheckpoint;
+  friend class ProgressBar;
   friend class WeightAveraging;
 
   Context() = default;
@@ -172,6 +173,9 @@ class Context {
 
   virtual void backward(const at::Tensor& loss, const BackwardOptions& options) = 0;
   virtual detail::Saver& saver() = 0;
+
+  /// `progress_bar_metrics` without waiting for the device, and so perhaps a little old.
+  virtual Scalars glance_at_progress() = 0;
 
   /// Seconds on a clock that reads the same on all ranks.
   virtual double shared_time() const = 0;

@@ -29,7 +29,7 @@ class DataModuleBase : public detail::Participant, public Stateful {
   friend detail::Run;
 
   /// The loaders that `stage` steps through; for `Stage::Fit`, the training loader.
-  virtual detail::Sources sources(Stage stage) = 0;
+  virtual detail::Sources erased_sources(Stage stage) = 0;
 };
 
 /// Keeps a data set's preparation, splits and loaders in one place. Override the loaders that you use.
@@ -44,7 +44,7 @@ class DataModule : public DataModuleBase {
   virtual DataLoaders<Batch> predict_dataloader() { return {}; }
 
  private:
-  detail::Sources sources(Stage stage) final {
+  detail::Sources erased_sources(Stage stage) final {
     if (stage == Stage::Fit) return DataLoaders<Batch>(train_dataloader()).sources_;
     if (stage == Stage::Validate) return val_dataloader().sources_;
     return (stage == Stage::Test ? test_dataloader() : predict_dataloader()).sources_;

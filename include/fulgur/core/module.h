@@ -29,19 +29,19 @@ class Module : public torch::nn::Module, public ModuleBase {
   virtual void on_after_batch_transfer(Batch&, const Step&) {}
 
  private:
-  torch::nn::Module& network() final { return *this; }
+  torch::nn::Module& erased_network() final { return *this; }
 
-  void before_transfer(const AnyBatch& batch, const Step& step) final {
+  void erased_before_transfer(const AnyBatch& batch, const Step& step) final {
     on_before_batch_transfer(batch.as<Batch>(), step);
   }
 
-  void after_transfer(const AnyBatch& batch, const Step& step) final {
+  void erased_after_transfer(const AnyBatch& batch, const Step& step) final {
     on_after_batch_transfer(batch.as<Batch>(), step);
   }
 
-  Loss train_on(const AnyBatch& batch, const Step& step) final { return training_step(batch.as<Batch>(), step); }
+  Loss erased_train_on(const AnyBatch& batch, const Step& step) final { return training_step(batch.as<Batch>(), step); }
 
-  AnyBatch evaluate_on(Stage stage, const AnyBatch& batch, const Step& step) final {
+  AnyBatch erased_evaluate_on(Stage stage, const AnyBatch& batch, const Step& step) final {
     if (stage == Stage::Predict) return AnyBatch(predict_step(batch.as<Batch>(), step));
     if (stage == Stage::Test) {
       test_step(batch.as<Batch>(), step);

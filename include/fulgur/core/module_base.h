@@ -79,13 +79,13 @@ class ModuleBase : public Hooks, public detail::Participant {
  private:
   friend detail::Run;
 
-  virtual torch::nn::Module& network() = 0;
-  virtual void before_transfer(const AnyBatch& batch, const Step& step) = 0;
-  virtual void after_transfer(const AnyBatch& batch, const Step& step) = 0;
-  virtual Loss train_on(const AnyBatch& batch, const Step& step) = 0;
+  virtual torch::nn::Module& erased_network() = 0;
+  virtual void erased_before_transfer(const AnyBatch& batch, const Step& step) = 0;
+  virtual void erased_after_transfer(const AnyBatch& batch, const Step& step) = 0;
+  virtual Loss erased_train_on(const AnyBatch& batch, const Step& step) = 0;
 
   /// Returns the prediction, if `stage` makes one.
-  virtual AnyBatch evaluate_on(Stage stage, const AnyBatch& batch, const Step& step) = 0;
+  virtual AnyBatch erased_evaluate_on(Stage stage, const AnyBatch& batch, const Step& step) = 0;
 };
 
 namespace detail {

@@ -20,13 +20,13 @@ enum class ClipAlgorithm { Norm, Value };
 enum class Strategy { Auto, Ddp };
 
 /// A number of batches, a fraction of an epoch, or a length of time.
-class Period {
+class ValCheckInterval {
  public:
   template <std::convertible_to<Amount> Batches>
-  Period(Batches batches) : length_(Amount(batches)) {}
+  ValCheckInterval(Batches batches) : length_(Amount(batches)) {}
 
   template <std::convertible_to<Duration> Time>
-  Period(const Time& time) : length_(Duration(time)) {}
+  ValCheckInterval(const Time& time) : length_(Duration(time)) {}
 
   /// One of these two is null.
   const Amount* batches() const { return std::get_if<Amount>(&length_); }
@@ -107,6 +107,8 @@ struct TrainerOptions {
   std::int64_t profile_batches = 3;
   std::int64_t profile_warmup = 2;
   std::optional<Profiling> profiler{};
+  /// How long a rank waits for another before it ends the job.
+  Duration rank_timeout = std::chrono::minutes(30);
   /// Ask the `DataModule` for new loaders every N epochs; 0 is never.
   std::int64_t reload_dataloaders_every_n_epochs = 0;
   /// Write checkpoints on another thread, from a copy of the state, while training goes on.
@@ -114,12 +116,10 @@ struct TrainerOptions {
   Strategy strategy = Strategy::Auto;
   /// Let batch norms take their statistics from the batches of all ranks.
   bool sync_batchnorm = false;
-  /// How long a rank waits for another before it ends the job.
-  Duration timeout = std::chrono::minutes(30);
   /// Give each rank its own part of every loader. Turn it off if the ranks load different data.
   bool use_distributed_sampler = true;
   /// How often to validate within an epoch.
-  Period val_check_interval = 1.0;
+  ValCheckInterval val_check_interval = 1.0;
   /// Train as this many ranks, with the same bits on any number of processes that divides it.
   std::optional<std::int64_t> virtual_ranks{};
 };

@@ -6,6 +6,10 @@
 #include <fulgur/config/to_value.h>
 #include <fulgur/core/context.h>
 
+namespace fulgur {
+class ModuleBase;
+}
+
 namespace fulgur::detail {
 
 /// What modules and data modules have in common.
@@ -32,10 +36,11 @@ class Participant {
     hparams_ = to_value(hyperparameters);
   }
 
-  bool in_run() const { return context_ != nullptr; }
-
  private:
+  friend ModuleBase;
   friend Run;
+
+  bool in_run() const { return context_ != nullptr; }
 
   Context* context_ = nullptr;
   Value hparams_ = Value::Dict();

@@ -139,6 +139,11 @@ class DataLoaders {
     static_assert((std::same_as<Batches, Batch> && ...), "The loader's batch type is not the module's.");
   }
 
+  /// One loader, made in place.
+  template <class Data>
+  DataLoaders(Data data, DataLoaderOptions options)
+      : DataLoaders(DataLoader<Batch>(std::move(data), std::move(options))) {}
+
   DataLoaders(const std::vector<DataLoader<Batch>>& loaders) : sources_(std::in_place) {
     for (const auto& loader : loaders) sources_->push_back(loader.source_);
   }

@@ -13,7 +13,7 @@
 namespace fulgur {
 
 struct StatsRequest {
-  bool all = false;  ///< Every statistic of the allocator, rather than the short set.
+  bool all_stats = false;  ///< Every statistic of the allocator, rather than the short set.
 };
 
 /// A kind of device to train on. Those for the CPU, CUDA and MPS are built in; derive from this to add another.

@@ -1,18 +1,18 @@
 #pragma once
 
 #include <filesystem>
+#include <stdexcept>
 #include <string>
 #include <utility>
 
-#include <fulgur/base/error.h>
-
 namespace fulgur {
 
-/// What `fit` throws when SIGTERM, SIGINT or SIGUSR1 has stopped it, after it has saved a checkpoint.
-class Interrupted : public Error {
+/// What `fit` throws when SIGTERM, SIGINT or SIGUSR1 has stopped it, after it has saved a checkpoint. It is no `Error`,
+/// so that code which retries after those lets it through.
+class Interrupted : public std::runtime_error {
  public:
-  Interrupted(const std::string& message, int signal, std::filesystem::path checkpoint)
-      : Error(message), signal_(signal), checkpoint_(std::move(checkpoint)) {}
+  Interrupted(const std::string& message, int signal, std::filesystem::path ckpt_path)
+      : std::runtime_error(message), signal_(signal), ckpt_path_(std::move(ckpt_path)) {}
 
   int signal() const { return signal_; }
 
@@ -20,11 +20,11 @@ class Interrupted : public Error {
   int exit_code() const { return 128 + signal_; }
 
   /// Empty in a `fast_dev_run`, which stores nothing.
-  const std::filesystem::path& checkpoint() const { return checkpoint_; }
+  const std::filesystem::path& ckpt_path() const { return ckpt_path_; }
 
  private:
   int signal_;
-  std::filesystem::path checkpoint_;
+  std::filesystem::path ckpt_path_;
 };
 
 }  // namespace fulgur

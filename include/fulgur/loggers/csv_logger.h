@@ -25,7 +25,7 @@ struct CSVLoggerOptions {
 };
 
 /// Writes `metrics.csv` and `hparams.yaml` into `save_dir/name/version_N/`. Each row goes to the file as it is logged.
-class CSVLogger : public detail::FolderLogger {
+class CSVLogger final : public detail::FolderLogger {
  public:
   using Options = CSVLoggerOptions;
 

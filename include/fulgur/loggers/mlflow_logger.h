@@ -35,7 +35,7 @@ struct MLFlowLoggerOptions {
 
 /// Sends metrics, hyperparameters and the final status to an MLflow tracking server, from a thread of its own.
 /// Credentials come from MLflow's environment variables. Trouble with the server gives warnings, never exceptions.
-class MLFlowLogger : public Logger {
+class MLFlowLogger final : public Logger {
  public:
   using Options = MLFlowLoggerOptions;
 

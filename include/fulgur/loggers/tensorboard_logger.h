@@ -27,7 +27,7 @@ struct TensorBoardLoggerOptions {
 
 /// Writes TensorBoard's event files and `hparams.yaml` into `save_dir/name/version_N/`. Each event goes to the file as
 /// it is logged.
-class TensorBoardLogger : public detail::FolderLogger {
+class TensorBoardLogger final : public detail::FolderLogger {
  public:
   using Options = TensorBoardLoggerOptions;
 

@@ -6,7 +6,7 @@
 
 namespace fulgur::metrics {
 
-class Mean : public Metric {
+class Mean final : public Metric {
  public:
   Mean();
 
@@ -18,7 +18,7 @@ class Mean : public Metric {
   at::Tensor value_of(const States& states) const override;
 };
 
-class Sum : public Metric {
+class Sum final : public Metric {
  public:
   Sum();
   void update(const at::Tensor& values);
@@ -27,7 +27,7 @@ class Sum : public Metric {
   at::Tensor value_of(const States& states) const override;
 };
 
-class Min : public Metric {
+class Min final : public Metric {
  public:
   Min();
   void update(const at::Tensor& values);
@@ -36,7 +36,7 @@ class Min : public Metric {
   at::Tensor value_of(const States& states) const override;
 };
 
-class Max : public Metric {
+class Max final : public Metric {
  public:
   Max();
   void update(const at::Tensor& values);

@@ -24,9 +24,9 @@ enum class Average {
   None,      ///< One value a class, for `compute`.
 };
 
+/// Of `Accuracy`, `Precision`, `Recall` and `F1`.
 struct ClassificationOptions {
-  /// Unset, it is `Micro`, and `Macro` for `AUROC`.
-  std::optional<Average> average{};
+  Average average = Average::Micro;
   /// Leave out the samples that have this target.
   std::optional<std::int64_t> ignore_index{};
   /// Needed only when multiclass predictions are labels.
@@ -38,18 +38,27 @@ struct ClassificationOptions {
   std::int64_t top_k = 1;
 };
 
+class Accuracy;
+class Precision;
+class Recall;
+class F1;
+
+}  // namespace fulgur::metrics
+
+namespace fulgur::detail {
+
 /// What metrics of true and false positives and negatives have in common.
 class CountingMetric : public Metric {
  public:
-  using Options = ClassificationOptions;
+  using Options = metrics::ClassificationOptions;
 
   void update(const at::Tensor& predictions, const at::Tensor& target);
 
  private:
-  friend class Accuracy;
-  friend class Precision;
-  friend class Recall;
-  friend class F1;
+  friend metrics::Accuracy;
+  friend metrics::Precision;
+  friend metrics::Recall;
+  friend metrics::F1;
 
   enum class Kind { Accuracy, Precision, Recall, F1 };
 
@@ -60,31 +69,43 @@ class CountingMetric : public Metric {
   Options options_;
 };
 
-class Accuracy : public CountingMetric {
+}  // namespace fulgur::detail
+
+namespace fulgur::metrics {
+
+class Accuracy final : public detail::CountingMetric {
  public:
   Accuracy(Options options = {}) : CountingMetric(Kind::Accuracy, options) {}
 };
 
-class Precision : public CountingMetric {
+class Precision final : public detail::CountingMetric {
  public:
   Precision(Options options = {}) : CountingMetric(Kind::Precision, options) {}
 };
 
-class Recall : public CountingMetric {
+class Recall final : public detail::CountingMetric {
  public:
   Recall(Options options = {}) : CountingMetric(Kind::Recall, options) {}
 };
 
-class F1 : public CountingMetric {
+class F1 final : public detail::CountingMetric {
  public:
   F1(Options options = {}) : CountingMetric(Kind::F1, options) {}
 };
 
+/// The fields mean what those of `ClassificationOptions` do.
+struct ConfusionMatrixOptions {
+  std::optional<std::int64_t> ignore_index{};
+  std::optional<std::int64_t> num_classes{};
+  Task task = Task::Multiclass;
+  double threshold = 0.5;
+};
+
 /// Counts by target and prediction: `[C, C]`, or `[2, 2]` for `Binary` and `[C, 2, 2]` for `Multilabel`. Being no
 /// single number, it is read with `compute` rather than logged, and reset by you.
-class ConfusionMatrix : public Metric {
+class ConfusionMatrix final : public Metric {
  public:
-  using Options = ClassificationOptions;
+  using Options = ConfusionMatrixOptions;
 
   ConfusionMatrix(Options options = {});
   void update(const at::Tensor& predictions, const at::Tensor& target);
@@ -92,14 +113,22 @@ class ConfusionMatrix : public Metric {
  private:
   at::Tensor value_of(const States& states) const override;
 
-  Options options_;
+  ClassificationOptions options_;
+};
+
+/// The fields mean what those of `ClassificationOptions` do.
+struct AUROCOptions {
+  Average average = Average::Macro;
+  std::optional<std::int64_t> ignore_index{};
+  std::optional<std::int64_t> num_classes{};
+  Task task = Task::Multiclass;
 };
 
 /// The exact area under the ROC curve, of each class against the rest. It keeps every score until it is reset. A class
 /// without positives or without negatives counts as 0.
-class AUROC : public Metric {
+class AUROC final : public Metric {
  public:
-  using Options = ClassificationOptions;
+  using Options = AUROCOptions;
 
   AUROC(Options options = {});
   void update(const at::Tensor& predictions, const at::Tensor& target);
@@ -107,7 +136,7 @@ class AUROC : public Metric {
  private:
   at::Tensor value_of(const States& states) const override;
 
-  Options options_;
+  ClassificationOptions options_;
 };
 
 struct PerplexityOptions {
@@ -116,7 +145,7 @@ struct PerplexityOptions {
 };
 
 /// e to the mean cross-entropy of all tokens.
-class Perplexity : public Metric {
+class Perplexity final : public Metric {
  public:
   using Options = PerplexityOptions;
 

@@ -7,7 +7,7 @@
 namespace fulgur::metrics {
 
 /// The mean squared error.
-class MSE : public Metric {
+class MSE final : public Metric {
  public:
   MSE();
   void update(const at::Tensor& predictions, const at::Tensor& target);
@@ -17,7 +17,7 @@ class MSE : public Metric {
 };
 
 /// The mean absolute error.
-class MAE : public Metric {
+class MAE final : public Metric {
  public:
   MAE();
   void update(const at::Tensor& predictions, const at::Tensor& target);
@@ -28,7 +28,7 @@ class MAE : public Metric {
 
 /// The share of the target's variance that the predictions explain; for `[samples, outputs]`, its mean over the
 /// outputs. A constant target gives 1 if it is met and otherwise 0. One sample gives NaN.
-class R2 : public Metric {
+class R2 final : public Metric {
  public:
   R2();
   void update(const at::Tensor& predictions, const at::Tensor& target);

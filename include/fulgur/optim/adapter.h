@@ -13,14 +13,14 @@ namespace fulgur::optim {
 /// Lets the Trainer drive any `torch::optim::Optimizer`, with the parameter groups that it has now:
 ///
 ///     return fulgur::optim::Adapter(std::make_shared<torch::optim::LBFGS>(parameters()));
-class Adapter : public Optimizer {
+class Adapter final : public Optimizer {
  public:
   explicit Adapter(std::shared_ptr<torch::optim::Optimizer> optimizer);
 
   /// The name of the adapted class.
   std::string name() const override;
 
-  void add_params(std::vector<at::Tensor> params, double lr, std::string group_name = {}) override;
+  void add_param_group_with_lr(std::vector<at::Tensor> params, double lr, std::string group_name = {}) override;
   double lr(std::size_t group) const override;
   void set_lr(std::size_t group, double lr) override;
 

@@ -57,7 +57,7 @@ class Optimizer : public Stateful {
   const std::vector<ParamGroup>& param_groups() const { return groups_; }
 
   /// Adds a group that has the options of the first, but for its learning rate.
-  virtual void add_params(std::vector<at::Tensor> params, double lr, std::string group_name = {}) = 0;
+  virtual void add_param_group_with_lr(std::vector<at::Tensor> params, double lr, std::string group_name = {}) = 0;
 
   virtual double lr(std::size_t group) const = 0;
   virtual void set_lr(std::size_t group, double lr) = 0;
@@ -68,7 +68,12 @@ class Optimizer : public Stateful {
 
   virtual std::optional<double> weight_decay(std::size_t group) const = 0;
 
- protected:
+ private:
+  friend class Adapter;
+  template <class>
+  friend class BasicOptimizer;
+  friend detail::OptimizerAccess;
+
   Optimizer() = default;
 
   /// Keeps one of each tied parameter: `torch::nn::Module::parameters` lists them once for each owner.
@@ -88,9 +93,6 @@ class Optimizer : public Stateful {
   /// To and from the layout of PyTorch's `state_dict`, with each group's options as a `Dict`.
   State pack(const std::vector<Value>& options, const States& states) const;
   Unpacked unpack(const State& state);
-
- private:
-  friend detail::OptimizerAccess;
 
   std::vector<ParamGroup> groups_;
   detail::StepObserver* observer_ = nullptr;
@@ -117,7 +119,7 @@ class BasicOptimizer : public Optimizer {
     state_.emplace_back(param_groups().back().params.size());
   }
 
-  void add_params(std::vector<at::Tensor> params, double lr, std::string group_name = {}) final {
+  void add_param_group_with_lr(std::vector<at::Tensor> params, double lr, std::string group_name = {}) final {
     Options like_first = options(0);
     like_first.lr = lr;
     add_param_group(std::move(params), std::move(like_first), std::move(group_name));

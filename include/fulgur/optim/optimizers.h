@@ -21,13 +21,13 @@ struct SGDOptions {
   double weight_decay = 0;
 };
 
-class SGD : public BasicOptimizer<SGDOptions> {
+class SGD final : public BasicOptimizer<SGDOptions> {
  public:
   explicit SGD(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
-  void check(const Options& options) const final;
-  void update(const Options& options, const std::vector<Slot>& slots) final;
+  void check(const Options& options) const override;
+  void update(const Options& options, const std::vector<Slot>& slots) override;
 };
 
 struct AdamOptions {
@@ -42,13 +42,13 @@ struct AdamOptions {
   double weight_decay = 0;
 };
 
-class Adam : public BasicOptimizer<AdamOptions> {
+class Adam final : public BasicOptimizer<AdamOptions> {
  public:
   explicit Adam(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
-  void check(const Options& options) const final;
-  void update(const Options& options, const std::vector<Slot>& slots) final;
+  void check(const Options& options) const override;
+  void update(const Options& options, const std::vector<Slot>& slots) override;
 };
 
 struct AdamWOptions {
@@ -62,13 +62,13 @@ struct AdamWOptions {
   double weight_decay = 1e-2;
 };
 
-class AdamW : public BasicOptimizer<AdamWOptions> {
+class AdamW final : public BasicOptimizer<AdamWOptions> {
  public:
   explicit AdamW(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
-  void check(const Options& options) const final;
-  void update(const Options& options, const std::vector<Slot>& slots) final;
+  void check(const Options& options) const override;
+  void update(const Options& options, const std::vector<Slot>& slots) override;
 };
 
 struct RMSpropOptions {
@@ -81,13 +81,13 @@ struct RMSpropOptions {
   double weight_decay = 0;
 };
 
-class RMSprop : public BasicOptimizer<RMSpropOptions> {
+class RMSprop final : public BasicOptimizer<RMSpropOptions> {
  public:
   explicit RMSprop(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
-  void check(const Options& options) const final;
-  void update(const Options& options, const std::vector<Slot>& slots) final;
+  void check(const Options& options) const override;
+  void update(const Options& options, const std::vector<Slot>& slots) override;
 };
 
 struct AdagradOptions {
@@ -99,13 +99,13 @@ struct AdagradOptions {
   double weight_decay = 0;
 };
 
-class Adagrad : public BasicOptimizer<AdagradOptions> {
+class Adagrad final : public BasicOptimizer<AdagradOptions> {
  public:
   explicit Adagrad(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
-  void check(const Options& options) const final;
-  void update(const Options& options, const std::vector<Slot>& slots) final;
+  void check(const Options& options) const override;
+  void update(const Options& options, const std::vector<Slot>& slots) override;
 };
 
 }  // namespace fulgur::optim

@@ -43,8 +43,8 @@ class Scheduler : public Stateful {
 
  protected:
   /// Override both if `lr_at` depends on more than its `Tick`.
-  virtual void save(State& /*state*/, std::int64_t /*step*/) const {}
-  virtual void load(const State& /*state*/) {}
+  virtual void save_extra_state(State& /*state*/, std::int64_t /*step*/) const {}
+  virtual void load_extra_state(const State& /*state*/) {}
 
   /// What to note in a group's `scheduling` at the start.
   virtual Scalars notes(std::size_t /*group*/) const { return {}; }

@@ -20,7 +20,7 @@ struct StepLROptions {
 };
 
 /// Multiplies by `gamma` every `step_size` steps.
-class StepLR : public Scheduler {
+class StepLR final : public Scheduler {
  public:
   using Options = StepLROptions;
   explicit StepLR(Options options);
@@ -37,7 +37,7 @@ struct MultiStepLROptions {
 };
 
 /// Multiplies by `gamma` at each milestone.
-class MultiStepLR : public Scheduler {
+class MultiStepLR final : public Scheduler {
  public:
   using Options = MultiStepLROptions;
   explicit MultiStepLR(Options options);
@@ -53,7 +53,7 @@ struct ExponentialLROptions {
 };
 
 /// Multiplies by `gamma` at every step.
-class ExponentialLR : public Scheduler {
+class ExponentialLR final : public Scheduler {
  public:
   using Options = ExponentialLROptions;
   explicit ExponentialLR(Options options);
@@ -71,7 +71,7 @@ struct LinearLROptions {
 };
 
 /// Moves a factor from `start_factor` to `end_factor` in `total_iters` even steps.
-class LinearLR : public Scheduler {
+class LinearLR final : public Scheduler {
  public:
   using Options = LinearLROptions;
   explicit LinearLR(Options options = {});
@@ -88,13 +88,13 @@ struct LambdaLROptions {
 };
 
 /// Multiplies the base learning rate by a function of the step.
-class LambdaLR : public Scheduler {
+class LambdaLR final : public Scheduler {
  public:
   using Options = LambdaLROptions;
   explicit LambdaLR(Options options);
 
  private:
-  void save(State& state, std::int64_t step) const override;
+  void save_extra_state(State& state, std::int64_t step) const override;
   void check(const Optimizer& optimizer) const override;
   double lr_at(const Tick& tick) const override;
 
@@ -107,7 +107,7 @@ struct CosineAnnealingLROptions {
 };
 
 /// Falls to `eta_min` along half a cosine wave of `T_max` steps, and follows the wave on from there.
-class CosineAnnealingLR : public Scheduler {
+class CosineAnnealingLR final : public Scheduler {
  public:
   using Options = CosineAnnealingLROptions;
   explicit CosineAnnealingLR(Options options);
@@ -125,7 +125,7 @@ struct CosineAnnealingWarmRestartsOptions {
 };
 
 /// Falls along half a cosine wave of `T_0` steps, then starts over with one `T_mult` times as long.
-class CosineAnnealingWarmRestarts : public Scheduler {
+class CosineAnnealingWarmRestarts final : public Scheduler {
  public:
   using Options = CosineAnnealingWarmRestartsOptions;
   explicit CosineAnnealingWarmRestarts(Options options);
@@ -133,7 +133,7 @@ class CosineAnnealingWarmRestarts : public Scheduler {
  private:
   /// The steps into the wave under way, and its length.
   std::pair<std::int64_t, std::int64_t> wave_at(std::int64_t step) const;
-  void save(State& state, std::int64_t step) const override;
+  void save_extra_state(State& state, std::int64_t step) const override;
   double lr_at(const Tick& tick) const override;
 
   Options options_;
@@ -159,7 +159,7 @@ struct OneCycleLROptions {
 };
 
 /// Rises to `max_lr` and falls far below the start, while the momentum does the opposite. Step it every step.
-class OneCycleLR : public Scheduler {
+class OneCycleLR final : public Scheduler {
  public:
   using Options = OneCycleLROptions;
   explicit OneCycleLR(Options options);
@@ -181,14 +181,14 @@ struct SequentialLROptions {
 };
 
 /// Runs schedulers one after another, such as a warm-up and then a decay. Each starts from the base learning rate.
-class SequentialLR : public Scheduler {
+class SequentialLR final : public Scheduler {
  public:
   using Options = SequentialLROptions;
   explicit SequentialLR(Options options);
 
  private:
-  void save(State& state, std::int64_t step) const override;
-  void load(const State& state) override;
+  void save_extra_state(State& state, std::int64_t step) const override;
+  void load_extra_state(const State& state) override;
   Scalars notes(std::size_t group) const override;
   void check(const Optimizer& optimizer) const override;
   double lr_at(const Tick& tick) const override;
@@ -212,7 +212,7 @@ struct ReduceLROnPlateauOptions {
 };
 
 /// Multiplies by `factor` when the monitored value hasn't improved for more than `patience` steps.
-class ReduceLROnPlateau : public Scheduler {
+class ReduceLROnPlateau final : public Scheduler {
  public:
   using Options = ReduceLROnPlateauOptions;
   explicit ReduceLROnPlateau(Options options = {});
@@ -221,8 +221,8 @@ class ReduceLROnPlateau : public Scheduler {
 
  private:
   void check(const Optimizer& optimizer) const override;
-  void save(State& state, std::int64_t step) const override;
-  void load(const State& state) override;
+  void save_extra_state(State& state, std::int64_t step) const override;
+  void load_extra_state(const State& state) override;
   void observe(double metric) override;
   double lr_at(const Tick& tick) const override;
   bool improves(double metric) const;

@@ -23,7 +23,7 @@ class GivenLoaders final : public DataModuleBase {
   explicit GivenLoaders(std::map<Stage, Sources> sources) : sources_(std::move(sources)) {}
 
  private:
-  Sources sources(Stage stage) override { return sources_[stage]; }
+  Sources erased_sources(Stage stage) override { return sources_[stage]; }
 
   std::map<Stage, Sources> sources_;
 };

@@ -40,13 +40,13 @@ struct PredictOptions {
 /// Runs a module's steps over data. Modules and data are borrowed for the length of a call. If a call throws, the
 /// Trainer can be used again. With several ranks, all make the same calls, and one that throws ends the job.
 class Trainer {
- public:
   template <class Model>
   using Loaders = DataLoaders<typename Model::BatchType>;
   /// One prediction a batch.
   template <class Model>
   using Predictions = std::vector<typename Model::PredictionType>;
 
+ public:
   /// Throws if the options are impossible.
   explicit Trainer(TrainerOptions options = {});
   Trainer(Trainer&& other) noexcept;
