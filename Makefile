@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 BUILD = .env/bin/cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find include src tests tools examples benchmarks -name '*.h' -o -name '*.cpp')
 
-.PHONY: all demo test test-package interop interop-loggers bench cuda fuzz lint format clean
+.PHONY: all demo test test-package interop interop-loggers asan tsan bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -30,6 +30,11 @@ interop-loggers: build/build.ninja .env/loggers/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/loggers/bin/python -B -W ignore -m unittest discover --start-directory tests/interop_loggers
 
+asan tsan: .env/.installed
+	.env/bin/cmake --preset $@
+	.env/bin/cmake --build --preset $@ --parallel $(JOBS)
+	.env/bin/ctest --preset $@ --parallel $(JOBS)
+
 cuda: .env/cuda/.installed
 	.env/cuda/bin/cmake --preset cuda
 	.env/cuda/bin/cmake --build --preset cuda --parallel $(JOBS)
@@ -41,6 +46,7 @@ test-package: all
 bench: build/build.ninja .env/interop/.installed
 	$(BUILD) --target costs step_time
 	.env/interop/bin/python -B benchmarks/compare.py build/bin
+	.env/bin/python -B benchmarks/compile_time.py .env .env/bin/clang++
 
 fuzz: build/build.ninja
 	$(BUILD) --target fuzzer

@@ -6,7 +6,6 @@ dependencies:
   # Library
   - libtorch=2.14.1=cpu_mkl*
   - libboost-headers=1.91.0
-  - libcrc32c=1.1.2
   - libcurl=8.23.0
   - nlohmann_json=3.12.0
   - yaml-cpp=0.8.0

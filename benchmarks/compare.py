@@ -1,8 +1,6 @@
-"""Measure Fulgur and its peers in turns, and print the tables of docs/performance.md.
+"""Measure Fulgur and its peers in turns, and print the tables of docs/performance.md."""
 
-Usage: compare.py FOLDER_OF_PROGRAMS [ROUNDS]
-"""
-
+import argparse
 import os
 import statistics
 import subprocess
@@ -46,16 +44,17 @@ def median_ratio(first: Command, second: Command, pairs: int) -> float:
     return statistics.median(last_number(first) / last_number(second) for _ in range(pairs))
 
 
-def main(folder: Path, rounds: int) -> None:
-    step_time = str(folder / "step_time")
+def print_steps(step_time: str, rounds: int, device: str) -> None:
     print("| | Floor (us) | Lightning | Tuned | PyTorch | LibTorch | Fulgur |\n|---|---|---|---|---|---|---|")
     for name, *layout in [["tiny"], ["mlp"], ["cnn"], ["cnn", "channels_last"], ["gpt"]]:
         commands = [[*PEERS, name, peer, *layout] for peer in ("lightning", "tuned", "pytorch")]
         commands += [[step_time, name, "libtorch", *layout], [step_time, name, "floor", *layout], [step_time, name]]
-        *others, floor, fulgur = best(commands, rounds)
+        *others, floor, fulgur = best([[*command, device] for command in commands], rounds)
         ratios = " | ".join(f"{one / floor:.2f}" for one in [*others, fulgur])
         print(f"| {', '.join([name, *layout])} | {floor:.0f} | {ratios} |", flush=True)
 
+
+def print_other_costs(step_time: str, rounds: int) -> None:
     print()
     for name in ("tiny", "mlp", "gpt"):
         ratio = median_ratio([step_time, name], [step_time, name, "floor"], 3 * rounds)
@@ -71,8 +70,20 @@ def main(folder: Path, rounds: int) -> None:
         print(f"Four virtual ranks on {name}: {ratio:.2f} times the accumulation of four batches.")
     ratio = median_ratio([step_time, "tiny", "monitor"], [step_time, "tiny"], 2 * rounds - 1)
     print(f"A DeviceStatsMonitor that doesn't log, on tiny: {ratio:.2f} times the step without it.", flush=True)
-    print(output_of([str(folder / "costs")]), end="")
+    print(output_of([str(Path(step_time).with_name("costs"))]), end="")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", type=Path, help="the folder that has step_time and costs")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="with cuda, only the table of steps")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    step_time = str(arguments.programs.resolve() / "step_time")
+    print_steps(step_time, arguments.rounds, arguments.device)
+    if arguments.device == "cpu":
+        print_other_costs(step_time, arguments.rounds)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if len(sys.argv) > 2 else 3)
+    main()

@@ -7,6 +7,12 @@ install(EXPORT fulgur_targets NAMESPACE fulgur:: FILE fulgur-targets.cmake DESTI
 install(DIRECTORY include/fulgur TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 
+# The public headers need a newer Boost.PFR than many systems have, so the package has its own copy.
+set(third_party ${CMAKE_INSTALL_INCLUDEDIR}/fulgur/third_party)
+install(DIRECTORY ${FULGUR_PFR_INCLUDE_DIR}/boost/pfr DESTINATION ${third_party}/boost)
+install(FILES ${FULGUR_PFR_INCLUDE_DIR}/boost/pfr.hpp DESTINATION ${third_party}/boost)
+target_include_directories(fulgur_plain INTERFACE $<INSTALL_INTERFACE:${third_party}>)
+
 # The program finds LibTorch beside itself, or else where it was built against it.
 set_target_properties(fulgur_tool PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR} INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS fulgur_tool)
@@ -14,7 +20,7 @@ install(TARGETS fulgur_tool)
 write_basic_package_version_file(fulgur-config-version.cmake COMPATIBILITY AnyNewerVersion)
 configure_file(cmake/fulgur-config.cmake.in fulgur-config.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/fulgur-config.cmake ${PROJECT_BINARY_DIR}/fulgur-config-version.cmake
-        DESTINATION ${package_folder})
+        cmake/torch_runtime.cmake DESTINATION ${package_folder})
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_SOURCE_GENERATOR "")

@@ -3,10 +3,10 @@ file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp l
 add_library(fulgur_plain STATIC ${plain_sources})
 fulgur_target(fulgur_plain)
 target_include_directories(fulgur_plain PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_include_directories(fulgur_plain SYSTEM PUBLIC $<BUILD_INTERFACE:${FULGUR_PFR_INCLUDE_DIR}>)
+target_include_directories(fulgur_plain SYSTEM PUBLIC $<BUILD_INTERFACE:${FULGUR_PFR_INCLUDE_DIR}>
+                           PRIVATE ${FULGUR_CRC_INCLUDE_DIR})
 target_link_libraries(fulgur_plain PUBLIC Threads::Threads
-                      PRIVATE Crc32c::crc32c CURL::libcurl $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-                              yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+                      PRIVATE CURL::libcurl $<BUILD_INTERFACE:fulgur_json> yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM sources ${plain_sources})

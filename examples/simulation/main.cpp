@@ -59,6 +59,7 @@ int main(int argc, char** argv) try {
   fulgur::seed_everything(42);
   Surrogate model;
   fulgur::Trainer trainer({.accelerator = "cpu",
+                           .default_root_dir = "simulation_run",
                            .devices = argc > 1 ? std::stoi(argv[1]) : 1,
                            .limit_train_batches = 500,
                            .max_steps = argc > 2 ? std::stoi(argv[2]) : 2000});

@@ -69,8 +69,9 @@ void Followers::start(const Placement& leader) {
 }
 
 std::optional<Followers::Ending> Followers::reap() {
-  for (const auto [process, rank] : ranks_) {
-    int status = 0;  // It stays so in a program that ignores SIGCHLD, where waiting fails.
+  for (const auto& entry : ranks_) {
+    const auto [process, rank] = entry;  // A copy, which outlives the entry.
+    int status = 0;                      // It stays so in a program that ignores SIGCHLD, where waiting fails.
     if (::waitpid(process, &status, WNOHANG) == 0) continue;
     ranks_.erase(process);
     if (WIFEXITED(status)) return Ending{rank, WEXITSTATUS(status), text("exited with status {}", WEXITSTATUS(status))};

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <utility>
 
-#include <crc32c/crc32c.h>
+#include <boost/crc.hpp>
 
 #include "base/clock.h"
 #include "base/input.h"
@@ -34,7 +34,8 @@ constexpr std::string_view own_ending = ".fulgur";
 constexpr std::uint64_t framing_bytes = 16;
 
 std::uint32_t masked_checksum(const void* bytes, std::size_t size) {
-  return std::rotr(crc32c::Crc32c(static_cast<const char*>(bytes), size), 15) + 0xA282EAD8U;
+  constexpr std::uint32_t castagnoli = 0x1EDC6F41;
+  return std::rotr<std::uint32_t>(boost::crc<32, castagnoli, ~0U, ~0U, true, true>(bytes, size), 15) + 0xA282EAD8U;
 }
 
 /// The name has the time, but sorts last also after a start within the same second, or on a clock that is behind.

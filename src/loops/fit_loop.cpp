@@ -1,6 +1,6 @@
-#include "loops/fit_loop.h"
+// The order of training's work. See also fit_loop_data.cpp and fit_loop_state.cpp.
 
-#include <algorithm>
+#include "loops/fit_loop.h"
 
 #include <torch/nn/module.h>
 
@@ -52,7 +52,7 @@ bool FitLoop::done() const { return !underway_ || (cursor_.next == Next::EpochSt
 void FitLoop::train_on(AnyBatch batch) {
   while (cursor_.next != Next::Batch && !done()) advance();
   if (done()) return;
-  const std::optional<std::int64_t> size = run_.loaders(Stage::Fit)->front().size();
+  const std::optional<std::int64_t> size = training_loader().size();
   const Step step{.batch_idx = cursor_.batches, .is_last_batch = cursor_.batches + 1 == size, .num_batches = size};
   items_.push_back({.batch = std::move(batch), .step = step, .position = {}, .waited = 0});
   advance();
@@ -178,39 +178,12 @@ void FitLoop::advance() {
 }
 
 void FitLoop::start_epoch() {
-  if (reload_is_due(cursor_.training_loaded_in)) {
-    load(Stage::Fit, cursor_.training_loaded_in.emplace(cursor_.epoch));
-    plan_validation();
-  }
+  if (reload_if_due(Stage::Fit)) plan_validation();
   cursor_.batches = 0;
   cursor_.exhausted = false;
   run_.call(site::on_train_epoch_start);
   run_.consensus().reach();
   cursor_.next = batch_or_epoch_end();
-}
-
-void FitLoop::fetch_batches() {
-  if (feeds_.empty()) {
-    const LimitedLoader& loader = run_.loaders(Stage::Fit)->front();
-    const State position = std::exchange(stream_must_seek_, false) ? stream_position_ : State();
-    const Pass pass{.epoch = cursor_.epoch, .first = cursor_.batches, .position = position, .seed = run_.seed()};
-    run_.within(site::loading, [&] {
-      for (std::int64_t lane = 0; lane < loader.lanes(); ++lane) feeds_.emplace_back(loader, pass, lane);
-    });
-  }
-  for (Feed& feed : feeds_) items_.push_back(run_.fetch(feed));
-  Feed::Item& item = items_.front();
-  stream_position_ = std::move(item.position);
-  if (run_.world_size() > 1 && run_.loaders(Stage::Fit)->front().is_stream()) {
-    // The epoch ends with the shortest stream. A longer one has been read ahead, and goes back if it can.
-    const bool ends = run_.group().all_reduce(item.step.is_last_batch ? 1 : 0) > 0;
-    stream_must_seek_ = ends && !item.step.is_last_batch;
-    if (ends && run_.loaders(Stage::Fit)->front().is_shared()) {
-      stream_position_ = from_rank_zero(run_.group(), "the end of a stream", stream_position_);
-      stream_must_seek_ = true;
-    }
-    item.step.is_last_batch = ends;
-  }
 }
 
 void FitLoop::train_batch() {
@@ -260,10 +233,7 @@ void FitLoop::validate() {
 void FitLoop::run_validation() {
   // How often a run validates must not change what it learns.
   const IsolatedRandomState isolated(run_.device());
-  if (reload_is_due(cursor_.validation_loaded_in)) {
-    load(Stage::Validate, cursor_.validation_loaded_in.emplace(cursor_.epoch));
-    cursor_.evaluated.clear();
-  }
+  if (reload_if_due(Stage::Validate)) cursor_.evaluated.clear();
   // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
   if (run_.automatic_optimization() && !cursor_.accumulating()) run_.module().zero_grad();
   run_.ranks().spread_changes();
@@ -294,43 +264,6 @@ void FitLoop::end_epoch() {
   // If a limit has cut the epoch short, a run with a higher one may resume it, and needs the sums.
   if (cursor_.exhausted || !finished()) tracker_.clear();
   cursor_.next = Next::EpochStart;
-}
-
-void FitLoop::load_data() {
-  // A resumed run asks for the loaders as of the epoch in which the first run last did.
-  if (cursor_.training_loaded_in > 0) load(Stage::Fit, *cursor_.training_loaded_in);
-  if (cursor_.validation_loaded_in > 0) load(Stage::Validate, *cursor_.validation_loaded_in);
-  const bool resumed = cursor_.training_loaded_in.has_value();
-  {
-    const ScopedValue as_at_first(cursor_.epoch, resumed ? 0 : cursor_.epoch);
-    plan_validation();
-  }
-  if (resumed) return;
-  cursor_.training_loaded_in = cursor_.epoch;
-  if (schedule_ && schedule_->includes_epoch(cursor_.epoch)) cursor_.validation_loaded_in = cursor_.epoch;
-}
-
-void FitLoop::load(Stage stage, std::int64_t epoch) {
-  const ScopedValue as_of(cursor_.epoch, epoch);
-  run_.forget_loaders(stage);
-  run_.loaders(stage);
-}
-
-void FitLoop::plan_validation() {
-  const std::optional<std::int64_t> batches = run_.loaders(Stage::Fit)->front().size();
-  for (const std::optional<std::int64_t>& other : from_all(run_.group(), "opening the training loader", batches)) {
-    require(other == batches,
-            "Trainer: the training loader has another length on another rank. Give all ranks the whole data, or turn "
-            "use_distributed_sampler off.");
-  }
-  if (validates()) schedule_.emplace(options_, batches, run_.shared_time());
-}
-
-bool FitLoop::validates() { return run_.loaders(Stage::Validate).has_value(); }
-
-bool FitLoop::reload_is_due(std::optional<std::int64_t> loaded_in) const {
-  const std::int64_t every = options_.reload_dataloaders_every_n_epochs;
-  return every > 0 && (!loaded_in || cursor_.epoch - *loaded_in >= every);
 }
 
 bool FitLoop::validation_is_due() const {

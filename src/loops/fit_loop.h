@@ -39,7 +39,6 @@ class FitLoop {
   void advance();
   void start_epoch();
   void train_batch();
-  void fetch_batches();
   void agree_after_batch();
   void write_step_row();
   void validate();
@@ -64,9 +63,16 @@ class FitLoop {
 
   void load_data();
   void load(Stage stage, std::int64_t epoch);
+  /// Returns whether it has.
+  bool reload_if_due(Stage stage);
   void plan_validation();
   bool validates();
-  bool reload_is_due(std::optional<std::int64_t> loaded_in) const;
+  const LimitedLoader& training_loader();
+  void fetch_batches();
+  void open_feeds();
+  /// Collective.
+  void end_with_shortest_stream(Step& step);
+
   bool validation_is_due() const;
   bool stopping() const;
   bool out_of_steps() const;

@@ -58,7 +58,7 @@ void FitLoop::record_state() {
     std::ranges::move(others, std::back_inserter(ranks));
   }
   State training = State::Dict{{"cursor", State::of(cursor_)},
-                               {"epoch_batches", run_.loaders(Stage::Fit)->front().size()},
+                               {"epoch_batches", training_loader().size()},
                                {"accumulate_grad_batches", options_.accumulate_grad_batches},
                                {"module", flags_.changes()},
                                {"pending_stops", run_.consensus().state_dict()},
@@ -86,7 +86,7 @@ void FitLoop::restore_position(Checkpoint& checkpoint) {
 }
 
 void FitLoop::restore_rest(Checkpoint& checkpoint) {
-  const LimitedLoader& loader = run_.loaders(Stage::Fit)->front();
+  const LimitedLoader& loader = training_loader();
   const State* training = checkpoint.training();
   const auto note_end = [&] { cursor_.exhausted |= loader.size() && cursor_.batches >= *loader.size(); };
   if (!training) {
@@ -142,7 +142,7 @@ bool FitLoop::restore_ranks(const State& training) {
       ranks.size(), between_turns ? "virtual " : "", own.total(), own.on() ? " virtual ones" : "");
   start_ranks();
   // About as many samples of the epoch are behind.
-  const std::optional<std::int64_t> size = run_.loaders(Stage::Fit)->front().size();
+  const std::optional<std::int64_t> size = training_loader().size();
   cursor_.batches = cursor_.batches * std::ssize(ranks) / own.total();
   if (size && (cursor_.exhausted || cursor_.batches > *size)) cursor_.batches = *size;
   return false;

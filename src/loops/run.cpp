@@ -200,6 +200,11 @@ void Run::configure_optimizers() {
   for (const auto& optimizer : rig_.optimization.optimizers()) transfer_.bring_along(optimizer);
 }
 
+void Run::drop_schedulers() {
+  const Optimization scheduled = std::exchange(rig_.optimization, {});
+  for (const auto& optimizer : scheduled.optimizers()) rig_.optimization.add_optimizer(optimizer);
+}
+
 void Run::announce_optimizers() {
   within(site::configure_optimizers, [&] {
     for (const auto& callback : rig_.callbacks) callback->on_optimizers_configured(*this, event_);

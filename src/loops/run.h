@@ -173,6 +173,9 @@ class Run final : public Context {
   void module_backward(const at::Tensor& loss, const BackwardOptions& options);
   void clip_gradients(optim::Optimizer& optimizer);
 
+  /// For a trial, whose learning rates are not theirs to set.
+  void drop_schedulers();
+
   /// Sends `row` to the loggers, at `step`.
   void write(const Readings& row, std::int64_t step);
 

@@ -8,6 +8,7 @@
 #include "base/scope.h"
 #include "device/hardware.h"
 #include "device/random_state.h"
+#include "loops/run.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -34,16 +35,12 @@ class Keeper final : public Callback {
   void on_optimizers_configured(Context& context, const Event&) override {
     note_module();  // Its setup may have added layers.
     const Optimization& optimization = context.optimization();
-    Optimization unscheduled;
-    for (const auto& optimizer : optimization.optimizers()) {
+    for (const auto& optimizer : optimization.optimizers())
       others_.emplace_back(optimizer, snapshot(optimizer->state_dict()));
-      unscheduled.add_optimizer(optimizer);
-    }
     for (const Schedule& schedule : optimization.schedules())
       others_.emplace_back(schedule.scheduler, schedule.scheduler->state_dict());
     // A scheduler may wait for a validation, or refuse so many steps. A manual module asks for its own, so they stay.
-    if (dynamic_cast<ModuleBase&>(module_).automatic_optimization())
-      const_cast<Optimization&>(optimization) = std::move(unscheduled);
+    if (Run& run = static_cast<Run&>(context); run.automatic_optimization()) run.drop_schedulers();
   }
 
   void restore() {

@@ -318,7 +318,7 @@ TEST_F(Resume, ASignalStopsTheRunAndTheProgramsOwnHandlerComesBack) {
   const auto logger = trainer.add<MemoryLogger>();
   EXPECT_THAT([&] { trainer.fit(model, numbers_loader(3)); },
               ::testing::Throws<Interrupted>(
-                  ::testing::Property(&Interrupted::checkpoint, root / "checkpoints/interrupted.ckpt")));
+                  ::testing::Property(&Interrupted::ckpt_path, root / "checkpoints/interrupted.ckpt")));
   EXPECT_EQ(trainer.global_step(), 1);
   EXPECT_THAT(logger->endings, ElementsAre(Status::Interrupted));
   Trainer(in_root({.handle_signals = false, .max_epochs = 1})).fit(model, numbers_loader(3));

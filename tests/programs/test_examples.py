@@ -54,7 +54,7 @@ class Examples(InScratchFolder):
         straight = self.run_program(BIN / "simulation", "2", "1000").stdout.splitlines()[-1]
         for learned, true in zip(map(float, straight.split()[-3:]), [0.25, 0.48, 0.25], strict=True):
             self.assertAlmostEqual(learned, true, delta=0.02)
-        shutil.rmtree(self.folder / "fulgur_logs")
+        shutil.rmtree(self.folder / "simulation_run")
         self.run_program(BIN / "simulation", "2", "333")
         self.assertEqual(self.run_program(BIN / "simulation", "2", "1000").stdout.splitlines()[-1], straight)
 

@@ -66,8 +66,9 @@ class Trainer {
     return add(std::make_shared<T>(std::forward<Arguments>(arguments)...));
   }
 
-  template <class T>
-  std::shared_ptr<T> add(std::shared_ptr<T> existing) {
+  /// Takes a `shared_ptr`, in a way that leaves `add<T>({})` to the first.
+  template <class Pointer, class T = typename Pointer::element_type>
+  Pointer add(Pointer existing) {
     static_assert(std::derived_from<T, Callback> || std::derived_from<T, Logger>, "Add a Callback or a Logger.");
     if constexpr (std::derived_from<T, Callback>) add_callback(existing);
     if constexpr (std::derived_from<T, Logger>) add_logger(existing);

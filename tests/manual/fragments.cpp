@@ -1,0 +1,124 @@
+// The manual's fragments, each among the names that it takes for granted. This is compiled, and never run.
+
+#include <iostream>
+
+#include <torch/torch.h>
+
+#include <fulgur/fulgur.h>
+
+struct Graph {
+  torch::Tensor nodes, edges;
+};
+#include "data/batches.inc"
+
+namespace manual {
+
+struct Digits {
+  torch::Tensor pixels, label;
+};
+using Batch = Digits;
+Digits read_digits(const std::filesystem::path& path);
+
+struct Model : fulgur::Module<Digits> {
+  torch::Tensor forward(const torch::Tensor& pixels);
+  torch::Tensor loss_of(int player, const Digits& batch);
+
+  torch::nn::Linear backbone = nullptr, head = nullptr;
+  double lr = 0;
+};
+
+struct Solver : fulgur::Stateful {
+  Digits advance();
+};
+
+struct Mixup : fulgur::Callback {};
+
+struct Lion : fulgur::optim::BasicOptimizer<fulgur::optim::SGDOptions> {
+  Lion(const std::vector<torch::Tensor>& parameters, Options options);
+  void update(const Options& options, const std::vector<fulgur::optim::Slot>& slots) override;
+};
+
+#include "data/data-modules.inc"
+#include "metrics/your-own.inc"
+
+namespace cli {
+#include "cli/command-line.inc"
+}
+
+struct Noisy : fulgur::Dataset<Digits> {
+#include "data/workers-and-randomness.inc"
+  torch::Tensor pixels_, labels_;  // NOLINT(readability-identifier-naming)
+};
+
+struct Scheduled : Model {
+#include "optimization/optimization.inc"
+};
+
+struct Manual : Model {
+#include "optimization/manual-optimization.inc"
+};
+
+struct Frozen : Model {
+#include "callbacks/backbonefinetuning.inc"
+#include "metrics/metrics.inc"
+};
+
+/// A member function for each page, so that all statements see these members and those of a module.
+struct Statements : Model {
+  using Data = DigitsData;
+  using Classifier = cli::Classifier;
+  using Hyperparameters = Classifier::Options;
+
+  Statements();
+  void callbacks();
+  int checkpoints();
+  void others(int argc, char** argv);
+  void distributed(fulgur::Context& context);
+  void training();
+
+  fulgur::Trainer& trainer;
+  Model& model;
+  Data& data;
+  Solver& solver;
+  Digits rows, samples;
+  fulgur::DataLoader<Digits> train, val, test, unseen, loader;
+  torch::Tensor loss, precision, embeddings, tensor;
+  std::filesystem::path own_path;
+};
+
+// clang-format off
+void Statements::callbacks() {
+#include "callbacks/tuning-and-callbacks.inc"
+#include "callbacks/tuner.inc"
+#include "callbacks/weightaveraging.inc"
+#include "callbacks/predictionwriter.inc"
+#include "modules/callbacks.inc"
+}
+
+int Statements::checkpoints() {
+#include "checkpoints/checkpoints.inc"
+#include "checkpoints/signals.inc"
+#include "checkpoints/weights-and-other-files.inc"
+  return 0;
+}
+
+void Statements::others(int argc, char** argv) {
+#include "cli/classes.inc"
+#include "data/splits.inc"
+#include "device-stats/device-statistics.inc"
+#include "loggers/tensorboard-mlflow-and-plots.inc"
+#include "logging/logging.inc"
+#include "optimization/optimizers.inc"
+}
+
+void Statements::distributed(fulgur::Context& context) {
+#include "distributed/several-processes.inc"
+#include "distributed/collectives.inc"
+}
+
+void Statements::training() {
+#include "trainer/trainer.inc"
+#include "trainer/one-batch-at-a-time.inc"
+}
+
+}  // namespace manual
