@@ -60,7 +60,8 @@ file(GLOB program_tests CONFIGURE_DEPENDS programs/test_*.py)
 foreach(script IN LISTS program_tests)
   cmake_path(GET script STEM name)
   add_test(NAME programs.${name} COMMAND Python3::Interpreter -B ${script})
-  set_tests_properties(programs.${name} PROPERTIES ENVIRONMENT FULGUR_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  set_tests_properties(programs.${name} PROPERTIES ENVIRONMENT FULGUR_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+                       SKIP_REGULAR_EXPRESSION "OK \\(skipped")
 endforeach()
 
 # The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.

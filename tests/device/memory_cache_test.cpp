@@ -23,7 +23,7 @@ TEST(MemoryCache, GivesAFreedBlockToTheNextTensorOfAboutItsSize) {
 }
 
 TEST(MemoryCache, KeepsLiveTensorsApartWhereverAndWheneverTheyAreFreed) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test repeats itself
   std::vector<Tensor> live(64);
   const auto churn = [&] {
     for (int round = 0; round < 500; ++round) {

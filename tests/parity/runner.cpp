@@ -32,7 +32,8 @@ fulgur::LambdaCallbackOptions hook_recorder(std::vector<std::string>& calls) {
                                " epoch=", context.current_epoch(), " step=", context.global_step()));
     };
   });
-  hooks.on_load_checkpoint = hooks.on_save_checkpoint = nullptr;  // The oracle doesn't record these.
+  // The oracle doesn't record these, and Lightning lacks the last.
+  hooks.on_load_checkpoint = hooks.on_save_checkpoint = hooks.on_optimizers_configured = nullptr;
   return hooks;
 }
 

@@ -12,7 +12,8 @@ def last_value(key, output):
 
 class Examples(InScratchFolder):
     def test_the_first_program(self):
-        best = re.findall(r"best: (.*)", self.run_program(BIN / "first_program").stdout)
+        without_gpus = ["env", "CUDA_VISIBLE_DEVICES="]  # It asks for two devices, which one GPU can't be.
+        best = re.findall(r"best: (.*)", self.run_program(*without_gpus, BIN / "first_program").stdout)
         self.assertEqual([str(path) for path in self.folder.rglob("*.ckpt")], best)
 
     def test_fashion_mnist(self):
