@@ -61,7 +61,7 @@ lint: all
 	.env/bin/ruff format --check
 	.env/bin/mypy
 	@.env/bin/clang-format --dry-run --Werror $(CXX_FILES)
-	.env/bin/run-clang-tidy -p build -quiet -hide-progress -j $(JOBS) '\.cpp$$'
+	.env/bin/python scripts/tidy.py build $(JOBS)
 
 format: .env/.installed
 	.env/bin/ruff format
