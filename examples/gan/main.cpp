@@ -40,7 +40,8 @@ class Gan : public fulgur::Module<Digits> {
 
   void on_train_epoch_end(fulgur::Context& context, const fulgur::Event& /*event*/) override {
     const torch::NoGradGuard no_grad;
-    context.log_image("samples", generator_->forward(showcase_).view({8, 8, 8, 8}).transpose(1, 2).reshape({64, 64}));
+    const Tensor tiles = torch::constant_pad_nd(generator_->forward(showcase_).view({8, 8, 8, 8}), {1, 1, 1, 1});
+    context.log_image("samples", tiles.transpose(1, 2).reshape({80, 80}));
   }
 
   fulgur::Optimization configure_optimizers() override {
