@@ -23,8 +23,12 @@ class DriverLibrary {
   /// Why the library didn't load. Empty if it did.
   const std::string& error() const { return error_; }
 
-  /// The arguments must have exactly the types of the function's parameters.
+  /// The arguments must have exactly the layout of the function's parameters. Their types' names aren't NVIDIA's, nor
+  /// is the result its enum, which is all that UBSan compares.
   template <class... Args>
+#ifdef __clang__
+  [[clang::no_sanitize("function")]]
+#endif
   int call(const char* function, Args... args) const {
     void* address = handle_ ? ::dlsym(handle_, function) : nullptr;
     return address ? reinterpret_cast<int (*)(Args...)>(address)(args...) : missing;
