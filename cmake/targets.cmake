@@ -4,6 +4,15 @@ function(fulgur_target name)
   target_compile_definitions(${name} PRIVATE FMT_HEADER_ONLY)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wconversion -Wno-sign-conversion)
   target_include_directories(${name} SYSTEM PRIVATE ${FULGUR_FMT_INCLUDE_DIR})
+  # With CMAKE_UNITY_BUILD, each folder is compiled as one file.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${name} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder})
+  endforeach()
 endfunction()
 
 # A program that uses the private headers of the folders without LibTorch.

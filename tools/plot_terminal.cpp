@@ -14,7 +14,7 @@ using detail::printable;
 using detail::text;
 
 constexpr int chart_rows = 13;
-constexpr std::array colors{34, 33, 32, 31, 35, 36};
+constexpr std::array ansi_colors{34, 33, 32, 31, 35, 36};
 constexpr std::string_view symbols = "*o+x#@%&=~abcdefghijklmnpqrstuvwyz";
 
 /// How the runs are told apart.
@@ -27,7 +27,7 @@ struct Pens {
     const std::string glyph =
         dots ? std::string{'\xE2', static_cast<char>(0xA0U | mask >> 6U), static_cast<char>(0x80U | (mask & 0x3FU))}
              : std::string(1, symbols[run % symbols.size()]);
-    return color ? text("\x1b[{}m{}\x1b[0m", colors.at(run % colors.size()), glyph) : glyph;
+    return color ? text("\x1b[{}m{}\x1b[0m", ansi_colors.at(run % ansi_colors.size()), glyph) : glyph;
   }
 };
 
@@ -113,7 +113,7 @@ std::string drawn(const Chart& chart, const Report& report, const Pens& pens, st
 }  // namespace
 
 std::string terminal_report(const Report& report, const TerminalStyle& style) {
-  const Pens pens{.color = style.color, .dots = report.runs.size() <= (style.color ? colors.size() : 1)};
+  const Pens pens{.color = style.color, .dots = report.runs.size() <= (style.color ? ansi_colors.size() : 1)};
   std::vector<std::string> parts;
   parts.reserve(report.charts.size() + 2);
   for (const Chart& chart : report.charts) parts.push_back(drawn(chart, report, pens, style.width));

@@ -11,13 +11,14 @@
 namespace fulgur {
 namespace {
 
-constexpr std::string_view owner = "BackboneFinetuning";
+constexpr std::string_view backbone_finetuning = "BackboneFinetuning";
 
 torch::nn::Module& submodule(Context& context, const std::string& path) {
   const auto all = context.module().named_modules("", /*include_self=*/false);
   if (const auto* found = all.find(path)) return **found;
-  detail::fail("{}: the module has no submodule {:?}. Set backbone to a name given to register_module: {}.{}", owner,
-               path, detail::join(context.module().named_children().keys()), detail::did_you_mean(path, all.keys()));
+  detail::fail("{}: the module has no submodule {:?}. Set backbone to a name given to register_module: {}.{}",
+               backbone_finetuning, path, detail::join(context.module().named_children().keys()),
+               detail::did_you_mean(path, all.keys()));
 }
 
 std::unordered_set<const void*> identities(const std::vector<at::Tensor>& tensors) {
@@ -49,10 +50,10 @@ std::unordered_set<const void*> optimized(const Context& context) {
 }  // namespace
 
 BackboneFinetuning::BackboneFinetuning(Options options) : options_(std::move(options)) {
-  detail::require_at_least(owner, "backbone_initial_lr", options_.backbone_initial_lr.value_or(0), 0);
-  detail::require_at_least(owner, "backbone_initial_ratio_lr", options_.backbone_initial_ratio_lr, 0);
-  detail::require_at_least(owner, "lr_factor", options_.lr_factor, 0);
-  detail::require_at_least(owner, "unfreeze_backbone_at_epoch", options_.unfreeze_backbone_at_epoch, 0);
+  detail::require_at_least(backbone_finetuning, "backbone_initial_lr", options_.backbone_initial_lr.value_or(0), 0);
+  detail::require_at_least(backbone_finetuning, "backbone_initial_ratio_lr", options_.backbone_initial_ratio_lr, 0);
+  detail::require_at_least(backbone_finetuning, "lr_factor", options_.lr_factor, 0);
+  detail::require_at_least(backbone_finetuning, "unfreeze_backbone_at_epoch", options_.unfreeze_backbone_at_epoch, 0);
 }
 
 void BackboneFinetuning::setup(Context& context, const Event&) {
@@ -70,13 +71,14 @@ void BackboneFinetuning::setup(Context& context, const Event&) {
 
 void BackboneFinetuning::on_optimizers_configured(Context& context, const Event&) {
   detail::require(!context.optimization().optimizers().empty(),
-                  "{}: there is no optimizer to add the backbone to. Return one from configure_optimizers.", owner);
+                  "{}: there is no optimizer to add the backbone to. Return one from configure_optimizers.",
+                  backbone_finetuning);
   const std::unordered_set<const void*> taken = optimized(context);
   for (const auto& [name, parameter] : main_parameters(submodule(context, options_.backbone))) {
     detail::require(!taken.contains(parameter.unsafeGetTensorImpl()),
                     "{}: an optimizer has {}.{} already, so that can't get a learning rate of its own. In "
                     "configure_optimizers, pass only the parameters whose requires_grad() is true.",
-                    owner, options_.backbone, name);
+                    backbone_finetuning, options_.backbone, name);
   }
   if (lr_) unfreeze(context);
 }
@@ -94,7 +96,7 @@ void BackboneFinetuning::on_train_epoch_start(Context& context, const Event&) {
     unfreeze(context);
   }
   if (options_.verbose)
-    detail::inform("{}: the learning rate is {:.4g}, and the backbone's {:.4g}.", owner, head_lr, *lr_);
+    detail::inform("{}: the learning rate is {:.4g}, and the backbone's {:.4g}.", backbone_finetuning, head_lr, *lr_);
 }
 
 void BackboneFinetuning::unfreeze(Context& context) {

@@ -5,22 +5,24 @@
 namespace fulgur {
 namespace {
 
-constexpr std::string_view owner = "GradientAccumulationScheduler";
+constexpr std::string_view gradient_accumulation_scheduler = "GradientAccumulationScheduler";
 
 }  // namespace
 
 GradientAccumulationScheduler::GradientAccumulationScheduler(Options options) : options_(std::move(options)) {
-  detail::require(!options_.scheduling.empty(), "{}: scheduling is empty. Give pairs of epoch and batch count.", owner);
+  detail::require(!options_.scheduling.empty(), "{}: scheduling is empty. Give pairs of epoch and batch count.",
+                  gradient_accumulation_scheduler);
   for (const auto& [epoch, batches] : options_.scheduling) {
-    detail::require_at_least(owner, "an epoch", epoch, 0);
-    detail::require_at_least(owner, "a batch count", batches, 1);
+    detail::require_at_least(gradient_accumulation_scheduler, "an epoch", epoch, 0);
+    detail::require_at_least(gradient_accumulation_scheduler, "a batch count", batches, 1);
   }
   options_.scheduling.emplace(0, 1);
 }
 
 void GradientAccumulationScheduler::on_fit_start(Context& context, const Event&) {
   detail::require(context.options().accumulate_grad_batches == 1,
-                  "{}: the Trainer's accumulate_grad_batches is set too. Use one or the other.", owner);
+                  "{}: the Trainer's accumulate_grad_batches is set too. Use one or the other.",
+                  gradient_accumulation_scheduler);
 }
 
 void GradientAccumulationScheduler::on_train_epoch_start(Context& context, const Event&) {

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 using detail::is_within;
 using Ranked = ModelCheckpoint::Ranked;
 
-constexpr std::string_view owner = "ModelCheckpoint";
+constexpr std::string_view model_checkpoint = "ModelCheckpoint";
 
 /// Among equal scores, the oldest is both the best and the worst.
 auto best_of(const std::vector<Ranked>& ranked, Mode mode) {
@@ -54,19 +54,19 @@ ModelCheckpoint::ModelCheckpoint(Options options) : options_(std::move(options))
   if (!options_.dirpath.empty())
     options_.dirpath = (fs::absolute(options_.dirpath) / "").lexically_normal().parent_path();
 
-  detail::require_at_least(owner, "every_n_epochs", *options_.every_n_epochs, 0);
-  detail::require_at_least(owner, "every_n_train_steps", *options_.every_n_train_steps, 0);
-  detail::require_at_least(owner, "save_top_k", options_.save_top_k, -1);
+  detail::require_at_least(model_checkpoint, "every_n_epochs", *options_.every_n_epochs, 0);
+  detail::require_at_least(model_checkpoint, "every_n_train_steps", *options_.every_n_train_steps, 0);
+  detail::require_at_least(model_checkpoint, "save_top_k", options_.save_top_k, -1);
   const std::array triggers{options_.every_n_epochs > 0, options_.every_n_train_steps > 0,
                             options_.train_time_interval.has_value()};
   detail::require(std::ranges::count(triggers, true) <= 1,
                   "{}: more than one of every_n_epochs, every_n_train_steps and train_time_interval is set. Add a "
                   "callback for each.",
-                  owner);
+                  model_checkpoint);
   detail::require(
       options_.save_top_k <= 1 || !options_.monitor.empty(),
       "{}: save_top_k is {}, but there is nothing to rank by. Set monitor; \"step\" with Mode::Max keeps the newest.",
-      owner, options_.save_top_k);
+      model_checkpoint, options_.save_top_k);
   detail::checkpoint_name(options_.filename, true, [](std::string_view) { return 0.5; });
 }
 
@@ -134,7 +134,7 @@ void ModelCheckpoint::move_to(const fs::path& folder, bool files_moved_too) {
     follow(kept_.last);
   } else {
     if (!kept_.ranked.empty()) {
-      detail::warn("{}: the folder is {:?} now, so the ranking starts anew. The files in {:?} stay.", owner,
+      detail::warn("{}: the folder is {:?} now, so the ranking starts anew. The files in {:?} stay.", model_checkpoint,
                    folder.string(), kept_.folder.string());
     }
     kept_.ranked.clear();
@@ -164,7 +164,7 @@ void ModelCheckpoint::look(Context& context) {
   } else if (options_.save_top_k != 0) {
     const bool is_counter = key == "step" || key == "epoch";
     const bool is_overdue = has_validated_ || !context.has_validation();
-    const auto score = detail::monitored_value(context, owner, key, is_overdue && !is_counter);
+    const auto score = detail::monitored_value(context, model_checkpoint, key, is_overdue && !is_counter);
     const auto counter = static_cast<double>(key == "step" ? context.global_step() : context.current_epoch());
     if (score || is_counter) rank(context, score.value_or(counter));
   }
@@ -178,7 +178,7 @@ void ModelCheckpoint::rank(Context& context, double score) {
     const auto worst = worst_of(kept_.ranked, options_.mode);
     if (!detail::is_better(score, worst->score, options_.mode)) {
       if (options_.verbose)
-        detail::inform("{}: {} is {:.5g}, which is not in the top {}.", owner, options_.monitor, score,
+        detail::inform("{}: {} is {:.5g}, which is not in the top {}.", model_checkpoint, options_.monitor, score,
                        options_.save_top_k);
       return;
     }
@@ -225,7 +225,7 @@ std::string ModelCheckpoint::free_path(Context& context, const std::string& stem
 
 void ModelCheckpoint::request(Context& context, const std::string& path, const std::string& replaced) {
   kept_.step = context.global_step();
-  if (options_.verbose) detail::inform("{}: saving {:?}.", owner, path);
+  if (options_.verbose) detail::inform("{}: saving {:?}.", model_checkpoint, path);
   // The names may have come out of a checkpoint, so nothing else is ever deleted.
   const bool is_ours = is_within(replaced, kept_.folder) && replaced.ends_with(".ckpt");
   context.saver().request({.path = path,

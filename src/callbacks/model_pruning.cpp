@@ -14,7 +14,7 @@
 namespace fulgur {
 namespace {
 
-constexpr std::string_view owner = "ModelPruning";
+constexpr std::string_view model_pruning = "ModelPruning";
 
 bool is_structured(const ModelPruningOptions& options) { return options.pruning_fn == PruningFn::LnStructured; }
 
@@ -31,11 +31,11 @@ detail::NamedTensors chosen_parameters(const torch::nn::Module& module, const Mo
   for (const std::string& name : options.parameters_to_prune) {
     const at::Tensor* parameter = all.find(name);
     if (!parameter) {
-      detail::fail("{}: the module has no parameter {:?}. List those of named_parameters().{}", owner, name,
+      detail::fail("{}: the module has no parameter {:?}. List those of named_parameters().{}", model_pruning, name,
                    detail::did_you_mean(name, all.keys()));
     }
-    detail::require(can_prune(*parameter), "{}: {:?} has no channels in dimension {}. Leave it out.", owner, name,
-                    options.pruning_dim.value_or(0));
+    detail::require(can_prune(*parameter), "{}: {:?} has no channels in dimension {}. Leave it out.", model_pruning,
+                    name, options.pruning_dim.value_or(0));
     listed.push_back(*parameter);
   }
 
@@ -46,7 +46,8 @@ detail::NamedTensors chosen_parameters(const torch::nn::Module& module, const Mo
     const std::string own_name = named.first.substr(named.first.rfind('.') + 1);
     return std::ranges::count(options.parameter_names, own_name) == 0 || !can_prune(parameter);
   });
-  detail::require(!chosen.empty(), "{}: there is nothing to prune. Check parameter_names and pruning_dim.", owner);
+  detail::require(!chosen.empty(), "{}: there is nothing to prune. Check parameter_names and pruning_dim.",
+                  model_pruning);
   return chosen;
 }
 
@@ -77,17 +78,18 @@ std::string sparsity(std::int64_t pruned, std::int64_t total) {
 ModelPruning::ModelPruning(Options options) : options_(std::move(options)) {
   const Amount& amount = options_.amount;
   detail::require(amount.value() >= 0 && (amount.is_count() || amount.value() <= 1),
-                  "{}: amount is {}. Give a count, or a fraction between 0.0 and 1.0.", owner, amount.to_string());
+                  "{}: amount is {}. Give a count, or a fraction between 0.0 and 1.0.", model_pruning,
+                  amount.to_string());
   for (const auto& [epoch, fraction] : options_.scheduling) {
     detail::require(epoch >= 0 && fraction >= 0 && fraction <= 1,
-                    "{}: scheduling has {} for epoch {}. Give epochs from 0 on a fraction between 0.0 and 1.0.", owner,
-                    fraction, epoch);
+                    "{}: scheduling has {} for epoch {}. Give epochs from 0 on a fraction between 0.0 and 1.0.",
+                    model_pruning, fraction, epoch);
   }
   detail::require(
       !is_structured(options_) || (options_.pruning_dim && options_.pruning_norm && !options_.use_global_unstructured),
       "{}: ln_structured ranks the channels of each parameter. Set pruning_dim and pruning_norm, and turn "
       "use_global_unstructured off.",
-      owner);
+      model_pruning);
 }
 
 // Only another fit of the same Trainer goes on from what this remembers.
@@ -99,14 +101,14 @@ void ModelPruning::setup(Context& context, const Event&) {
 
 void ModelPruning::on_fit_start(Context& context, const Event&) {
   detail::require(options_.prune_on_train_epoch_end || context.has_validation(),
-                  "{}: there is no validation to prune after. Turn prune_on_train_epoch_end on.", owner);
+                  "{}: there is no validation to prune after. Turn prune_on_train_epoch_end on.", model_pruning);
   std::map<std::string, Target> known = std::exchange(targets_, {});
   for (const auto& [name, parameter] : chosen_parameters(context.module(), options_)) {
     Target& target = targets_[name] = known[name];
     for (const at::Tensor& kept : {target.pruned, target.initial}) {
       detail::require(!kept.defined() || kept.sizes() == parameter.sizes(),
-                      "{}: {:?} had another shape when pruning began. Use a new callback for a new model.", owner,
-                      name);
+                      "{}: {:?} had another shape when pruning began. Use a new callback for a new model.",
+                      model_pruning, name);
     }
     target.parameter = parameter;
     if (target.pruned.defined()) target.pruned = target.pruned.to(parameter.device());
@@ -200,11 +202,12 @@ void ModelPruning::report() const {
   std::int64_t total = 0;
   for (const auto& [name, target] : targets_) {
     const auto own = target.pruned.sum().item<std::int64_t>();
-    if (options_.verbose > 1) detail::inform("{}: {} has lost {}.", owner, name, sparsity(own, target.pruned.numel()));
+    if (options_.verbose > 1)
+      detail::inform("{}: {} has lost {}.", model_pruning, name, sparsity(own, target.pruned.numel()));
     pruned += own;
     total += target.pruned.numel();
   }
-  detail::inform("{}: {} are pruned.", owner, sparsity(pruned, total));
+  detail::inform("{}: {} are pruned.", model_pruning, sparsity(pruned, total));
 }
 
 State ModelPruning::state_dict() const {

@@ -8,7 +8,7 @@
 namespace fulgur {
 namespace {
 
-constexpr std::string_view owner = "OnExceptionCheckpoint";
+constexpr std::string_view on_exception_checkpoint = "OnExceptionCheckpoint";
 
 bool is_interruption(const std::exception_ptr& exception) {
   try {
@@ -23,10 +23,10 @@ bool is_interruption(const std::exception_ptr& exception) {
 }  // namespace
 
 OnExceptionCheckpoint::OnExceptionCheckpoint(Options options) : options_(std::move(options)) {
-  detail::require_at_least(owner, "every_n_train_steps", options_.every_n_train_steps, 0);
+  detail::require_at_least(on_exception_checkpoint, "every_n_train_steps", options_.every_n_train_steps, 0);
   detail::require(!options_.filename.empty() && options_.filename.find('/') == std::string::npos,
-                  "{}: filename is {:?}. Give a name without folders, and put those in dirpath.", owner,
-                  options_.filename);
+                  "{}: filename is {:?}. Give a name without folders, and put those in dirpath.",
+                  on_exception_checkpoint, options_.filename);
   if (!options_.dirpath.empty()) options_.dirpath = std::filesystem::absolute(options_.dirpath).lexically_normal();
 }
 
@@ -51,8 +51,8 @@ void OnExceptionCheckpoint::on_exception(Context&, const Event& event) {
   const State copy = std::exchange(copy_, {});
   if (copy.is_null() || is_interruption(event.exception)) return;
   detail::write_torch_file(copy, path_);
-  detail::inform(R"({}: saved step {} as {:?}. To go on from there, fit with the ckpt_path "last".)", owner,
-                 copy.at("global_step").as<std::int64_t>(), path_.string());
+  detail::inform(R"({}: saved step {} as {:?}. To go on from there, fit with the ckpt_path "last".)",
+                 on_exception_checkpoint, copy.at("global_step").as<std::int64_t>(), path_.string());
 }
 
 void OnExceptionCheckpoint::request_copy(Context& context) {

@@ -15,7 +15,7 @@
 namespace fulgur {
 namespace {
 
-constexpr std::string_view owner = "SpikeDetection";
+constexpr std::string_view spike_detection = "SpikeDetection";
 constexpr std::int64_t batches_between_waits = 50;
 
 using Losses = std::vector<std::optional<double>>;
@@ -45,11 +45,11 @@ double mean_of(const std::vector<double>& numbers) {
 }  // namespace
 
 SpikeDetection::SpikeDetection(Options options) : options_(std::move(options)) {
-  detail::require_at_least(owner, "atol", options_.atol.value_or(0), 0);
-  detail::require_at_least(owner, "check_every_n_batches", options_.check_every_n_batches.value_or(1), 1);
-  detail::require_at_least(owner, "rtol", options_.rtol.value_or(0), 0);
-  detail::require_at_least(owner, "warmup", options_.warmup, 0);
-  detail::require_at_least(owner, "window", options_.window, 1);
+  detail::require_at_least(spike_detection, "atol", options_.atol.value_or(0), 0);
+  detail::require_at_least(spike_detection, "check_every_n_batches", options_.check_every_n_batches.value_or(1), 1);
+  detail::require_at_least(spike_detection, "rtol", options_.rtol.value_or(0), 0);
+  detail::require_at_least(spike_detection, "warmup", options_.warmup, 0);
+  detail::require_at_least(spike_detection, "window", options_.window, 1);
 }
 
 // Only another fit of the same Trainer goes on from what this remembers.
@@ -138,13 +138,16 @@ void SpikeDetection::raise(Context& context, std::int64_t batch_idx, std::size_t
 
   const std::string who = windows_.size() > 1 ? detail::text(" on rank {}", rank) : "";
   const std::string usual = windows_[rank].empty() ? "" : detail::text(", after about {:.4g}", mean_of(windows_[rank]));
-  throw TrainingSpike(detail::text("{}: the loss of batch {} in epoch {} is {:.4g}{}{}. Resume, and lower the learning "
-                                   "rate with set_lr or skip the batches that {:?} lists.",
-                                   owner, batch_idx, context.current_epoch(), loss, who, usual, path.string()),
-                      batch_idx);
+  throw TrainingSpike(
+      detail::text("{}: the loss of batch {} in epoch {} is {:.4g}{}{}. Resume, and lower the learning "
+                   "rate with set_lr or skip the batches that {:?} lists.",
+                   spike_detection, batch_idx, context.current_epoch(), loss, who, usual, path.string()),
+      batch_idx);
 }
 
-std::string SpikeDetection::state_key() const { return detail::text("{}{{'window': {}}}", owner, options_.window); }
+std::string SpikeDetection::state_key() const {
+  return detail::text("{}{{'window': {}}}", spike_detection, options_.window);
+}
 
 State SpikeDetection::state_dict() const {
   return State::Dict{{"windows", State::of(windows_)}, {"bad_batches", State::of(bad_batches_)}};

@@ -17,7 +17,7 @@
 namespace fulgur {
 namespace {
 
-constexpr std::string_view owner = "WeightAveraging";
+constexpr std::string_view weight_averaging = "WeightAveraging";
 
 at::Tensor copy_on(at::Device device, const at::Tensor& tensor, at::ScalarType type) {
   return tensor.detach().to(device, type, false, /*copy=*/true);
@@ -27,7 +27,8 @@ void check_device(const std::string& name) {
   try {
     static_cast<void>(at::Device(name));
   } catch (const c10::Error&) {
-    detail::fail(R"({}: device is {:?}. Name one such as "cpu" or "cuda:1", or leave it unset.)", owner, name);
+    detail::fail(R"({}: device is {:?}. Name one such as "cpu" or "cuda:1", or leave it unset.)", weight_averaging,
+                 name);
   }
 }
 
@@ -35,11 +36,12 @@ void check_device(const std::string& name) {
 
 WeightAveraging::WeightAveraging(Options options) : options_(std::move(options)) {
   const double decay = options_.decay.value_or(0);
-  detail::require(decay >= 0 && decay <= 1, "{}: decay is {}. Set it between 0 and 1, such as to 0.999.", owner, decay);
-  detail::require_at_least(owner, "update_every_n_steps", options_.update_every_n_steps, 0);
+  detail::require(decay >= 0 && decay <= 1, "{}: decay is {}. Set it between 0 and 1, such as to 0.999.",
+                  weight_averaging, decay);
+  detail::require_at_least(weight_averaging, "update_every_n_steps", options_.update_every_n_steps, 0);
   detail::require(options_.update_every_n_steps > 0 || options_.update_starting_at_epoch,
                   "{}: update_every_n_steps is 0, so it would never update. Raise it, or set update_starting_at_epoch.",
-                  owner);
+                  weight_averaging);
   if (options_.device) check_device(*options_.device);
 }
 
@@ -56,7 +58,7 @@ void WeightAveraging::on_fit_start(Context& context, const Event&) {
   detail::require(!options_.update_bn || dynamic_cast<ModuleBase&>(context.module()).automatic_optimization(),
                   "{}: update_bn runs training_step without training, which a module that optimizes manually can't do. "
                   "Leave it off; use_buffers averages the statistics instead.",
-                  owner);
+                  weight_averaging);
 }
 
 void WeightAveraging::on_train_batch_end(Context& context, const Event&) {
@@ -91,7 +93,7 @@ void WeightAveraging::on_validation_epoch_end(Context& context, const Event&) {
 // The trained weights stay, on the CPU, since a checkpoint that is saved from now on may be resumed with higher limits.
 void WeightAveraging::on_train_end(Context& context, const Event&) {
   if (entries_.empty()) {
-    detail::warn("{}: training ended before the first update, so the weights are not averaged.", owner);
+    detail::warn("{}: training ended before the first update, so the weights are not averaged.", weight_averaging);
     return;
   }
   put_average_in();
@@ -117,7 +119,7 @@ void WeightAveraging::on_load_checkpoint(Context& context, const Event& event) {
   updates_ = 0;
   if (context.stage() != Stage::Fit) return;
   if (!checkpoint.find("current_model_state") || !checkpoint.find("averaging_state")) {
-    detail::warn("{}: the checkpoint has no average, so a new one starts from here.", owner);
+    detail::warn("{}: the checkpoint has no average, so a new one starts from here.", weight_averaging);
     return;
   }
   updates_ = checkpoint.at("averaging_state").at("n_averaged").as<std::int64_t>();

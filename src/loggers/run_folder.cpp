@@ -11,13 +11,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view stem = "version_";
+constexpr std::string_view version_prefix = "version_";
 
 std::optional<std::uint32_t> as_number(std::string_view digits) { return parse_number<std::uint32_t>(digits); }
 
 std::optional<std::uint32_t> version_of(const fs::path& folder) {
   const std::string name = folder.filename();
-  return name.starts_with(stem) ? as_number(name.substr(stem.size())) : std::nullopt;
+  return name.starts_with(version_prefix) ? as_number(name.substr(version_prefix.size())) : std::nullopt;
 }
 
 std::int64_t newest_version(const fs::path& experiment) {
@@ -30,7 +30,7 @@ std::int64_t newest_version(const fs::path& experiment) {
 }  // namespace
 
 std::vector<fs::path> run_folders(const fs::path& experiment, const std::optional<std::string>& version) {
-  if (version) return {experiment / (as_number(*version) ? text("{}{}", stem, *version) : *version)};
+  if (version) return {experiment / (as_number(*version) ? text("{}{}", version_prefix, *version) : *version)};
   std::vector<fs::path> folders;
   if (!fs::is_directory(experiment)) return folders;
   for (const auto& entry : fs::directory_iterator(experiment)) {
@@ -47,7 +47,7 @@ fs::path claim_run_folder(const fs::path& experiment, const std::optional<std::s
     return folder;
   }
   for (std::int64_t number = newest_version(experiment) + 1;; ++number) {
-    if (fs::path folder = experiment / text("{}{}", stem, number); make_folder(folder)) return folder;
+    if (fs::path folder = experiment / text("{}{}", version_prefix, number); make_folder(folder)) return folder;
   }
 }
 
