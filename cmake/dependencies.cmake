@@ -1,4 +1,4 @@
-find_package(CURL 7.68 REQUIRED)
+find_package(CURL 7.68)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 # Torch's package warns that it misses a static Kineto, which shared builds of LibTorch have inside them.

@@ -1,12 +1,18 @@
 # The folders that need no tensors. They build in seconds, and their tests don't load LibTorch.
 file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp)
 add_library(fulgur_plain STATIC ${plain_sources})
+if(CURL_FOUND)
+  set_property(SOURCE loggers/http.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_CURL)
+  target_link_libraries(fulgur_plain PRIVATE CURL::libcurl)
+else()
+  message(STATUS "libcurl is missing, so MLFlowLogger will refuse to start.")
+endif()
 fulgur_target(fulgur_plain)
 target_include_directories(fulgur_plain PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_include_directories(fulgur_plain SYSTEM PUBLIC $<BUILD_INTERFACE:${FULGUR_PFR_INCLUDE_DIR}>
                            PRIVATE ${FULGUR_CRC_INCLUDE_DIR})
 target_link_libraries(fulgur_plain PUBLIC Threads::Threads
-                      PRIVATE CURL::libcurl $<BUILD_INTERFACE:fulgur_json> yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+                      PRIVATE $<BUILD_INTERFACE:fulgur_json> yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM sources ${plain_sources})

@@ -2,9 +2,11 @@
 
 #include <array>
 
-#include <curl/curl.h>
-
 #include "base/messages.h"
+
+#ifdef FULGUR_WITH_CURL
+
+#include <curl/curl.h>
 
 namespace fulgur::detail {
 namespace {
@@ -125,3 +127,28 @@ HttpReply HttpClient::request(const std::string& url, const std::optional<std::s
 }
 
 }  // namespace fulgur::detail
+
+#else
+
+namespace fulgur::detail {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail(
+      "MLFlowLogger: this Fulgur was built without libcurl, and so can't reach a server. Install libcurl with its "
+      "headers and build Fulgur again, or use another logger.");
+}
+
+}  // namespace
+
+struct HttpClient::Impl {};
+
+std::optional<Url> parse_http_url(const std::string&) { refuse(); }
+std::string url_encoded(std::string_view) { refuse(); }
+HttpClient::HttpClient(const HttpSettings&, std::function<bool()>) { refuse(); }
+HttpClient::~HttpClient() = default;
+HttpReply HttpClient::request(const std::string&, const std::optional<std::string>&) { refuse(); }
+
+}  // namespace fulgur::detail
+
+#endif

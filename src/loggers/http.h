@@ -1,5 +1,7 @@
 #pragma once
 
+// In a build without libcurl, all of this throws an error that says so.
+
 #include <functional>
 #include <memory>
 #include <optional>
