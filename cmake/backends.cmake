@@ -1,20 +1,23 @@
-# What src/distributed/backends.cpp needs to include c10d's back ends.
-set(backends_source ${PROJECT_SOURCE_DIR}/src/distributed/backends.cpp)
+# What gloo.cpp and nccl.cpp in src/distributed/ need to include c10d's back ends.
+set(gloo_source ${PROJECT_SOURCE_DIR}/src/distributed/gloo.cpp)
+set(nccl_source ${PROJECT_SOURCE_DIR}/src/distributed/nccl.cpp)
+set_source_files_properties(${gloo_source} ${nccl_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 find_path(FULGUR_GLOO_INCLUDE_DIR gloo/rendezvous/store.h PATHS ${TORCH_INSTALL_PREFIX}/include NO_DEFAULT_PATH)
 if(NOT FULGUR_GLOO_INCLUDE_DIR)
   foreach(header IN ITEMS algorithm common/error context rendezvous/store transport/device)
     file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h CONTENT "#include \"distributed/gloo_names.h\"\n")
   endforeach()
-  set_property(SOURCE ${backends_source} APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+  set_property(SOURCE ${gloo_source} APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+  set(FULGUR_GLOO_STAND_INS ${CMAKE_CURRENT_BINARY_DIR}/stand_ins PARENT_SCOPE)
 endif()
 
 if(TARGET torch_cuda)
   get_target_property(cuda_definitions torch_cuda INTERFACE_COMPILE_DEFINITIONS)
   find_path(FULGUR_NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include)
   if(USE_C10D_NCCL IN_LIST cuda_definitions AND FULGUR_NCCL_INCLUDE_DIR)
-    set_property(SOURCE ${backends_source} APPEND PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_NCCL)
-    set_property(SOURCE ${backends_source} APPEND PROPERTY INCLUDE_DIRECTORIES ${FULGUR_NCCL_INCLUDE_DIR})
+    set_property(SOURCE ${nccl_source} APPEND PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_NCCL)
+    set_property(SOURCE ${nccl_source} APPEND PROPERTY INCLUDE_DIRECTORIES ${FULGUR_NCCL_INCLUDE_DIR})
   else()
     message(STATUS "NCCL or its header is missing, so GPU ranks will use Gloo. Set FULGUR_NCCL_INCLUDE_DIR.")
   endif()

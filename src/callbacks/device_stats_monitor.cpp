@@ -4,7 +4,7 @@
 #include "base/messages.h"
 #include "callbacks/device_readings.h"
 #include "device/accelerators.h"
-#include "device/transfer.h"
+#include "device/streams.h"
 
 namespace fulgur {
 namespace {

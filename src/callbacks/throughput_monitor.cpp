@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "data/batch_ops.h"
-#include "device/transfer.h"
+#include "device/streams.h"
 
 namespace fulgur {
 namespace {

@@ -20,6 +20,15 @@ Context& detail::Participant::context() const {
   return *context_;
 }
 
+Loss::Loss(at::Tensor tensor, at::Tensor weight) : tensor_(std::move(tensor)), weight_tensor_(std::move(weight)) {
+  detail::require(weight_tensor_.defined() && weight_tensor_.numel() == 1 && !weight_tensor_.is_complex(),
+                  "Loss: the weight must be one real number. Reduce it, as with sum().");
+}
+
+std::optional<double> Loss::weight() const {
+  return weight_tensor_.defined() ? weight_tensor_.item<double>() : weight_;
+}
+
 std::string Callback::state_key() const { return detail::short_type_name(typeid(*this)); }
 
 ToggledOptimizer::ToggledOptimizer(const Optimization& optimization, const optim::Optimizer& active) {

@@ -44,6 +44,10 @@ AnyBatch map_tensors(const AnyBatch& batch, c10::function_ref<at::Tensor(const a
   return result;
 }
 
+void replace_tensors(const AnyBatch& batch, c10::function_ref<at::Tensor(at::Tensor)> change) {
+  BatchAccess::walk(batch, [&](at::Tensor& tensor) { tensor = change(std::move(tensor)); }, skip_other);
+}
+
 std::optional<std::string> first_non_tensor(const AnyBatch& batch) {
   std::optional<std::string> name;
   const auto note = [&](const std::type_info& type) {

@@ -18,6 +18,9 @@ struct BatchAccess {
 /// A copy of `batch` with `change(tensor)` in place of each tensor.
 AnyBatch map_tensors(const AnyBatch& batch, c10::function_ref<at::Tensor(const at::Tensor&)> change);
 
+/// The same in place. `change` is given the batch's own reference to each tensor, which may be the only one.
+void replace_tensors(const AnyBatch& batch, c10::function_ref<at::Tensor(at::Tensor)> change);
+
 /// The type of the first member of `batch` that is not a tensor, if there is one.
 std::optional<std::string> first_non_tensor(const AnyBatch& batch);
 

@@ -9,6 +9,10 @@
 
 #include <ATen/Parallel.h>
 
+#include "data/batch_ops.h"
+#include "device/capabilities.h"
+#include "device/streams.h"
+
 namespace fulgur::detail {
 namespace {
 
@@ -40,6 +44,7 @@ struct Outcome final : c10::WarningHandler {
 class ThreadedReader final : public Reader {
  public:
   explicit ThreadedReader(ReaderPlan plan) : plan_(std::move(plan)) {
+    if (!plan_.destination.device.is_cpu()) stream_ = current_stream(plan_.destination.device);
     for (std::int64_t i = 0; i < plan_.workers; ++i) {
       workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
     }
@@ -85,14 +90,27 @@ class ThreadedReader final : public Reader {
     Outcome outcome;
     const c10::WarningUtils::WarningHandlerGuard collect(&outcome);
     try {
+      const c10::OptionalStreamGuard like_the_caller(stream_);
       outcome.fetched = plan_.make(number);
+      if (capabilities_of(plan_.destination.device).streams) pin(outcome.fetched.batch);
     } catch (...) {
       outcome.exception = std::current_exception();
     }
     return outcome;
   }
 
+  // Converting the type afterwards would make an unpinned copy.
+  void pin(const AnyBatch& batch) const {
+    const std::optional<at::ScalarType>& type = plan_.destination.floating_type;
+    replace_tensors(batch, [&](at::Tensor tensor) {
+      if (!tensor.is_cpu() || tensor.layout() != at::kStrided) return tensor;
+      if (type && tensor.is_floating_point()) tensor = tensor.to(*type);
+      return pinned(std::move(tensor));
+    });
+  }
+
   ReaderPlan plan_;
+  std::optional<c10::Stream> stream_;
   std::mutex mutex_;
   std::condition_variable_any room_;
   std::condition_variable finished_;

@@ -16,10 +16,11 @@ struct ReaderPlan {
   std::int64_t end;
   std::int64_t workers;
   std::int64_t prefetch_factor;
+  Destination destination;
 };
 
 /// Reads from `plan.first` to before `plan.end`. What a worker throws or warns of comes out of `next()` at the place of
-/// its batch, just as it would without workers.
+/// its batch, just as it would without workers. They use the caller's stream on the destination, and pin the batches.
 std::unique_ptr<Reader> make_reader(ReaderPlan plan);
 
 }  // namespace fulgur::detail

@@ -9,7 +9,7 @@
 
 #include "base/messages.h"
 #include "data/batch_ops.h"
-#include "device/transfer.h"
+#include "device/streams.h"
 
 namespace fulgur::detail {
 namespace {
@@ -26,7 +26,7 @@ at::Tensor select_rows(const at::Tensor& tensor, std::span<const std::int64_t> i
   const std::size_t row_bytes = is_plain_memory(tensor) ? tensor.nbytes() / tensor.size(0) : 0;
   if (row_bytes == 0 || row_bytes * indices.size() > most_bytes_to_copy) {
     const at::Tensor index = at::tensor(at::IntArrayRef(indices.data(), indices.size()));
-    return tensor.index_select(0, tensor.is_cuda() ? start_upload(index, tensor.device()) : index.to(tensor.device()));
+    return tensor.index_select(0, upload(index, tensor.device()));
   }
   at::DimVector shape(tensor.sizes());
   shape[0] = std::ssize(indices);

@@ -97,7 +97,8 @@ class IndexedSource final : public Source {
       }
       return Fetched{.batch = fetch_(indices, places, epoch)};
     };
-    return make_reader({std::move(make), pass.first, end, options_.num_workers, options_.prefetch_factor});
+    return make_reader(
+        {std::move(make), pass.first, end, options_.num_workers, options_.prefetch_factor, pass.destination});
   }
 
  private:
@@ -163,7 +164,7 @@ class StreamSource final : public Source {
       return Fetched{read_batch(turns, *ended), stream_->state_dict()};
     };
     return make_reader({make, pass.first, pass.limit.value_or(unlimited),
-                        std::min<std::int64_t>(options_.num_workers, 1), options_.prefetch_factor});
+                        std::min<std::int64_t>(options_.num_workers, 1), options_.prefetch_factor, pass.destination});
   }
 
  private:

@@ -34,7 +34,8 @@ class PrecisionScope {
   PrecisionScope& operator=(const PrecisionScope&) = delete;
   ~PrecisionScope();
 
-  bool converts() const { return dtype_.has_value(); }
+  /// What floating-point tensors are converted to, if anything.
+  const std::optional<at::ScalarType>& floating_type() const { return dtype_; }
 
   /// For a step, and for the backward pass or optimizer that a step calls. Both are empty in a true mode.
   std::optional<Autocast> mixing() const {

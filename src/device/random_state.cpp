@@ -9,6 +9,8 @@
 
 #include <fulgur/device/seed.h>
 
+#include "device/capabilities.h"
+
 namespace fulgur {
 namespace {
 
@@ -41,7 +43,9 @@ std::uint64_t global_seed() {
 namespace detail {
 
 RandomState::RandomState(at::Device device)
-    : device_(device), cpu_(state_of(at::kCPU)), other_(device.is_cpu() ? at::Tensor() : state_of(device)) {}
+    : device_(device),
+      cpu_(state_of(at::kCPU)),
+      other_(device.is_cpu() || !capabilities_of(device).generator ? at::Tensor() : state_of(device)) {}
 
 void RandomState::apply() const {
   set_state_of(at::kCPU, cpu_);

@@ -34,28 +34,24 @@ class Transfer {
 
   bool changes_batches() const { return !device_.is_cpu() || format_ != MemoryFormat::Preserve; }
 
-  /// Doesn't wait: the host runs ahead of a GPU, so the copy overlaps the work on the batch before. `tensor` may be
-  /// changed at once.
-  at::Tensor bring(const at::Tensor& tensor) const;
+  /// Doesn't wait: the host runs ahead of a GPU, so the copy overlaps the work on the batch before. See `upload`.
+  at::Tensor bring(at::Tensor tensor) const;
+
+  /// The stream that was current at the start, which does all of the run's work. Nothing on the CPU.
+  const std::optional<c10::Stream>& stream() const { return stream_; }
 
  private:
-  at::Tensor on_device(const at::Tensor& tensor) const;
-  at::Tensor copy_aside(const at::Tensor& tensor) const;
+  at::Tensor copy_aside(at::Tensor tensor) const;
   at::Tensor laid_out(const at::Tensor& tensor) const;
 
   at::Device device_;
   MemoryFormat format_;
   c10::OptionalDeviceGuard current_device_;
+  std::optional<c10::Stream> stream_;
   std::optional<c10::Stream> side_stream_;
   torch::nn::Module* moved_ = nullptr;
   std::vector<std::shared_ptr<Stateful>> followers_;
   at::Device home_ = at::kCPU;
 };
-
-/// Starts to copy a CPU tensor to a CUDA device, on the current stream. `tensor` may be changed at once.
-at::Tensor start_upload(const at::Tensor& tensor, at::Device device);
-
-/// Returns once `device` has done all that it was given.
-void wait_for(at::Device device);
 
 }  // namespace fulgur::detail

@@ -12,6 +12,9 @@ struct GroupAccess {
   /// Only a group of several has one.
   static Channel& channel(const Group& group) { return *group.channel_; }
 
+  /// Collective. The same members of a group of several, with connections of their own for `use`.
+  static Group twin(const Group& group, std::string_view use);
+
   /// The time that this process has spent waiting for any collective.
   static double seconds_waited(const Group& group);
 

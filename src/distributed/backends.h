@@ -16,7 +16,9 @@ struct Meeting {
   bool on_loopback;
 };
 
-/// Both are collective. The second returns null if LibTorch has no NCCL.
+bool has_nccl();
+
+/// Both are collective.
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const Meeting& meeting);
 c10::intrusive_ptr<c10d::Backend> connect_nccl(const Meeting& meeting);
 

@@ -6,11 +6,13 @@
 #include <numeric>
 
 #include <ATen/ATen.h>
+#include <fmt/ranges.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "base/clock.h"
 #include "base/messages.h"
-#include "distributed/backends.h"
+#include "device/streams.h"
+#include "distributed/communicators.h"
 #include "launch/watchdog.h"
 
 namespace fulgur::detail {
@@ -41,19 +43,6 @@ bool wait_briefly(c10d::Work& work) {
 struct Channel::Backends {
   Meeting meeting;
   c10::intrusive_ptr<c10d::Backend> gloo = connect_gloo(meeting);
-  std::optional<c10::intrusive_ptr<c10d::Backend>> nccl{};
-
-  /// Left to its destructor, NCCL aborts what is under way.
-  void shut_down() const try {
-    if (nccl && *nccl) (*nccl)->shutdown();
-  } catch (const std::exception& error) {
-    warn("NCCL didn't shut down: {}", error.what());
-  }
-
-  c10d::Backend& for_tensor(const at::Tensor& tensor) {
-    if (tensor.is_cuda() && !nccl) nccl = connect_nccl(meeting);
-    return tensor.is_cuda() && *nccl ? **nccl : *gloo;
-  }
 };
 
 /// Each message starts with one of these. Since all have one size, ranks that are out of step get an error rather than
@@ -66,8 +55,9 @@ struct Channel::Envelope {
   bool has_all() const { return size <= start.size(); }
 };
 
-Channel::Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members)
-    : switchboard_(switchboard), members_(std::move(members)) {
+Channel::Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members,
+                 std::string_view use)
+    : switchboard_(switchboard), members_(std::move(members)), communicator_(text("{} {}", use, members_)) {
   try {
     backends_ = std::make_unique<Backends>(Backends{meeting});
   } catch (const std::exception& error) {
@@ -78,7 +68,6 @@ Channel::Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<s
 // Gloo's destructor waits for unfinished work, which a failed job never finishes.
 Channel::~Channel() {
   if (switchboard_.watchdog.verdict()) std::ignore = backends_.release();
-  if (backends_) backends_->shut_down();
 }
 
 std::int64_t Channel::rank() const { return backends_->meeting.rank; }
@@ -93,60 +82,86 @@ void Channel::fail_with(const std::exception& error) {
   fail("Trainer: the job is ending, because {}", switchboard_.watchdog.report_silence(symptom));
 }
 
+at::Tensor Channel::sendable(const at::Tensor& tensor) const {
+  return tensor.device() == device() && Communicators::serve(device()) ? tensor : tensor.cpu();
+}
+
 template <class Start>
 Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
-  ++switchboard_.collectives;
-  c10d::Backend& backend = backends_->for_tensor(tensor);
-  // Waiting for NCCL only orders streams, and it watches its own time.
-  const bool blocks = &backend == backends_->gloo.get();
-  return {[this, blocks, work = start(backend)] {
-    const double began = now();
-    std::optional<std::string> verdict;
+  // What a device has computed after NCCL was aborted is wrong, and must get nowhere.
+  const auto check_verdict = [this] {
+    if (const auto verdict = switchboard_.watchdog.verdict()) fail("Trainer: the job is ending, because {}", *verdict);
+  };
+  const auto explaining = [this](const auto& code) {
     try {
-      while (!verdict && !(blocks ? wait_briefly(*work) : work->wait())) verdict = switchboard_.watchdog.verdict();
+      return code();
     } catch (const std::exception& error) {
       fail_with(error);
     }
-    if (verdict) fail("Trainer: the job is ending, because {}", *verdict);
+  };
+  check_verdict();
+  ++switchboard_.collectives;
+  // Waiting for NCCL only orders streams, and it watches its own time.
+  const bool blocks = tensor.is_cpu();
+  const auto by_nccl = [&] { return switchboard_.communicators.launch(communicator_, backends_->meeting, start); };
+  return {[=, this, work = blocks ? start(*backends_->gloo) : explaining(by_nccl)] {
+    const double began = now();
+    while (!explaining([&] { return blocks ? wait_briefly(*work) : work->wait(); })) check_verdict();
     switchboard_.seconds += now() - began;
   }};
 }
 
 Pending Channel::start_reduce(const at::Tensor& tensor, Reduce reduce) {
-  std::vector tensors{tensor.is_complex() ? at::view_as_real(tensor) : tensor};
+  const at::Tensor sent = sendable(tensor);
+  std::vector tensors{sent.is_complex() ? at::view_as_real(sent) : sent};
   c10d::AllreduceOptions options;
   options.reduceOp = op_for(reduce);
   options.timeout = switchboard_.timeout;
-  return launch(tensor, [&](c10d::Backend& backend) { return backend.allreduce(tensors, options); });
+  Pending pending = launch(sent, [&](c10d::Backend& backend) { return backend.allreduce(tensors, options); });
+  if (sent.is_same(tensor)) return pending;
+  return {[=] {
+    pending.wait();
+    tensor.copy_(upload(sent, tensor.device()));
+  }};
 }
 
 void Channel::broadcast(const at::Tensor& tensor, std::int64_t root) {
-  std::vector tensors{tensor.view(-1).view(at::kByte)};
+  const at::Tensor sent = sendable(tensor);
+  std::vector tensors{sent.view(-1).view(at::kByte)};
   c10d::BroadcastOptions options;
   options.rootRank = root;
   options.timeout = switchboard_.timeout;
-  launch(tensor, [&](c10d::Backend& backend) { return backend.broadcast(tensors, options); }).wait();
+  launch(sent, [&](c10d::Backend& backend) { return backend.broadcast(tensors, options); }).wait();
+  if (!sent.is_same(tensor)) tensor.copy_(sent);
 }
 
 at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t> sizes) {
-  at::Tensor sent = parts.view(-1);
-  at::Tensor received = at::empty({std::reduce(sizes.begin(), sizes.end())}, parts.options());
+  at::Tensor sent = sendable(parts).view(-1);
+  at::Tensor received = at::empty({std::reduce(sizes.begin(), sizes.end())}, sent.options());
   std::vector<std::int64_t> sent_sizes(sizes.size(), sent.numel() / std::ssize(sizes));
   launch(sent, [&](c10d::Backend& backend) {
     return backend.alltoall_base(received, sent, sizes, sent_sizes, {.timeout = switchboard_.timeout});
   }).wait();
-  return received;
+  return upload(received, parts.device());
 }
 
-at::Tensor Channel::gather(const at::Tensor& row, std::optional<std::int64_t> root) {
-  const bool receives = root.value_or(rank()) == rank();
-  const at::Tensor rows = at::empty({receives ? std::ssize(members_) : 0, row.numel()}, row.options());
+at::Tensor Channel::gather(const at::Tensor& row) {
+  std::vector inputs{sendable(row)};
+  const at::Tensor rows = at::empty({std::ssize(members_), row.numel()}, inputs[0].options());
+  std::vector outputs(1, rows.unbind());
+  launch(rows, [&](c10d::Backend& backend) {
+    return backend.allgather(outputs, inputs, {.timeout = switchboard_.timeout});
+  }).wait();
+  return upload(rows, row.device());
+}
+
+at::Tensor Channel::gather_to(std::int64_t root, const at::Tensor& row) {
+  at::Tensor rows = at::empty({root == rank() ? std::ssize(members_) : 0, row.numel()}, row.options());
   std::vector inputs{row};
   std::vector<std::vector<at::Tensor>> outputs;
-  if (receives) outputs.push_back(rows.unbind());
+  if (root == rank()) outputs.push_back(rows.unbind());
   launch(row, [&](c10d::Backend& backend) {
-    if (!root) return backend.allgather(outputs, inputs, {.timeout = switchboard_.timeout});
-    return backend.gather(outputs, inputs, {.rootRank = *root, .timeout = switchboard_.timeout});
+    return backend.gather(outputs, inputs, {.rootRank = root, .timeout = switchboard_.timeout});
   }).wait();
   return rows;
 }
@@ -155,7 +170,7 @@ std::vector<Channel::Envelope> Channel::exchange_envelopes(std::string_view purp
   Envelope own{.size = bytes.size()};
   purpose.copy(own.purpose.data(), own.purpose.size() - 1);
   bytes.copy(own.start.data(), own.start.size());
-  const at::Tensor rows = gather(as_tensor(&own, sizeof(own)), std::nullopt);
+  const at::Tensor rows = gather(as_tensor(&own, sizeof(own)));
   std::vector<Envelope> all(members_.size());
   std::memcpy(all.data(), rows.const_data_ptr(), rows.nbytes());
   for (std::size_t i = 1; i < all.size(); ++i) {
@@ -176,7 +191,7 @@ std::vector<std::string> Channel::exchange(std::string_view purpose, std::string
   if (!longest.has_all()) {
     const at::Tensor row = at::zeros({static_cast<std::int64_t>(longest.size)}, at::kByte);
     bytes.copy(static_cast<char*>(row.data_ptr()), bytes.size());
-    rows = gather(row, root);
+    rows = root ? gather_to(*root, row) : gather(row);
   }
   std::vector<std::string> all;
   for (std::size_t i = 0; i < envelopes.size() && root.value_or(rank()) == rank(); ++i) {
@@ -198,7 +213,7 @@ std::string Channel::send(std::string_view purpose, std::string bytes, std::int6
   return bytes;
 }
 
-std::shared_ptr<Channel> Channel::subset(const std::vector<std::int64_t>& ranks) {
+std::shared_ptr<Channel> Channel::subset(const std::vector<std::int64_t>& ranks, std::string_view use) {
   Meeting meeting = backends_->meeting;
   meeting.store = c10::make_intrusive<c10d::PrefixStore>(text("{}.{}", subsets_++, ranks.front()), meeting.store);
   meeting.rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
@@ -206,7 +221,7 @@ std::shared_ptr<Channel> Channel::subset(const std::vector<std::int64_t>& ranks)
   std::vector<std::int64_t> chosen;
   chosen.reserve(ranks.size());
   for (const std::int64_t rank : ranks) chosen.push_back(members_[rank]);
-  return std::make_shared<Channel>(switchboard_, meeting, std::move(chosen));
+  return std::make_shared<Channel>(switchboard_, meeting, std::move(chosen), use);
 }
 
 }  // namespace fulgur::detail

@@ -15,12 +15,14 @@
 
 namespace fulgur::detail {
 
+class Communicators;
 class Watchdog;
 struct Meeting;
 
 /// What all channels of a process have in common.
 struct Switchboard {
   Watchdog& watchdog;
+  Communicators& communicators;
   std::chrono::milliseconds timeout;
   at::Device device = at::kCPU;
   /// Collectives so far, and the seconds spent waiting for them.
@@ -34,10 +36,13 @@ struct Pending {
 };
 
 /// The connections among a group's members. When a collective fails, it throws an `Error` with the job's first cause.
+///
+/// Tensors on the ranks' own devices travel by NCCL where there is one, and all others through the CPU by Gloo. So the
+/// tensors of one collective must be on the rank's own device on all ranks, or on none.
 class Channel {
  public:
-  /// Collective. `members` are ranks in the job.
-  Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members);
+  /// Collective. `members` are ranks in the job. Channels with the same members and `use` share an NCCL communicator.
+  Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members, std::string_view use);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
@@ -60,11 +65,11 @@ class Channel {
   /// `parts` has a row for each member. Returns what they all sent to this one, of which member i sends `sizes[i]`.
   at::Tensor all_to_all(const at::Tensor& parts, std::vector<std::int64_t> sizes);
 
-  /// Everyone's `row`, as the rows of a matrix; empty unless this is `root` or there is none.
-  at::Tensor gather(const at::Tensor& row, std::optional<std::int64_t> root);
+  /// Everyone's `row`, as the rows of a matrix.
+  at::Tensor gather(const at::Tensor& row);
 
   /// A channel among some of the members. All call it, each with the list that it is in.
-  std::shared_ptr<Channel> subset(const std::vector<std::int64_t>& ranks);
+  std::shared_ptr<Channel> subset(const std::vector<std::int64_t>& ranks, std::string_view use);
 
  private:
   struct Backends;
@@ -72,12 +77,19 @@ class Channel {
 
   std::vector<Envelope> exchange_envelopes(std::string_view purpose, std::string_view bytes);
 
+  /// `tensor`, or its copy on the CPU if it has to go that way.
+  at::Tensor sendable(const at::Tensor& tensor) const;
+
+  /// `gather` for one member, of a row on the CPU. The others get an empty matrix.
+  at::Tensor gather_to(std::int64_t root, const at::Tensor& row);
+
   template <class Start>
   Pending launch(const at::Tensor& tensor, const Start& start);
   [[noreturn]] void fail_with(const std::exception& error);
 
   Switchboard& switchboard_;
   std::vector<std::int64_t> members_;
+  std::string communicator_;
   std::unique_ptr<Backends> backends_;
   std::int64_t subsets_ = 0;
 };

@@ -7,6 +7,7 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "base/messages.h"
+#include "device/kinds.h"
 #include "distributed/access.h"
 
 namespace fulgur::detail {
@@ -73,8 +74,7 @@ GradientAverager::Plan GradientAverager::make_plan(std::vector<bool> included) c
     const auto fits = [&](std::size_t bucket) {
       const at::Tensor& other = parameters_[plan.buckets[bucket].members[0]].second;
       const auto bytes = static_cast<std::size_t>(lengths[bucket] * parameter.element_size());
-      return other.options().type_equal(parameter.options()) &&
-             bytes < (bucket == 0 ? first_bucket_bytes : bucket_bytes);
+      return are_of_one_kind(other, parameter) && bytes < (bucket == 0 ? first_bucket_bytes : bucket_bytes);
     };
     std::size_t& bucket = plan.bucket_of[i];
     while (bucket < plan.buckets.size() && !fits(bucket)) ++bucket;

@@ -19,7 +19,7 @@ namespace fulgur::detail {
 class GradientAverager {
  public:
   /// Numbers that travel with the last bucket, and so cost no collective.
-  static constexpr std::size_t rider_count = 4;
+  static constexpr std::size_t rider_count = 5;
 
   GradientAverager(Group group, NamedTensors parameters);
   GradientAverager(const GradientAverager&) = delete;

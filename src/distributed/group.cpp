@@ -1,5 +1,8 @@
 #include <fulgur/distributed/group.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
@@ -14,18 +17,26 @@ Group::Group(std::shared_ptr<detail::Channel> channel)
 
 at::Tensor Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
   detail::require(tensor.defined(), "all_reduce: the tensor is undefined. Pass one of the same shape on each rank.");
-  const std::vector<std::string> forms = exchange(
-      "all_reduce",
-      detail::text("the {} of {} {}", detail::enum_name(reduce), at::toString(tensor.scalar_type()), tensor.sizes()));
+  struct Form {
+    std::string request;
+    bool is_on_own_device;
+  };
+  const std::vector<Form> forms =
+      collect("all_reduce", Form{detail::text("the {} of {} {}", detail::enum_name(reduce),
+                                              at::toString(tensor.scalar_type()), tensor.sizes()),
+                                 tensor.device() == device()});
   for (std::size_t rank = 1; rank < forms.size(); ++rank) {
-    detail::require(forms[rank] == forms[0],
-                    "all_reduce: rank 0 asks for {}, and rank {} for {}. Make them agree, or use all_gather.", forms[0],
-                    rank, forms[rank]);
+    detail::require(forms[rank].request == forms[0].request,
+                    "all_reduce: rank 0 asks for {}, and rank {} for {}. Make them agree, or use all_gather.",
+                    forms[0].request, rank, forms[rank].request);
   }
   const bool is_counted = at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
-  const at::Tensor result = tensor.detach().to_dense().to(is_counted ? at::kLong : tensor.scalar_type(), false,
-                                                          /*copy=*/true, at::MemoryFormat::Contiguous);
+  const bool goes_as_it_is = size_ == 1 || std::ranges::all_of(forms, &Form::is_on_own_device);
+  at::Tensor result = tensor.detach().to_dense().to(goes_as_it_is ? tensor.device() : at::kCPU,
+                                                    is_counted ? at::kLong : tensor.scalar_type(), false,
+                                                    /*copy=*/true, at::MemoryFormat::Contiguous);
   if (size_ > 1) channel_->start_reduce(result, reduce).wait();
+  result = result.to(tensor.device());
   if (reduce == Reduce::Mean) return result / size_;
   return reduce == Reduce::Sum ? result : result.to(tensor.scalar_type());
 }
@@ -41,7 +52,7 @@ Group Group::split(std::int64_t color) const {
   for (std::int64_t rank = 0; rank < size_; ++rank) {
     if (colors[rank] == color) chosen.push_back(rank);
   }
-  return Group(channel_->subset(chosen));
+  return Group(channel_->subset(chosen, "a subgroup"));
 }
 
 std::vector<std::string> Group::exchange(std::string_view purpose, std::string_view bytes,
@@ -55,6 +66,12 @@ std::string Group::send(std::string_view purpose, std::string bytes, std::int64_
 }
 
 at::Device Group::device() const { return channel_ ? channel_->device() : at::kCPU; }
+
+Group detail::GroupAccess::twin(const Group& group, std::string_view use) {
+  std::vector<std::int64_t> all(group.size());
+  std::iota(all.begin(), all.end(), 0);
+  return Group(group.channel_->subset(all, use));
+}
 
 double detail::GroupAccess::seconds_waited(const Group& group) {
   return group.channel_ ? group.channel_->switchboard().seconds : 0;

@@ -1,9 +1,8 @@
 #include "distributed/ordered_sum.h"
 
-#include <map>
-
 #include <ATen/ATen.h>
 
+#include "device/kinds.h"
 #include "distributed/access.h"
 #include "distributed/channel.h"
 
@@ -41,10 +40,7 @@ OrderedSum::Tensors OrderedSum::finish() {
   const at::NoGradGuard no_grad;
   added_ = 0;
   if (group_.size() == 1) return own_.total();
-  std::map<at::ScalarType, std::vector<std::size_t>> by_type;
-  const Tensors& first = own_.trees.front().sum;
-  for (std::size_t place = 0; place < first.size(); ++place) by_type[first[place].scalar_type()].push_back(place);
-  for (const auto& [type, places] : by_type) finish_across_ranks(places);
+  for (const auto& places : places_by_kind(own_.trees.front().sum)) finish_across_ranks(places);
   return std::move(std::exchange(own_.trees, {}).front().sum);
 }
 
@@ -83,7 +79,7 @@ void OrderedSum::finish_across_ranks(const std::vector<std::size_t>& places) {
   Forest forest;
   for (std::size_t i = 0; i < all.size(); ++i) forest.plant({all[i].first, all[i].terms, {received[i]}});
 
-  const at::Tensor whole = channel.gather(forest.total().front(), std::nullopt).view(-1).narrow(0, 0, length);
+  const at::Tensor whole = channel.gather(forest.total().front()).view(-1).narrow(0, 0, length);
   const Tensors results = chosen(own_.trees.front());
   at::_foreach_copy_(results, at::unflatten_dense_tensors(whole, results));
 }

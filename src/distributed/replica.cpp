@@ -8,6 +8,7 @@
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "device/kinds.h"
 #include "distributed/access.h"
 #include "distributed/channel.h"
 
@@ -24,6 +25,11 @@ NamedTensors distinct(const torch::OrderedDict<std::string, at::Tensor>& tensors
       found.emplace_back(item.key(), item.value());
   }
   return found;
+}
+
+std::string_view whereabouts(const at::Tensor& tensor, at::Device own) {
+  if (tensor.device() == own) return "";
+  return tensor.is_cpu() ? " on the CPU" : " on another rank's device";
 }
 
 void copy_together(Channel& channel, const std::vector<at::Tensor>& tensors) {
@@ -44,7 +50,8 @@ void check_alike(const Group& group, const NamedTensors& tensors) {
   std::vector<std::string> own;
   own.reserve(tensors.size() + 1);
   for (const auto& [name, tensor] : tensors) {
-    own.push_back(text("{:?} as {} {}{}", name, at::toString(tensor.scalar_type()), tensor.sizes(),
+    own.push_back(text("{:?} as {} {}{}{}", name, at::toString(tensor.scalar_type()), tensor.sizes(),
+                       whereabouts(tensor, GroupAccess::channel(group).device()),
                        tensor.requires_grad() ? " to be trained" : ""));
   }
   own.emplace_back("nothing more");
@@ -60,20 +67,19 @@ void check_alike(const Group& group, const NamedTensors& tensors) {
 void copy_from_rank_zero(const Group& group, const NamedTensors& tensors) {
   if (group.size() == 1) return;
   const at::NoGradGuard no_grad;
-  struct Lot {
-    std::vector<at::Tensor> tensors;
-    std::size_t bytes = 0;
-  };
-  std::map<std::pair<at::DeviceType, at::ScalarType>, Lot> lots;
+  std::vector<at::Tensor> dense;
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.layout() != at::kStrided) continue;
-    Lot& lot = lots[{tensor.device().type(), tensor.scalar_type()}];
-    lot.tensors.push_back(tensor);
-    lot.bytes += tensor.nbytes();
-    if (lot.bytes >= bytes_at_once) copy_together(GroupAccess::channel(group), std::exchange(lot, {}).tensors);
+    if (tensor.layout() == at::kStrided) dense.push_back(tensor);
   }
-  for (const auto& [kind, lot] : lots) {
-    if (!lot.tensors.empty()) copy_together(GroupAccess::channel(group), lot.tensors);
+  for (const std::vector<at::Tensor>& kind : by_kind(dense)) {
+    std::vector<at::Tensor> lot;
+    std::size_t bytes = 0;
+    for (const at::Tensor& tensor : kind) {
+      bytes += lot.emplace_back(tensor).nbytes();
+      if (bytes < bytes_at_once && &tensor != &kind.back()) continue;
+      copy_together(GroupAccess::channel(group), std::exchange(lot, {}));
+      bytes = 0;
+    }
   }
 }
 

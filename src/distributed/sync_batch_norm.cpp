@@ -1,5 +1,7 @@
 #include "distributed/sync_batch_norm.h"
 
+#include <set>
+
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
 #include <ATen/ops/batch_norm_native.h>
@@ -8,6 +10,7 @@
 #include <torch/nn/modules/batchnorm.h>
 
 #include "base/messages.h"
+#include "device/capabilities.h"
 #include "distributed/access.h"
 #include "distributed/channel.h"
 #include "distributed/replica.h"
@@ -57,11 +60,15 @@ Moments joint_moments(const at::Tensor& input, const Group& group) {
   const std::int64_t count = input.numel() / input.size(1);
   const auto [variance, mean] =
       count > 0 ? at::var_mean(input, dims, /*unbiased=*/false) : std::tuple(input.sum(dims), input.sum(dims));
-  const at::Tensor wide_mean = mean.to(at::kDouble);
-  const at::Tensor terms = at::stack({wide_mean, variance + wide_mean.square(), at::ones_like(wide_mean)}) * count;
+  const at::Device device = input.device();
+  const at::Device with_doubles = capabilities_of(device).doubles ? device : at::kCPU;
+  const at::Tensor wide_mean = mean.to(with_doubles).to(at::kDouble);
+  const at::Tensor terms =
+      at::stack({wide_mean, variance.to(with_doubles) + wide_mean.square(), at::ones_like(wide_mean)}) * count;
   const std::vector<at::Tensor> sums = SumOverRanks::apply(terms, group).unbind();
   const at::Tensor joint_mean = sums[0] / sums[2];
-  return {joint_mean, (sums[1] / sums[2] - joint_mean.square()).clamp_min(0), sums[2]};
+  const auto back = [&](const at::Tensor& tensor) { return tensor.to(widest_type(device)).to(device); };
+  return {back(joint_mean), back((sums[1] / sums[2] - joint_mean.square()).clamp_min(0)), back(sums[2])};
 }
 
 at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
@@ -87,14 +94,12 @@ at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const 
 }
 
 /// For good, since other threads may be in the op at any time. It changes nothing for them.
-void intercept() {
-  static const torch::Library library = [] {
-    torch::Library made(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-    for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
-      made.impl("batch_norm", torch::dispatch(key, TORCH_FN(batch_norm)));
-    }
-    return made;
-  }();
+void intercept(at::Device device) {
+  static torch::Library library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  static std::set<c10::DispatchKey> keys;
+  const c10::DispatchKey key = c10::getAutogradKeyFromBackend(
+      c10::toBackendComponent(c10::computeDispatchKey(std::nullopt, at::kStrided, device)));
+  if (keys.insert(key).second) library.impl("batch_norm", torch::dispatch(key, TORCH_FN(batch_norm)));
 }
 
 template <class... Norm>
@@ -106,7 +111,7 @@ bool is_bare_norm(const torch::nn::Module& layer) {
 }  // namespace
 
 SyncBatchNorm::SyncBatchNorm(const Group& group, const torch::nn::Module& module)
-    : group_(group.split(0)), module_(module), activation_(active, this) {
+    : group_(GroupAccess::twin(group, "batch norms")), module_(module), activation_(active, this) {
   using namespace torch::nn;
   for (const auto& layer : module.named_modules("", /*include_self=*/false)) {
     require(!is_bare_norm<BatchNorm1d, BatchNorm2d, BatchNorm3d>(*layer.value()),
@@ -115,9 +120,11 @@ SyncBatchNorm::SyncBatchNorm(const Group& group, const torch::nn::Module& module
             layer.key());
   }
   for (const NamedTensors& tensors : {distinct_parameters(module), distinct_buffers(module)}) {
-    for (const auto& [name, tensor] : tensors) tensors_.insert(tensor.unsafeGetTensorImpl());
+    for (const auto& [name, tensor] : tensors) {
+      tensors_.insert(tensor.unsafeGetTensorImpl());
+      intercept(tensor.device());
+    }
   }
-  intercept();
 }
 
 // A norm without running statistics "trains" in evaluation too, where the ranks are not in step.

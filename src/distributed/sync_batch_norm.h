@@ -25,7 +25,7 @@ class SyncBatchNorm {
   bool covers(const std::optional<at::Tensor>& tensor) const;
 
  private:
-  /// Connections of its own, since the ranks may send their gradient buckets between different norms.
+  /// Connections of its own, so that a rank that leaves a norm out is waited for, and not paired with a bucket.
   Group group_;
   const torch::nn::Module& module_;
   std::unordered_set<const void*> tensors_;

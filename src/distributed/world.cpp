@@ -9,8 +9,8 @@
 
 #include "base/messages.h"
 #include "distributed/access.h"
-#include "distributed/backends.h"
 #include "distributed/channel.h"
+#include "distributed/communicators.h"
 #include "distributed/rendezvous.h"
 
 namespace fulgur::detail {
@@ -24,7 +24,9 @@ constexpr milliseconds time_to_leave = std::chrono::days(20);
 class World {
  public:
   World(Placement where, milliseconds timeout)
-      : placement(std::move(where)), host(host_store(placement, timeout)), switchboard{watchdog, timeout} {}
+      : placement(std::move(where)),
+        host(host_store(placement, timeout)),
+        switchboard{watchdog, communicators, timeout} {}
 
   void connect() {
     std::vector<std::int64_t> everyone(placement.size);
@@ -34,7 +36,7 @@ class World {
                           .size = static_cast<int>(placement.size),
                           .timeout = switchboard.timeout,
                           .on_loopback = placement.on_loopback()};
-    group = GroupAccess::of(std::make_shared<Channel>(switchboard, meeting, std::move(everyone)));
+    group = GroupAccess::of(std::make_shared<Channel>(switchboard, meeting, std::move(everyone), "the job"));
   }
 
   /// Returns whether the job has succeeded.
@@ -49,7 +51,8 @@ class World {
 
   Placement placement;
   StorePtr host;
-  Watchdog watchdog{placement};
+  Communicators communicators;
+  Watchdog watchdog{placement, [this] { communicators.abort(); }};
   Switchboard switchboard;
   Group group;
   int harmless_status = 0;
@@ -60,6 +63,7 @@ class World {
     try {
       switchboard.timeout = time_to_leave;
       meet(group, "the end of main");
+      communicators.shut_down();
       watchdog.dismiss();
       meet(group, "the end of the job");
     } catch (...) {

@@ -22,7 +22,8 @@ constexpr double time_to_unwind = 4;
 
 }  // namespace
 
-Watchdog::Watchdog(Placement placement) : placement_(std::move(placement)) {
+Watchdog::Watchdog(Placement placement, std::function<void()> on_verdict)
+    : placement_(std::move(placement)), on_verdict_(std::move(on_verdict)) {
   if (placement_.role == Placement::Role::Follower) outlive_leader();
   std::thread([this] { watch(); }).detach();
 }
@@ -54,6 +55,7 @@ void Watchdog::watch() {
     std::unique_lock lock(mutex_);
     if (!verdict_) changed_.wait_for(lock, round_time);
   }
+  on_verdict_();
   std::this_thread::sleep_for(std::chrono::duration<double>(time_to_unwind));
   const std::scoped_lock patrol(patrol_);
   followers_.kill_all();

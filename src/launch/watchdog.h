@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -28,7 +29,8 @@ class Noticeboard {
 /// that. Once there is a verdict, the program has a few seconds to unwind. Then the process is ended.
 class Watchdog {
  public:
-  explicit Watchdog(Placement placement);
+  /// Its thread calls `on_verdict`, which must not block, before the time to unwind begins.
+  Watchdog(Placement placement, std::function<void()> on_verdict);
 
   /// The job's noticeboard, once the ranks have met.
   void connect(std::unique_ptr<Noticeboard> board);
@@ -54,6 +56,7 @@ class Watchdog {
   std::string await_verdict(const std::string& fallback);
 
   const Placement placement_;
+  const std::function<void()> on_verdict_;
   Followers followers_;
   /// Held for one round of the watch, by whoever uses these two.
   std::timed_mutex patrol_;

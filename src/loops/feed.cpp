@@ -45,12 +45,13 @@ Shard shard_for(Stage stage, const TrainerOptions& options, const VirtualRanks& 
 const Amount& batch_limit(const TrainerOptions& options, Stage stage) { return options.*purpose_of(stage).limit; }
 
 LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options,
-                             const Group& group, const VirtualRanks& ranks)
+                             const Group& group, const VirtualRanks& ranks, Destination destination)
     : source_(std::move(source)),
       stage_(stage),
       index_(index),
       in_order_(options.overfit_batches.value() > 0 && (stage == Stage::Fit || stage == Stage::Validate)),
-      shard_(shard_for(stage, options, ranks)) {
+      shard_(shard_for(stage, options, ranks)),
+      destination_(destination) {
   const Amount& limit = batch_limit(options, stage);
   const std::string_view option = in_order_ ? "overfit_batches" : purpose_of(stage).limit_name;
   for (std::int64_t lane = 0; lane < ranks.lanes().count; ++lane) {
@@ -88,6 +89,7 @@ Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t lane)
   pass.in_order = loader_.in_order_;
   pass.shard = loader_.shard_;
   pass.shard.rank += lane;
+  pass.destination = loader_.destination_;
   // Each evaluation loader gets randomness of its own. Epochs take the small keys, and so these count down.
   if (loader_.stage_ != Stage::Fit) {
     pass.seed = derive_seed(derive_seed(pass.seed, ~static_cast<std::uint64_t>(loader_.stage_)), loader_.index_);

@@ -20,7 +20,7 @@ class LimitedLoader {
   /// Throws if the loader is empty or the limit leaves nothing of it. `stage` is the loop that it serves. In training
   /// all ranks get the same size, and otherwise some may get nothing. Collective if the ranks load different data.
   LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options, const Group& group,
-                const VirtualRanks& ranks);
+                const VirtualRanks& ranks, Destination destination);
 
   /// Batches in an epoch of lane 0: exact, or the most there can be for a stream.
   std::optional<std::int64_t> size() const { return sizes_.front(); }
@@ -38,6 +38,7 @@ class LimitedLoader {
   std::int64_t index_;
   bool in_order_;
   Shard shard_;
+  Destination destination_;
   bool is_stream_;
   std::vector<std::optional<std::int64_t>> sizes_;
 };

@@ -3,6 +3,7 @@
 #include "base/messages.h"
 #include "core/monitor.h"
 #include "device/random_state.h"
+#include "device/streams.h"
 #include "distributed/access.h"
 #include "loops/conditions.h"
 #include "loops/fit_loop.h"
@@ -41,7 +42,7 @@ State FitLoop::rank_state(std::int64_t lane) {
                      {"stream", source_ ? source_->state_dict() : stream_position_},
                      {"buffers", State::Dict(buffers.begin(), buffers.end())},
                      {"gradients", gradients_matter ? gradients_of(run_.module()) : State::Dict()},
-                     {"accumulation", State::of(learner_.memory())},
+                     {"accumulation", learner_.accumulation().state_dict()},
                      {"epoch_values", tracker_.state_dict(lane)},
                      {"callback_metrics", saved(board.callbacks)},
                      {"logged_metrics", saved(board.loggers)},
@@ -49,6 +50,8 @@ State FitLoop::rank_state(std::int64_t lane) {
 }
 
 void FitLoop::record_state() {
+  // If a rank dies first, the collectives below throw, rather than let its unfinished average into a checkpoint.
+  if (run_.world_size() > 1) wait_for(run_.device());
   tracker_.reduce_epoch();
   run_.ranks().spread_changes();
   State::List ranks;
@@ -131,7 +134,7 @@ bool FitLoop::restore_ranks(const State& training) {
     stream_position_ = rank.at("stream");
     stream_must_seek_ = true;
     if (source_ && !stream_position_.is_null()) source_->load_state_dict(stream_position_);
-    learner_.memory() = rank.at("accumulation").as<Learner::Memory>();
+    learner_.accumulation().load_state_dict(rank.at("accumulation"));
     restore_gradients(run_.module(), (own.on() ? ranks.front() : rank).at("gradients"));
     for (std::int64_t lane = 0; lane < own.lanes().count; ++lane) restore_rank(ranks[own.rank_of(lane)], lane);
     return true;

@@ -3,11 +3,13 @@
 #include <array>
 
 #include "base/messages.h"
+#include "device/capabilities.h"
+#include "distributed/access.h"
 
 namespace fulgur::detail {
 
 void GradientExchange::during(const std::function<void()>& backward, bool allow_unused) {
-  averager_.begin();
+  if (overlaps_) averager_.begin();
   backward();
   if (std::vector<std::string> unused = allow_unused ? std::vector<std::string>() : averager_.unused();
       !unused.empty()) {
@@ -29,11 +31,20 @@ void GradientExchange::finish() {
   std::array<float, GradientAverager::rider_count> riders{};
   const Consensus::Words words = std::span(riders).first<Consensus::word_count>();
   consensus_.speak(words);
-  riders.back() = static_cast<float>(weight_);
+  float& host_weight = riders[Consensus::word_count];
+  float& weights_on_devices = riders[Consensus::word_count + 1];
+  weight_.on_device().defined() ? weights_on_devices = 1 : host_weight = static_cast<float>(weight_.read());
   averager_.finish(riders);
-  weight_ = riders.back() / static_cast<double>(ranks_);
+  weight_ = (weights_on_devices > 0 ? sum_on_device(weight_) : host_weight) / static_cast<double>(group_.size());
   consensus_.hear(words);
   is_due_ = false;
+}
+
+Reading GradientExchange::sum_on_device(const Reading& own) const {
+  Channel& channel = GroupAccess::channel(group_);
+  const at::Tensor sum = own.as_tensor(channel.device(), widest_type(channel.device())).clone();
+  channel.start_reduce(sum, Reduce::Sum).wait();
+  return Reading::of(sum);
 }
 
 }  // namespace fulgur::detail

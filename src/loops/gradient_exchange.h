@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "device/reading.h"
 #include "distributed/gradient_averager.h"
 #include "loops/consensus.h"
 
@@ -10,9 +11,14 @@ namespace fulgur::detail {
 /// When the ranks of a `fit` average their gradients, and what travels with them.
 class GradientExchange {
  public:
-  /// `weight`, that of the losses so far, is averaged along with the gradients.
-  GradientExchange(const Group& group, NamedTensors parameters, Consensus& consensus, double& weight)
-      : averager_(group, std::move(parameters)), ranks_(group.size()), consensus_(consensus), weight_(weight) {}
+  /// `weight`, that of the losses so far, is averaged along with the gradients. Without `overlaps`, nothing is sent
+  /// until the backward pass is over.
+  GradientExchange(const Group& group, NamedTensors parameters, Consensus& consensus, Reading& weight, bool overlaps)
+      : group_(group),
+        averager_(group, std::move(parameters)),
+        consensus_(consensus),
+        weight_(weight),
+        overlaps_(overlaps) {}
 
   /// Collective. Runs `backward`, and averages meanwhile. Unless `allow_unused`, each parameter must get a gradient.
   void during(const std::function<void()>& backward, bool allow_unused);
@@ -25,11 +31,13 @@ class GradientExchange {
 
  private:
   void finish();
+  Reading sum_on_device(const Reading& own) const;
 
+  Group group_;
   GradientAverager averager_;
-  std::int64_t ranks_;
   Consensus& consensus_;
-  double& weight_;
+  Reading& weight_;
+  bool overlaps_;
   bool is_due_ = false;
 };
 

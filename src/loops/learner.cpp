@@ -3,10 +3,12 @@
 #include <cmath>
 #include <unordered_set>
 
+#include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
 #include "core/monitor.h"
+#include "device/capabilities.h"
 #include "distributed/access.h"
 #include "loops/optimization_checks.h"
 #include "optim/gradients.h"
@@ -35,7 +37,40 @@ NamedTensors all_parameters(Run& run) {
   return found;
 }
 
+std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
+  const auto tensors = std::views::values(named);
+  return {tensors.begin(), tensors.end()};
+}
+
+void check_weight(const Reading& weight) {
+  const at::Tensor& tensor = weight.on_device();
+  if (tensor.defined() && capabilities_of(tensor.device()).asserts)
+    return at::_assert_async(tensor.isfinite().logical_and(tensor >= 0), "The loss's weight is no count of 0 or more.");
+  require(std::isfinite(weight.read()) && weight.read() >= 0,
+          "Trainer: the loss has the weight {}. Give a count of 0 or more.", weight.read());
+}
+
+at::Tensor multiplied(const at::Tensor& loss, const Reading& factor) {
+  if (factor.is_known_as(1)) return loss;
+  const at::Tensor wide = loss.to(at::promote_types(loss.scalar_type(), at::kFloat));
+  return factor.on_device().defined() ? wide * factor.as_tensor(wide.device(), wide.scalar_type())
+                                      : wide * factor.read();
+}
+
 }  // namespace
+
+// Reading a copy leaves the numbers on their device, so that saving doesn't change how the run goes on.
+State Learner::Accumulation::state_dict() const {
+  return State::Dict{{"weight", Reading(weight).read()},
+                     {"losses_have_weights", State::of(losses_have_weights)},
+                     {"overflowed", Reading(overflowed).read() != 0}};
+}
+
+void Learner::Accumulation::load_state_dict(const State& state) {
+  weight = state.at("weight").as<double>();
+  losses_have_weights = state.at("losses_have_weights").as<std::optional<bool>>();
+  overflowed = state.at("overflowed").as<bool>() ? 1 : 0;
+}
 
 Learner::Learner(Run& run)
     : run_(run),
@@ -44,7 +79,7 @@ Learner::Learner(Run& run)
   run.configure_optimizers();
   check_optimization(run);
   parameters_ = all_parameters(run);
-  if (run.options().precision == Precision::Mixed16) scaler_.emplace();
+  if (run.options().precision == Precision::Mixed16) scaler_.emplace(run.device());
   const auto& optimizers = run.optimization().optimizers();
   optimizer_ = optimizers.empty() ? std::make_shared<NoOptimizer>() : optimizers.front();
   OptimizerAccess::observe(*optimizer_, this);
@@ -57,14 +92,16 @@ Learner::~Learner() {
 
 void Learner::join_ranks() {
   const Group& group = run_.group();
-  if (run_.ranks().on()) virtual_gradients_.emplace(group, run_.ranks().total(), parameters_);
+  if (run_.ranks().on()) virtual_gradients_.emplace(group, run_.device(), run_.ranks().total(), parameters_);
   if (group.size() == 1) return;
   NamedTensors all = parameters_;
   // A resumed rank gets its own buffers back later.
   std::ranges::move(distinct_buffers(run_.module()), std::back_inserter(all));
   check_alike(group, all);
   copy_from_rank_zero(group, all);
-  if (!virtual_gradients_) exchange_.emplace(group, parameters_, run_.consensus(), memory_.weight);
+  // Ranks could send a bucket between different batch norms, and NCCL needs one order over all its communicators.
+  const bool overlaps = !run_.options().sync_batchnorm;
+  if (!virtual_gradients_) exchange_.emplace(group, parameters_, run_.consensus(), accumulation_.weight, overlaps);
   if (run_.options().sync_batchnorm) sync_batch_norm_.emplace(group, run_.module());
 }
 
@@ -98,7 +135,7 @@ at::Tensor Learner::compute_gradients() {
   if (virtual_gradients_) return compute_in_turns();
   const Loss loss = training_step();
   start_group();
-  return learn_from(loss, memory_.weight);
+  return learn_from(loss, accumulation_.weight);
 }
 
 at::Tensor Learner::compute_in_turns() {
@@ -106,13 +143,13 @@ at::Tensor Learner::compute_in_turns() {
   virtual_gradients_->begin();
   at::Tensor first_loss;
   run_.take_turns([&](std::int64_t lane) {
-    double weight = 0;
+    Reading weight = 0;
     const at::Tensor loss = learn_from(training_step(), weight);
     if (audit_) audit_->pause();
     if (lane == 0) first_loss = loss;
     virtual_gradients_->take(weight);
   });
-  memory_.weight += virtual_gradients_->finish();
+  accumulation_.weight = accumulation_.weight + virtual_gradients_->finish();
   return first_loss;
 }
 
@@ -121,25 +158,42 @@ void Learner::start_group() {
   const ScopedValue about(run_.event().optimizer, optimizer_.get());
   run_.call(site::on_before_zero_grad);
   optimizer_->zero_grad();
-  memory_ = {};
+  accumulation_ = {};
 }
 
-at::Tensor Learner::learn_from(const Loss& loss, double& weight) {
+at::Tensor Learner::learn_from(const Loss& loss, Reading& weight) {
   if (!loss.tensor().defined()) return {};
-  const bool has_weight = loss.weight().has_value();
-  require(std::exchange(memory_.losses_have_weights, has_weight).value_or(has_weight) == has_weight,
+  const bool has_weight = loss.weight_ || loss.weight_tensor_.defined();
+  require(std::exchange(accumulation_.losses_have_weights, has_weight).value_or(has_weight) == has_weight,
           "Trainer: of the losses of one optimizer step, some have a weight and some have none. Give each a weight.");
-  const double own_weight = loss.weight().value_or(1);
-  require(std::isfinite(own_weight) && own_weight >= 0,
-          "Trainer: the loss has the weight {}. Give a count of 0 or more.", own_weight);
-  if (own_weight == 0) return {};  // The mean over nothing is NaN.
-  if (has_weight) weight += own_weight;
-  const std::int64_t group_size = run_.accumulate_grad_batches();
-  at::Tensor share = has_weight || group_size == 1 ? loss.tensor() : loss.tensor() / group_size;
-  // Virtual ranks' gradients are only summed, and dividing a loss costs less than dividing them.
-  const auto ranks = static_cast<double>(virtual_gradients_ ? run_.ranks().total() : 1);
-  backward(share, own_weight / ranks, {.sync_gradients = !run_.cursor().accumulating()});
+  if (!has_weight) {
+    const std::int64_t group_size = run_.accumulate_grad_batches();
+    at::Tensor share = group_size == 1 ? loss.tensor() : loss.tensor() / group_size;
+    learn_from_share(share, 1);
+    return share;
+  }
+  const Reading own_weight = loss.weight_ ? *loss.weight_ : Reading::of(loss.weight_tensor_);
+  check_weight(own_weight);
+  if (own_weight.is_known_as(0)) return {};  // The mean over nothing is NaN.
+  weight = weight + own_weight;
+  if (own_weight.on_device().defined()) return learn_from_device_weight(loss.tensor(), own_weight);
+  learn_from_share(loss.tensor(), own_weight);
+  return loss.tensor();
+}
+
+at::Tensor Learner::learn_from_device_weight(const at::Tensor& loss, const Reading& weight) {
+  if (!mask_) mask_.emplace(tensors_of(parameters_));
+  const at::Tensor is_empty = weight.on_device() == 0;
+  const auto masking = mask_->apply(is_empty);
+  at::Tensor share = at::where(is_empty, 0, loss);
+  learn_from_share(share, weight);
   return share;
+}
+
+void Learner::learn_from_share(const at::Tensor& share, const Reading& weight) {
+  // Virtual ranks' gradients are only summed, and dividing a loss costs less than dividing them.
+  backward(share, virtual_gradients_ ? weight / static_cast<double>(run_.ranks().total()) : weight,
+           {.sync_gradients = !run_.cursor().accumulating()});
 }
 
 void Learner::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
@@ -149,7 +203,7 @@ void Learner::manual_backward(const at::Tensor& loss, const BackwardOptions& opt
   backward(loss, 1, options);
 }
 
-void Learner::backward(const at::Tensor& loss, double factor, const BackwardOptions& options) {
+void Learner::backward(const at::Tensor& loss, const Reading& factor, const BackwardOptions& options) {
   require(loss.defined(), "manual_backward: the loss is undefined. Pass a tensor that has a value.");
   require(loss.numel() == 1, "Trainer: the loss has the shape {}, but must be one number. Reduce it, as with mean().",
           loss.sizes());
@@ -158,43 +212,39 @@ void Learner::backward(const at::Tensor& loss, double factor, const BackwardOpti
           "NoGradGuard and frozen layers, or return {{}} to skip the batch.");
   const ScopedValue about(run_.event().loss, loss);
   run_.call(site::on_before_backward);
-  const double scale = scaler_ ? scaler_->scale() : 1;
+  const Reading scale = scaler_ ? scaler_->scale() : 1;
   // A manual module may read or clip its gradients at any time, so they are scaled only for the length of the pass.
-  const auto rescale = [&](double by) {
-    if (automatic_ || !scaler_) return;
-    const auto tensors = std::views::values(parameters_);
-    multiply_gradients({tensors.begin(), tensors.end()}, by);
-  };
-  const auto pass = [&] {
-    run_.module_backward(
-        factor * scale == 1 ? loss : loss.to(at::promote_types(loss.scalar_type(), at::kFloat)) * (factor * scale),
-        options);
-  };
-  rescale(scale);
+  const bool rescales = scaler_ && !automatic_;
+  const auto pass = [&] { run_.module_backward(multiplied(loss, factor * scale), options); };
+  if (rescales) multiply_gradients(tensors_of(parameters_), scale);
   if (exchange_ && options.sync_gradients) {
     exchange_->during(pass, !automatic_ || run_.options().find_unused_parameters);
   } else {
     pass();
   }
-  rescale(1 / scale);
+  if (rescales) multiply_gradients(tensors_of(parameters_), 1 / scale);
   run_.call(site::on_after_backward);
 }
 
 void Learner::gradients_ready(optim::Optimizer& optimizer) {
   if (audit_) audit_->pause();
   if (exchange_) exchange_->complete();
-  const double per_weight = memory_.weight > 0 ? 1 / memory_.weight : 1;
+  const Reading& weight = accumulation_.weight;
+  // Where the host knows of weights that are all 0, there has been no backward pass.
+  const Reading is_empty = weight.on_device().defined() ? weight.is_zero() : 0;
+  const Reading per_weight = 1 / (weight + weight.is_zero());
   if (scaler_) {
     // An overflow on any rank has spread to all with the average.
-    memory_.overflowed = !scaler_->unscale(parameters_of(optimizer), automatic_ ? per_weight / scaler_->scale() : 1);
-  } else if (per_weight != 1) {
+    accumulation_.overflowed =
+        scaler_->unscale(parameters_of(optimizer), automatic_ ? per_weight / scaler_->scale() : 1);
+  } else if (!per_weight.is_known_as(1)) {
     multiply_gradients(parameters_of(optimizer), per_weight);
   }
   if (audit_) audit_->gradients_are_ready();
   const ScopedValue about(run_.event().optimizer, &optimizer);
   run_.call(site::on_before_optimizer_step);
   if (automatic_) run_.clip_gradients(optimizer);
-  if (memory_.overflowed) optimizer.zero_grad();  // Which leaves the optimizer nothing to do.
+  OptimizerAccess::skip_if(optimizer, accumulation_.overflowed + is_empty);
 }
 
 void Learner::stepped() {
@@ -204,12 +254,13 @@ void Learner::stepped() {
 }
 
 void Learner::step_schedulers(Interval interval, bool with_metric) {
-  if (!automatic_ || (interval == Interval::Step && memory_.overflowed)) return;
+  if (!automatic_) return;
   const Cursor& cursor = run_.cursor();
   const std::int64_t count = interval == Interval::Step ? cursor.batches : cursor.epoch + 1;
   for (const auto& [optimizer, options, scheduler] : run_.optimization().schedules()) {
     if (options.interval != interval || scheduler->needs_metric() != with_metric) continue;
     if (count % options.frequency != 0) continue;
+    if (interval == Interval::Step && accumulation_.overflowed.read() != 0) return;
     if (!with_metric) {
       scheduler->step();
     } else if (const auto value = monitored_value(run_, "ReduceLROnPlateau", options.monitor, options.strict)) {

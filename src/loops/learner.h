@@ -9,6 +9,7 @@
 #include "loops/run.h"
 #include "loops/virtual_gradients.h"
 #include "optim/access.h"
+#include "optim/gradient_mask.h"
 #include "optim/scaler.h"
 
 namespace fulgur::detail {
@@ -33,14 +34,18 @@ class Learner final : private StepObserver {
   void step_schedulers(Interval interval, bool with_metric);
 
   /// What this rank has to remember within a group of accumulated batches, and until the schedulers have stepped.
-  struct Memory {
+  struct Accumulation {
     /// The sum of the losses' weights. Once gradients have been averaged, it has been too.
-    double weight = 0;
+    Reading weight = 0;
     std::optional<bool> losses_have_weights{};
-    bool overflowed = false;
+    /// 1 or 0.
+    Reading overflowed = 0;
+
+    State state_dict() const;
+    void load_state_dict(const State& state);
   };
 
-  Memory& memory() { return memory_; }
+  Accumulation& accumulation() { return accumulation_; }
   std::optional<GradientScaler>& scaler() { return scaler_; }
 
  private:
@@ -48,9 +53,11 @@ class Learner final : private StepObserver {
   at::Tensor compute_gradients();
   at::Tensor compute_in_turns();
   void start_group();
-  at::Tensor learn_from(const Loss& loss, double& weight);
+  at::Tensor learn_from(const Loss& loss, Reading& weight);
+  at::Tensor learn_from_device_weight(const at::Tensor& loss, const Reading& weight);
+  void learn_from_share(const at::Tensor& share, const Reading& weight);
   void manual_backward(const at::Tensor& loss, const BackwardOptions& options);
-  void backward(const at::Tensor& loss, double factor, const BackwardOptions& options);
+  void backward(const at::Tensor& loss, const Reading& factor, const BackwardOptions& options);
   void gradients_ready(optim::Optimizer& optimizer) override;
   void stepped() override;
 
@@ -60,7 +67,8 @@ class Learner final : private StepObserver {
   std::shared_ptr<optim::Optimizer> optimizer_;
   /// The module's, and any others that an optimizer has.
   NamedTensors parameters_;
-  Memory memory_;
+  Accumulation accumulation_;
+  std::optional<GradientMask> mask_;
   std::optional<GradientScaler> scaler_;
   /// One of these two is set if there are ranks to average over.
   std::optional<GradientExchange> exchange_;

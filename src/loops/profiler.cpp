@@ -10,7 +10,8 @@
 #include "base/file.h"
 #include "base/messages.h"
 #include "base/terminal.h"
-#include "device/transfer.h"
+#include "device/capabilities.h"
+#include "device/streams.h"
 #include "distributed/access.h"
 
 namespace fulgur::detail {
@@ -76,7 +77,7 @@ void Profiler::start_trace() {
   using torch::profiler::impl::ActivityType;
   const kineto::ProfilerConfig config(kineto::ProfilerState::KINETO, /*report_input_shapes=*/true);
   std::set activities{ActivityType::CPU};
-  if (device_.is_cuda()) activities.insert(ActivityType::CUDA);
+  if (capabilities_of(device_).traces_kernels) activities.insert(ActivityType::CUDA);
   kineto::prepareProfiler(config, activities);
   kineto::enableProfiler(config, activities);
   tracing_ = true;

@@ -160,7 +160,8 @@ const std::optional<std::vector<LimitedLoader>>& Run::loaders(Stage stage) {
     if (const Sources sources = within(site::loading, [&] { return data_.erased_sources(stage); })) {
       limited.emplace();
       for (const SourcePtr& source : *sources)
-        limited->emplace_back(source, stage, std::ssize(*limited), options(), group_, ranks_);
+        limited->emplace_back(source, stage, std::ssize(*limited), options(), group_, ranks_,
+                              Destination{device_, precision_.floating_type()});
     }
   }
   return loaders_[stage] = std::move(limited);

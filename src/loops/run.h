@@ -107,6 +107,7 @@ class Run final : public Context {
   Consensus& consensus() { return consensus_; }
   VirtualRanks& ranks() { return ranks_; }
   const PrecisionScope& precision() const { return precision_; }
+  const Transfer& transfer() const { return transfer_; }
   double shared_time() const override { return consensus_.time(); }
   std::uint64_t seed() const { return seed_; }
   bool automatic_optimization() const { return module_.automatic_optimization(); }

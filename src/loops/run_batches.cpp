@@ -14,12 +14,12 @@ Feed::Item Run::fetch(Feed& feed) {
 
 void Run::make_ready(Feed::Item& item) {
   within(site::batch_transfer, [&] {
-    if (precision_.converts()) {
+    if (precision_.floating_type()) {
       item.batch = map_tensors(item.batch, [&](const at::Tensor& tensor) { return precision_.convert(tensor); });
     }
     module_.erased_before_transfer(item.batch, item.step);
     if (transfer_.changes_batches()) {
-      item.batch = map_tensors(item.batch, [&](const at::Tensor& tensor) { return transfer_.bring(tensor); });
+      replace_tensors(item.batch, [&](at::Tensor tensor) { return transfer_.bring(std::move(tensor)); });
     }
     module_.erased_after_transfer(item.batch, item.step);
   });

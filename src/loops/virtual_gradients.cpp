@@ -1,9 +1,14 @@
 #include "loops/virtual_gradients.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "device/capabilities.h"
 #include "distributed/access.h"
+#include "distributed/channel.h"
 
 namespace fulgur::detail {
 
@@ -15,10 +20,11 @@ void VirtualGradients::begin() {
     trained_.push_back(parameter);
     earlier_.push_back(std::exchange(parameter.mutable_grad(), {}));
   }
-  report_ = {.weights = {}, .used = std::vector<bool>(trained_.size())};
+  weights_.clear();
+  report_ = {.weights = std::vector<double>(), .used = std::vector<bool>(trained_.size())};
 }
 
-void VirtualGradients::take(double weight) {
+void VirtualGradients::take(const Reading& weight) {
   OrderedSum::Tensors term(trained_.size());
   for (std::size_t i = 0; i < trained_.size(); ++i) {
     term[i] = std::exchange(trained_[i].mutable_grad(), {});
@@ -27,17 +33,18 @@ void VirtualGradients::take(double weight) {
     if (term[i].is_sparse()) term[i] = term[i].to_dense();
   }
   sum_.add(std::move(term));
-  report_.weights.push_back(weight);
+  weights_.push_back(weight);
+  if (weight.on_device().defined()) report_.weights.reset();
+  if (report_.weights) report_.weights->push_back(weight.read());
 }
 
-double VirtualGradients::finish() {
+Reading VirtualGradients::finish() {
   std::vector<bool> used = report_.used;
-  double weight = 0;
-  for (const Report& report : from_all(group_, "averaging gradients", std::move(report_))) {
+  const std::vector<Report> reports = from_all(group_, "averaging gradients", std::move(report_));
+  for (const Report& report : reports) {
     require(report.used.size() == used.size(),
             "Trainer: the ranks train different parameters. Freeze the same on all.");
     for (std::size_t i = 0; i < used.size(); ++i) used[i] = used[i] || report.used[i];
-    for (const double one : report.weights) weight += one;
   }
 
   const at::NoGradGuard no_grad;
@@ -46,7 +53,21 @@ double VirtualGradients::finish() {
     if (used[i]) earlier_[i] = earlier_[i].defined() ? earlier_[i].add_(sum[i]) : sum[i];
     trained_[i].mutable_grad() = std::move(earlier_[i]);
   }
-  return weight / static_cast<double>(ranks_);
+  return sum_of_weights(reports) / static_cast<double>(ranks_);
+}
+
+// Either way, the order of the sum doesn't depend on the number of processes.
+Reading VirtualGradients::sum_of_weights(const std::vector<Report>& reports) const {
+  if (std::ranges::all_of(reports, [](const Report& report) { return report.weights.has_value(); })) {
+    double sum = 0;
+    for (const Report& report : reports) sum = std::accumulate(report.weights->begin(), report.weights->end(), sum);
+    return sum;
+  }
+  std::vector<at::Tensor> own;
+  own.reserve(weights_.size());
+  for (const Reading& weight : weights_) own.push_back(weight.as_tensor(device_, widest_type(device_)));
+  const at::Tensor row = at::stack(own);
+  return Reading::of((group_.size() == 1 ? row : GroupAccess::channel(group_).gather(row).view(-1)).sum());
 }
 
 }  // namespace fulgur::detail

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "device/reading.h"
 #include "distributed/ordered_sum.h"
 #include "distributed/replica.h"
 
@@ -12,31 +13,36 @@ namespace fulgur::detail {
 /// It does so in every batch, also while accumulating: otherwise each rank would need gradients of its own.
 class VirtualGradients {
  public:
-  VirtualGradients(const Group& group, std::int64_t ranks, NamedTensors parameters)
-      : group_(group), ranks_(ranks), parameters_(std::move(parameters)), sum_(group, ranks) {}
+  VirtualGradients(const Group& group, at::Device device, std::int64_t ranks, NamedTensors parameters)
+      : group_(group), device_(device), ranks_(ranks), parameters_(std::move(parameters)), sum_(group, ranks) {}
 
   /// Sets the earlier gradients aside.
   void begin();
 
   /// Takes what the next lane's backward pass has left in the parameters, with the weight of its loss.
-  void take(double weight);
+  void take(const Reading& weight);
 
   /// Collective. Returns the mean of the weights.
-  double finish();
+  Reading finish();
 
  private:
   struct Report {
-    std::vector<double> weights;
+    /// Unset if one of them is on a device.
+    std::optional<std::vector<double>> weights;
     /// By parameter that needs a gradient: whether it got one.
     std::vector<bool> used;
   };
 
+  Reading sum_of_weights(const std::vector<Report>& reports) const;
+
   Group group_;
+  at::Device device_;
   std::int64_t ranks_;
   NamedTensors parameters_;
   OrderedSum sum_;
   std::vector<at::Tensor> trained_;
   std::vector<at::Tensor> earlier_;
+  std::vector<Reading> weights_;
   Report report_;
 };
 

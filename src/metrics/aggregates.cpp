@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "metrics/reading.h"
+#include "device/capabilities.h"
 
 namespace fulgur::metrics {
 

@@ -5,7 +5,7 @@
 
 #include <fulgur/base/value.h>
 
-#include "metrics/reading.h"
+#include "device/reading.h"
 
 namespace fulgur::detail {
 

@@ -1,10 +1,12 @@
 #include <fulgur/metrics/classification.h>
 
+#include <limits>
+
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
-#include "metrics/reading.h"
+#include "device/capabilities.h"
 #include "metrics/samples.h"
 
 namespace fulgur {
@@ -28,11 +30,17 @@ at::Tensor averaged(const at::Tensor& scores, Average average, const at::Tensor&
 
 /// The chance that a positive has a higher score than a negative, where a tie counts half.
 at::Tensor area_under_curve(const at::Tensor& scores, const at::Tensor& is_positive, const at::Tensor& counts) {
-  const at::Tensor positives = scores.masked_select(is_positive.logical_and(counts));
-  const at::Tensor negatives = std::get<0>(scores.masked_select(is_positive.logical_not().logical_and(counts)).sort());
-  const at::Tensor below = at::searchsorted(negatives, positives);
-  const at::Tensor not_above = at::searchsorted(negatives, positives, /*out_int32=*/false, /*right=*/true);
-  return widened((below + not_above).sum()) / std::max<std::int64_t>(2 * positives.numel() * negatives.numel(), 1);
+  const at::Tensor positive = is_positive.logical_and(counts).flatten();
+  const at::Tensor negative = is_positive.logical_not().logical_and(counts).flatten();
+  const at::Tensor all = scores.flatten().contiguous();
+  // Dropping the other scores would wait for the device. As infinities they sort behind the negatives.
+  const at::Tensor sorted = std::get<0>(all.where(negative, std::numeric_limits<double>::infinity()).sort());
+  const at::Tensor negatives = negative.sum();
+  const auto negatives_below = [&](bool or_equal) {
+    return at::searchsorted(sorted, all, /*out_int32=*/false, /*right=*/or_equal).minimum(negatives);
+  };
+  const at::Tensor half_wins = ((negatives_below(false) + negatives_below(true)) * positive).sum();
+  return widened(half_wins) / widened((2 * positive.sum() * negatives).clamp_min(1));
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "device/capabilities.h"
 #include "distributed/access.h"
-#include "metrics/reading.h"
 #include "metrics/tally.h"
 
 namespace fulgur {
@@ -39,7 +39,7 @@ void Metric::add(std::string_view state, const at::Tensor& contribution) {
   const auto& [name, merge] = *found;
   at::ScalarType type = contribution.scalar_type();
   if (merge == Merge::Sum && !contribution.is_complex()) {
-    type = contribution.is_floating_point() ? detail::widest_type(contribution) : at::kLong;
+    type = contribution.is_floating_point() ? detail::widest_type(contribution.device()) : at::kLong;
   }
   const at::Tensor copy = contribution.detach().to(type, false, /*copy=*/true);
   ledger_->add(name, merge, merge == Merge::Concatenate ? at::atleast_1d(copy) : copy);

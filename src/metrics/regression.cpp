@@ -6,7 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
-#include "metrics/reading.h"
+#include "device/capabilities.h"
 
 namespace fulgur::metrics {
 namespace {

@@ -4,12 +4,19 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "device/capabilities.h"
 
 namespace fulgur::detail {
 namespace {
 
 using metrics::ClassificationOptions;
 using metrics::Task;
+
+bool are_whole(const at::Tensor& labels) {
+  if (!capabilities_of(labels.device()).asserts) return at::equal(labels, labels.round());
+  at::_assert_async((labels == labels.round()).all(), "A label is not a whole number.");
+  return true;
+}
 
 Samples multiclass(std::string_view owner, const at::Tensor& predictions, const at::Tensor& target,
                    const ClassificationOptions& options) {
@@ -65,7 +72,7 @@ ClassificationOptions checked(std::string_view owner, ClassificationOptions opti
 Samples samples_of(std::string_view owner, const at::Tensor& predictions, const at::Tensor& target,
                    const ClassificationOptions& options) {
   const bool is_multiclass = options.task == Task::Multiclass;
-  require(!target.is_floating_point() || (!is_multiclass && (!target.is_cpu() || at::equal(target, target.round()))),
+  require(!target.is_floating_point() || (!is_multiclass && are_whole(target)),
           "{}: the target must be labels, and is {}. Convert it to torch::kLong.", owner,
           at::toString(target.scalar_type()));
   Samples samples = is_multiclass ? multiclass(owner, predictions.detach(), target.to(at::kLong), options)
@@ -86,9 +93,9 @@ at::Tensor as_probabilities(const at::Tensor& scores, const at::Tensor& converte
 
 void check_labels(std::string_view owner, const at::Tensor& labels, std::int64_t classes) {
   // An error of our own would have to wait for the device.
-  if (labels.is_cuda())
-    at::_assert_async((labels >= 0).logical_and(labels < classes).all(), "A label is out of range.");
-  if (!labels.is_cpu() || labels.numel() == 0) return;
+  if (capabilities_of(labels.device()).asserts)
+    return at::_assert_async((labels >= 0).logical_and(labels < classes).all(), "A label is out of range.");
+  if (labels.numel() == 0) return;
   const auto [least, greatest] = labels.aminmax();
   for (const auto label : {least.item<std::int64_t>(), greatest.item<std::int64_t>()}) {
     require(label >= 0 && label < classes, "{}: a label is {}. Keep labels from 0 to {}, or set ignore_index.", owner,

@@ -28,7 +28,7 @@ Samples samples_of(std::string_view owner, const at::Tensor& predictions, const 
 /// `scores` if they all lie from 0 to 1, and otherwise `converted`.
 at::Tensor as_probabilities(const at::Tensor& scores, const at::Tensor& converted);
 
-/// Throws if a label on the CPU is not below `classes`. On a GPU, the device asserts that.
+/// Throws if a label is not below `classes`. A device that can assert that does so instead.
 void check_labels(std::string_view owner, const at::Tensor& labels, std::int64_t classes);
 
 }  // namespace fulgur::detail

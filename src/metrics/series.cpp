@@ -1,6 +1,8 @@
 #include "metrics/series.h"
 
-#include "base/text.h"
+#include <fmt/ranges.h>
+
+#include "base/messages.h"
 
 namespace fulgur::detail {
 namespace {
@@ -8,6 +10,15 @@ namespace {
 State saved(const std::optional<Reading>& value) { return value ? value->state() : State(); }
 
 }  // namespace
+
+Reading logged_number(const at::Tensor& tensor, std::string_view key) {
+  require(tensor.defined(), "log: the tensor for {:?} is undefined. Log a tensor that has a value.", key);
+  require(tensor.numel() == 1,
+          "log: the tensor for {:?} has the shape {}, but only one number can be logged. Reduce it, as with mean().",
+          key, tensor.sizes());
+  require(!tensor.is_complex(), "log: the tensor for {:?} is complex. Log its abs(), or its two parts.", key);
+  return Reading::of(tensor);
+}
 
 void Partial::add(const Reading& value, double value_weight, Reduce reduce) {
   if (reduce == Reduce::Mean && value_weight == 0) return;  // The mean over no samples is NaN, and must not spread.
@@ -41,7 +52,7 @@ std::string Series::key(std::string_view fork) const {
 
 std::optional<Reading> Series::value_of(const Partial& partial) const {
   if (partial.empty()) return std::nullopt;
-  if (settings.is_metric) return Reading::of(ledger->value_of(partial.tally, name), name);
+  if (settings.is_metric) return logged_number(ledger->value_of(partial.tally, name), name);
   return settings.reduce == Reduce::Mean ? *partial.total / partial.weight : *partial.total;
 }
 

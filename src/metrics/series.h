@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "metrics/reading.h"
+#include "device/reading.h"
 #include "metrics/tally.h"
 
 namespace fulgur::detail {
@@ -92,6 +92,9 @@ struct Series {
   State state_dict(std::int64_t lane) const;
   static Series from_state(const State& state);
 };
+
+/// Throws, naming `key`, unless `tensor` is one real number.
+Reading logged_number(const at::Tensor& tensor, std::string_view key);
 
 inline constexpr std::string_view loader_suffix = "/dataloader_idx_";
 

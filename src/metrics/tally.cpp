@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "device/streams.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -15,7 +16,7 @@ namespace {
 at::Tensor joined(const Tally::Entry& entry) {
   if (entry.merge != Merge::Concatenate) return entry.parts.front().clone();
   std::vector<at::Tensor> parts = entry.parts;
-  for (at::Tensor& part : parts) part = part.to(parts.back().device());
+  for (at::Tensor& part : parts) part = upload(part, parts.back().device());
   return at::cat(parts);
 }
 
@@ -28,7 +29,7 @@ void Tally::add(const std::string& name, Merge merge, const at::Tensor& part) {
           "Metric: the state {:?} has the shape {}, and an update brings {}. Give all updates the same number of "
           "classes or outputs.",
           name, parts[0].sizes(), part.sizes());
-  const at::Tensor kept = parts[0].to(part.device());
+  const at::Tensor kept = upload(parts[0], part.device());
   if (merge == Merge::Sum) {
     parts[0] = kept + part;
   } else {

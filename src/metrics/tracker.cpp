@@ -28,7 +28,8 @@ void Tracker::log(const Site& site, std::string_view name, const LogValue& value
   const bool is_rank_zeros = options.rank_zero_only || (lanes_.are_virtual && !lanes_.current && !settings.is_metric);
   if (is_rank_zeros && group_.rank() != 0) return;
   if (!settings.synced && lane() != 0) return;
-  const Reading number = value.metric_ ? Reading() : Reading::of(value, name);
+  const Reading number =
+      value.metric_ || value.number_ ? value.number_.value_or(0) : logged_number(value.tensor_, name);
   Series& series = series_for(site, name, settings);
   if (value.metric_) {
     log_metric(series, *value.metric_);

@@ -2,6 +2,8 @@
 
 #include <fulgur/optim/optimizer.h>
 
+#include "device/reading.h"
+
 namespace fulgur::detail {
 
 /// Hears of an optimizer's steps, whether the loop or the module takes them.
@@ -18,6 +20,12 @@ class StepObserver {
 struct OptimizerAccess {
   static void observe(optim::Optimizer& optimizer, StepObserver* observer) { optimizer.observer_ = observer; }
   static optim::ParamGroup& group(optim::Optimizer& optimizer, std::size_t index) { return optimizer.groups_[index]; }
+
+  /// Leaves out the step that is under way if `condition` is not 0. That waits only if the optimizer must know.
+  static void skip_if(optim::Optimizer& optimizer, const Reading& condition);
+
+  /// What is left of that for the update to heed; undefined if nothing.
+  static const at::Tensor& skip_flag(const optim::Optimizer& optimizer) { return optimizer.skip_; }
 };
 
 }  // namespace fulgur::detail

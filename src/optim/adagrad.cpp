@@ -3,18 +3,22 @@
 #include <fulgur/optim/optimizers.h>
 
 #include "base/messages.h"
-#include "optim/update.h"
+#include "optim/bucket.h"
 
 namespace fulgur::optim {
 namespace {
 
+using detail::Bucket;
+using detail::Fusion;
+using detail::Tensors;
+
 /// Touches only the rows that `grad` has.
-void sparse_update(const at::Tensor& param, const at::Tensor& grad, const at::Tensor& sum, double lr, double eps) {
+void sparse_update(const at::Tensor& param, const at::Tensor& grad, const at::Tensor& sum, double rate, double eps) {
   const auto at_same_places = [&](const at::Tensor& values) {
     return at::_sparse_coo_tensor_unsafe(grad.indices(), values, grad.sizes(), grad.options());
   };
   sum.add_(at_same_places(grad.values().square()));
-  param.add_(at_same_places(grad.values() / sum.sparse_mask(grad).values().sqrt().add_(eps)), -lr);
+  param.add_(at_same_places(grad.values() / sum.sparse_mask(grad).values().sqrt().add_(eps)), rate);
 }
 
 }  // namespace
@@ -32,17 +36,21 @@ void Adagrad::check(const Options& options) const {
 }
 
 void Adagrad::update(const Options& options, const std::vector<Slot>& slots) {
-  using detail::as_real;
-  for (const Slot& slot : slots) {
-    const double lr = options.lr / (1 + (detail::count_step(slot) - 1) * options.lr_decay);
-    const at::Tensor grad = detail::effective_gradient(slot, options.maximize, options.weight_decay);
-    const at::Tensor& sum = detail::state_tensor(slot, "sum", options.initial_accumulator_value);
-    if (grad.is_sparse()) {
-      sparse_update(slot.param, grad.coalesce(), sum, lr, options.eps);
-    } else {
-      const at::Tensor real = as_real(grad);
-      as_real(slot.param).addcdiv_(real, as_real(sum).addcmul_(real, real).sqrt().add_(options.eps), -lr);
+  const auto rate = [&](const auto& step) { return -options.lr / (1 + (step - 1) * options.lr_decay); };
+  for (const Bucket& bucket : Bucket::sort(*this, slots, Fusion::None)) {
+    const Tensors steps = bucket.count_step();
+    const Tensors grads = bucket.effective_grads(options.maximize, options.weight_decay);
+    const Tensors sums = bucket.state("sum", options.initial_accumulator_value);
+    if (bucket.is_sparse()) {
+      sparse_update(bucket.params()[0], grads[0].coalesce(), sums[0], rate(steps[0].item<double>()), options.eps);
+      continue;
     }
+    bucket.unless_skipped({sums}, [&] {
+      at::_foreach_addcmul_(sums, grads, grads);
+      const Tensors scales = at::_foreach_sqrt(sums);
+      at::_foreach_add_(scales, options.eps);
+      bucket.add_quotients(grads, scales, rate);
+    });
   }
 }
 

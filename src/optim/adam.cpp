@@ -5,10 +5,14 @@
 #include <fulgur/optim/optimizers.h>
 
 #include "base/messages.h"
-#include "optim/update.h"
+#include "optim/bucket.h"
 
 namespace fulgur::optim {
 namespace {
+
+using detail::Bucket;
+using detail::Fusion;
+using detail::Tensors;
 
 template <class Options>
 constexpr bool decoupled = std::same_as<Options, AdamWOptions>;
@@ -28,37 +32,38 @@ void check_adam(const Options& options) {
 }
 
 template <class Options>
-void plain_update(const Options& options, const Slot& slot) {
-  using detail::as_real;
-  detail::require_dense_gradient(slot, name_of<Options>);
-  const auto [beta1, beta2] = options.betas;
-  const double step = detail::count_step(slot);
-  const at::Tensor grad =
-      as_real(detail::effective_gradient(slot, options.maximize, decoupled<Options> ? 0 : options.weight_decay));
-  if (decoupled<Options>) slot.param.mul_(1 - options.lr * options.weight_decay);
-
-  const at::Tensor mean = as_real(detail::state_tensor(slot, "exp_avg")).lerp_(grad, 1 - beta1);
-  at::Tensor square = as_real(detail::state_tensor(slot, "exp_avg_sq")).mul_(beta2).addcmul_(grad, grad, 1 - beta2);
-  if (options.amsgrad) square = as_real(detail::state_tensor(slot, "max_exp_avg_sq")).clamp_min_(square);
-  const at::Tensor scale = (square.sqrt() / std::sqrt(1 - std::pow(beta2, step))).add_(options.eps);
-  as_real(slot.param).addcdiv_(mean, scale, -options.lr / (1 - std::pow(beta1, step)));
+void update_adam(const Options& options, const Bucket& bucket) {
+  bucket.require_dense(name_of<Options>);
+  const double beta1 = options.betas[0];
+  const double beta2 = options.betas[1];
+  const Tensors steps = bucket.count_step();
+  const Tensors means = bucket.state("exp_avg");
+  const Tensors squares = bucket.state("exp_avg_sq");
+  const Tensors peaks = options.amsgrad ? bucket.state("max_exp_avg_sq") : Tensors();
+  if (bucket.is_fused()) {
+    constexpr auto kernel = decoupled<Options> ? &at::_ops::_fused_adamw_::call : &at::_ops::_fused_adam_::call;
+    return kernel(bucket.params(), bucket.grads(), means, squares, peaks, steps, options.lr, beta1, beta2,
+                  options.weight_decay, options.eps, options.amsgrad, options.maximize, std::nullopt, bucket.skip());
+  }
+  bucket.unless_skipped({means, squares, peaks}, [&] {
+    using std::pow, std::sqrt;  // Or LibTorch's, for a tensor.
+    const Tensors grads = bucket.effective_grads(options.maximize, decoupled<Options> ? 0 : options.weight_decay);
+    if (decoupled<Options>) at::_foreach_mul_(bucket.params(), 1 - options.lr * options.weight_decay);
+    at::_foreach_lerp_(means, grads, 1 - beta1);
+    at::_foreach_mul_(squares, beta2);
+    at::_foreach_addcmul_(squares, grads, grads, 1 - beta2);
+    if (options.amsgrad) at::_foreach_maximum_(peaks, squares);
+    const Tensors scales = at::_foreach_sqrt(options.amsgrad ? peaks : squares);
+    bucket.divide(scales, [&](const auto& step) { return sqrt(1 - pow(beta2, step)); });
+    at::_foreach_add_(scales, options.eps);
+    bucket.add_quotients(means, scales, [&](const auto& step) { return -options.lr / (1 - pow(beta1, step)); });
+  });
 }
 
 template <class Options>
-void fused_update(const Options& options, const detail::Bucket& bucket) {
-  const std::vector<at::Tensor> steps = bucket.count_steps();
-  const auto peaks = options.amsgrad ? bucket.state("max_exp_avg_sq") : std::vector<at::Tensor>();
-  constexpr auto kernel = decoupled<Options> ? &at::_ops::_fused_adamw_::call : &at::_ops::_fused_adam_::call;
-  kernel(bucket.params, bucket.grads, bucket.state("exp_avg"), bucket.state("exp_avg_sq"), peaks, steps, options.lr,
-         options.betas[0], options.betas[1], options.weight_decay, options.eps, options.amsgrad, options.maximize,
-         std::nullopt, std::nullopt);
-}
-
-template <class Options>
-void update_adam(const Options& options, const std::vector<Slot>& slots) {
-  const detail::Buckets buckets = detail::sort_into_buckets(slots, options.fused);
-  for (const Slot& slot : buckets.plain) plain_update(options, slot);
-  for (const detail::Bucket& bucket : buckets.fused) fused_update(options, bucket);
+void update_adam(const Optimizer& optimizer, const Options& options, const std::vector<Slot>& slots) {
+  for (const Bucket& bucket : Bucket::sort(optimizer, slots, options.fused ? Fusion::Adam : Fusion::None))
+    update_adam(options, bucket);
 }
 
 }  // namespace
@@ -69,7 +74,7 @@ Adam::Adam(std::vector<at::Tensor> params, Options options, std::string group_na
 
 void Adam::check(const Options& options) const { check_adam(options); }
 
-void Adam::update(const Options& options, const std::vector<Slot>& slots) { update_adam(options, slots); }
+void Adam::update(const Options& options, const std::vector<Slot>& slots) { update_adam(*this, options, slots); }
 
 AdamW::AdamW(std::vector<at::Tensor> params, Options options, std::string group_name) {
   add_param_group(std::move(params), options, std::move(group_name));
@@ -77,6 +82,6 @@ AdamW::AdamW(std::vector<at::Tensor> params, Options options, std::string group_
 
 void AdamW::check(const Options& options) const { check_adam(options); }
 
-void AdamW::update(const Options& options, const std::vector<Slot>& slots) { update_adam(options, slots); }
+void AdamW::update(const Options& options, const std::vector<Slot>& slots) { update_adam(*this, options, slots); }
 
 }  // namespace fulgur::optim

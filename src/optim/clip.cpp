@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "device/kinds.h"
+#include "device/streams.h"
 #include "optim/gradients.h"
 
 namespace fulgur::optim {
@@ -16,15 +18,23 @@ at::Tensor clip_grad_norm(Optimizer& optimizer, double max_norm) {
   const at::NoGradGuard no_grad;
   const std::vector<at::Tensor> grads = gradient_elements(parameters_of(optimizer));
   if (grads.empty()) return at::zeros({});
-  at::Tensor norm = at::linalg_vector_norm(at::stack(at::_foreach_norm(grads)));
-  at::_foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp_max_(1));
+  const auto kinds = detail::by_kind(grads);
+  std::vector<at::Tensor> norms;
+  norms.reserve(kinds.size());
+  for (const auto& kind : kinds) norms.push_back(detail::upload(at::stack(at::_foreach_norm(kind)), grads[0].device()));
+  at::Tensor norm = at::linalg_vector_norm(norms.size() == 1 ? norms[0] : at::cat(norms));
+  const at::Tensor factor = (max_norm / (norm + 1e-6)).clamp_max_(1);
+  for (const auto& kind : kinds) at::_foreach_mul_(kind, detail::upload(factor, kind[0].device()));
   return norm;
 }
 
 void clip_grad_value(Optimizer& optimizer, double limit) {
   detail::require_at_least("clip_grad_value", "limit", limit, 0);
   const at::NoGradGuard no_grad;
-  for (const at::Tensor& grad : gradient_elements(parameters_of(optimizer))) grad.clamp_(-limit, limit);
+  for (const auto& kind : detail::by_kind(gradient_elements(parameters_of(optimizer)))) {
+    at::_foreach_clamp_min_(kind, -limit);
+    at::_foreach_clamp_max_(kind, limit);
+  }
 }
 
 }  // namespace fulgur::optim

@@ -1,6 +1,9 @@
 #include "optim/gradients.h"
 
 #include <ATen/ATen.h>
+#include <ATen/OpMathType.h>
+
+#include "device/kinds.h"
 
 namespace fulgur::detail {
 
@@ -22,9 +25,16 @@ std::vector<at::Tensor> gradient_elements(const std::vector<at::Tensor>& paramet
   return found;
 }
 
-void multiply_gradients(const std::vector<at::Tensor>& parameters, double factor) {
+void multiply_gradients(const std::vector<at::Tensor>& parameters, const Reading& factor) {
+  if (factor.is_known_as(1)) return;
   const at::NoGradGuard no_grad;
-  if (const std::vector<at::Tensor> all = gradient_elements(parameters); !all.empty()) at::_foreach_mul_(all, factor);
+  for (const std::vector<at::Tensor>& kind : by_kind(gradient_elements(parameters))) {
+    if (factor.on_device().defined()) {
+      at::_foreach_mul_(kind, factor.as_tensor(kind[0].device(), at::toOpMathType(kind[0].scalar_type())));
+    } else {
+      at::_foreach_mul_(kind, factor.read());
+    }
+  }
 }
 
 }  // namespace fulgur::detail

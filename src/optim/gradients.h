@@ -4,6 +4,8 @@
 
 #include <fulgur/optim/optimizer.h>
 
+#include "device/reading.h"
+
 namespace fulgur::detail {
 
 std::vector<at::Tensor> parameters_of(const optim::Optimizer& optimizer);
@@ -11,6 +13,6 @@ std::vector<at::Tensor> parameters_of(const optim::Optimizer& optimizer);
 /// The elements of those gradients that `parameters` have, as tensors that can be changed in place.
 std::vector<at::Tensor> gradient_elements(const std::vector<at::Tensor>& parameters);
 
-void multiply_gradients(const std::vector<at::Tensor>& parameters, double factor);
+void multiply_gradients(const std::vector<at::Tensor>& parameters, const Reading& factor);
 
 }  // namespace fulgur::detail

@@ -4,11 +4,13 @@
 #include <unordered_set>
 
 #include "base/messages.h"
+#include "base/scope.h"
 #include "optim/access.h"
 
 namespace fulgur::optim {
 
 void Optimizer::step(const Closure& closure) {
+  const detail::ScopedValue only_this_step(skip_, {});
   minimize([&] {
     at::Tensor loss;
     if (closure) {
@@ -50,3 +52,15 @@ void Optimizer::add_group(std::vector<at::Tensor> params, std::string name) {
 }
 
 }  // namespace fulgur::optim
+
+namespace fulgur::detail {
+
+void OptimizerAccess::skip_if(optim::Optimizer& optimizer, const Reading& condition) {
+  if (condition.on_device().defined() && optimizer.skips_on_device()) {
+    optimizer.skip_ = condition.on_device().ne(0).to(at::kFloat);
+  } else if (condition.read() != 0) {
+    optimizer.zero_grad();  // Which leaves it nothing to do.
+  }
+}
+
+}  // namespace fulgur::detail

@@ -3,7 +3,7 @@
 #include <fulgur/optim/optimizers.h>
 
 #include "base/messages.h"
-#include "optim/update.h"
+#include "optim/bucket.h"
 
 namespace fulgur::optim {
 
@@ -20,24 +20,26 @@ void RMSprop::check(const Options& options) const {
 }
 
 void RMSprop::update(const Options& options, const std::vector<Slot>& slots) {
-  for (const Slot& slot : slots) {
-    detail::require_dense_gradient(slot, "RMSprop");
-    detail::count_step(slot);
-    const auto state = [&](std::string_view name) { return detail::as_real(detail::state_tensor(slot, name)); };
-    const at::Tensor param = detail::as_real(slot.param);
-    const at::Tensor grad = detail::as_real(detail::effective_gradient(slot, options.maximize, options.weight_decay));
-
-    at::Tensor variance = state("square_avg").mul_(options.alpha).addcmul_(grad, grad, 1 - options.alpha);
-    if (options.centered) {
-      const at::Tensor mean = state("grad_avg").lerp_(grad, 1 - options.alpha);
-      variance = variance.addcmul(mean, mean, -1);
-    }
-    const at::Tensor scale = variance.sqrt().add_(options.eps);
-    if (options.momentum > 0) {
-      param.add_(state("momentum_buffer").mul_(options.momentum).addcdiv_(grad, scale), -options.lr);
-    } else {
-      param.addcdiv_(grad, scale, -options.lr);
-    }
+  using detail::Tensors;
+  for (const detail::Bucket& bucket : detail::Bucket::sort(*this, slots, detail::Fusion::None)) {
+    bucket.require_dense("RMSprop");
+    bucket.count_step();
+    const Tensors squares = bucket.state("square_avg");
+    const Tensors means = options.centered ? bucket.state("grad_avg") : Tensors();
+    const Tensors velocities = options.momentum > 0 ? bucket.state("momentum_buffer") : Tensors();
+    bucket.unless_skipped({squares, means, velocities}, [&] {
+      const Tensors grads = bucket.effective_grads(options.maximize, options.weight_decay);
+      at::_foreach_mul_(squares, options.alpha);
+      at::_foreach_addcmul_(squares, grads, grads, 1 - options.alpha);
+      if (options.centered) at::_foreach_lerp_(means, grads, 1 - options.alpha);
+      const Tensors scales =
+          at::_foreach_sqrt(options.centered ? at::_foreach_addcmul(squares, means, means, -1) : squares);
+      at::_foreach_add_(scales, options.eps);
+      if (velocities.empty()) return at::_foreach_addcdiv_(bucket.params(), grads, scales, -options.lr);
+      at::_foreach_mul_(velocities, options.momentum);
+      at::_foreach_addcdiv_(velocities, grads, scales);
+      at::_foreach_add_(bucket.params(), velocities, -options.lr);
+    });
   }
 }
 

@@ -3,42 +3,55 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "device/kinds.h"
+#include "device/streams.h"
 #include "optim/gradients.h"
 
 namespace fulgur::detail {
 namespace {
 
+constexpr double first_scale = 65536;
+constexpr double growth_factor = 2;
+constexpr double backoff_factor = 0.5;
 constexpr std::int64_t growth_interval = 2000;
 /// Far from where a float overflows or the inverse does.
 constexpr double greatest_scale = 0x1p100;
 
 }  // namespace
 
-bool GradientScaler::unscale(const std::vector<at::Tensor>& parameters, double factor) {
+GradientScaler::GradientScaler(at::Device device)
+    : scale_(at::full({}, first_scale, at::device(device).dtype(at::kFloat))),
+      good_steps_(at::zeros({}, at::device(device).dtype(at::kInt))) {}
+
+Reading GradientScaler::unscale(const std::vector<at::Tensor>& parameters, const Reading& factor) {
   const at::NoGradGuard no_grad;
   const std::vector<at::Tensor> gradients = gradient_elements(parameters);
-  if (gradients.empty()) return true;
-  const at::TensorOptions single = gradients[0].options().dtype(at::kFloat);
-  at::Tensor found = at::zeros({1}, single);
-  at::_amp_foreach_non_finite_check_and_unscale_(gradients, found, at::full({1}, factor, single));
-  const bool finite = found.item<float>() == 0;
-  good_steps_ = finite ? (good_steps_ + 1) % growth_interval : 0;
-  if (good_steps_ == 0) scale_ = std::clamp(finite ? scale_ * 2 : scale_ / 2, 1 / greatest_scale, greatest_scale);
-  return finite;
+  if (gradients.empty()) return 0;
+  const at::Tensor overflowed = at::zeros_like(scale_);
+  for (const std::vector<at::Tensor>& kind : by_kind(gradients)) {
+    const at::Device device = kind[0].device();
+    at::Tensor found = at::zeros({}, at::device(device).dtype(at::kFloat));
+    at::_amp_foreach_non_finite_check_and_unscale_(kind, found, factor.as_tensor(device, at::kFloat));
+    overflowed.clamp_min_(upload(found, overflowed.device()));
+  }
+  at::_amp_update_scale_(scale_, good_steps_, overflowed, growth_factor, backoff_factor, growth_interval);
+  scale_.clamp_(1 / greatest_scale, greatest_scale);
+  return Reading::of(overflowed);
 }
 
 State GradientScaler::state_dict() const {
-  return State::Dict{{"scale", scale_},
-                     {"growth_factor", 2.0},
-                     {"backoff_factor", 0.5},
+  return State::Dict{{"scale", scale_.item<double>()},
+                     {"growth_factor", growth_factor},
+                     {"backoff_factor", backoff_factor},
                      {"growth_interval", growth_interval},
-                     {"_growth_tracker", good_steps_}};
+                     {"_growth_tracker", good_steps_.item<std::int64_t>()}};
 }
 
 void GradientScaler::load_state_dict(const State& state) {
-  scale_ = state.at("scale").as<double>();
-  good_steps_ = state.at("_growth_tracker").as<std::int64_t>();
-  require(scale_ > 0, "its gradient scale is {}.", scale_);
+  const auto scale = state.at("scale").as<double>();
+  require(scale > 0, "its gradient scale is {}.", scale);
+  scale_.fill_(scale);
+  good_steps_.fill_(state.at("_growth_tracker").as<std::int64_t>() % growth_interval);
 }
 
 }  // namespace fulgur::detail

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <fulgur/state/state.h>
+#include "device/reading.h"
 
 namespace fulgur::detail {
 
@@ -11,18 +11,21 @@ namespace fulgur::detail {
 /// overflow.
 class GradientScaler {
  public:
-  double scale() const { return scale_; }
+  explicit GradientScaler(at::Device device);
 
-  /// Multiplies the gradients by `factor`, and moves the scale on. Returns whether all were finite.
-  bool unscale(const std::vector<at::Tensor>& parameters, double factor);
+  /// On a device, neither of these two waits.
+  Reading scale() const { return Reading::of(scale_); }
+
+  /// Multiplies the gradients by `factor`, and moves the scale on. Returns 0 if all were finite, and otherwise 1.
+  Reading unscale(const std::vector<at::Tensor>& parameters, const Reading& factor);
 
   /// That of PyTorch's GradScaler, whose defaults these are.
   State state_dict() const;
   void load_state_dict(const State& state);
 
  private:
-  double scale_ = 65536;
-  std::int64_t good_steps_ = 0;
+  at::Tensor scale_;
+  at::Tensor good_steps_;
 };
 
 }  // namespace fulgur::detail

@@ -3,32 +3,36 @@
 #include <fulgur/optim/optimizers.h>
 
 #include "base/messages.h"
-#include "optim/update.h"
+#include "optim/access.h"
+#include "optim/bucket.h"
 
 namespace fulgur::optim {
 namespace {
 
+using detail::Bucket;
+using detail::Fusion;
+using detail::Tensors;
+
 constexpr std::string_view velocity_name = "momentum_buffer";
 
-void plain_update(const SGDOptions& options, const Slot& slot) {
-  at::Tensor direction = detail::effective_gradient(slot, options.maximize, options.weight_decay);
-  if (options.momentum != 0) {
-    at::Tensor& velocity = slot.state[std::string(velocity_name)];
-    velocity =
-        velocity.defined() ? velocity.mul_(options.momentum).add_(direction, 1 - options.dampening) : direction.clone();
-    direction = options.nesterov ? direction.add(velocity, options.momentum) : velocity;
+void update_sgd(const SGDOptions& options, const Bucket& bucket, bool first_step) {
+  if (first_step && bucket.is_sparse())
+    bucket.slots()[0].state.emplace(velocity_name, at::zeros_like(bucket.grads()[0]));
+  const Tensors velocities = options.momentum == 0 ? Tensors() : bucket.state(velocity_name);
+  if (bucket.is_fused()) {
+    return at::_fused_sgd_(bucket.params(), bucket.grads(), velocities, options.weight_decay, options.momentum,
+                           options.lr, options.dampening, options.nesterov, options.maximize, first_step, std::nullopt,
+                           bucket.skip());
   }
-  slot.param.add_(direction, -options.lr);
-}
-
-void update_all(const SGDOptions& options, const std::vector<Slot>& slots, bool first_step) {
-  const detail::Buckets buckets = detail::sort_into_buckets(slots, options.fused);
-  for (const Slot& slot : buckets.plain) plain_update(options, slot);
-  for (const detail::Bucket& bucket : buckets.fused) {
-    const auto velocities = options.momentum == 0 ? std::vector<at::Tensor>() : bucket.state(velocity_name);
-    at::_fused_sgd_(bucket.params, bucket.grads, velocities, options.weight_decay, options.momentum, options.lr,
-                    options.dampening, options.nesterov, options.maximize, first_step);
-  }
+  bucket.unless_skipped({velocities}, [&] {
+    Tensors directions = bucket.effective_grads(options.maximize, options.weight_decay);
+    if (options.momentum != 0) {
+      if (!first_step) at::_foreach_mul_(velocities, options.momentum);
+      at::_foreach_add_(velocities, directions, first_step ? 1 : 1 - options.dampening);
+      directions = options.nesterov ? at::_foreach_add(directions, velocities, options.momentum) : velocities;
+    }
+    at::_foreach_add_(bucket.params(), directions, -options.lr);
+  });
 }
 
 }  // namespace
@@ -53,8 +57,12 @@ void SGD::update(const Options& options, const std::vector<Slot>& slots) {
   for (const Slot& slot : slots) {
     (options.momentum != 0 && !slot.state.contains(velocity_name) ? starting : moving).push_back(slot);
   }
-  update_all(options, starting, true);
-  update_all(options, moving, false);
+  // Momentum that a skipped step leaves at zero serves as none, unless dampening tells the first step from the others.
+  const at::Tensor& skip = detail::OptimizerAccess::skip_flag(*this);
+  if (!starting.empty() && options.dampening != 0 && skip.defined() && skip.item<bool>()) return;
+  const Fusion fusion = options.fused ? Fusion::Sgd : Fusion::None;
+  for (const Bucket& bucket : Bucket::sort(*this, starting, fusion)) update_sgd(options, bucket, true);
+  for (const Bucket& bucket : Bucket::sort(*this, moving, fusion)) update_sgd(options, bucket, false);
 }
 
 }  // namespace fulgur::optim

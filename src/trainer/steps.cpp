@@ -1,6 +1,7 @@
 // `Trainer::start`: the fit loop, driven from outside.
 
 #include "base/messages.h"
+#include "device/streams.h"
 #include "trainer/trainer_impl.h"
 
 namespace fulgur {
@@ -50,6 +51,9 @@ class Trainer::Impl::Steps final : public detail::Stepper {
 
   void step(AnyBatch batch) override {
     detail::require(!done(), "Training: step() was called after the end. Ask done() first.");
+    // A tensor of the caller's stream may be freed only once that stream has been ordered after the step.
+    std::vector<at::Tensor> on_device;
+    if (call_->run.transfer().stream()) std::erase_if(on_device = batch.tensors(), std::mem_fn(&at::Tensor::is_cpu));
     attempt([&] { loop_->train_on(std::move(batch)); });
   }
 
@@ -70,6 +74,9 @@ class Trainer::Impl::Steps final : public detail::Stepper {
     detail::require(!std::exchange(busy_, true),
                     "Training: it was called from one of its own hooks or steps. Call it from outside.");
     const detail::AtExit idle([&] { busy_ = false; });
+    // Between two calls the caller may have made another device or stream current.
+    std::optional<detail::StreamScope> on_own_stream;
+    if (const auto& stream = call_->run.transfer().stream()) on_own_stream.emplace(*stream);
     try {
       code();
     } catch (const Interrupted& interruption) {

@@ -1,7 +1,9 @@
 #include "trainer/trial.h"
 
+#include <span>
 #include <unordered_set>
 
+#include <ATen/ATen.h>
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
@@ -30,7 +32,12 @@ auto silently(const Code& code) {
 /// Notes what a run is about to change.
 class Keeper final : public Callback {
  public:
-  explicit Keeper(torch::nn::Module& module) : module_(module), was_training_(module.is_training()) { note_module(); }
+  explicit Keeper(torch::nn::Module& module) : module_(module), was_training_(module.is_training()) {
+    note_module();
+    from_before_ = tensors_.size();
+  }
+
+  void setup(Context&, const Event&) override { trial_type_ = c10::get_default_dtype_as_scalartype(); }
 
   void on_optimizers_configured(Context& context, const Event&) override {
     note_module();  // Its setup may have added layers.
@@ -45,6 +52,8 @@ class Keeper final : public Callback {
 
   void restore() {
     const at::NoGradGuard no_grad;
+    note_module();  // A trial that only evaluates configures no optimizers.
+    for (Kept& kept : std::span(tensors_).subspan(from_before_)) kept.memory = like_the_rest(kept.tensor);
     for (const Kept& kept : tensors_) {
       kept.tensor.mutable_grad().reset();
       kept.tensor.set_data(kept.memory.copy_(kept.values));
@@ -70,6 +79,12 @@ class Keeper final : public Callback {
     bool requires_grad;
   };
 
+  /// Memory for a tensor that the trial's `setup` made, and so was first seen on the trial's device and in its type.
+  at::Tensor like_the_rest(const at::Tensor& tensor) const {
+    const bool was_converted = tensor.scalar_type() == trial_type_;
+    return at::empty_like(tensor, was_converted ? c10::get_default_dtype() : tensor.dtype());
+  }
+
   void note_module() {
     for (const auto& tensors : {module_.parameters(), module_.buffers()}) {
       for (const at::Tensor& tensor : tensors) {
@@ -87,6 +102,9 @@ class Keeper final : public Callback {
   bool was_training_;
   std::unordered_set<const void*> seen_;
   std::vector<Kept> tensors_;
+  /// How many of them the module had before the trial.
+  std::size_t from_before_;
+  std::optional<at::ScalarType> trial_type_;
   std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
   std::vector<std::pair<std::weak_ptr<Stateful>, State>> others_;
 };

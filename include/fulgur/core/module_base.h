@@ -10,6 +10,10 @@
 
 namespace fulgur {
 
+namespace detail {
+class Learner;
+}
+
 /// What `training_step` returns: a tensor with one element, or `{}` to skip the batch's backward pass.
 class Loss {
  public:
@@ -23,13 +27,21 @@ class Loss {
   template <std::integral Count>
   Loss(at::Tensor tensor, Count weight) : Loss(std::move(tensor), static_cast<double>(weight)) {}
 
+  /// The same with a weight of one element, such as `mask.sum()`. Training doesn't wait for its device.
+  Loss(at::Tensor tensor, at::Tensor weight);
+
   /// Undefined if there is no loss.
   const at::Tensor& tensor() const { return tensor_; }
-  std::optional<double> weight() const { return weight_; }
+
+  /// Waits for a weight that is on a device.
+  std::optional<double> weight() const;
 
  private:
+  friend detail::Learner;
+
   at::Tensor tensor_;
   std::optional<double> weight_;
+  at::Tensor weight_tensor_;
 };
 
 /// While it lives, the parameters of all other optimizers need no gradient. See `toggle_optimizer`.

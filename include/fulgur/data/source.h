@@ -24,6 +24,12 @@ struct Shard {
   std::int64_t ranks = 1;
 };
 
+/// What the batches are about to be converted to, so that workers can do their part of it.
+struct Destination {
+  at::Device device = at::kCPU;
+  std::optional<at::ScalarType> floating_type{};
+};
+
 /// Which batches to read. It determines them fully, so that any part of any epoch can be read again.
 struct Pass {
   std::int64_t epoch = 0;
@@ -36,6 +42,7 @@ struct Pass {
   bool in_order = false;
   std::uint64_t seed = 0;
   Shard shard{};
+  Destination destination{};
 };
 
 struct Fetched {

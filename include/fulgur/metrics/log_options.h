@@ -16,9 +16,8 @@
 namespace fulgur {
 
 namespace detail {
-class Reading;
 class Tracker;
-}  // namespace detail
+}
 
 struct LogOptions {
   /// With several evaluation loaders, append `/dataloader_idx_N` to the key. Without it, loaders that log the same key
@@ -58,7 +57,6 @@ class LogValue {
   LogValue(Number number) : number_(static_cast<double>(number)) {}
 
  private:
-  friend detail::Reading;
   friend detail::Tracker;
 
   std::optional<double> number_;

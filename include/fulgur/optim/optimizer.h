@@ -82,6 +82,9 @@ class Optimizer : public Stateful {
   /// Calls `closure` at least once, and updates the parameters.
   virtual void minimize(const Closure& closure) = 0;
 
+  /// Whether its update heeds `skip_`, so that nobody need wait to learn whether a step is to be left out.
+  virtual bool skips_on_device() const { return false; }
+
   /// By group and parameter.
   using States = std::vector<std::vector<ParamState>>;
 
@@ -96,6 +99,8 @@ class Optimizer : public Stateful {
 
   std::vector<ParamGroup> groups_;
   detail::StepObserver* observer_ = nullptr;
+  /// During a step that may have to be left out: 1 or 0, on a device.
+  at::Tensor skip_;
 };
 
 /// A parameter that has a gradient, and its state, which is empty at first.

@@ -26,6 +26,7 @@ class SGD final : public BasicOptimizer<SGDOptions> {
   explicit SGD(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
+  bool skips_on_device() const override { return true; }
   void check(const Options& options) const override;
   void update(const Options& options, const std::vector<Slot>& slots) override;
 };
@@ -47,6 +48,7 @@ class Adam final : public BasicOptimizer<AdamOptions> {
   explicit Adam(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
+  bool skips_on_device() const override { return true; }
   void check(const Options& options) const override;
   void update(const Options& options, const std::vector<Slot>& slots) override;
 };
@@ -67,6 +69,7 @@ class AdamW final : public BasicOptimizer<AdamWOptions> {
   explicit AdamW(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
+  bool skips_on_device() const override { return true; }
   void check(const Options& options) const override;
   void update(const Options& options, const std::vector<Slot>& slots) override;
 };
@@ -86,6 +89,7 @@ class RMSprop final : public BasicOptimizer<RMSpropOptions> {
   explicit RMSprop(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
+  bool skips_on_device() const override { return true; }
   void check(const Options& options) const override;
   void update(const Options& options, const std::vector<Slot>& slots) override;
 };
@@ -104,6 +108,7 @@ class Adagrad final : public BasicOptimizer<AdagradOptions> {
   explicit Adagrad(std::vector<at::Tensor> params, Options options = {}, std::string group_name = {});
 
  private:
+  bool skips_on_device() const override { return true; }
   void check(const Options& options) const override;
   void update(const Options& options, const std::vector<Slot>& slots) override;
 };

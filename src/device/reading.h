@@ -1,0 +1,54 @@
+#pragma once
+
+#include <fulgur/base/choices.h>
+#include <fulgur/state/state.h>
+
+namespace fulgur::detail {
+
+/// A double that may still be on a device. Arithmetic stays there, and only `read` waits for it.
+class Reading {
+ public:
+  Reading(double number = 0) : number_(number) {}
+
+  /// A snapshot of a tensor with one element, without its graph.
+  static Reading of(const at::Tensor& tensor);
+
+  double read() const;
+
+  /// The tensor, without dimensions; undefined if the host has the number.
+  const at::Tensor& on_device() const { return tensor_; }
+
+  /// Whether the host knows it to be `number`.
+  bool is_known_as(double number) const { return !tensor_.defined() && number_ == number; }
+
+  /// A tensor without dimensions. That waits only to bring the value from a device to the CPU.
+  at::Tensor as_tensor(at::Device device, at::ScalarType type) const;
+
+  /// A copy that may be read once the device has done all that it was given so far.
+  Reading sent_to_host() const;
+
+  /// The number or the tensor, without waiting. `State::as<double>` reads either.
+  State state() const { return tensor_.defined() ? State(tensor_) : State(number_); }
+
+  friend Reading operator+(const Reading& left, const Reading& right);
+  friend Reading operator*(const Reading& left, const Reading& right);
+  friend Reading operator/(const Reading& left, const Reading& right);
+
+  /// 1 if it is 0, and otherwise 0.
+  Reading is_zero() const;
+
+  /// The sum, minimum or maximum of the two. NaN wins, as in PyTorch.
+  Reading combined(const Reading& other, Reduce reduce) const;
+
+ private:
+  explicit Reading(at::Tensor tensor) : tensor_(std::move(tensor)) {}
+
+  /// For two of which at least one is on a device.
+  static Reading on_either_device(const Reading& left, const Reading& right,
+                                  at::Tensor (*op)(const at::Tensor&, const at::Tensor&));
+
+  mutable double number_ = 0;
+  mutable at::Tensor tensor_;
+};
+
+}  // namespace fulgur::detail
