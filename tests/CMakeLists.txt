@@ -5,28 +5,53 @@ include(GoogleTest)
 
 add_subdirectory(manual)
 add_subdirectory(sensors/driver)
+# A LibTorch that has CUDA leaves no room for a second one.
+if(NOT TARGET torch_cuda)
+  add_subdirectory(simulator)
+endif()
 
 function(fulgur_test_suite name)
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main rapidcheck test_driver)
   target_compile_definitions(${name} PRIVATE FULGUR_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
+# Each test of the suite gets a process of its own.
+function(fulgur_add_tests suite)
+  gtest_discover_tests(${suite} ${ARGN} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
+# The rest is the command. Scripts take long, and so start first.
+function(fulgur_add_script name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES COST 10 SKIP_REGULAR_EXPRESSION "OK \\(skipped" ENVIRONMENT
+                       "FULGUR_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/programs")
 endfunction()
 
 file(GLOB plain_tests CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp)
+set(plain_folders_tests ${plain_tests})
+if(CURL_FOUND)
+  list(FILTER plain_tests EXCLUDE REGEX without_curl_test)
+else()
+  list(FILTER plain_tests EXCLUDE REGEX mlflow_logger_test)
+endif()
 add_executable(plain_tests ${plain_tests})
 fulgur_target(plain_tests)
 target_link_libraries(plain_tests PRIVATE fulgur_plain yaml-cpp::yaml-cpp)
 fulgur_test_suite(plain_tests)
+fulgur_add_tests(plain_tests)
 
 file(GLOB tensor_tests CONFIGURE_DEPENDS */*_test.cpp)
 file(GLOB rank_tests CONFIGURE_DEPENDS distributed/*_test.cpp)
-list(REMOVE_ITEM tensor_tests ${plain_tests} ${rank_tests})
-fulgur_program(tensor_tests ${tensor_tests})
-fulgur_test_suite(tensor_tests)
-
-fulgur_program(rank_tests ${rank_tests})
-fulgur_test_suite(rank_tests)
+file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/*_test.cpp)
+list(REMOVE_ITEM tensor_tests ${gpu_tests} ${plain_folders_tests} ${rank_tests})
+foreach(suite IN ITEMS gpu_tests rank_tests tensor_tests)
+  fulgur_program(${suite} ${${suite}})
+  fulgur_test_suite(${suite})
+endforeach()
+fulgur_add_tests(rank_tests)
+fulgur_add_tests(tensor_tests)
 
 fulgur_program(parity_runner parity/runner.cpp)
 target_link_libraries(parity_runner PRIVATE fulgur_json)
@@ -53,16 +78,22 @@ fulgur_program(audit_subject programs/audit_subject.cpp)
 fulgur_program(failure_subject programs/failure_subject.cpp)
 fulgur_program(first_program programs/first_program.cpp)
 fulgur_program(resume_subject programs/resume_subject.cpp programs/faults.cpp)
+target_include_directories(failure_subject PRIVATE .)
+target_include_directories(resume_subject PRIVATE .)
 set_source_files_properties(programs/faults.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 set_target_properties(resume_subject PROPERTIES ENABLE_EXPORTS ON)
 target_link_libraries(resume_subject PRIVATE ${CMAKE_DL_LIBS})
 file(GLOB program_tests CONFIGURE_DEPENDS programs/test_*.py)
 foreach(script IN LISTS program_tests)
   cmake_path(GET script STEM name)
-  add_test(NAME programs.${name} COMMAND Python3::Interpreter -B ${script})
-  set_tests_properties(programs.${name} PROPERTIES ENVIRONMENT FULGUR_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
-                       SKIP_REGULAR_EXPRESSION "OK \\(skipped")
+  fulgur_add_script(programs.${name} ${Python3_EXECUTABLE} -B ${script})
+  # The examples take every GPU that they see.
+  if(NOT name STREQUAL test_simulator)
+    set_property(TEST programs.${name} APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+  endif()
 endforeach()
+
+include(gpu/tests.cmake)
 
 # The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
@@ -83,5 +114,3 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   target_link_libraries(fuzzer PRIVATE fuzzed_readers)
   target_link_options(fuzzer PRIVATE ${sanitize})
 endif()
-
-

@@ -28,7 +28,7 @@ class ModelCheckpointTest : public ::testing::Test {
 
   Scratch folder;
   Scored model{{}};
-  Trainer trainer;
+  Trainer trainer{on_test_device()};
   bool in_background = false;
 };
 

@@ -71,7 +71,8 @@ TEST(LogGpuMemory, NamesTheDeviceInUseThoughTheModuleLogsNothing) {
 }
 
 TEST(LogGpuMemory, WarnsOnceWithoutAGpu) {
-  Trainer trainer(quiet({.log_every_n_steps = 1, .log_gpu_memory = GpuMemory::MinMax, .max_epochs = 2}));
+  Trainer trainer(
+      quiet({.accelerator = "cpu", .log_every_n_steps = 1, .log_gpu_memory = GpuMemory::MinMax, .max_epochs = 2}));
   Probe model;
   EXPECT_EQ(stderr_of([&] { trainer.fit(model, numbers_loader(3)); }),
             "fulgur: warning: log_gpu_memory is set, but this run has no GPU whose memory can be read.\n");

@@ -13,8 +13,9 @@ class Weights : public ::testing::Test {
 
   /// Keeps the head's weight after each step.
   void record_steps(Trainer& trainer) {
-    trainer.add<LambdaCallback>(
-        {.on_train_batch_end = [&](Context&, const Event&) { steps.push_back(model.head->weight.detach().clone()); }});
+    trainer.add<LambdaCallback>({.on_train_batch_end = [&](Context&, const Event&) {
+      steps.push_back(model.head->weight.detach().clone().cpu());
+    }});
   }
 
   Scratch root;
@@ -29,7 +30,7 @@ TEST_F(Weights, AreAveragedForValidationCheckpointsAndTheEndButNotBeforeTheFirst
   trainer.add<WeightAveraging>({.update_every_n_steps = 0, .update_starting_at_epoch = 0});
   record_steps(trainer);
   std::vector<Tensor> validated;
-  model.in_evaluation = [&](auto&&...) { validated.push_back(model.head->weight.clone()); };
+  model.in_evaluation = [&](auto&&...) { validated.push_back(model.head->weight.clone().cpu()); };
   trainer.fit(model, waves(), numbers_loader(1));
   EXPECT_TRUE(validated.at(0).equal(steps.at(2)));
   EXPECT_TRUE(validated.at(2).allclose((steps.at(2) + steps.at(5)) / 2));
@@ -78,7 +79,7 @@ TEST_F(Weights, OfABackboneWaitAndThenLearnAtAGrowingRate) {
   trainer.add<BackboneFinetuning>({.lr_factor = 4, .train_bn = false, .unfreeze_backbone_at_epoch = 2});
   std::vector<double> rates;
   trainer.add<LambdaCallback>({.on_train_epoch_end = [&](Context& context, const Event&) {
-    EXPECT_EQ(model.first->weight.equal(initial), context.current_epoch() < 2);
+    EXPECT_EQ(model.first->weight.cpu().equal(initial), context.current_epoch() < 2);
     if (context.optimizer().param_groups().size() > 1) rates.push_back(context.optimizer().lr(1));
   }});
   trainer.fit(model, waves(), numbers_loader(2));

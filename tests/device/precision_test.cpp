@@ -15,8 +15,8 @@ TEST(MixedPrecision, CastsStepsWithTheLatestWeightsAndNothingElse) {
     outputs.insert(output.item<double>());
   };
   Trainer trainer(quiet({.max_epochs = 3, .precision = Precision::MixedBf16}));
-  trainer.add<LambdaCallback>({.on_train_batch_end = [&](Context&, const Event&) {
-    EXPECT_EQ(model.layer(numbers(1)).scalar_type(), torch::kFloat);
+  trainer.add<LambdaCallback>({.on_train_batch_end = [&](Context& context, const Event&) {
+    EXPECT_EQ(model.layer(numbers(1).to(context.device())).scalar_type(), torch::kFloat);
   }});
   trainer.fit(model, numbers_loader(1), numbers_loader(1));
   EXPECT_EQ(outputs.size(), 4);
@@ -77,11 +77,13 @@ TEST(LossWeights, AverageOverTokensRatherThanBatches) {
       const Tensor loss = (layer->bias * batch).sum();
       return weighs(batch.item<double>()) ? Loss(loss, batch.item<std::int64_t>()) : loss;
     }
+    void on_before_optimizer_step(Context&, const Event&) override { gradient = layer->bias.grad().item<double>(); }
     std::function<bool(double)> weighs;
+    double gradient = 0;
   } model;
   const auto gradient = [&](const std::vector<float>& losses) {
     Trainer(quiet({.accumulate_grad_batches = 3, .max_epochs = 1})).fit(model, DataLoader(torch::tensor(losses), {}));
-    return model.layer->bias.grad().item<double>();
+    return model.gradient;
   };
   model.weighs = [](double) { return true; };
   EXPECT_EQ(gradient({1, 0, 3}), 2.5);
@@ -90,6 +92,24 @@ TEST(LossWeights, AverageOverTokensRatherThanBatches) {
   EXPECT_NEAR(gradient({1, 0, 3}), 4. / 3, 1e-6);
   model.weighs = [](double loss) { return loss > 1; };
   EXPECT_ERROR("some have none", gradient({1, 3}));
+}
+
+TEST(LossWeights, OfZeroInATensorLeaveNoTraceOfTheirNaN) {
+  struct Masked : Probe {
+    Loss training_step(const Tensor& mask, const Step&) override {
+      return {(layer->bias * mask * mask).sum() / mask.sum(), mask.sum()};
+    }
+    Optimization configure_optimizers() override { return optim::SGD({layer->bias}, {.lr = 1, .weight_decay = 0.5}); }
+  } model;
+  const auto bias_after = [&](const std::vector<float>& masks) {
+    model.layer->bias.detach().fill_(2);
+    Trainer(quiet({.accumulate_grad_batches = 3, .max_epochs = 1})).fit(model, DataLoader(torch::tensor(masks), {}));
+    return model.layer->bias.item<double>();
+  };
+  EXPECT_EQ(bias_after({1, 0, 3}), 2 - 2.5 - 1);
+  EXPECT_EQ(bias_after({0, 0, 0}), 2);
+  EXPECT_EQ(Loss(torch::ones({}), torch::full({1}, 3)).weight(), 3);
+  EXPECT_ERROR("one real number", Loss(torch::ones({}), torch::ones({2})));
 }
 
 TEST(MemoryFormat, ChannelsLastChangesTheLayoutOfModelAndBatchesOnly) {

@@ -119,7 +119,9 @@ TEST(Ranks, TakeOneCollectiveAStepAndNoneWhileAccumulating) {
   };
   trainer.fit(model, numbers_loader(16));
   std::adjacent_difference(counts.begin(), counts.end(), counts.begin());
-  EXPECT_THAT(std::span(counts).subspan(3), ElementsAre(0, 1, 0, 1, 0));
+  // Beside gradients on a device, the ranks' requests travel between their hosts.
+  const int per_step = test_accelerator().name() == "cpu" ? 1 : 2;
+  EXPECT_THAT(std::span(counts).subspan(3), ElementsAre(0, per_step, 0, per_step, 0));
 }
 
 TEST(Ranks, ShareOutEachEpochAndHaveRandomStreamsOfTheirOwn) {

@@ -57,7 +57,7 @@ TEST(Training, IsUnchangedByWhatOnlyWatchesIt) {
         .accumulate_grad_batches = pick(1, 3),
         .gradient_clip_val = pick(0, 1) * 0.1,
         .virtual_ranks = *rc::gen::element(std::optional<std::int64_t>(), std::optional<std::int64_t>(3))};
-    TrainerOptions watched = training;
+    TrainerOptions watched = on_test_device(training);
     watched.audit = pick(0, 1) == 1;
     watched.check_val_every_n_epoch = pick(1, 2);
     watched.log_every_n_steps = pick(0, 4);
@@ -111,7 +111,7 @@ TEST(VirtualRanks, HaveTheirOwnShardsStreamsAndBuffers) {
 
 TEST(VirtualRanks, RefuseWhatTheyCannotCarry) {
   Probe model;
-  EXPECT_ERROR("divisor", Trainer({.devices = 3, .virtual_ranks = 4}));
+  EXPECT_ERROR("divisor", Trainer(quiet({.devices = 3, .virtual_ranks = 4})));
   EXPECT_ERROR("sync_batchnorm", Trainer({.sync_batchnorm = true, .virtual_ranks = 4}));
   Trainer trainer(quiet({.max_epochs = 1, .virtual_ranks = 2}));
   EXPECT_ERROR("can't share a stream", trainer.fit(model, DataLoader(Counter(4), {})));
@@ -135,7 +135,7 @@ TEST(Conditions, AreRecordedAndComparedOnResuming) {
   const Scratch scratch;
   Probe model;
   const auto fit = [&](std::int64_t epochs, std::int64_t threads) {
-    Trainer trainer({.default_root_dir = scratch.path(), .max_epochs = epochs, .num_threads = threads});
+    Trainer trainer(on_test_device({.default_root_dir = scratch.path(), .max_epochs = epochs, .num_threads = threads}));
     return stderr_of([&] { trainer.fit(model, numbers_loader(2), {.ckpt_path = "last"}); });
   };
   fit(1, 1);

@@ -58,6 +58,29 @@ TEST(Optimizers, FusedAndPlainPathsAgreeWithLibTorch) {
                        libtorch<to::Adagrad>(to::AdagradOptions().initial_accumulator_value(0.5).lr_decay(0.1)));
 }
 
+// The kernels treat whole vectors of elements otherwise than the few that are left over.
+TEST(Optimizers, FusedKernelsMoveEveryElementOfEveryType) {
+  const std::vector<std::function<Make(bool)>> kinds{
+      [](bool fused) { return ours<optim::SGD>({.fused = fused, .lr = 0.25}); },
+      [](bool fused) { return ours<optim::SGD>({.fused = fused, .lr = 0.25, .momentum = 0.5, .weight_decay = 0.25}); },
+      [](bool fused) { return ours<optim::Adam>({.amsgrad = true, .eps = 1e-3, .fused = fused, .lr = 0.25}); },
+      [](bool fused) { return ours<optim::AdamW>({.eps = 1e-3, .fused = fused, .lr = 0.25, .weight_decay = 0.25}); }};
+  const auto moved = [](const Make& make, torch::Dtype type) {
+    const Tensor param = torch::ones({100}, type).requires_grad_();
+    const auto optimizer = make({param});
+    for (int step = 0; step < 3; ++step) {
+      param.mutable_grad() = torch::linspace(0.5, 1, 100).to(type);
+      optimizer->step();
+    }
+    return values(param);
+  };
+  for (const auto& kind : kinds) {
+    const std::vector<double> exact = moved(kind(false), torch::kDouble);
+    for (const torch::Dtype type : {torch::kBFloat16, torch::kHalf, torch::kFloat, torch::kDouble})
+      EXPECT_THAT(moved(kind(true), type), ::testing::Pointwise(DoubleNear(0.02), exact)) << type;
+  }
+}
+
 TEST(Optimizers, SparseGradientsUpdateLikeDenseOnes) {
   const auto table_after = [](const Make& make, bool sparse) {
     const Tensor table = torch::ones({5, 2}).requires_grad_();

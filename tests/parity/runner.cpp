@@ -9,6 +9,7 @@
 
 #include "from_json.h"
 #include "regressor.h"
+#include "support/accelerator.h"
 #include "support/scratch.h"
 
 namespace parity {
@@ -59,8 +60,9 @@ fulgur::TrainerOptions trainer_options(Json options) {
   if (options.value("strategy", "auto") == "ddp_find_unused_parameters_true") {
     options.update({{"find_unused_parameters", true}, {"strategy", "ddp"}});
   }
-  // The others take a GPU if there is one.
-  if (options.contains("devices") || options.contains("precision")) options["accelerator"] = "cpu";
+  // Autocast has other rules on a GPU than on the CPU, where the outcomes were recorded.
+  options["accelerator"] = options.contains("precision") ? "cpu" : fulgur::test::test_accelerator().name();
+  options.emplace("devices", 1);
   options.update({{"enable_checkpointing", false}, {"enable_model_summary", false}, {"enable_progress_bar", false}});
   return from_json<fulgur::TrainerOptions>(options);
 }

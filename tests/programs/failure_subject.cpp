@@ -10,6 +10,8 @@
 
 #include <fulgur/fulgur.h>
 
+#include "support/accelerator.h"
+
 namespace {
 
 using fulgur::Context;
@@ -21,6 +23,7 @@ void say(const std::string& line) { std::cout << line + '\n' << std::flush; }
 struct Faulty : fulgur::Module<Tensor> {
   Faulty(std::string way, bool is_culprit) : how(std::move(way)), culprit(is_culprit) {
     if (how == "unused") register_parameter("spare", torch::ones({1}));
+    if (how == "throw_with_norms") norm = register_module("norm", torch::nn::BatchNorm1d(1));
   }
 
   fulgur::Loss training_step(const Tensor& batch, const fulgur::Step& step) override {
@@ -32,7 +35,7 @@ struct Faulty : fulgur::Module<Tensor> {
     const bool differs = culprit && how == "reduce_fx";
     log("score", 1,
         {.on_epoch = true, .reduce_fx = differs ? fulgur::Reduce::Max : fulgur::Reduce::Sum, .sync_dist = true});
-    return layer(batch).sum();
+    return layer(how == "throw_with_norms" ? norm(batch.expand({2, 1})) : batch).sum();
   }
 
   fulgur::Optimization configure_optimizers() override { return fulgur::optim::SGD(parameters()); }
@@ -43,6 +46,7 @@ struct Faulty : fulgur::Module<Tensor> {
 
   std::string how;
   bool culprit;
+  torch::nn::BatchNorm1d norm = nullptr;
   torch::nn::Linear layer = register_module("layer", torch::nn::Linear(1, culprit&& how == "model" ? 2 : 1));
 };
 
@@ -51,11 +55,12 @@ struct Faulty : fulgur::Module<Tensor> {
 int main(int /*argc*/, char** argv) try {
   fulgur::seed_everything(0);
   const std::string how = argv[1];
-  fulgur::Trainer trainer({.accelerator = "cpu",
+  fulgur::Trainer trainer({.accelerator = fulgur::test::test_accelerator(),
                            .devices = 3,
                            .enable_model_summary = false,
                            .max_epochs = 1,
-                           .rank_timeout = std::chrono::seconds(how == "hang" ? 6 : 600)});
+                           .rank_timeout = std::chrono::seconds(how == "hang" ? 6 : 600),
+                           .sync_batchnorm = how == "throw_with_norms"});
   const bool culprit = trainer.global_rank() == std::stoi(argv[2]);
   if (culprit && how == "absent") return 0;
   if (how == "throw_and_save") trainer.add<fulgur::OnExceptionCheckpoint>({.dirpath = ".", .every_n_train_steps = 2});

@@ -19,6 +19,7 @@
 #include <fulgur/fulgur.h>
 
 #include "faults.h"
+#include "support/accelerator.h"
 
 namespace {
 
@@ -101,7 +102,7 @@ int main() try {
   torch::set_num_threads(1);
   Autoencoder model;
   const auto virtual_ranks = setting("VIRTUAL") > 0 ? std::optional<std::int64_t>(setting("VIRTUAL")) : std::nullopt;
-  fulgur::Trainer trainer({.accelerator = "cpu",
+  fulgur::Trainer trainer({.accelerator = fulgur::test::test_accelerator(),
                            .accumulate_grad_batches = 2,
                            .audit = virtual_ranks.has_value(),
                            .devices = setting("DEVICES") == 0 ? -1 : setting("DEVICES"),

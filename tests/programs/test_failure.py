@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import unittest
 from pathlib import Path
@@ -16,6 +17,12 @@ def listening_addresses(pid):
     return {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
 
 
+def gloo_threads_block_sigpipe(pid):
+    threads = [task for task in Path(f"/proc/{pid}/task").iterdir() if "gloo" in (task / "comm").read_text()]
+    masks = [int(re.search(r"SigBlk:\s*(\w+)", (task / "status").read_text())[1], 16) for task in threads]
+    return {bool(mask >> (signal.SIGPIPE - 1) & 1) for mask in masks}
+
+
 class Failure(InScratchFolder):
     def fail_by(self, how, rank):
         """Every rank holds the pipes open, so this returns only when none is left."""
@@ -23,6 +30,7 @@ class Failure(InScratchFolder):
             [BIN / "failure_subject", how, str(rank)], cwd=self.folder, capture_output=True, text=True, timeout=120
         )
         self.assertNotEqual(done.returncode, 0, done.stderr)
+        self.assertNotIn("simulated GPU:", done.stderr)
         causes = re.findall(r"fulgur: ending the job, because (.*)", done.stderr)
         self.assertTrue(causes, done.stderr)
         return done, causes[0]
@@ -39,13 +47,20 @@ class Failure(InScratchFolder):
             self.assertEqual(cause, f"rank {rank} failed: the simulator broke")
             self.assertEqual(done.stdout.count("unwound"), 3)
 
+    def test_a_rank_throws_while_the_others_wait_in_a_batch_norm(self):
+        done, cause = self.fail_by("throw_with_norms", 1)
+        self.assertEqual(cause, "rank 1 failed: the simulator broke")
+        self.assertEqual(done.stderr.count("caught: "), 3, done.stderr)
+
     def test_rank_zero_saves_when_another_throws(self):
         done, _ = self.fail_by("throw_and_save", 2)
         self.assertIn("OnExceptionCheckpoint: saved step 2", done.stderr)
         self.assertTrue((self.folder / "on_exception.ckpt").exists())
 
     def test_a_rank_is_killed(self):
-        self.assertRegex(self.fail_by("kill", 1)[1], "rank 1 was killed by signal 9")
+        done, cause = self.fail_by("kill", 1)
+        self.assertRegex(cause, "rank 1 was killed by signal 9")
+        self.assertEqual(done.stderr.count("caught: "), 2, done.stderr)
         self.assertEqual(self.fail_by("kill", 0)[1], "rank 0 is gone")
 
     def test_ranks_that_are_busy_are_ended(self):
@@ -69,12 +84,14 @@ class Failure(InScratchFolder):
             done, _ = self.fail_by(how, 1)
             self.assertEqual(len(re.findall(f"caught: .*{words}", done.stderr)), 3, done.stderr)
 
-    def test_one_node_listens_on_loopback_only(self):
+    def test_one_node_listens_on_loopback_only_and_survives_a_closed_socket(self):
         command = [BIN / "failure_subject", "wait", "1"]
         with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
             try:
                 for _ in range(3):
-                    self.assertEqual(listening_addresses(int(job.stdout.readline().split()[2])), {"0100007F"})
+                    pid = int(job.stdout.readline().split()[2])
+                    self.assertEqual(listening_addresses(pid), {"0100007F"})
+                    self.assertEqual(gloo_threads_block_sigpipe(pid), {True})
             finally:
                 job.kill()
                 job.stdout.read()

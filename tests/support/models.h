@@ -8,6 +8,7 @@
 
 #include <fulgur/fulgur.h>
 
+#include "support/accelerator.h"
 #include "support/checks.h"
 
 namespace fulgur::test {
@@ -24,9 +25,17 @@ inline std::vector<double> values(const torch::Tensor& tensor) {
   return {flat.data_ptr<double>(), flat.data_ptr<double>() + flat.numel()};
 }
 
-/// `options` without output or files, and without a GPU that they don't ask for.
+/// `options` on one device of the tests' accelerator, unless they say otherwise.
+inline TrainerOptions on_test_device(TrainerOptions options = {}) {
+  if (options.accelerator.name() != "auto") return options;
+  options.accelerator = test_accelerator();
+  if (!options.devices.count()) options.devices = 1;
+  return options;
+}
+
+/// The same, without output or files.
 inline TrainerOptions quiet(TrainerOptions options = {}) {
-  if (options.accelerator.name() == "auto") options.accelerator = "cpu";
+  options = on_test_device(options);
   options.enable_checkpointing = options.enable_model_summary = options.enable_progress_bar = options.logger = false;
   return options;
 }

@@ -171,7 +171,7 @@ TEST(Trainer, LogsToCSVByDefaultWithTheHyperparametersOfModelAndData) {
   model.save_hyperparameters(ModelSettings());
   model.in_training = [&](auto&&...) { model.log("x", 1, {.on_epoch = true}); };
   DescribedData data(8);
-  Trainer trainer({.default_root_dir = root.path(), .max_epochs = 1});
+  Trainer trainer(on_test_device({.default_root_dir = root.path(), .max_epochs = 1}));
   EXPECT_THAT(stdout_of([&] { trainer.fit(model, data); }),
               AllOf(HasSubstr("2 parameters"), HasSubstr("Epoch 0: 2/2")));
   EXPECT_EQ(read_file(root / "fulgur_logs/version_0/metrics.csv"), "epoch,step,x_epoch\n0,1,1\n");
@@ -187,7 +187,7 @@ TEST(Trainer, FastDevRunRunsALittleOfEverythingAndStoresNothing) {
   Probe model;
   int evaluated = 0;
   model.in_evaluation = [&](auto&&...) { ++evaluated; };
-  Trainer trainer({.default_root_dir = root.path(), .fast_dev_run = 2});
+  Trainer trainer(on_test_device({.default_root_dir = root.path(), .fast_dev_run = 2}));
   trainer.add<LearningRateMonitor>();
   stdout_of([&] { trainer.fit(model, numbers_loader(9), numbers_loader(9)); });
   EXPECT_EQ(trainer.global_step(), 2);

@@ -56,8 +56,8 @@ TEST(Training, DoesWhatFitDoesWithoutCopyingABatch) {
                                .val_check_interval = 2};
   const Outcome stepped = observe(options, [](Trainer& trainer, Probe& model) {
     Solver solver;
-    trainer.add<LambdaCallback>({.on_after_backward = [&](Context&, const Event& event) {
-      EXPECT_EQ(event.batch.as<Tensor>().data_ptr(), &solver.value);
+    trainer.add<LambdaCallback>({.on_after_backward = [&](Context& context, const Event& event) {
+      EXPECT_EQ(event.batch.as<Tensor>().data_ptr() == &solver.value, context.device().is_cpu());
     }});
     auto training = trainer.start(model, numbers_loader(2));
     while (!training.done()) training.step(solver.next());

@@ -15,7 +15,7 @@ std::int64_t size_within(
   model.in_training = model.in_evaluation = [&](const Tensor& batch, const Step&) {
     if (batch.size(0) > limit) run_out();
   };
-  Trainer trainer;
+  Trainer trainer(on_test_device());
   return Tuner(trainer).scale_batch_size(model, thousand, options);
 }
 
@@ -37,7 +37,8 @@ TEST(Tuner, LeavesEverythingAsItWasHoweverItEnds) {
   };
   const auto before = everything();
 
-  Trainer trainer({.audit = true, .default_root_dir = root.path(), .max_epochs = 1, .precision = Precision::True64});
+  Trainer trainer(on_test_device(
+      {.audit = true, .default_root_dir = root.path(), .max_epochs = 1, .precision = Precision::True64}));
   const Tuner tuner(trainer);
   EXPECT_EQ(tuner.lr_find(model, waves(), {.early_stop_threshold = std::nullopt, .num_training = 20}).lr.size(), 20);
   EXPECT_EQ(everything(), before);
@@ -56,12 +57,26 @@ TEST(Tuner, LeavesEverythingAsItWasHoweverItEnds) {
   EXPECT_TRUE(std::filesystem::is_empty(root.path()));
 }
 
+TEST(Tuner, LeavesALayerThatSetupMadeLikeTheOthers) {
+  struct Growing : Probe {
+    void setup(Context&, const Event&) override { late = register_module("late", torch::nn::Linear(1, 1)); }
+    torch::nn::Linear late = nullptr;
+  };
+  for (const Stage method : {Stage::Fit, Stage::Test}) {
+    Growing model;
+    Trainer trainer(on_test_device({.precision = Precision::True64}));
+    Tuner(trainer).scale_batch_size(model, thousand, {.max_trials = 1, .method = method});
+    EXPECT_TRUE(model.late->weight.options().type_equal(model.layer->weight.options())) << model.late->weight;
+    EXPECT_EQ(model.late(model.layer(numbers(1))).scalar_type(), torch::kFloat);
+  }
+}
+
 TEST(Tuner, SweepsTheLearningRateUntilTheLossDiverges) {
   seed_everything(1);
   Probe model;
   std::vector<double> used;
   model.in_training = [&](auto&&...) { used.push_back(model.context().optimizer().lr(0)); };
-  Trainer trainer;
+  Trainer trainer(on_test_device());
   const LrCurve curve = Tuner(trainer).lr_find(model, thousand(100), {.max_lr = 1e3, .min_lr = 1e-4});
   EXPECT_EQ(curve.lr, used);
   EXPECT_EQ(curve.lr.front(), 1e-4);

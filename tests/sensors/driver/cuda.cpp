@@ -1,8 +1,6 @@
 // The part of CUDA's driver that numbers the GPUs. Unlike the real one, it reads CUDA_VISIBLE_DEVICES on every call.
 
 #include <cstdio>
-#include <cstdlib>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -11,39 +9,25 @@
 namespace {
 
 using fulgur::test::test_gpus;
+using fulgur::test::visible_test_gpus;
 
 constexpr int invalid_device = 101;
 constexpr int no_device = 100;
-
-/// An entry is an index or the start of a UUID. The first that is neither ends the list.
-std::vector<int> visible() {
-  const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
-  std::istringstream entries(variable ? variable : "0,1,2");
-  std::vector<int> devices;
-  for (std::string entry; std::getline(entries, entry, ',');) {
-    int device = 0;
-    const int count = static_cast<int>(test_gpus.size());
-    while (device < count && entry != std::to_string(device) && !test_gpus[device].uuid.starts_with(entry)) ++device;
-    if (device == count) break;
-    devices.push_back(device);
-  }
-  return devices;
-}
 
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's.
 extern "C" {
 
-int cuInit(unsigned) { return visible().empty() ? no_device : 0; }
+int cuInit(unsigned) { return visible_test_gpus().empty() ? no_device : 0; }
 
 int cuDeviceGetCount(int* count) {
-  *count = static_cast<int>(visible().size());
+  *count = static_cast<int>(visible_test_gpus().size());
   return 0;
 }
 
 int cuDeviceGet(int* device, int ordinal) {
-  const std::vector<int> devices = visible();
+  const std::vector<int> devices = visible_test_gpus();
   if (static_cast<std::size_t>(ordinal) >= devices.size()) return invalid_device;
   *device = devices[ordinal];
   return 0;

@@ -1,8 +1,12 @@
 #pragma once
 
 #include <array>
+#include <cstdlib>
 #include <optional>
+#include <sstream>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace fulgur::test {
 
@@ -51,5 +55,20 @@ inline constexpr std::array<TestGpu, 6> test_gpus{{
     // NVML denies knowing this one.
     {.uuid = "GPU-f5000000-0000-4000-8000-000000000005", .pci_id = "0000:86:00.0", .seed = 5, .used_mib = 6000},
 }};
+
+/// An entry of the variable is an index or the start of a UUID. The first that is neither ends the list.
+inline std::vector<int> visible_test_gpus() {
+  const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
+  std::istringstream entries(variable ? variable : "0,1,2");
+  std::vector<int> devices;
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    int device = 0;
+    const int count = static_cast<int>(test_gpus.size());
+    while (device < count && entry != std::to_string(device) && !test_gpus[device].uuid.starts_with(entry)) ++device;
+    if (device == count) break;
+    devices.push_back(device);
+  }
+  return devices;
+}
 
 }  // namespace fulgur::test

@@ -9,6 +9,7 @@
 
 #include "gpus.h"
 #include "sensors/nvml_types.h"
+#include "simulator/machine.h"
 
 namespace {
 
@@ -24,9 +25,18 @@ static_assert(sizeof(own::Field) == sizeof(nvmlFieldValue_t));
 static_assert(offsetof(own::Field, bits) == offsetof(nvmlFieldValue_t, value));
 static_assert(static_cast<int>(own::ValueType::Ushort) == NVML_VALUE_TYPE_UNSIGNED_SHORT);
 
+#ifdef FULGUR_SIMULATED_DRIVER
+constexpr unsigned long long reserved = 0;
+unsigned long long total() { return fulgur::simulator::machine().bytes_per_gpu; }
+unsigned long long used(const TestGpu& gpu) {
+  return fulgur::simulator::machine().bytes_in_use(static_cast<int>(&gpu - test_gpus.data()));
+}
+#else
 constexpr unsigned long long mib = 1 << 20;
-constexpr unsigned long long total = 16384 * mib;
 constexpr unsigned long long reserved = 384 * mib;
+unsigned long long total() { return 16384 * mib; }
+unsigned long long used(const TestGpu& gpu) { return gpu.used_mib * mib; }
+#endif
 
 int users = 0;
 
@@ -96,7 +106,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
   return ask(device, [&](const TestGpu& gpu) {
-    *memory = {.total = total, .free = total - reserved - gpu.used_mib * mib, .used = reserved + gpu.used_mib * mib};
+    *memory = {.total = total(), .free = total() - reserved - used(gpu), .used = reserved + used(gpu)};
     return true;
   });
 }
@@ -131,10 +141,10 @@ nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t* t
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
   if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   return ask(device, [&](const TestGpu& gpu) {
-    memory->total = total;
+    memory->total = total();
     memory->reserved = reserved;
-    memory->used = gpu.used_mib * mib;
-    memory->free = total - reserved - memory->used;
+    memory->used = used(gpu);
+    memory->free = total() - reserved - memory->used;
     return true;
   });
 }

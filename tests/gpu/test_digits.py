@@ -1,5 +1,6 @@
-"""NCCL refuses two ranks on one GPU of one host, so each rank plays a node, and NCCL_HOSTID makes it believe that."""
+"""The digits example on CUDA devices, real or simulated."""
 
+import csv
 import os
 import subprocess
 import unittest
@@ -7,12 +8,38 @@ import unittest
 from support import BIN, InScratchFolder, free_port
 
 
+def has_gpus(count):
+    command = [BIN / "digits", "fit", "--trainer.fast_dev_run=true", "--trainer.accelerator=cuda"]
+    tried = subprocess.run([*command, f"--trainer.devices=[{count - 1}]"], capture_output=True, text=True)
+    return "no cuda device" not in tried.stderr
+
+
+@unittest.skipUnless(has_gpus(1), "There is no CUDA device.")
+class InMixedPrecision(InScratchFolder):
+    def test_learns_logs_the_memory_of_each_gpu_and_resumes_to_the_same_bits(self):
+        gpus = 2 if has_gpus(2) else 1
+
+        def run(call, name, *flags):
+            on_gpus = ["--trainer.accelerator=cuda", f"--trainer.devices={gpus}", "--trainer.deterministic=true"]
+            mixed = ["--trainer.precision=16-mixed", "--trainer.log_gpu_memory=all", "--trainer.audit=true"]
+            self.run_program(BIN / "digits", call, f"--trainer.default_root_dir={name}", *on_gpus, *mixed, *flags)
+            return self.folder / name / "fulgur_logs/version_0"
+
+        straight = run("fit", "straight", "--trainer.max_epochs=8")
+        with (straight / "metrics.csv").open(newline="") as file:
+            latest = {key: float(value) for row in csv.DictReader(file) for key, value in row.items() if value}
+        self.assertGreater(latest["val_acc"], 0.9)
+        for gpu in range(gpus):
+            self.assertGreater(latest[f"gpu_id: {gpu}/memory.used (MB)"], 0)
+
+        run("fit", "resumed", "--trainer.max_epochs=3")
+        resumed = run("fit", "resumed", "--trainer.max_epochs=8", "--ckpt_path=last")
+        self.assertIn("identical", self.run_program(BIN / "fulgur", "diff", straight, resumed).stdout)
+
+
+@unittest.skipUnless(has_gpus(1), "There is no CUDA device.")
 class TwoRanksOnOneGpu(InScratchFolder):
-    def setUp(self):
-        super().setUp()
-        tried = subprocess.run(self.command("probe", "--trainer.fast_dev_run=true"), capture_output=True, text=True)
-        if "no cuda device" in tried.stderr:
-            self.skipTest("There is no CUDA device.")
+    """NCCL refuses two ranks on one GPU of one host, so each plays a node, and NCCL_HOSTID makes it believe that."""
 
     def command(self, name, *flags):
         on_gpu = ["--trainer.accelerator=cuda", "--trainer.devices=1", "--trainer.deterministic=true"]

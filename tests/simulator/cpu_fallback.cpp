@@ -1,0 +1,206 @@
+#include "simulator/cpu_fallback.h"
+
+#include <set>
+#include <span>
+
+#include <ATen/ATen.h>
+#include <ATen/native/ForeachUtils.h>
+#include <torch/library.h>
+
+#include "simulator/device_memory.h"
+#include "simulator/generator.h"
+#include "simulator/runtime.h"
+#include "simulator/timeline.h"
+
+namespace fulgur::simulator {
+namespace {
+
+using at::Tensor;
+using c10::IValue;
+using c10::OperatorHandle;
+using torch::jit::Stack;
+
+bool is_among(const OperatorHandle& op, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, std::string_view(op.schema().name()).substr(std::size("aten:"))) > 0;
+}
+
+/// Whether the host needs the op's result, or the result's shape.
+bool makes_host_wait(const OperatorHandle& op) {
+  return is_among(op, {"_local_scalar_dense", "_unique", "_unique2", "bincount", "equal", "masked_select", "nonzero",
+                       "unique_consecutive", "unique_dim"});
+}
+
+bool takes_cpu_scalars(const OperatorHandle& op) {
+  return op.hasTag(at::Tag::pointwise) || is_among(op, {"_index_put_impl_", "fill_", "masked_fill_"});
+}
+
+std::span<IValue> last(Stack& stack, std::size_t count) { return std::span(stack).last(count); }
+
+/// `value` with `change(tensor)` in place of each defined tensor.
+IValue map_tensors(const IValue& value, const auto& change) {
+  if (value.isTensor()) return value.toTensor().defined() ? IValue(change(value.toTensor())) : value;
+  if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
+  c10::impl::GenericList list(value.toList().elementType());
+  for (const IValue& item : value.toListRef()) list.push_back(map_tensors(item, change));
+  return list;
+}
+
+c10::Device device_of(std::span<const IValue> arguments) {
+  std::optional<int> index;
+  for (const IValue& argument : arguments) {
+    if (!index && argument.isDevice()) index = argument.toDevice().index();
+    map_tensors(argument, [&](const Tensor& tensor) {
+      if (!index && !tensor.is_cpu()) index = tensor.device().index();
+      return tensor;
+    });
+  }
+  return device_at(or_current(index.value_or(-1)));
+}
+
+/// One op on its way to the CPU's kernel and back.
+class Launch {
+ public:
+  Launch(const OperatorHandle& op, c10::Device device)
+      : op_(op), device_(device), stream_(current_stream(device.index())) {
+    timeline().launch(stream_);
+    if (makes_host_wait(op)) wait_for("");
+  }
+
+  IValue to_host(const IValue& value, const c10::Argument& formal) {
+    if (value.isDevice()) return c10::Device(c10::kCPU);
+    if (formal.name() == "generator")
+      return draw_from(value.isGenerator() ? value.toGenerator() : default_generator(device_.index()));
+    if (formal.name() == "output_size" && value.isNone() && is_among(op_, {"repeat_interleave"})) wait_for("");
+    return map_tensors(value,
+                       [&](const Tensor& tensor) { return to_host(tensor, formal, value.isOptionalTensorList()); });
+  }
+
+  /// The kernel may have resized what it wrote to.
+  void finish() const {
+    for (const Lent& lent : lent_) {
+      if (lent.is_written) receive(lent.tensor, lent.host);
+    }
+  }
+
+  Tensor to_device(const Tensor& host) const {
+    for (const Lent& lent : lent_) {
+      if (lent.is_written && lent.host.is_same(host)) return lent.tensor;
+    }
+    return receive(at::empty({0}, host.options().device(device_)), host.resolve_conj().resolve_neg());
+  }
+
+ private:
+  struct Lent {
+    Tensor tensor;
+    Tensor host;
+    bool is_written;
+  };
+
+  const std::string& name() const { return op_.schema().name(); }
+  void wait_for(const std::string& why) const { timeline().host_waits(timeline().of(stream_), name() + why); }
+
+  Tensor to_host(const Tensor& tensor, const c10::Argument& formal, bool is_index) {
+    const bool writes = formal.alias_info() != nullptr && formal.alias_info()->isWrite();
+    const bool is_scalar = tensor.dim() == 0 && !writes;
+    if (is_index && tensor.scalar_type() == at::kBool) wait_for(" with a mask");
+    if (tensor.is_cpu() && is_index) return wait_for(" with indices on the CPU"), tensor;
+    if (tensor.is_cpu() && is_scalar && (takes_cpu_scalars(op_) || tensor.unsafeGetTensorImpl()->is_wrapped_number()))
+      return tensor;
+    if (tensor.device() != device_) {
+      fault(c10::str(name(), " has mixed devices: ", formal.name(), " is on ", tensor.device(), ", and others on ",
+                     device_, '.'));
+    }
+    note_access(tensor, writes, stream_, name());
+    // Kernels compare their arguments by identity.
+    auto lent = std::ranges::find_if(lent_, [&](const Lent& one) { return one.tensor.is_same(tensor); });
+    if (lent == lent_.end()) lent = lent_.insert(lent, {tensor, host_view(tensor), false});
+    lent->is_written = lent->is_written || writes;
+    return lent->host;
+  }
+
+  Tensor receive(const Tensor& tensor, const Tensor& host) const {
+    take_over(tensor, host);
+    note_access(tensor, true, stream_, name());
+    return tensor;
+  }
+
+  const OperatorHandle& op_;
+  c10::Device device_;
+  int stream_;
+  std::vector<Lent> lent_;
+};
+
+void pass_through(const OperatorHandle& op, Stack* stack) {
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+}
+
+void run_on_host(const OperatorHandle& op, Stack* stack) {
+  const auto locked = lock();
+  const c10::impl::ExcludeDispatchKeyGuard plain(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                                 c10::autocast_dispatch_keyset);
+  const std::vector<c10::Argument>& formals = op.schema().arguments();
+  const std::span arguments = last(*stack, formals.size());
+  Launch launch(op, device_of(arguments));
+  for (std::size_t i = 0; i < formals.size(); ++i) arguments[i] = launch.to_host(arguments[i], formals[i]);
+  pass_through(op, stack);
+  launch.finish();
+  for (IValue& result : last(*stack, op.schema().returns().size()))
+    result = map_tensors(result, [&](const Tensor& host) { return launch.to_device(host); });
+}
+
+/// CUDA's conditions for doing a `_foreach` op in one launch.
+bool is_uniform(const OperatorHandle& op, std::span<const IValue> arguments) {
+  std::vector<std::vector<Tensor>> lists;
+  for (const IValue& argument : arguments) {
+    if (argument.isTensorList()) lists.push_back(argument.toTensorVector());
+  }
+  if (lists.front().empty()) return false;
+  const Tensor& first = lists.front().front();
+  const auto is_unlike = [&](const IValue& one) {
+    return one.isTensor() && (one.toTensor().dtype() != first.dtype() || one.toTensor().device() != first.device());
+  };
+  const auto is_uneven = [&](const auto& list) { return list.size() != lists.front().size(); };
+  return std::ranges::none_of(arguments, is_unlike) && std::ranges::none_of(lists, is_uneven) &&
+         at::native::check_fast_path_restrictions(std::vector<at::TensorList>(lists.begin(), lists.end())) &&
+         (first.is_floating_point() || is_among(op, {"_foreach_add_", "_foreach_copy_", "_foreach_zero_"}));
+}
+
+// What the CPU has for these is a loop over the tensors, which makes a launch of each.
+void run_foreach(const OperatorHandle& op, Stack* stack) {
+  is_uniform(op, last(*stack, op.schema().arguments().size())) ? run_on_host(op, stack) : pass_through(op, stack);
+}
+
+/// Whether the op only looks at a tensor's shape and storage.
+bool is_view(const OperatorHandle& op) {
+  const std::vector<c10::Argument>& results = op.schema().returns();
+  return is_among(op, {"is_set_to", "set_"}) ||
+         (results.size() == 1 && results[0].alias_info() != nullptr && !results[0].alias_info()->isWrite());
+}
+
+std::optional<torch::CppFunction> fallback_for(const OperatorHandle& op) {
+  using torch::CppFunction;
+  const std::string& name = op.schema().name();
+  if (!name.starts_with("aten::") || op.hasKernelForDispatchKey(dispatch_key()) ||
+      op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd))
+    return std::nullopt;
+  if (name.starts_with("aten::_foreach_")) return CppFunction::makeFromBoxedFunction<&run_foreach>();
+  // Convolutions would otherwise look for cuDNN or its like.
+  if (!op.hasKernelForDispatchKey(c10::DispatchKey::CPU) && !is_among(op, {"convolution", "convolution_backward"}))
+    return std::nullopt;
+  return is_view(op) ? CppFunction::makeFromBoxedFunction<&pass_through>()
+                     : CppFunction::makeFromBoxedFunction<&run_on_host>();
+}
+
+}  // namespace
+
+// Op by op, since composite kernels would win over one fallback for the whole device.
+void register_cpu_fallbacks(torch::Library& library) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const std::optional<OperatorHandle> op = dispatcher.findSchema(name);
+    if (std::optional<torch::CppFunction> kernel = op ? fallback_for(*op) : std::nullopt)
+      library.impl(c10::toString(name).c_str(), torch::dispatch(dispatch_key(), *std::move(kernel)));
+  }
+}
+
+}  // namespace fulgur::simulator
