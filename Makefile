@@ -5,9 +5,10 @@ FUZZ_SECONDS ?= 300
 export PATH := $(CURDIR)/.env/bin:$(PATH)
 
 BUILD = .env/bin/cmake --build build --parallel $(JOBS)
+BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
 CXX_FILES = $(shell find include src tests tools examples benchmarks -name '*.h' -o -name '*.cpp')
 
-.PHONY: all demo test test-package interop interop-loggers asan tsan bench cuda fuzz lint format clean
+.PHONY: all demo demo-gpu gpu-kit test test-package interop interop-loggers asan tsan bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -17,6 +18,11 @@ demo: build/build.ninja
 	$(BUILD) --target digits
 	build/bin/digits fit
 	build/bin/digits test --ckpt_path last
+
+demo-gpu: build/cuda/build.ninja
+	$(BUILD_CUDA) --target digits
+	build/cuda/bin/digits fit --trainer.accelerator cuda --trainer.devices 1 --trainer.log_gpu_memory all
+	build/cuda/bin/digits test --trainer.accelerator cuda --trainer.devices 1 --ckpt_path last
 
 test: all
 	.env/bin/ctest --preset pinned --parallel $(JOBS)
@@ -35,9 +41,11 @@ asan tsan: .env/.installed
 	.env/bin/cmake --build --preset $@ --parallel $(JOBS)
 	.env/bin/ctest --preset $@ --parallel $(JOBS)
 
-cuda: .env/cuda/.installed
-	.env/cuda/bin/cmake --preset cuda
-	.env/cuda/bin/cmake --build --preset cuda --parallel $(JOBS)
+cuda: build/cuda/build.ninja
+	$(BUILD_CUDA)
+
+gpu-kit: .env/.installed
+	scripts/gpu_kit.sh .env .gpu-kit
 
 test-package: all
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
@@ -74,16 +82,20 @@ build/build.ninja: .env/.installed CMakePresets.json
 	.env/bin/cmake --preset pinned --fresh
 	touch $@
 
+build/cuda/build.ninja: .env/cuda/.installed CMakePresets.json
+	.env/bin/cmake --preset cuda --fresh
+	touch $@
+
 .env/%/.installed: environment-%.yml .env/.installed
 	scripts/create_env.sh $< "$(CURDIR)/.env/$*"
 	touch $@
 
-# The same toolchain, with PyPI's torch in place of conda-forge's LibTorch.
+# The same toolchain, with PyPI's torch and CUDA headers in place of conda-forge's LibTorch.
 .env/cuda/.installed: .env/.installed
 	grep -v libtorch= environment.yml > .env/cuda.yml
 	scripts/create_env.sh .env/cuda.yml "$(CURDIR)/.env/cuda"
 	.env/cuda/bin/python -m ensurepip
-	.env/cuda/bin/python -m pip install --quiet --no-compile torch==2.11.0
+	.env/cuda/bin/python -m pip install --quiet --no-compile torch==2.11.0 "cuda-toolkit[cccl,crt]==13.0.2"
 	touch $@
 
 .env/.installed: environment.yml

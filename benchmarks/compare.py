@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 Command = list[str]
@@ -45,9 +46,11 @@ def median_ratio(first: Command, second: Command, pairs: int) -> float:
 
 
 def print_steps(step_time: str, rounds: int, device: str) -> None:
-    print("| | Floor (us) | Lightning | Tuned | PyTorch | LibTorch | Fulgur |\n|---|---|---|---|---|---|---|")
+    peers = {"lightning": "Lightning", "tuned": "Tuned", "pytorch": "PyTorch"} if find_spec("lightning") else {}
+    columns = ["Floor (us)", *peers.values(), "LibTorch", "Fulgur"]
+    print(f"| | {' | '.join(columns)} |\n|{'---|' * (1 + len(columns))}")
     for name, *layout in [["tiny"], ["mlp"], ["cnn"], ["cnn", "channels_last"], ["gpt"]]:
-        commands = [[*PEERS, name, peer, *layout] for peer in ("lightning", "tuned", "pytorch")]
+        commands = [[*PEERS, name, peer, *layout] for peer in peers]
         commands += [[step_time, name, "libtorch", *layout], [step_time, name, "floor", *layout], [step_time, name]]
         *others, floor, fulgur = best([[*command, device] for command in commands], rounds)
         ratios = " | ".join(f"{one / floor:.2f}" for one in [*others, fulgur])
@@ -76,12 +79,13 @@ def print_other_costs(step_time: str, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="the folder that has step_time and costs")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="with cuda, only the table of steps")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for the table of steps")
+    parser.add_argument("--only-steps", action="store_true", help="leave out the other costs, which are the CPU's")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     step_time = str(arguments.programs.resolve() / "step_time")
     print_steps(step_time, arguments.rounds, arguments.device)
-    if arguments.device == "cpu":
+    if not arguments.only_steps:
         print_other_costs(step_time, arguments.rounds)
 
 

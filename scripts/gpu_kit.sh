@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Usage: gpu_kit.sh PREFIX KIT
+# Copies from the environment PREFIX into the folder KIT what gpu_check.sh needs beside a torch wheel, g++ and CMake.
+set -euo pipefail
+
+kit=$(realpath -m "$2")
+most_megabytes=40
+
+rm -rf "$kit"
+mkdir -p "$kit/include"
+cd "$1"
+cp -a --parents --target-directory "$kit" \
+  include/{boost/{crc.hpp,pfr,pfr.hpp},gmock,gtest,nlohmann,rapidcheck,rapidcheck.h,yaml-cpp,zconf.h,zlib.h} \
+  lib/lib{gmock,gmock_main,gtest,gtest_main,rapidcheck,yaml-cpp,z}.so* lib/cmake/{GTest,yaml-cpp} share/rapidcheck
+cp targets/*/include/nvml.h "$kit/include"
+
+megabytes=$(du --summarize --block-size=1MB "$kit" | cut -f1)
+echo "$2 holds $megabytes MB. Take it along with the checkout, and run scripts/gpu_check.sh there."
+if ((megabytes > most_megabytes)); then
+  echo "That is more than the $most_megabytes MB that a kit may have." >&2
+  exit 1
+fi
