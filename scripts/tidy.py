@@ -1,49 +1,81 @@
-"""Run clang-tidy on every C++ file of a build.
+"""Run clang-tidy on every file of a finished Ninja build, unless it has passed as it is before.
 
-It takes seven seconds to walk LibTorch's headers, however short the file. So the files of one target and folder that
-include them are read together, except those whose file-local names clash.
+Walking LibTorch's headers takes seven seconds however short the file, so this is meant for a build that compiles each
+folder as one file. A pass is remembered under a digest of all that it depended on: the checks, the compiler's command,
+and the contents of the file and of everything that it includes.
 
 Usage: tidy.py BUILD_FOLDER JOBS
 """
 
+import hashlib
 import json
-import re
+import os
 import subprocess
 import sys
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-
-def groups_of(build: Path) -> list[list[Path]]:
-    groups: defaultdict[tuple[Path, str], list[Path]] = defaultdict(list)
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"])
-        if file.suffix == ".cpp":
-            flags, _, _ = entry["command"].partition(" -o ")
-            target, _, _ = entry["output"].partition(".dir/")
-            groups[file.parent if "-include-pch" in flags else file, target + flags].append(file)
-    return sorted(groups.values(), key=len, reverse=True)
+ROOT = Path(__file__).resolve().parent.parent
+PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "fulgur" / "clang-tidy"
 
 
-def complaints_about(build: Path, files: list[Path]) -> str:
-    *others, last = files
-    command = ["clang-tidy", f"-p={build}", "-quiet", str(last)]
-    if others:
-        command += ["-checks=-bugprone-suspicious-include", *(f"-extra-arg=-include{one}" for one in others)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    broken = re.findall(r"^(.+?):\d+:\d+: error: .*\[clang-diagnostic-", done.stdout, re.MULTILINE)
-    if others and broken:
-        alone = [file for file in files if str(file) in broken] or files
-        parts = [*([file] for file in alone), [file for file in files if file not in alone]]
-        return "".join(complaints_about(build, part) for part in parts if part)
-    return f"{done.stdout}{done.stderr}\n" if done.returncode != 0 else ""
+@dataclass
+class Unit:
+    file: Path
+    command: str
+    inputs: list[Path]
+    """Empty if it has not been compiled. It is then checked every time."""
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def digest(text: str) -> str:
+    """Leave the project's own location out, so that every clone of it has the same digests."""
+    return hashlib.sha256(text.replace(str(ROOT), "").encode()).hexdigest()
+
+
+@cache
+def digest_of_file(path: Path) -> str:
+    return digest(path.read_text(encoding="latin-1"))
+
+
+def units_of(build: Path) -> list[Unit]:
+    """List what was compiled, with the longest work first."""
+    inputs = {}
+    for record in output_of("ninja", "-C", build, "-t", "deps").strip().split("\n\n"):
+        heading, *paths = record.splitlines()
+        inputs[build / heading.partition(": #deps")[0]] = [
+            build / path.strip() for path in paths if not path.endswith(".pch")
+        ]
+    units = [
+        Unit(Path(entry["file"]), entry["command"], inputs.get(output, []))
+        for entry in json.loads((build / "compile_commands.json").read_text())
+        if (output := build / entry["output"]).suffix == ".o"
+    ]
+    return sorted(units, key=lambda unit: -sum(one.stat().st_size for one in unit.inputs if one.suffix == ".cpp"))
+
+
+def complaints_about(unit: Unit, build: Path, checks: str) -> str:
+    passed = PASSES / digest("".join([checks, unit.command, *map(digest_of_file, unit.inputs)]))
+    if unit.inputs and passed.exists():
+        return ""
+    done = subprocess.run(["clang-tidy", f"-p={build}", "-quiet", unit.file], capture_output=True, text=True)
+    if done.returncode != 0:
+        return f"{done.stdout}{done.stderr}\n"
+    passed.touch()
+    return ""
 
 
 def main(build: Path, jobs: int) -> None:
+    PASSES.mkdir(parents=True, exist_ok=True)
+    checks = output_of("clang-tidy", "--version") + (ROOT / ".clang-tidy").read_text()
     with ThreadPoolExecutor(jobs) as pool:
-        sys.exit("".join(pool.map(lambda files: complaints_about(build, files), groups_of(build))) or None)
+        sys.exit("".join(pool.map(lambda unit: complaints_about(unit, build, checks), units_of(build))) or None)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]))
