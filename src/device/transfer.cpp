@@ -58,7 +58,8 @@ void Transfer::bring_along(std::shared_ptr<Stateful> optimizer) {
 at::Tensor Transfer::bring(at::Tensor tensor) const {
   const bool is_worth_overlapping = side_stream_ && tensor.is_cpu() && tensor.layout() == at::kStrided &&
                                     tensor.nbytes() > capabilities_of(device_).inline_upload_bytes;
-  return laid_out(is_worth_overlapping ? copy_aside(std::move(tensor)) : upload(std::move(tensor), device_));
+  const at::Tensor brought = is_worth_overlapping ? copy_aside(std::move(tensor)) : upload(std::move(tensor), device_);
+  return laid_out(brought);
 }
 
 at::Tensor Transfer::copy_aside(at::Tensor tensor) const {

@@ -49,7 +49,7 @@ const Tensor& resize(const Tensor& tensor, at::IntArrayRef sizes, std::optional<
   if (format) tensor.unsafeGetTensorImpl()->empty_tensor_restride(*format);
   grow(tensor,
        at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset()));
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): LibTorch's signature
 }
 
 /// Between two devices, each one's current stream waits for the other.
@@ -74,7 +74,7 @@ void copy_with_host(const Tensor& to, const Tensor& from, bool non_blocking) {
   const auto move_bytes = [&] { is_download ? to.copy_(host_view(from)) : host_view(to).copy_(from); };
 
   const bool host_is_pinned = is_pinned(host.const_data_ptr());
-  host_is_pinned ? copy_with_pinned(host.const_data_ptr(), is_download, stream, move_bytes) : void(move_bytes());
+  host_is_pinned ? copy_with_pinned(host.const_data_ptr(), is_download, stream, move_bytes) : move_bytes();
   // Any other layout goes by way of a pageable temporary.
   const bool is_direct = host_is_pinned && host.is_non_overlapping_and_dense() && host.sizes() == device.sizes();
   const bool is_inline = device_type() == c10::kCUDA && !is_download && device.nbytes() <= most_bytes_inline;

@@ -21,7 +21,7 @@ void Timeline::launch(int stream) {
   ++streams_.at(stream).ticks.at(stream);
 }
 
-void Timeline::access(Usage& usage, bool writes, int stream, std::string_view op) {
+void Timeline::access(Usage& usage, bool writes, int stream, std::string_view op) const {
   const Clock& now = of(stream);
   if (!now.covers(usage.written) || (writes && !now.covers(usage.read))) {
     fault(c10::str(op, writes ? " writes" : " reads", " memory that another stream ",

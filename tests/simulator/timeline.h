@@ -43,7 +43,7 @@ class Timeline {
   void launch(int stream);
 
   /// Notes what that work does to a block. It is a fault if nothing orders it after a conflicting use.
-  void access(Usage& usage, bool writes, int stream, std::string_view op);
+  void access(Usage& usage, bool writes, int stream, std::string_view op) const;
 
   /// All that `stream` has been given or waits for.
   const Clock& of(int stream) const { return streams_.at(stream); }
