@@ -32,16 +32,16 @@ void require_at_least(std::string_view owner, std::string_view name, Number valu
 void print_message(std::string_view prefix, std::string_view message);
 
 /// Whether `warn` and `inform` print. Of a job's processes, only rank 0 does.
-inline std::atomic<bool> speaks = true;
+inline std::atomic<bool> prints_messages = true;
 
 template <class... Args>
 void warn(fmt::format_string<const Args&...> pattern, const Args&... args) {
-  if (speaks) print_message("fulgur: warning: ", text(pattern, args...));
+  if (prints_messages) print_message("fulgur: warning: ", text(pattern, args...));
 }
 
 template <class... Args>
 void inform(fmt::format_string<const Args&...> pattern, const Args&... args) {
-  if (speaks) print_message("fulgur: ", text(pattern, args...));
+  if (prints_messages) print_message("fulgur: ", text(pattern, args...));
 }
 
 }  // namespace fulgur::detail

@@ -141,7 +141,7 @@ int run_cli(int argc, const char* const* argv, const Program& program, const Cli
     command.emplace(program, options).run(name, std::vector<std::string>(argv + std::min(argc, 1), argv + argc));
     return 0;
   } catch (const Interrupted& interruption) {
-    if (speaks) print_message(name + ": ", interruption.what());
+    if (prints_messages) print_message(name + ": ", interruption.what());
     return interruption.exit_code();
   } catch (const c10::Error& error) {
     print_message(name + ": error: ", error.what_without_backtrace());

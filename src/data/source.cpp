@@ -43,8 +43,8 @@ Epoch epoch_of(const Pass& pass, const DataLoaderOptions& options) {
 }
 
 /// The ranks take turns at the places of an epoch, `length` at a time.
-struct Turns {
-  Turns(const Shard& shard, std::int64_t batch_size)
+struct RoundRobin {
+  RoundRobin(const Shard& shard, std::int64_t batch_size)
       : length(shard.by == Shard::By::Batches ? batch_size : 1),
         rank(shard.by == Shard::By::Nothing ? 0 : shard.rank),
         ranks(shard.by == Shard::By::Nothing ? 1 : shard.ranks),
@@ -78,21 +78,21 @@ class IndexedSource final : public Source {
 
   std::optional<std::int64_t> size(const Pass& pass) const override {
     const std::int64_t draws = options_.sampler && !pass.in_order ? options_.sampler->count(samples_()) : samples_();
-    return batches(Turns(pass.shard, batch_size_).count(draws));
+    return batches(RoundRobin(pass.shard, batch_size_).count(draws));
   }
 
   std::unique_ptr<Reader> open(const Pass& pass) const override {
     const Epoch epoch = epoch_of(pass, options_);
     std::vector<std::int64_t> order = order_of(epoch, pass.in_order);
-    const Turns turns(pass.shard, batch_size_);
-    const std::int64_t draws = turns.count(std::ssize(order));
+    const RoundRobin shares(pass.shard, batch_size_);
+    const std::int64_t draws = shares.count(std::ssize(order));
     const std::int64_t end = std::min(batches(draws), pass.limit.value_or(unlimited));
-    auto make = [this, epoch, turns, draws, order = std::move(order)](std::int64_t number) {
+    auto make = [this, epoch, shares, draws, order = std::move(order)](std::int64_t number) {
       const std::int64_t first = number * batch_size_;
       std::vector<std::int64_t> places(std::min(batch_size_, draws - first));
       std::vector<std::int64_t> indices(places.size());
       for (std::int64_t i = 0; i < std::ssize(places); ++i) {
-        places[i] = turns.place(first + i);
+        places[i] = shares.place(first + i);
         indices[i] = order[places[i] % std::ssize(order)];
       }
       return Fetched{.batch = fetch_(indices, places, epoch)};
@@ -158,32 +158,32 @@ class StreamSource final : public Source {
             "each.");
     const auto ended = std::make_shared<bool>(false);
     ended_ = ended;
-    const Turns turns(shards_itself_ ? Shard() : pass.shard, options_.batch_size.value_or(1));
-    seek(pass, turns, *ended);
-    const auto make = [this, turns, ended](std::int64_t) {
-      return Fetched{read_batch(turns, *ended), stream_->state_dict()};
+    const RoundRobin shares(shards_itself_ ? Shard() : pass.shard, options_.batch_size.value_or(1));
+    seek(pass, shares, *ended);
+    const auto make = [this, shares, ended](std::int64_t) {
+      return Fetched{read_batch(shares, *ended), stream_->state_dict()};
     };
     return make_reader({make, pass.first, pass.limit.value_or(unlimited),
                         std::min<std::int64_t>(options_.num_workers, 1), options_.prefetch_factor, pass.destination});
   }
 
  private:
-  void seek(const Pass& pass, const Turns& turns, bool& ended) const {
+  void seek(const Pass& pass, const RoundRobin& shares, bool& ended) const {
     const bool has_position = !pass.position.is_null();
     if (has_position && pass.first == 0) stream_->load_state_dict(pass.position);
     start_(epoch_of(pass, options_));
     if (has_position && pass.first > 0) stream_->load_state_dict(pass.position);
-    for (std::int64_t skipped = 0; !has_position && skipped < pass.first; ++skipped) read_batch(turns, ended);
+    for (std::int64_t skipped = 0; !has_position && skipped < pass.first; ++skipped) read_batch(shares, ended);
   }
 
   // It reads a batch for every rank, so that the stream stands at the same place on all.
-  AnyBatch read_batch(const Turns& turns, bool& ended) const {
+  AnyBatch read_batch(const RoundRobin& shares, bool& ended) const {
     const std::int64_t wanted = options_.batch_size.value_or(1);
     std::vector<AnyBatch> samples;
-    for (std::int64_t place = 0; !ended && place < wanted * turns.ranks; ++place) {
+    for (std::int64_t place = 0; !ended && place < wanted * shares.ranks; ++place) {
       AnyBatch sample = next_();
       ended = !sample;
-      if (sample && place == turns.place(std::ssize(samples))) samples.push_back(std::move(sample));
+      if (sample && place == shares.place(std::ssize(samples))) samples.push_back(std::move(sample));
     }
     return samples.empty() || (std::ssize(samples) < wanted && options_.drop_last) ? AnyBatch()
                                                                                    : collate_(std::move(samples));

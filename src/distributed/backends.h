@@ -8,7 +8,7 @@
 namespace fulgur::detail {
 
 /// What the members of a group need to connect.
-struct Meeting {
+struct ConnectOptions {
   c10::intrusive_ptr<c10d::Store> store;
   int rank;
   int size;
@@ -19,7 +19,7 @@ struct Meeting {
 bool has_nccl();
 
 /// Both are collective.
-c10::intrusive_ptr<c10d::Backend> connect_gloo(const Meeting& meeting);
-c10::intrusive_ptr<c10d::Backend> connect_nccl(const Meeting& meeting);
+c10::intrusive_ptr<c10d::Backend> connect_gloo(const ConnectOptions& connection);
+c10::intrusive_ptr<c10d::Backend> connect_nccl(const ConnectOptions& connection);
 
 }  // namespace fulgur::detail

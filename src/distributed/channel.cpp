@@ -41,8 +41,8 @@ bool wait_briefly(c10d::Work& work) {
 }  // namespace
 
 struct Channel::Backends {
-  Meeting meeting;
-  c10::intrusive_ptr<c10d::Backend> gloo = connect_gloo(meeting);
+  ConnectOptions connection;
+  c10::intrusive_ptr<c10d::Backend> gloo = connect_gloo(connection);
 };
 
 /// Each message starts with one of these. Since all have one size, ranks that are out of step get an error rather than
@@ -55,11 +55,11 @@ struct Channel::Envelope {
   bool has_all() const { return size <= start.size(); }
 };
 
-Channel::Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members,
+Channel::Channel(ChannelContext& context, const ConnectOptions& connection, std::vector<std::int64_t> members,
                  std::string_view use)
-    : switchboard_(switchboard), members_(std::move(members)), communicator_(text("{} {}", use, members_)) {
+    : context_(context), members_(std::move(members)), communicator_(text("{} {}", use, members_)) {
   try {
-    backends_ = std::make_unique<Backends>(Backends{meeting});
+    backends_ = std::make_unique<Backends>(Backends{connection});
   } catch (const std::exception& error) {
     fail_with(error);
   }
@@ -67,19 +67,19 @@ Channel::Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<s
 
 // Gloo's destructor waits for unfinished work, which a failed job never finishes.
 Channel::~Channel() {
-  if (switchboard_.watchdog.verdict()) std::ignore = backends_.release();
+  if (context_.watchdog.verdict()) std::ignore = backends_.release();
 }
 
-std::int64_t Channel::rank() const { return backends_->meeting.rank; }
+std::int64_t Channel::rank() const { return backends_->connection.rank; }
 
 void Channel::fail_with(const std::exception& error) {
   const std::string_view message = error.what();
   const bool timed_out = message.find("imed out") != std::string_view::npos;
   const std::string symptom =
       timed_out ? text("nothing came within the rank_timeout of {} s. If that much waiting is normal, raise it.",
-                       std::chrono::duration<double>(switchboard_.timeout).count())
+                       std::chrono::duration<double>(context_.timeout).count())
                 : std::string(message.substr(0, message.find('\n')));
-  fail("Trainer: the job is ending, because {}", switchboard_.watchdog.report_silence(symptom));
+  fail("Trainer: the job is ending, because {}", context_.watchdog.report_silence(symptom));
 }
 
 at::Tensor Channel::sendable(const at::Tensor& tensor) const {
@@ -90,7 +90,7 @@ template <class Start>
 Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
   // What a device has computed after NCCL was aborted is wrong, and must get nowhere.
   const auto check_verdict = [this] {
-    if (const auto verdict = switchboard_.watchdog.verdict()) fail("Trainer: the job is ending, because {}", *verdict);
+    if (const auto verdict = context_.watchdog.verdict()) fail("Trainer: the job is ending, because {}", *verdict);
   };
   const auto explaining = [this](const auto& code) {
     try {
@@ -100,14 +100,14 @@ Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
     }
   };
   check_verdict();
-  ++switchboard_.collectives;
+  ++context_.collectives;
   // Waiting for NCCL only orders streams, and it watches its own time.
   const bool blocks = tensor.is_cpu();
-  const auto by_nccl = [&] { return switchboard_.communicators.launch(communicator_, backends_->meeting, start); };
+  const auto by_nccl = [&] { return context_.communicators.launch(communicator_, backends_->connection, start); };
   return {[=, this, work = blocks ? start(*backends_->gloo) : explaining(by_nccl)] {
     const double began = now();
     while (!explaining([&] { return blocks ? wait_briefly(*work) : work->wait(); })) check_verdict();
-    switchboard_.seconds += now() - began;
+    context_.seconds += now() - began;
   }};
 }
 
@@ -116,7 +116,7 @@ Pending Channel::start_reduce(const at::Tensor& tensor, Reduce reduce) {
   std::vector tensors{sent.is_complex() ? at::view_as_real(sent) : sent};
   c10d::AllreduceOptions options;
   options.reduceOp = op_for(reduce);
-  options.timeout = switchboard_.timeout;
+  options.timeout = context_.timeout;
   Pending pending = launch(sent, [&](c10d::Backend& backend) { return backend.allreduce(tensors, options); });
   if (sent.is_same(tensor)) return pending;
   return {[=] {
@@ -130,7 +130,7 @@ void Channel::broadcast(const at::Tensor& tensor, std::int64_t root) {
   std::vector tensors{sent.view(-1).view(at::kByte)};
   c10d::BroadcastOptions options;
   options.rootRank = root;
-  options.timeout = switchboard_.timeout;
+  options.timeout = context_.timeout;
   launch(sent, [&](c10d::Backend& backend) { return backend.broadcast(tensors, options); }).wait();
   if (!sent.is_same(tensor)) tensor.copy_(sent);
 }
@@ -140,7 +140,7 @@ at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t
   at::Tensor received = at::empty({std::reduce(sizes.begin(), sizes.end())}, sent.options());
   std::vector<std::int64_t> sent_sizes(sizes.size(), sent.numel() / std::ssize(sizes));
   launch(sent, [&](c10d::Backend& backend) {
-    return backend.alltoall_base(received, sent, sizes, sent_sizes, {.timeout = switchboard_.timeout});
+    return backend.alltoall_base(received, sent, sizes, sent_sizes, {.timeout = context_.timeout});
   }).wait();
   return upload(received, parts.device());
 }
@@ -150,7 +150,7 @@ at::Tensor Channel::gather(const at::Tensor& row) {
   const at::Tensor rows = at::empty({std::ssize(members_), row.numel()}, inputs[0].options());
   std::vector outputs(1, rows.unbind());
   launch(rows, [&](c10d::Backend& backend) {
-    return backend.allgather(outputs, inputs, {.timeout = switchboard_.timeout});
+    return backend.allgather(outputs, inputs, {.timeout = context_.timeout});
   }).wait();
   return upload(rows, row.device());
 }
@@ -161,7 +161,7 @@ at::Tensor Channel::gather_to(std::int64_t root, const at::Tensor& row) {
   std::vector<std::vector<at::Tensor>> outputs;
   if (root == rank()) outputs.push_back(rows.unbind());
   launch(row, [&](c10d::Backend& backend) {
-    return backend.gather(outputs, inputs, {.rootRank = root, .timeout = switchboard_.timeout});
+    return backend.gather(outputs, inputs, {.rootRank = root, .timeout = context_.timeout});
   }).wait();
   return rows;
 }
@@ -214,14 +214,14 @@ std::string Channel::send(std::string_view purpose, std::string bytes, std::int6
 }
 
 std::shared_ptr<Channel> Channel::subset(const std::vector<std::int64_t>& ranks, std::string_view use) {
-  Meeting meeting = backends_->meeting;
-  meeting.store = c10::make_intrusive<c10d::PrefixStore>(text("{}.{}", subsets_++, ranks.front()), meeting.store);
-  meeting.rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
-  meeting.size = static_cast<int>(ranks.size());
+  ConnectOptions connection = backends_->connection;
+  connection.store = c10::make_intrusive<c10d::PrefixStore>(text("{}.{}", subsets_++, ranks.front()), connection.store);
+  connection.rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+  connection.size = static_cast<int>(ranks.size());
   std::vector<std::int64_t> chosen;
   chosen.reserve(ranks.size());
   for (const std::int64_t rank : ranks) chosen.push_back(members_[rank]);
-  return std::make_shared<Channel>(switchboard_, meeting, std::move(chosen), use);
+  return std::make_shared<Channel>(context_, connection, std::move(chosen), use);
 }
 
 }  // namespace fulgur::detail

@@ -17,10 +17,10 @@ namespace fulgur::detail {
 
 class Communicators;
 class Watchdog;
-struct Meeting;
+struct ConnectOptions;
 
 /// What all channels of a process have in common.
-struct Switchboard {
+struct ChannelContext {
   Watchdog& watchdog;
   Communicators& communicators;
   std::chrono::milliseconds timeout;
@@ -42,15 +42,16 @@ struct Pending {
 class Channel {
  public:
   /// Collective. `members` are ranks in the job. Channels with the same members and `use` share an NCCL communicator.
-  Channel(Switchboard& switchboard, const Meeting& meeting, std::vector<std::int64_t> members, std::string_view use);
+  Channel(ChannelContext& context, const ConnectOptions& connection, std::vector<std::int64_t> members,
+          std::string_view use);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
   std::int64_t rank() const;
   const std::vector<std::int64_t>& members() const { return members_; }
-  at::Device device() const { return switchboard_.device; }
-  const Switchboard& switchboard() const { return switchboard_; }
+  at::Device device() const { return context_.device; }
+  const ChannelContext& context() const { return context_; }
 
   /// Bytes of any length: everyone's for all or for `root`, and `root`'s for all. Both throw on every rank if the ranks
   /// name different purposes. Short messages take one collective.
@@ -87,7 +88,7 @@ class Channel {
   Pending launch(const at::Tensor& tensor, const Start& start);
   [[noreturn]] void fail_with(const std::exception& error);
 
-  Switchboard& switchboard_;
+  ChannelContext& context_;
   std::vector<std::int64_t> members_;
   std::string communicator_;
   std::unique_ptr<Backends> backends_;

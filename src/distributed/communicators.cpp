@@ -7,12 +7,12 @@
 
 namespace fulgur::detail {
 
-c10::intrusive_ptr<c10d::Work> Communicators::launch(const std::string& name, const Meeting& meeting,
+c10::intrusive_ptr<c10d::Work> Communicators::launch(const std::string& name, const ConnectOptions& connection,
                                                      const Start& start) {
   // Only this thread changes the list, and `abort` must not have to wait while it connects.
   auto found = std::ranges::find(connected_, name, &Named::first);
   if (found == connected_.end()) {
-    Named added(name, connect_nccl(meeting));
+    Named added(name, connect_nccl(connection));
     const std::scoped_lock lock(mutex_);
     found = connected_.insert(found, std::move(added));
   }

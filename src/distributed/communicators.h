@@ -21,7 +21,7 @@ class Communicators {
 
   /// Starts a collective on the communicator `name`, which the members connect on first use. On the device it begins
   /// after those of all other communicators have ended.
-  c10::intrusive_ptr<c10d::Work> launch(const std::string& name, const Meeting& meeting, const Start& start);
+  c10::intrusive_ptr<c10d::Work> launch(const std::string& name, const ConnectOptions& connection, const Start& start);
 
   /// Collective over the job.
   void shut_down();

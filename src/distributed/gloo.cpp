@@ -9,27 +9,27 @@
 namespace fulgur::detail {
 namespace {
 
-c10::intrusive_ptr<c10d::Backend> start_gloo(const Meeting& meeting) {
+c10::intrusive_ptr<c10d::Backend> start_gloo(const ConnectOptions& connection) {
   using Gloo = c10d::ProcessGroupGloo;
   // The default device follows GLOO_SOCKET_IFNAME, or else the host's name.
-  const auto options =
-      meeting.on_loopback ? Gloo::Options::create(meeting.timeout) : Gloo::Options::create_default(meeting.timeout);
-  if (meeting.on_loopback) options->devices = {Gloo::createDeviceForHostname("127.0.0.1")};
-  return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", meeting.store), meeting.rank,
-                                   meeting.size, options);
+  const auto options = connection.on_loopback ? Gloo::Options::create(connection.timeout)
+                                              : Gloo::Options::create_default(connection.timeout);
+  if (connection.on_loopback) options->devices = {Gloo::createDeviceForHostname("127.0.0.1")};
+  return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", connection.store), connection.rank,
+                                   connection.size, options);
 }
 
 }  // namespace
 
 // Gloo's write to a rank that has died raises SIGPIPE, which would end this one without a word. Its threads inherit
 // the signal mask of the one that starts them.
-c10::intrusive_ptr<c10d::Backend> connect_gloo(const Meeting& meeting) {
+c10::intrusive_ptr<c10d::Backend> connect_gloo(const ConnectOptions& connection) {
   const auto without_sigpipe = [&] {
     sigset_t sigpipe;
     ::sigemptyset(&sigpipe);
     ::sigaddset(&sigpipe, SIGPIPE);
     ::pthread_sigmask(SIG_BLOCK, &sigpipe, nullptr);
-    return start_gloo(meeting);
+    return start_gloo(connection);
   };
   return std::async(std::launch::async, without_sigpipe).get();
 }

@@ -84,7 +84,7 @@ GradientAverager::Plan GradientAverager::make_plan(std::vector<bool> included) c
     lengths[bucket] += parameter.numel();
   }
 
-  const auto tail_length = static_cast<std::int64_t>(rider_count + parameters_.size());
+  const auto tail_length = static_cast<std::int64_t>(extra_count + parameters_.size());
   plan.tail = at::zeros({tail_length}, at::kFloat);
   for (std::size_t index = 0; index < plan.buckets.size(); ++index) {
     Bucket& bucket = plan.buckets[index];
@@ -135,7 +135,7 @@ void GradientAverager::gradient_is_ready(std::size_t parameter) {
           parameters_[parameter].first);
   if (!ready_[parameter]) --awaited_[bucket];
   ready_[parameter] = true;
-  // All ranks send in the same order, whatever the order of their gradients. The last waits for the riders.
+  // All ranks send in the same order, whatever the order of their gradients. The last waits for the extras.
   while (sent_.size() + 1 < plan.buckets.size() && awaited_[sent_.size()] == 0) send(plan.buckets[sent_.size()]);
 }
 
@@ -154,19 +154,19 @@ void GradientAverager::send(const Bucket& bucket) {
   sent_.push_back(GroupAccess::channel(group_).start_reduce(bucket.flat, Reduce::Sum));
 }
 
-void GradientAverager::finish(std::span<float, rider_count> riders) {
+void GradientAverager::finish(std::span<float, extra_count> extras) {
   if (!std::exchange(sending_, false)) choose_plan();
   const Plan& plan = plans_.front();
   const std::span tail(plan.tail.mutable_data_ptr<float>(), plan.tail.numel());
-  const std::span has_gradient = tail.subspan(rider_count);
-  std::ranges::copy(riders, tail.begin());
+  const std::span has_gradient = tail.subspan(extra_count);
+  std::ranges::copy(extras, tail.begin());
   for (std::size_t i = 0; i < parameters_.size(); ++i) has_gradient[i] = parameters_[i].second.grad().defined() ? 1 : 0;
 
   while (sent_.size() < plan.buckets.size()) send(plan.buckets[sent_.size()]);
   if (plan.tail_is_separate) sent_.push_back(GroupAccess::channel(group_).start_reduce(plan.tail, Reduce::Sum));
   for (const Pending& pending : std::exchange(sent_, {})) pending.wait();
 
-  std::ranges::copy(tail.first(rider_count), riders.begin());
+  std::ranges::copy(tail.first(extra_count), extras.begin());
   for (const Bucket& bucket : plan.buckets) {
     for (std::size_t i = 0; i < bucket.members.size(); ++i) {
       if (has_gradient[bucket.members[i]] > 0) parameters_[bucket.members[i]].second.mutable_grad() = bucket.views[i];

@@ -19,7 +19,7 @@ namespace fulgur::detail {
 class GradientAverager {
  public:
   /// Numbers that travel with the last bucket, and so cost no collective.
-  static constexpr std::size_t rider_count = 5;
+  static constexpr std::size_t extra_count = 5;
 
   GradientAverager(Group group, NamedTensors parameters);
   GradientAverager(const GradientAverager&) = delete;
@@ -29,9 +29,9 @@ class GradientAverager {
   /// Lets the backward pass that follows send buckets. `finish` must come next.
   void begin();
 
-  /// Collective. Sends what is left, and waits. A parameter that has a gradient on no rank keeps none. Each rider
+  /// Collective. Sends what is left, and waits. A parameter that has a gradient on no rank keeps none. Each extra
   /// becomes its sum over the ranks.
-  void finish(std::span<float, rider_count> riders);
+  void finish(std::span<float, extra_count> extras);
 
   /// Whether a backward pass has changed gradients since the last `finish`.
   bool has_local_gradients() const { return has_local_gradients_; }
@@ -51,7 +51,7 @@ class GradientAverager {
     std::vector<Bucket> buckets;
     /// By parameter.
     std::vector<std::size_t> bucket_of;
-    /// On the CPU: the riders, and then whether each parameter has a gradient. If it can, it ends the last bucket.
+    /// On the CPU: the extras, and then whether each parameter has a gradient. If it can, it ends the last bucket.
     at::Tensor tail;
     bool tail_is_separate = true;
   };

@@ -74,7 +74,7 @@ Group detail::GroupAccess::twin(const Group& group, std::string_view use) {
 }
 
 double detail::GroupAccess::seconds_waited(const Group& group) {
-  return group.channel_ ? group.channel_->switchboard().seconds : 0;
+  return group.channel_ ? group.channel_->context().seconds : 0;
 }
 
 std::vector<std::int64_t> detail::GroupAccess::members(const Group& group) {

@@ -13,13 +13,13 @@ namespace fulgur::detail {
 
 bool has_nccl() { return true; }
 
-c10::intrusive_ptr<c10d::Backend> connect_nccl(const Meeting& meeting) {
-  if (meeting.on_loopback) ::setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+c10::intrusive_ptr<c10d::Backend> connect_nccl(const ConnectOptions& connection) {
+  if (connection.on_loopback) ::setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   const auto options = c10d::ProcessGroupNCCL::Options::create();
   // At its own timeout PyTorch aborts the process. Gloo's comes first, and names the rank that is missing.
-  options->timeout = meeting.timeout + std::chrono::seconds(10);
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(c10::make_intrusive<c10d::PrefixStore>("nccl", meeting.store),
-                                                     meeting.rank, meeting.size, options);
+  options->timeout = connection.timeout + std::chrono::seconds(10);
+  return c10::make_intrusive<c10d::ProcessGroupNCCL>(c10::make_intrusive<c10d::PrefixStore>("nccl", connection.store),
+                                                     connection.rank, connection.size, options);
 }
 
 #else
@@ -28,15 +28,16 @@ namespace {
 
 /// Null unless the simulated GPU of the tests is preloaded.
 auto simulated_nccl() {
-  return reinterpret_cast<c10d::Backend* (*)(const Meeting&)>(::dlsym(RTLD_DEFAULT, "fulgur_connect_simulated_nccl"));
+  return reinterpret_cast<c10d::Backend* (*)(const ConnectOptions&)>(
+      ::dlsym(RTLD_DEFAULT, "fulgur_connect_simulated_nccl"));
 }
 
 }  // namespace
 
 bool has_nccl() { return simulated_nccl() != nullptr; }
 
-c10::intrusive_ptr<c10d::Backend> connect_nccl(const Meeting& meeting) {
-  return c10::intrusive_ptr<c10d::Backend>::reclaim(simulated_nccl()(meeting));
+c10::intrusive_ptr<c10d::Backend> connect_nccl(const ConnectOptions& connection) {
+  return c10::intrusive_ptr<c10d::Backend>::reclaim(simulated_nccl()(connection));
 }
 
 #endif

@@ -22,9 +22,9 @@ using std::chrono::milliseconds;
 /// Starting may take longer than any step, since each rank first runs `main` up to here.
 constexpr milliseconds least_time_to_join = std::chrono::minutes(5);
 
-class StoreBoard final : public Noticeboard {
+class RendezvousStore final : public KeyValueStore {
  public:
-  explicit StoreBoard(StorePtr store) : store_(std::move(store)) {}
+  explicit RendezvousStore(StorePtr store) : store_(std::move(store)) {}
 
   std::string post(const std::string& key, const std::string& note) override {
     return store_->compareSet(key, std::string(), note);
@@ -124,7 +124,7 @@ StorePtr rendezvous(const Placement& placement, milliseconds timeout, Watchdog& 
   const StorePtr store = part("fulgur", connect(placement, timeout));
   const std::string job = (placement.rank == 0 ? name_the_job : ask_for_name)(placement, *store, timeout, watchdog);
   // A connection serves one request at a time, and Gloo's block.
-  watchdog.connect(std::make_unique<StoreBoard>(part(job, part("fulgur", connect(placement, timeout)))));
+  watchdog.connect(std::make_unique<RendezvousStore>(part(job, part("fulgur", connect(placement, timeout)))));
   // Gloo connects within the Trainer's timeout, so it must not start before the last rank is there.
   if (placement.rank == 0) store->set(job + "/complete", job);
   poll(timeout, watchdog, [&] { return store->check({job + "/complete"}); });

@@ -24,19 +24,17 @@ constexpr milliseconds time_to_leave = std::chrono::days(20);
 class World {
  public:
   World(Placement where, milliseconds timeout)
-      : placement(std::move(where)),
-        host(host_store(placement, timeout)),
-        switchboard{watchdog, communicators, timeout} {}
+      : placement(std::move(where)), host(host_store(placement, timeout)), context{watchdog, communicators, timeout} {}
 
   void connect() {
     std::vector<std::int64_t> everyone(placement.size);
     std::iota(everyone.begin(), everyone.end(), 0);
-    const Meeting meeting{.store = rendezvous(placement, switchboard.timeout, watchdog),
-                          .rank = static_cast<int>(placement.rank),
-                          .size = static_cast<int>(placement.size),
-                          .timeout = switchboard.timeout,
-                          .on_loopback = placement.on_loopback()};
-    group = GroupAccess::of(std::make_shared<Channel>(switchboard, meeting, std::move(everyone), "the job"));
+    const ConnectOptions connection{.store = rendezvous(placement, context.timeout, watchdog),
+                                    .rank = static_cast<int>(placement.rank),
+                                    .size = static_cast<int>(placement.size),
+                                    .timeout = context.timeout,
+                                    .on_loopback = placement.on_loopback()};
+    group = GroupAccess::of(std::make_shared<Channel>(context, connection, std::move(everyone), "the job"));
   }
 
   /// Returns whether the job has succeeded.
@@ -53,7 +51,7 @@ class World {
   StorePtr host;
   Communicators communicators;
   Watchdog watchdog{placement, [this] { communicators.abort(); }};
-  Switchboard switchboard;
+  ChannelContext context;
   Group group;
   int harmless_status = 0;
   int process = ::getpid();
@@ -61,7 +59,7 @@ class World {
  private:
   void part() {
     try {
-      switchboard.timeout = time_to_leave;
+      context.timeout = time_to_leave;
       meet(group, "the end of main");
       communicators.shut_down();
       watchdog.dismiss();
@@ -102,8 +100,8 @@ Group join_world(const Placement& placement, Duration timeout, at::Device device
           "Trainer: this process is one of {} ranks, and can't be one of {} too. Give all Trainers of a program the "
           "same devices and num_nodes, or one device.",
           world->placement.size, placement.size);
-  world->switchboard.timeout = limit;
-  world->switchboard.device = device;
+  world->context.timeout = limit;
+  world->context.device = device;
   return world->group;
 }
 

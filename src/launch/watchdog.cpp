@@ -28,9 +28,9 @@ Watchdog::Watchdog(Placement placement, std::function<void()> on_verdict)
   std::thread([this] { watch(); }).detach();
 }
 
-void Watchdog::connect(std::unique_ptr<Noticeboard> board) {
+void Watchdog::connect(std::unique_ptr<KeyValueStore> store) {
   const std::scoped_lock lock(patrol_);
-  board_ = std::move(board);
+  store_ = std::move(store);
 }
 
 void Watchdog::watch() {
@@ -44,9 +44,9 @@ void Watchdog::watch() {
     try {
       const std::scoped_lock patrol(patrol_);
       if (const std::optional<std::string> cause = dismissed_ ? std::nullopt : find_cause()) {
-        const std::string first = board_ ? board_->post("verdict", *cause) : *cause;
+        const std::string first = store_ ? store_->post("verdict", *cause) : *cause;
         decide(first, first == *cause);
-      } else if (const auto others = board_ ? board_->read("verdict") : std::nullopt) {
+      } else if (const auto others = store_ ? store_->read("verdict") : std::nullopt) {
         decide(*others, false);
       }
     } catch (const std::exception&) {
@@ -74,11 +74,11 @@ std::optional<std::string> Watchdog::find_cause() {
 
 // The ranks that are waiting say so. Those that don't are what they are waiting for.
 std::optional<std::string> Watchdog::explain_silence() {
-  if (board_) board_->post(text("waiting/{}", placement_.rank), "yes");
+  if (store_) store_->post(text("waiting/{}", placement_.rank), "yes");
   if (now() - silent_since_ < time_to_explain) return std::nullopt;
   std::vector<std::string> silent;
-  for (std::int64_t rank = 0; board_ && rank < placement_.size && silent.size() < 8; ++rank) {
-    if (!board_->read(text("waiting/{}", rank))) silent.push_back(std::to_string(rank));
+  for (std::int64_t rank = 0; store_ && rank < placement_.size && silent.size() < 8; ++rank) {
+    if (!store_->read(text("waiting/{}", rank))) silent.push_back(std::to_string(rank));
   }
   if (silent.empty()) return text("all ranks are waiting for each other: {}", *symptom_);
   return text("rank {} doesn't answer: {}", join(silent), *symptom_);
@@ -127,7 +127,7 @@ std::string Watchdog::await_verdict(const std::string& fallback) {
 void Watchdog::dismiss() {
   const std::scoped_lock lock(patrol_);
   dismissed_ = true;
-  board_.reset();
+  store_.reset();
 }
 
 bool Watchdog::finish(int harmless_status) {

@@ -13,10 +13,10 @@
 
 namespace fulgur::detail {
 
-/// Where all ranks of a job can leave notes. Its methods throw once its host is gone.
-class Noticeboard {
+/// Keys and values that all ranks of a job share. Its methods throw once its host is gone.
+class KeyValueStore {
  public:
-  virtual ~Noticeboard() = default;
+  virtual ~KeyValueStore() = default;
 
   /// Returns the note under `key`: this one, unless another was there first.
   virtual std::string post(const std::string& key, const std::string& note) = 0;
@@ -25,15 +25,15 @@ class Noticeboard {
 
 /// Sees to it that when one rank fails, all end, and name the same cause.
 ///
-/// Its thread starts and watches the followers, and alone talks to the noticeboard, so that nothing else can hang on
+/// Its thread starts and watches the followers, and alone talks to the store, so that nothing else can hang on
 /// that. Once there is a verdict, the program has a few seconds to unwind. Then the process is ended.
 class Watchdog {
  public:
   /// Its thread calls `on_verdict`, which must not block, before the time to unwind begins.
   Watchdog(Placement placement, std::function<void()> on_verdict);
 
-  /// The job's noticeboard, once the ranks have met.
-  void connect(std::unique_ptr<Noticeboard> board);
+  /// The job's store, once the ranks have met.
+  void connect(std::unique_ptr<KeyValueStore> store);
 
   /// Why the job is ending, if it is.
   std::optional<std::string> verdict();
@@ -60,7 +60,7 @@ class Watchdog {
   Followers followers_;
   /// Held for one round of the watch, by whoever uses these two.
   std::timed_mutex patrol_;
-  std::unique_ptr<Noticeboard> board_;
+  std::unique_ptr<KeyValueStore> store_;
   bool dismissed_ = false;
 
   std::mutex mutex_;

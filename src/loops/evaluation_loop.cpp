@@ -66,7 +66,7 @@ EvaluationLoop::EvaluationLoop(Run& run, Stage stage, Collect collect)
       collect_(std::move(collect)),
       tracker_(run.board(), run.group(), run.ranks().lanes(), /*training=*/false) {}
 
-std::vector<Readings> EvaluationLoop::run(std::optional<std::int64_t> cap) {
+std::vector<DeviceScalars> EvaluationLoop::run(std::optional<std::int64_t> cap) {
   const auto& loaders = run_.loaders(stage_);
   if (!loaders || loaders->empty()) return {};
   const auto which = [&](std::size_t index) { return loaders->size() > 1 ? LoaderIndex(index) : std::nullopt; };
@@ -86,7 +86,7 @@ std::vector<Readings> EvaluationLoop::run(std::optional<std::int64_t> cap) {
   run_.call(sites_.epoch_end);
   tracker_.synchronize();
 
-  std::vector<Readings> results;
+  std::vector<DeviceScalars> results;
   results.reserve(loaders->size());
   for (std::size_t index = 0; index < loaders->size(); ++index) results.push_back(tracker_.epoch_row(which(index)));
   if (!run_.sanity_checking()) run_.write_with_epoch(tracker_.epoch_row(), run_.cursor().logger_step);

@@ -18,7 +18,7 @@ class EvaluationLoop {
   EvaluationLoop(Run& run, Stage stage, Collect collect = {});
 
   /// Runs at most `cap` batches of each loader, and returns each loader's reduced values.
-  std::vector<Readings> run(std::optional<std::int64_t> cap = std::nullopt);
+  std::vector<DeviceScalars> run(std::optional<std::int64_t> cap = std::nullopt);
 
  private:
   struct Sites;

@@ -104,7 +104,7 @@ void FitLoop::begin(Stateful* source) {
 void FitLoop::check_sanity() {
   const IsolatedRandomState isolated(run_.device());
   const auto sanity = run_.as_sanity_check();
-  const Board before = run_.board();
+  const LatestValues before = run_.board();
   run_.call(site::on_sanity_check_start);
   validation_.run(options_.num_sanity_val_steps > 0 ? std::optional(options_.num_sanity_val_steps) : std::nullopt);
   run_.call(site::on_sanity_check_end);

@@ -17,13 +17,13 @@ using Next = Cursor::Next;
 /// Where Lightning keeps it.
 constexpr const char* scaler_key = "MixedPrecision";
 
-State saved(const Readings& readings) {
+State saved(const DeviceScalars& readings) {
   State::Dict entries;
   for (const auto& [key, reading] : readings) entries.emplace_back(key, reading.state());
   return entries;
 }
 
-Readings restored(const State& state) {
+DeviceScalars restored(const State& state) {
   const auto scalars = state.as<Scalars>();
   return {scalars.begin(), scalars.end()};
 }
@@ -32,7 +32,7 @@ Readings restored(const State& state) {
 
 State FitLoop::rank_state(std::int64_t lane) {
   const VirtualRanks& ranks = run_.ranks();
-  const Board& board = run_.board();
+  const LatestValues& board = run_.board();
   // Once they have been stepped on, gradients matter only to a module that zeroes them itself. Virtual ranks all have
   // the same, and rank 0's buffers are in the checkpoint anyway.
   const bool is_first = ranks.rank_of(lane) == 0;

@@ -28,23 +28,23 @@ void GradientExchange::complete() {
 }
 
 void GradientExchange::finish() {
-  std::array<float, GradientAverager::rider_count> riders{};
-  const Consensus::Words words = std::span(riders).first<Consensus::word_count>();
+  std::array<float, GradientAverager::extra_count> extras{};
+  const Consensus::Words words = std::span(extras).first<Consensus::word_count>();
   consensus_.speak(words);
-  float& host_weight = riders[Consensus::word_count];
-  float& weights_on_devices = riders[Consensus::word_count + 1];
+  float& host_weight = extras[Consensus::word_count];
+  float& weights_on_devices = extras[Consensus::word_count + 1];
   weight_.on_device().defined() ? weights_on_devices = 1 : host_weight = static_cast<float>(weight_.read());
-  averager_.finish(riders);
+  averager_.finish(extras);
   weight_ = (weights_on_devices > 0 ? sum_on_device(weight_) : host_weight) / static_cast<double>(group_.size());
   consensus_.hear(words);
   is_due_ = false;
 }
 
-Reading GradientExchange::sum_on_device(const Reading& own) const {
+DeviceScalar GradientExchange::sum_on_device(const DeviceScalar& own) const {
   Channel& channel = GroupAccess::channel(group_);
   const at::Tensor sum = own.as_tensor(channel.device(), widest_type(channel.device())).clone();
   channel.start_reduce(sum, Reduce::Sum).wait();
-  return Reading::of(sum);
+  return DeviceScalar::of(sum);
 }
 
 }  // namespace fulgur::detail

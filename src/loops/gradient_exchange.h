@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "device/reading.h"
+#include "device/device_scalar.h"
 #include "distributed/gradient_averager.h"
 #include "loops/consensus.h"
 
@@ -13,7 +13,8 @@ class GradientExchange {
  public:
   /// `weight`, that of the losses so far, is averaged along with the gradients. Without `overlaps`, nothing is sent
   /// until the backward pass is over.
-  GradientExchange(const Group& group, NamedTensors parameters, Consensus& consensus, Reading& weight, bool overlaps)
+  GradientExchange(const Group& group, NamedTensors parameters, Consensus& consensus, DeviceScalar& weight,
+                   bool overlaps)
       : group_(group),
         averager_(group, std::move(parameters)),
         consensus_(consensus),
@@ -31,12 +32,12 @@ class GradientExchange {
 
  private:
   void finish();
-  Reading sum_on_device(const Reading& own) const;
+  DeviceScalar sum_on_device(const DeviceScalar& own) const;
 
   Group group_;
   GradientAverager averager_;
   Consensus& consensus_;
-  Reading& weight_;
+  DeviceScalar& weight_;
   bool overlaps_;
   bool is_due_ = false;
 };

@@ -42,7 +42,7 @@ std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
   return {tensors.begin(), tensors.end()};
 }
 
-void check_weight(const Reading& weight) {
+void check_weight(const DeviceScalar& weight) {
   const at::Tensor& tensor = weight.on_device();
   if (tensor.defined() && capabilities_of(tensor.device()).asserts)
     return at::_assert_async(tensor.isfinite().logical_and(tensor >= 0), "The loss's weight is no count of 0 or more.");
@@ -50,7 +50,7 @@ void check_weight(const Reading& weight) {
           "Trainer: the loss has the weight {}. Give a count of 0 or more.", weight.read());
 }
 
-at::Tensor multiplied(const at::Tensor& loss, const Reading& factor) {
+at::Tensor multiplied(const at::Tensor& loss, const DeviceScalar& factor) {
   if (factor.is_known_as(1)) return loss;
   const at::Tensor wide = loss.to(at::promote_types(loss.scalar_type(), at::kFloat));
   return factor.on_device().defined() ? wide * factor.as_tensor(wide.device(), wide.scalar_type())
@@ -61,9 +61,9 @@ at::Tensor multiplied(const at::Tensor& loss, const Reading& factor) {
 
 // Reading a copy leaves the numbers on their device, so that saving doesn't change how the run goes on.
 State Learner::Accumulation::state_dict() const {
-  return State::Dict{{"weight", Reading(weight).read()},
+  return State::Dict{{"weight", DeviceScalar(weight).read()},
                      {"losses_have_weights", State::of(losses_have_weights)},
-                     {"overflowed", Reading(overflowed).read() != 0}};
+                     {"overflowed", DeviceScalar(overflowed).read() != 0}};
 }
 
 void Learner::Accumulation::load_state_dict(const State& state) {
@@ -143,7 +143,7 @@ at::Tensor Learner::compute_in_turns() {
   virtual_gradients_->begin();
   at::Tensor first_loss;
   run_.take_turns([&](std::int64_t lane) {
-    Reading weight = 0;
+    DeviceScalar weight = 0;
     const at::Tensor loss = learn_from(training_step(), weight);
     if (audit_) audit_->pause();
     if (lane == 0) first_loss = loss;
@@ -161,7 +161,7 @@ void Learner::start_group() {
   accumulation_ = {};
 }
 
-at::Tensor Learner::learn_from(const Loss& loss, Reading& weight) {
+at::Tensor Learner::learn_from(const Loss& loss, DeviceScalar& weight) {
   if (!loss.tensor().defined()) return {};
   const bool has_weight = loss.weight_ || loss.weight_tensor_.defined();
   require(std::exchange(accumulation_.losses_have_weights, has_weight).value_or(has_weight) == has_weight,
@@ -172,7 +172,7 @@ at::Tensor Learner::learn_from(const Loss& loss, Reading& weight) {
     learn_from_share(share, 1);
     return share;
   }
-  const Reading own_weight = loss.weight_ ? *loss.weight_ : Reading::of(loss.weight_tensor_);
+  const DeviceScalar own_weight = loss.weight_ ? *loss.weight_ : DeviceScalar::of(loss.weight_tensor_);
   check_weight(own_weight);
   if (own_weight.is_known_as(0)) return {};  // The mean over nothing is NaN.
   weight = weight + own_weight;
@@ -181,7 +181,7 @@ at::Tensor Learner::learn_from(const Loss& loss, Reading& weight) {
   return loss.tensor();
 }
 
-at::Tensor Learner::learn_from_device_weight(const at::Tensor& loss, const Reading& weight) {
+at::Tensor Learner::learn_from_device_weight(const at::Tensor& loss, const DeviceScalar& weight) {
   if (!mask_) mask_.emplace(tensors_of(parameters_));
   const at::Tensor is_empty = weight.on_device() == 0;
   const auto masking = mask_->apply(is_empty);
@@ -190,7 +190,7 @@ at::Tensor Learner::learn_from_device_weight(const at::Tensor& loss, const Readi
   return share;
 }
 
-void Learner::learn_from_share(const at::Tensor& share, const Reading& weight) {
+void Learner::learn_from_share(const at::Tensor& share, const DeviceScalar& weight) {
   // Virtual ranks' gradients are only summed, and dividing a loss costs less than dividing them.
   backward(share, virtual_gradients_ ? weight / static_cast<double>(run_.ranks().total()) : weight,
            {.sync_gradients = !run_.cursor().accumulating()});
@@ -203,7 +203,7 @@ void Learner::manual_backward(const at::Tensor& loss, const BackwardOptions& opt
   backward(loss, 1, options);
 }
 
-void Learner::backward(const at::Tensor& loss, const Reading& factor, const BackwardOptions& options) {
+void Learner::backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options) {
   require(loss.defined(), "manual_backward: the loss is undefined. Pass a tensor that has a value.");
   require(loss.numel() == 1, "Trainer: the loss has the shape {}, but must be one number. Reduce it, as with mean().",
           loss.sizes());
@@ -212,7 +212,7 @@ void Learner::backward(const at::Tensor& loss, const Reading& factor, const Back
           "NoGradGuard and frozen layers, or return {{}} to skip the batch.");
   const ScopedValue about(run_.event().loss, loss);
   run_.call(site::on_before_backward);
-  const Reading scale = scaler_ ? scaler_->scale() : 1;
+  const DeviceScalar scale = scaler_ ? scaler_->scale() : 1;
   // A manual module may read or clip its gradients at any time, so they are scaled only for the length of the pass.
   const bool rescales = scaler_ && !automatic_;
   const auto pass = [&] { run_.module_backward(multiplied(loss, factor * scale), options); };
@@ -229,10 +229,10 @@ void Learner::backward(const at::Tensor& loss, const Reading& factor, const Back
 void Learner::gradients_ready(optim::Optimizer& optimizer) {
   if (audit_) audit_->pause();
   if (exchange_) exchange_->complete();
-  const Reading& weight = accumulation_.weight;
+  const DeviceScalar& weight = accumulation_.weight;
   // Where the host knows of weights that are all 0, there has been no backward pass.
-  const Reading is_empty = weight.on_device().defined() ? weight.is_zero() : 0;
-  const Reading per_weight = 1 / (weight + weight.is_zero());
+  const DeviceScalar is_empty = weight.on_device().defined() ? weight.is_zero() : 0;
+  const DeviceScalar per_weight = 1 / (weight + weight.is_zero());
   if (scaler_) {
     // An overflow on any rank has spread to all with the average.
     accumulation_.overflowed =

@@ -36,10 +36,10 @@ class Learner final : private StepObserver {
   /// What this rank has to remember within a group of accumulated batches, and until the schedulers have stepped.
   struct Accumulation {
     /// The sum of the losses' weights. Once gradients have been averaged, it has been too.
-    Reading weight = 0;
+    DeviceScalar weight = 0;
     std::optional<bool> losses_have_weights{};
     /// 1 or 0.
-    Reading overflowed = 0;
+    DeviceScalar overflowed = 0;
 
     State state_dict() const;
     void load_state_dict(const State& state);
@@ -53,11 +53,11 @@ class Learner final : private StepObserver {
   at::Tensor compute_gradients();
   at::Tensor compute_in_turns();
   void start_group();
-  at::Tensor learn_from(const Loss& loss, Reading& weight);
-  at::Tensor learn_from_device_weight(const at::Tensor& loss, const Reading& weight);
-  void learn_from_share(const at::Tensor& share, const Reading& weight);
+  at::Tensor learn_from(const Loss& loss, DeviceScalar& weight);
+  at::Tensor learn_from_device_weight(const at::Tensor& loss, const DeviceScalar& weight);
+  void learn_from_share(const at::Tensor& share, const DeviceScalar& weight);
   void manual_backward(const at::Tensor& loss, const BackwardOptions& options);
-  void backward(const at::Tensor& loss, const Reading& factor, const BackwardOptions& options);
+  void backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options);
   void gradients_ready(optim::Optimizer& optimizer) override;
   void stepped() override;
 

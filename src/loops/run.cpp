@@ -29,7 +29,7 @@ void attempt(std::string_view what, const std::function<void()>& code) {
 
 }  // namespace
 
-Run::Run(Stage stage, Rig& rig, ModuleBase& module, DataModuleBase& data, Group group)
+Run::Run(Stage stage, TrainerState& rig, ModuleBase& module, DataModuleBase& data, Group group)
     : stage_(stage),
       rig_(rig),
       module_(module),

@@ -24,19 +24,19 @@
 #include "loops/feed.h"
 #include "loops/profiler.h"
 #include "loops/virtual_ranks.h"
-#include "metrics/glance.h"
+#include "metrics/async_reader.h"
 #include "metrics/tracker.h"
 
 namespace fulgur::detail {
 
 /// What a Trainer keeps from one call to the next.
-struct Rig {
+struct TrainerState {
   TrainerOptions options;
   Hardware hardware{};
   std::vector<std::shared_ptr<Callback>> callbacks{};
   std::vector<std::shared_ptr<Logger>> loggers{};
   Cursor cursor{};
-  Board board{};
+  LatestValues board{};
   /// What rank 0 last told the others of its loggers.
   std::optional<std::filesystem::path> shared_log_dir{};
   bool has_loggers = false;
@@ -53,7 +53,7 @@ struct Rig {
 /// One call of the Trainer. To user code it is the `Context`; to the loops it is the only way to reach user code.
 class Run final : public Context {
  public:
-  Run(Stage stage, Rig& rig, ModuleBase& module, DataModuleBase& data, Group group = {});
+  Run(Stage stage, TrainerState& rig, ModuleBase& module, DataModuleBase& data, Group group = {});
   ~Run() override = default;
 
   // For user code
@@ -103,7 +103,7 @@ class Run final : public Context {
   void report_failure();
 
   Cursor& cursor() { return rig_.cursor; }
-  Board& board() { return rig_.board; }
+  LatestValues& board() { return rig_.board; }
   Consensus& consensus() { return consensus_; }
   VirtualRanks& ranks() { return ranks_; }
   const PrecisionScope& precision() const { return precision_; }
@@ -178,10 +178,10 @@ class Run final : public Context {
   void drop_schedulers();
 
   /// Sends `row` to the loggers, at `step`.
-  void write(const Readings& row, std::int64_t step);
+  void write(const DeviceScalars& row, std::int64_t step);
 
   /// The same with the epoch added, unless the row has a "step" of its own.
-  void write_with_epoch(Readings row, std::int64_t step);
+  void write_with_epoch(DeviceScalars row, std::int64_t step);
 
   void log_hyperparameters();
 
@@ -213,7 +213,7 @@ class Run final : public Context {
   void backward(const at::Tensor& loss, const BackwardOptions& options) override;
   void request_snapshot(std::function<void(State)> take) override { snapshot_takers_.push_back(std::move(take)); }
   void replay_training_data() override;
-  Scalars glance_at_progress() override { return glance_.at(rig_.board.progress_bar); }
+  Scalars glance_at_progress() override { return glance_.read(rig_.board.progress_bar); }
   void make_ready(Feed::Item& item);
   void show(const Feed::Item& item);
   void agree_on_seed();
@@ -222,7 +222,7 @@ class Run final : public Context {
   std::string where() const;
 
   Stage stage_;
-  Rig& rig_;
+  TrainerState& rig_;
   ModuleBase& module_;
   DataModuleBase& data_;
   Group group_;
@@ -236,7 +236,7 @@ class Run final : public Context {
   Transfer transfer_;
   ThreadScope threads_;
   MemoryCache memory_;
-  Glance glance_{device_};
+  AsyncReader glance_{device_};
   std::unique_ptr<Profiler> profiler_;
   Saver saver_;
   Consensus consensus_;

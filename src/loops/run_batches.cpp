@@ -92,7 +92,7 @@ void Run::replay_training_data() {
           "Trainer: a manual training_step can't be run without training. Leave update_bn off.");
   const IsolatedRandomState isolated(device_);
   const at::NoGradGuard no_grad;
-  Board unseen;
+  LatestValues unseen;
   Tracker tracker(unseen, {}, ranks_.lanes(), /*training=*/true);
   const auto logging = log_into(tracker);
   const auto speaking = ranks_.speak_for(0);

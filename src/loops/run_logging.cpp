@@ -7,7 +7,7 @@
 
 namespace fulgur::detail {
 
-std::filesystem::path Rig::log_dir() const {
+std::filesystem::path TrainerState::log_dir() const {
   for (const auto& logger : loggers) {
     if (auto folder = logger->log_dir()) return *std::move(folder);
   }
@@ -31,7 +31,7 @@ void Run::log(std::string_view name, const LogValue& value, const LogOptions& op
 }
 
 void Run::log_metrics(const Scalars& metrics) {
-  const Readings row(metrics.begin(), metrics.end());
+  const DeviceScalars row(metrics.begin(), metrics.end());
   for (const auto& [key, value] : row) rig_.board.callbacks[key] = rig_.board.loggers[key] = value;
   write(row, rig_.cursor.logger_step);
 }
@@ -56,14 +56,14 @@ std::optional<double> Run::shared_metric(std::string_view name) {
   return std::nullopt;
 }
 
-void Run::write(const Readings& row, std::int64_t step) {
+void Run::write(const DeviceScalars& row, std::int64_t step) {
   if (row.empty() || rig_.loggers.empty()) return;
   const Profiler::Span timed(profiler_.get(), site::loggers.name);
   const Scalars scalars = read_all(row);
   for (const auto& logger : rig_.loggers) logger->log_metrics(scalars, step);
 }
 
-void Run::write_with_epoch(Readings row, std::int64_t step) {
+void Run::write_with_epoch(DeviceScalars row, std::int64_t step) {
   if (row.empty() || rig_.loggers.empty()) return;
   if (const auto own = row.extract("step")) {
     const double chosen = own.mapped().read();

@@ -24,7 +24,7 @@ void VirtualGradients::begin() {
   report_ = {.weights = std::vector<double>(), .used = std::vector<bool>(trained_.size())};
 }
 
-void VirtualGradients::take(const Reading& weight) {
+void VirtualGradients::take(const DeviceScalar& weight) {
   OrderedSum::Tensors term(trained_.size());
   for (std::size_t i = 0; i < trained_.size(); ++i) {
     term[i] = std::exchange(trained_[i].mutable_grad(), {});
@@ -38,7 +38,7 @@ void VirtualGradients::take(const Reading& weight) {
   if (report_.weights) report_.weights->push_back(weight.read());
 }
 
-Reading VirtualGradients::finish() {
+DeviceScalar VirtualGradients::finish() {
   std::vector<bool> used = report_.used;
   const std::vector<Report> reports = from_all(group_, "averaging gradients", std::move(report_));
   for (const Report& report : reports) {
@@ -57,7 +57,7 @@ Reading VirtualGradients::finish() {
 }
 
 // Either way, the order of the sum doesn't depend on the number of processes.
-Reading VirtualGradients::sum_of_weights(const std::vector<Report>& reports) const {
+DeviceScalar VirtualGradients::sum_of_weights(const std::vector<Report>& reports) const {
   if (std::ranges::all_of(reports, [](const Report& report) { return report.weights.has_value(); })) {
     double sum = 0;
     for (const Report& report : reports) sum = std::accumulate(report.weights->begin(), report.weights->end(), sum);
@@ -65,9 +65,9 @@ Reading VirtualGradients::sum_of_weights(const std::vector<Report>& reports) con
   }
   std::vector<at::Tensor> own;
   own.reserve(weights_.size());
-  for (const Reading& weight : weights_) own.push_back(weight.as_tensor(device_, widest_type(device_)));
+  for (const DeviceScalar& weight : weights_) own.push_back(weight.as_tensor(device_, widest_type(device_)));
   const at::Tensor row = at::stack(own);
-  return Reading::of((group_.size() == 1 ? row : GroupAccess::channel(group_).gather(row).view(-1)).sum());
+  return DeviceScalar::of((group_.size() == 1 ? row : GroupAccess::channel(group_).gather(row).view(-1)).sum());
 }
 
 }  // namespace fulgur::detail

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "device/reading.h"
+#include "device/device_scalar.h"
 #include "distributed/ordered_sum.h"
 #include "distributed/replica.h"
 
@@ -20,10 +20,10 @@ class VirtualGradients {
   void begin();
 
   /// Takes what the next lane's backward pass has left in the parameters, with the weight of its loss.
-  void take(const Reading& weight);
+  void take(const DeviceScalar& weight);
 
   /// Collective. Returns the mean of the weights.
-  Reading finish();
+  DeviceScalar finish();
 
  private:
   struct Report {
@@ -33,7 +33,7 @@ class VirtualGradients {
     std::vector<bool> used;
   };
 
-  Reading sum_of_weights(const std::vector<Report>& reports) const;
+  DeviceScalar sum_of_weights(const std::vector<Report>& reports) const;
 
   Group group_;
   at::Device device_;
@@ -42,7 +42,7 @@ class VirtualGradients {
   OrderedSum sum_;
   std::vector<at::Tensor> trained_;
   std::vector<at::Tensor> earlier_;
-  std::vector<Reading> weights_;
+  std::vector<DeviceScalar> weights_;
   Report report_;
 };
 

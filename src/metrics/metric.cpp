@@ -5,32 +5,32 @@
 #include "base/messages.h"
 #include "device/capabilities.h"
 #include "distributed/access.h"
-#include "metrics/tally.h"
+#include "metrics/metric_states.h"
 
 namespace fulgur {
 
 Metric::Metric(std::map<std::string, Merge, std::less<>> states)
-    : declared_(std::move(states)), ledger_(std::make_shared<detail::Ledger>(*this)) {}
+    : declared_(std::move(states)), updates_(std::make_shared<detail::MetricUpdates>(*this)) {}
 
-Metric::Metric(const Metric& other) : Metric(other.declared_) { ledger_->recent = other.ledger_->whole(); }
+Metric::Metric(const Metric& other) : Metric(other.declared_) { updates_->recent = other.updates_->whole(); }
 
 Metric& Metric::operator=(const Metric& other) {
   if (this == &other) return *this;
   declared_ = other.declared_;
   reset();
-  ledger_->recent = other.ledger_->whole();
+  updates_->recent = other.updates_->whole();
   return *this;
 }
 
-Metric::~Metric() { ledger_->metric = nullptr; }
+Metric::~Metric() { updates_->metric = nullptr; }
 
 at::Tensor Metric::compute(const Group& group) const {
-  detail::Tally all;
-  for (const detail::Tally& part : detail::from_all(group, "Metric::compute", ledger_->whole())) all.add(part);
-  return ledger_->value_of(all, {});
+  detail::MetricStates all;
+  for (const detail::MetricStates& part : detail::from_all(group, "Metric::compute", updates_->whole())) all.add(part);
+  return updates_->value_of(all, {});
 }
 
-void Metric::reset() { ledger_->clear(); }
+void Metric::reset() { updates_->clear(); }
 
 void Metric::add(std::string_view state, const at::Tensor& contribution) {
   const auto found = declared_.find(state);
@@ -42,7 +42,7 @@ void Metric::add(std::string_view state, const at::Tensor& contribution) {
     type = contribution.is_floating_point() ? detail::widest_type(contribution.device()) : at::kLong;
   }
   const at::Tensor copy = contribution.detach().to(type, false, /*copy=*/true);
-  ledger_->add(name, merge, merge == Merge::Concatenate ? at::atleast_1d(copy) : copy);
+  updates_->add(name, merge, merge == Merge::Concatenate ? at::atleast_1d(copy) : copy);
 }
 
 }  // namespace fulgur

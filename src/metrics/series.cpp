@@ -7,40 +7,40 @@
 namespace fulgur::detail {
 namespace {
 
-State saved(const std::optional<Reading>& value) { return value ? value->state() : State(); }
+State saved(const std::optional<DeviceScalar>& value) { return value ? value->state() : State(); }
 
 }  // namespace
 
-Reading logged_number(const at::Tensor& tensor, std::string_view key) {
+DeviceScalar logged_number(const at::Tensor& tensor, std::string_view key) {
   require(tensor.defined(), "log: the tensor for {:?} is undefined. Log a tensor that has a value.", key);
   require(tensor.numel() == 1,
           "log: the tensor for {:?} has the shape {}, but only one number can be logged. Reduce it, as with mean().",
           key, tensor.sizes());
   require(!tensor.is_complex(), "log: the tensor for {:?} is complex. Log its abs(), or its two parts.", key);
-  return Reading::of(tensor);
+  return DeviceScalar::of(tensor);
 }
 
-void Partial::add(const Reading& value, double value_weight, Reduce reduce) {
+void Accumulator::add(const DeviceScalar& value, double value_weight, Reduce reduce) {
   if (reduce == Reduce::Mean && value_weight == 0) return;  // The mean over no samples is NaN, and must not spread.
-  const Reading term = reduce == Reduce::Mean ? value * value_weight : value;
+  const DeviceScalar term = reduce == Reduce::Mean ? value * value_weight : value;
   total = total ? total->combined(term, reduce) : term;
   weight += value_weight;
 }
 
-void Partial::add(const Partial& other, Reduce reduce) {
+void Accumulator::add(const Accumulator& other, Reduce reduce) {
   if (other.total) total = total ? total->combined(*other.total, reduce) : *other.total;
   weight += other.weight;
-  tally.add(other.tally);
+  states.add(other.states);
 }
 
-State Partial::state_dict() const {
-  return State::Dict{{"total", saved(total)}, {"weight", weight}, {"states", tally.state_dict()}};
+State Accumulator::state_dict() const {
+  return State::Dict{{"total", saved(total)}, {"weight", weight}, {"states", states.state_dict()}};
 }
 
-Partial Partial::from_state(const State& state) {
+Accumulator Accumulator::from_state(const State& state) {
   return {.total = state.at("total").as<std::optional<double>>(),
           .weight = state.at("weight").as<double>(),
-          .tally = Tally::from_state(state.at("states"))};
+          .states = MetricStates::from_state(state.at("states"))};
 }
 
 std::string Series::key(std::string_view fork) const {
@@ -50,15 +50,15 @@ std::string Series::key(std::string_view fork) const {
   return result;
 }
 
-std::optional<Reading> Series::value_of(const Partial& partial) const {
-  if (partial.empty()) return std::nullopt;
-  if (settings.is_metric) return logged_number(ledger->value_of(partial.tally, name), name);
-  return settings.reduce == Reduce::Mean ? *partial.total / partial.weight : *partial.total;
+std::optional<DeviceScalar> Series::value_of(const Accumulator& accumulator) const {
+  if (accumulator.empty()) return std::nullopt;
+  if (settings.is_metric) return logged_number(updates->value_of(accumulator.states, name), name);
+  return settings.reduce == Reduce::Mean ? *accumulator.total / accumulator.weight : *accumulator.total;
 }
 
 void Series::absorb(std::int64_t lane) {
-  ledger->logged = true;
-  if (std::exchange(round, ledger->round) != round) parts[lane].epoch.tally.add(ledger->recent);
+  updates->logged = true;
+  if (std::exchange(round, updates->round) != round) parts[lane].epoch.states.add(updates->recent);
 }
 
 State Series::state_dict(std::int64_t lane) const {
@@ -80,8 +80,8 @@ Series Series::from_state(const State& state) {
           .loader = std::nullopt,
           .settings = state.at("settings").as<LogSettings>(),
           .in_batches = state.at("in_batches").as<bool>(),
-          .parts = {{Partial::from_state(state.at("step")), state.at("stamp").as<std::int64_t>(),
-                     Partial::from_state(state.at("epoch"))}},
+          .parts = {{Accumulator::from_state(state.at("step")), state.at("stamp").as<std::int64_t>(),
+                     Accumulator::from_state(state.at("epoch"))}},
           .step_value = state.at("step_value").as<std::optional<double>>(),
           .epoch_value = state.at("epoch_value").as<std::optional<double>>()};
 }

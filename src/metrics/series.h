@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "device/reading.h"
-#include "metrics/tally.h"
+#include "device/device_scalar.h"
+#include "metrics/metric_states.h"
 
 namespace fulgur::detail {
 
@@ -38,26 +38,26 @@ struct LogSettings {
   bool operator==(const LogSettings&) const = default;
 };
 
-/// Some logged values on their way to becoming one: numbers in `total`, or a metric's updates in `tally`.
-struct Partial {
-  std::optional<Reading> total{};
+/// Some logged values on their way to becoming one: numbers in `total`, or a metric's updates in `states`.
+struct Accumulator {
+  std::optional<DeviceScalar> total{};
   double weight = 0;
-  Tally tally{};
+  MetricStates states{};
 
-  bool empty() const { return !total && tally.empty(); }
-  void add(const Reading& value, double value_weight, Reduce reduce);
-  void add(const Partial& other, Reduce reduce);
+  bool empty() const { return !total && states.empty(); }
+  void add(const DeviceScalar& value, double value_weight, Reduce reduce);
+  void add(const Accumulator& other, Reduce reduce);
 
   State state_dict() const;
-  static Partial from_state(const State& state);
+  static Accumulator from_state(const State& state);
 };
 
 /// One rank's values: that of the batch numbered `stamp`, and those of the epoch. Only a series that is reduced over
 /// ranks needs `step`.
-struct Part {
-  Partial step{};
+struct RankValues {
+  Accumulator step{};
   std::int64_t stamp = 0;
-  Partial epoch{};
+  Accumulator epoch{};
 };
 
 /// The values logged under one name, in one hook, for one loader.
@@ -69,21 +69,21 @@ struct Series {
   bool in_batches = false;
 
   /// By lane.
-  std::vector<Part> parts{};
+  std::vector<RankValues> parts{};
   /// A metric's updates, and the latest round of them that a part has.
-  std::shared_ptr<Ledger> ledger{};
+  std::shared_ptr<MetricUpdates> updates{};
   std::int64_t round = -1;
 
   /// The results. For a series that is reduced over ranks, they are those of the latest exchange.
-  std::optional<Reading> step_value{};
-  std::optional<Reading> epoch_value{};
+  std::optional<DeviceScalar> step_value{};
+  std::optional<DeviceScalar> epoch_value{};
   /// Where the step value stands on the board.
-  std::vector<Reading*> step_slots{};
+  std::vector<DeviceScalar*> step_slots{};
 
   std::string key(std::string_view fork = {}) const;
 
-  /// Nothing if `partial` is empty.
-  std::optional<Reading> value_of(const Partial& partial) const;
+  /// Nothing if `accumulator` is empty.
+  std::optional<DeviceScalar> value_of(const Accumulator& accumulator) const;
 
   /// Takes over the metric's latest updates, unless it has them.
   void absorb(std::int64_t lane);
@@ -94,7 +94,7 @@ struct Series {
 };
 
 /// Throws, naming `key`, unless `tensor` is one real number.
-Reading logged_number(const at::Tensor& tensor, std::string_view key);
+DeviceScalar logged_number(const at::Tensor& tensor, std::string_view key);
 
 inline constexpr std::string_view loader_suffix = "/dataloader_idx_";
 

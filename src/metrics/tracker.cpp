@@ -28,7 +28,7 @@ void Tracker::log(const Site& site, std::string_view name, const LogValue& value
   const bool is_rank_zeros = options.rank_zero_only || (lanes_.are_virtual && !lanes_.current && !settings.is_metric);
   if (is_rank_zeros && group_.rank() != 0) return;
   if (!settings.synced && lane() != 0) return;
-  const Reading number =
+  const DeviceScalar number =
       value.metric_ || value.number_ ? value.number_.value_or(0) : logged_number(value.tensor_, name);
   Series& series = series_for(site, name, settings);
   if (value.metric_) {
@@ -41,7 +41,7 @@ void Tracker::log(const Site& site, std::string_view name, const LogValue& value
   publish(series);
 }
 
-void Tracker::log_number(Series& series, const Reading& value, std::optional<std::int64_t> batch_size) {
+void Tracker::log_number(Series& series, const DeviceScalar& value, std::optional<std::int64_t> batch_size) {
   const LogSettings& settings = series.settings;
   if (!batch_size && settings.on_epoch && settings.reduce == Reduce::Mean)
     batch_size = inferred_batch_size(series.name);
@@ -51,44 +51,44 @@ void Tracker::log_number(Series& series, const Reading& value, std::optional<std
   const auto weight = static_cast<double>(batch_size.value_or(1));
   if (settings.on_epoch) series.parts[lane()].epoch.add(value, weight, settings.reduce);
   if (!shares_step) return;
-  Partial step;
+  Accumulator step;
   step.add(value, weight, settings.reduce);
   note_step(series, lane(), step);
 }
 
 void Tracker::log_metric(Series& series, const Metric& metric) {
-  const std::shared_ptr<Ledger>& ledger = Ledger::of(metric);
-  if (series.ledger != ledger) series.round = -1;
-  const bool is_new = std::exchange(series.ledger, ledger) == nullptr;
+  const std::shared_ptr<MetricUpdates>& updates = MetricUpdates::of(metric);
+  if (series.updates != updates) series.round = -1;
+  const bool is_new = std::exchange(series.updates, updates) == nullptr;
   if (!batch_) {
-    if (resumed_midway_ && series.site == "on_train_epoch_end" && !ledger->logged) {
+    if (resumed_midway_ && series.site == "on_train_epoch_end" && !updates->logged) {
       warn(
           "{:?} covers only the batches since this epoch was resumed. Log the Metric in training_step, and it is "
           "saved.",
           series.name);
     }
-    series.parts[0].epoch.tally = ledger->whole();
+    series.parts[0].epoch.states = updates->whole();
     return;
   }
-  if (is_new && ledger->earlier.empty()) {
-    for (const Part& restored : series.parts) ledger->earlier.add(restored.epoch.tally);
+  if (is_new && updates->earlier.empty()) {
+    for (const RankValues& restored : series.parts) updates->earlier.add(restored.epoch.states);
   }
   series.absorb(lane());
-  if (!series.settings.on_step || ledger->recent.empty()) return;
-  const Partial step{.tally = ledger->recent};
+  if (!series.settings.on_step || updates->recent.empty()) return;
+  const Accumulator step{.states = updates->recent};
   if (lane() == 0) show_step(series, *series.value_of(step));
   if (is_shared(series)) note_step(series, lane(), step);
 }
 
 // Until the ranks next exchange theirs, the board has this rank's own value.
-void Tracker::show_step(Series& series, const Reading& value) {
+void Tracker::show_step(Series& series, const DeviceScalar& value) {
   if (series.step_slots.empty()) series.step_slots = slots(series, "_step", training_);
-  for (Reading* slot : series.step_slots) *slot = value;
+  for (DeviceScalar* slot : series.step_slots) *slot = value;
   series.step_value = value;
 }
 
-Readings Tracker::step_row(LoaderIndex loader) const {
-  Readings row;
+DeviceScalars Tracker::step_row(LoaderIndex loader) const {
+  DeviceScalars row;
   for (const Series& series : series_) {
     if (!series.settings.logger || !series.step_value || (series.loader && series.loader != loader)) continue;
     row[series.key("_step")] = *series.step_value;
@@ -96,8 +96,8 @@ Readings Tracker::step_row(LoaderIndex loader) const {
   return row;
 }
 
-Readings Tracker::epoch_row(LoaderIndex loader) const {
-  Readings row;
+DeviceScalars Tracker::epoch_row(LoaderIndex loader) const {
+  DeviceScalars row;
   for (const Series& series : series_) {
     if (!series.settings.logger || (loader && series.loader && series.loader != loader)) continue;
     if (series.epoch_value) row[series.key("_epoch")] = *series.epoch_value;
@@ -107,7 +107,7 @@ Readings Tracker::epoch_row(LoaderIndex loader) const {
 
 void Tracker::publish_epoch() {
   for (Series& series : series_) {
-    if (series.ledger && series.in_batches && !series.loader) series.absorb(0);
+    if (series.updates && series.in_batches && !series.loader) series.absorb(0);
   }
   reduce_epoch();
   for (const Series& series : series_) publish(series);
@@ -116,7 +116,7 @@ void Tracker::publish_epoch() {
 // A metric that hasn't been logged since a resume has no object to compute it, and keeps the checkpoint's value.
 void Tracker::reduce_epoch() {
   for (Series& series : series_) {
-    const bool can_compute = series.ledger || !series.settings.is_metric;
+    const bool can_compute = series.updates || !series.settings.is_metric;
     if (series.settings.on_epoch && can_compute && !is_shared(series))
       series.epoch_value = series.value_of(series.parts[0].epoch);
   }
@@ -125,7 +125,7 @@ void Tracker::reduce_epoch() {
 
 void Tracker::clear() {
   for (const Series& series : series_) {
-    if (series.ledger) series.ledger->clear();
+    if (series.updates) series.updates->clear();
   }
   by_name_.clear();
   deferred_.clear();
@@ -143,7 +143,7 @@ void Tracker::load_state_dict(const State& state, std::int64_t lane, bool within
   resumed_midway_ = within_epoch;
   for (const State& saved : state.at("series").items()) {
     Series restored = Series::from_state(saved);
-    Part part = std::exchange(restored.parts, {}).front();
+    RankValues part = std::exchange(restored.parts, {}).front();
     Series* known = find(restored.site, restored.name, std::nullopt);
     (known ? *known : add(std::move(restored))).parts[lane] = std::move(part);
   }
@@ -209,18 +209,18 @@ Series& Tracker::add(Series series) {
   return added;
 }
 
-std::vector<Reading*> Tracker::slots(const Series& series, std::string_view fork, bool for_callbacks) {
+std::vector<DeviceScalar*> Tracker::slots(const Series& series, std::string_view fork, bool for_callbacks) {
   const std::string key = series.key(fork);
-  std::vector<Reading*> found;
-  if (for_callbacks) found = {&board_.callbacks[key], &board_.callbacks[series.key()]};
-  if (series.settings.logger) found.push_back(&board_.loggers[key]);
-  if (series.settings.prog_bar) found.push_back(&board_.progress_bar[key]);
+  std::vector<DeviceScalar*> found;
+  if (for_callbacks) found = {&latest_.callbacks[key], &latest_.callbacks[series.key()]};
+  if (series.settings.logger) found.push_back(&latest_.loggers[key]);
+  if (series.settings.prog_bar) found.push_back(&latest_.progress_bar[key]);
   return found;
 }
 
 void Tracker::publish(const Series& series) {
   if (!series.epoch_value) return;
-  for (Reading* slot : slots(series, "_epoch", true)) *slot = *series.epoch_value;
+  for (DeviceScalar* slot : slots(series, "_epoch", true)) *slot = *series.epoch_value;
 }
 
 std::int64_t Tracker::inferred_batch_size(std::string_view name) {

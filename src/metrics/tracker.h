@@ -11,7 +11,7 @@
 #include <fulgur/data/any_batch.h>
 #include <fulgur/metrics/log_options.h>
 
-#include "metrics/board.h"
+#include "metrics/latest_values.h"
 #include "metrics/series.h"
 #include "metrics/site.h"
 
@@ -19,14 +19,14 @@ namespace fulgur::detail {
 
 struct Share;
 
-/// Collects what one loop logs during one epoch, and keeps a `Board` up to date with it.
+/// Collects what one loop logs during one epoch, and keeps a `LatestValues` up to date with it.
 ///
 /// `log` never talks to other ranks. The loop calls the collective methods where something is about to read.
 class Tracker {
  public:
   /// Callbacks see step values only from training. `board` must not be cleared while the tracker has values.
-  Tracker(Board& board, Group group, const Lanes& lanes, bool training)
-      : board_(board), group_(std::move(group)), lanes_(lanes), training_(training) {}
+  Tracker(LatestValues& board, Group group, const Lanes& lanes, bool training)
+      : latest_(board), group_(std::move(group)), lanes_(lanes), training_(training) {}
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
   ~Tracker() { clear(); }
@@ -39,10 +39,10 @@ class Tracker {
   void log(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options);
 
   /// The latest step values that are meant for loggers.
-  Readings step_row(LoaderIndex loader) const;
+  DeviceScalars step_row(LoaderIndex loader) const;
 
   /// The reduced values that are meant for loggers: those of `loader` and of no loader, or else all.
-  Readings epoch_row(LoaderIndex loader = std::nullopt) const;
+  DeviceScalars epoch_row(LoaderIndex loader = std::nullopt) const;
 
   /// Collective. Reduces the epoch's values and puts them on the board. Values logged outside batches go there at once.
   void publish_epoch();
@@ -54,7 +54,7 @@ class Tracker {
   bool shares_steps() const { return shares_steps_; }
 
   /// Ranks evaluate at their own pace, and so exchange their step values afterwards. Collective; by stamp.
-  std::map<std::int64_t, Readings> deferred_rows();
+  std::map<std::int64_t, DeviceScalars> deferred_rows();
 
   /// Forgets the epoch, and resets its metrics.
   void clear();
@@ -74,20 +74,20 @@ class Tracker {
   Series* find(std::string_view site, std::string_view name, LoaderIndex loader);
   Series& series_for(const Site& site, std::string_view name, const LogSettings& settings);
   Series& add(Series series);
-  void log_number(Series& series, const Reading& value, std::optional<std::int64_t> batch_size);
+  void log_number(Series& series, const DeviceScalar& value, std::optional<std::int64_t> batch_size);
   void log_metric(Series& series, const Metric& metric);
-  void show_step(Series& series, const Reading& value);
-  std::vector<Reading*> slots(const Series& series, std::string_view fork, bool for_callbacks);
+  void show_step(Series& series, const DeviceScalar& value);
+  std::vector<DeviceScalar*> slots(const Series& series, std::string_view fork, bool for_callbacks);
   void publish(const Series& series);
   std::int64_t inferred_batch_size(std::string_view name);
 
   // In tracker_ranks.cpp
   struct Result;
-  void note_step(Series& series, std::int64_t lane, const Partial& step);
+  void note_step(Series& series, std::int64_t lane, const Accumulator& step);
   void exchange(bool whole_epoch);
   std::vector<Result> merge_across_ranks(std::vector<Share> own);
 
-  Board& board_;
+  LatestValues& latest_;
   Group group_;
   const Lanes& lanes_;
   bool training_;
@@ -98,7 +98,7 @@ class Tracker {
   LoaderIndex loader_;
   std::int64_t stamp_ = 0;
   /// By lane and stamp.
-  std::map<std::tuple<std::int64_t, std::int64_t, Series*>, Partial> deferred_;
+  std::map<std::tuple<std::int64_t, std::int64_t, Series*>, Accumulator> deferred_;
   bool shares_steps_ = false;
   bool resumed_midway_ = false;
   bool warned_of_batch_size_ = false;

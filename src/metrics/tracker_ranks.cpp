@@ -24,20 +24,20 @@ struct Share {
   std::int64_t stamp = 0;
   std::optional<double> total;
   double weight = 0;
-  Tally tally;
+  MetricStates states;
 
-  static Share from(const Series& series, Of of, const Partial& partial, std::int64_t stamp) {
+  static Share from(const Series& series, Of of, const Accumulator& accumulator, std::int64_t stamp) {
     return {of,
             series.site,
             series.name,
             series.loader,
             series.settings,
             series.in_batches,
-            series.ledger || !series.settings.is_metric,
+            series.updates || !series.settings.is_metric,
             stamp,
-            partial.total ? std::optional(partial.total->read()) : std::nullopt,
-            partial.weight,
-            partial.tally};
+            accumulator.total ? std::optional(accumulator.total->read()) : std::nullopt,
+            accumulator.weight,
+            accumulator.states};
   }
 
   auto identity() const {
@@ -59,7 +59,7 @@ struct Pool {
   const Share* first;
   std::int64_t first_rank;
   std::int64_t stamp;
-  Partial sum{};
+  Accumulator sum{};
   /// A rank that can compute the value.
   std::optional<std::int64_t> owner{};
 
@@ -71,13 +71,13 @@ struct Pool {
     if (share.can_compute && !owner) owner = rank;
     if (share.stamp < stamp) return;  // This rank didn't log it in the latest step.
     if (std::exchange(stamp, share.stamp) < share.stamp) sum = {};
-    sum.add({.total = share.total, .weight = share.weight, .tally = share.tally}, share.settings.reduce);
+    sum.add({.total = share.total, .weight = share.weight, .states = share.states}, share.settings.reduce);
   }
 };
 
 }  // namespace
 
-void Tracker::note_step(Series& series, std::int64_t lane, const Partial& step) {
+void Tracker::note_step(Series& series, std::int64_t lane, const Accumulator& step) {
   series.step_value.reset();
   if (!training_) {
     deferred_[{lane, stamp_, &series}] = step;
@@ -112,8 +112,8 @@ void Tracker::exchange(bool whole_epoch) {
   }
 }
 
-std::map<std::int64_t, Readings> Tracker::deferred_rows() {
-  std::map<std::int64_t, Readings> rows;
+std::map<std::int64_t, DeviceScalars> Tracker::deferred_rows() {
+  std::map<std::int64_t, DeviceScalars> rows;
   if (!has_peers()) return rows;
   std::vector<Share> own;
   for (const auto& [where, step] : std::exchange(deferred_, {})) {
@@ -144,7 +144,7 @@ std::vector<Tracker::Result> Tracker::merge_across_ranks(std::vector<Share> own)
   for (const auto& [identity, pool] : pools) {
     const Share& share = *pool.first;
     const Series plain{.site = {}, .name = {}, .loader = {}, .settings = share.settings};
-    std::optional<Reading> value;
+    std::optional<DeviceScalar> value;
     if (!share.settings.is_metric) value = plain.value_of(pool.sum);
     if (share.settings.is_metric && pool.owner == group_.rank())
       value = find(share.site, share.name, share.loader)->value_of(pool.sum);

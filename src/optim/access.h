@@ -2,7 +2,7 @@
 
 #include <fulgur/optim/optimizer.h>
 
-#include "device/reading.h"
+#include "device/device_scalar.h"
 
 namespace fulgur::detail {
 
@@ -22,7 +22,7 @@ struct OptimizerAccess {
   static optim::ParamGroup& group(optim::Optimizer& optimizer, std::size_t index) { return optimizer.groups_[index]; }
 
   /// Leaves out the step that is under way if `condition` is not 0. That waits only if the optimizer must know.
-  static void skip_if(optim::Optimizer& optimizer, const Reading& condition);
+  static void skip_if(optim::Optimizer& optimizer, const DeviceScalar& condition);
 
   /// What is left of that for the update to heed; undefined if nothing.
   static const at::Tensor& skip_flag(const optim::Optimizer& optimizer) { return optimizer.skip_; }

@@ -25,7 +25,7 @@ std::vector<at::Tensor> gradient_elements(const std::vector<at::Tensor>& paramet
   return found;
 }
 
-void multiply_gradients(const std::vector<at::Tensor>& parameters, const Reading& factor) {
+void multiply_gradients(const std::vector<at::Tensor>& parameters, const DeviceScalar& factor) {
   if (factor.is_known_as(1)) return;
   const at::NoGradGuard no_grad;
   for (const std::vector<at::Tensor>& kind : by_kind(gradient_elements(parameters))) {

@@ -55,7 +55,7 @@ void Optimizer::add_group(std::vector<at::Tensor> params, std::string name) {
 
 namespace fulgur::detail {
 
-void OptimizerAccess::skip_if(optim::Optimizer& optimizer, const Reading& condition) {
+void OptimizerAccess::skip_if(optim::Optimizer& optimizer, const DeviceScalar& condition) {
   if (condition.on_device().defined() && optimizer.skips_on_device()) {
     optimizer.skip_ = condition.on_device().ne(0).to(at::kFloat);
   } else if (condition.read() != 0) {

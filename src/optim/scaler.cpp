@@ -23,7 +23,7 @@ GradientScaler::GradientScaler(at::Device device)
     : scale_(at::full({}, first_scale, at::device(device).dtype(at::kFloat))),
       good_steps_(at::zeros({}, at::device(device).dtype(at::kInt))) {}
 
-Reading GradientScaler::unscale(const std::vector<at::Tensor>& parameters, const Reading& factor) {
+DeviceScalar GradientScaler::unscale(const std::vector<at::Tensor>& parameters, const DeviceScalar& factor) {
   const at::NoGradGuard no_grad;
   const std::vector<at::Tensor> gradients = gradient_elements(parameters);
   if (gradients.empty()) return 0;
@@ -36,7 +36,7 @@ Reading GradientScaler::unscale(const std::vector<at::Tensor>& parameters, const
   }
   at::_amp_update_scale_(scale_, good_steps_, overflowed, growth_factor, backoff_factor, growth_interval);
   scale_.clamp_(1 / greatest_scale, greatest_scale);
-  return Reading::of(overflowed);
+  return DeviceScalar::of(overflowed);
 }
 
 State GradientScaler::state_dict() const {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "device/reading.h"
+#include "device/device_scalar.h"
 
 namespace fulgur::detail {
 
@@ -14,10 +14,10 @@ class GradientScaler {
   explicit GradientScaler(at::Device device);
 
   /// On a device, neither of these two waits.
-  Reading scale() const { return Reading::of(scale_); }
+  DeviceScalar scale() const { return DeviceScalar::of(scale_); }
 
   /// Multiplies the gradients by `factor`, and moves the scale on. Returns 0 if all were finite, and otherwise 1.
-  Reading unscale(const std::vector<at::Tensor>& parameters, const Reading& factor);
+  DeviceScalar unscale(const std::vector<at::Tensor>& parameters, const DeviceScalar& factor);
 
   /// That of PyTorch's GradScaler, whose defaults these are.
   State state_dict() const;

@@ -27,7 +27,7 @@ std::optional<Checkpoint> try_to_read(const fs::path& path, Contents contents) {
 
 }  // namespace
 
-CheckpointFinder::CheckpointFinder(const Rig& rig) : rig_(rig) {
+CheckpointFinder::CheckpointFinder(const TrainerState& rig) : rig_(rig) {
   for (const auto& callback : rig.callbacks) {
     if (auto saves = std::dynamic_pointer_cast<ModelCheckpoint>(callback)) callbacks_.push_back(std::move(saves));
   }

@@ -14,7 +14,7 @@ namespace fulgur::detail {
 /// Knows where a Trainer's checkpoints are, and where one goes when a signal comes.
 class CheckpointFinder {
  public:
-  explicit CheckpointFinder(const Rig& rig);
+  explicit CheckpointFinder(const TrainerState& rig);
 
   /// Collective. Makes `run` start from what `ckpt_path` means: a file, "best" or "last".
   void start(Run& run, const std::filesystem::path& ckpt_path) const;
@@ -30,7 +30,7 @@ class CheckpointFinder {
   std::optional<Checkpoint> newest(bool to_resume) const;
   void finish_saving(Run& run, const Checkpoint& checkpoint) const;
 
-  const Rig& rig_;
+  const TrainerState& rig_;
   /// The Trainer's, or else one with the default options that stands in for them.
   std::vector<std::shared_ptr<ModelCheckpoint>> callbacks_;
 };

@@ -22,7 +22,7 @@ void load_module(const std::filesystem::path& path, const std::function<ModuleBa
   }
 
   // A run of nothing, since on_load_checkpoint needs a context.
-  Rig rig{.options = {}};
+  TrainerState rig{.options = {}};
   GivenLoaders no_data({});
   Run run(Stage::Predict, rig, *module, no_data);
   run.start_from(std::move(checkpoint));

@@ -8,7 +8,7 @@ namespace fulgur {
 namespace {
 
 /// Stands for the caller's batches where the loop plans: a stream of unknown length, which is never read.
-struct Handed final : detail::Source {
+struct CallersBatches final : detail::Source {
   std::optional<std::int64_t> size(const detail::Pass&) const override { return std::nullopt; }
   std::unique_ptr<detail::Reader> open(const detail::Pass&) const override {
     detail::fail("Trainer: the batches that were given to step() are gone, and can't be gone over again. Use fit.");
@@ -23,7 +23,7 @@ class Trainer::Impl::Steps final : public detail::Stepper {
         const StartOptions& options)
       : trainer_(trainer),
         ckpt_path_(options.ckpt_path),
-        data_({{Stage::Fit, std::vector<detail::SourcePtr>{std::make_shared<Handed>()}},
+        data_({{Stage::Fit, std::vector<detail::SourcePtr>{std::make_shared<CallersBatches>()}},
                {Stage::Validate, std::move(val)}}) {
     // The caller's loop is a limit of its own.
     if (!trainer.rig.options.max_epochs) trainer.rig.options.max_epochs = -1;

@@ -74,7 +74,7 @@ std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job
   detail::Run& run = call.run;
   run.execute([&] {
     prepare_evaluation(run);
-    for (const detail::Readings& row : detail::EvaluationLoop(run, stage).run())
+    for (const detail::DeviceScalars& row : detail::EvaluationLoop(run, stage).run())
       results.push_back(detail::read_all(row));
     if (options.verbose && is_global_zero()) {
       std::cout << detail::results_table(stage == Stage::Test ? "Test metric" : "Validation metric", results)

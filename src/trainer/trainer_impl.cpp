@@ -22,7 +22,7 @@ detail::Hardware hardware_for(const TrainerOptions& options) {
       options.virtual_ranks.value_or(processes) % processes == 0,
       "Trainer: {} processes can't carry {} virtual ranks in equal parts. Run on a divisor of virtual_ranks.",
       processes, options.virtual_ranks.value_or(0));
-  if (hardware.placement.rank != 0) detail::speaks = false;
+  if (hardware.placement.rank != 0) detail::prints_messages = false;
   return hardware;
 }
 
@@ -79,7 +79,7 @@ void Trainer::Impl::requeue_if_asked(const Interrupted& interruption, const std:
   detail::requeue(*job);
 }
 
-detail::Rig& Trainer::Impl::rig_for(Stage stage, const std::set<Stage>& missing) {
+detail::TrainerState& Trainer::Impl::rig_for(Stage stage, const std::set<Stage>& missing) {
   check_idle("fit, validate, test or predict");
   if (missing.contains(stage)) detail::fail_for_missing_step(stage);
   equip();

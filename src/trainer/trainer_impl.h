@@ -4,7 +4,7 @@
 #include <fulgur/trainer/trainer.h>
 
 #include "loops/fit_loop.h"
-#include "trainer/equipment.h"
+#include "trainer/callbacks_and_loggers.h"
 
 namespace fulgur {
 
@@ -37,12 +37,12 @@ class Trainer::Impl {
   Group join() const;
   void requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const;
 
-  detail::Rig rig;
-  detail::Equipment equipment;
+  detail::TrainerState rig;
+  detail::CallbacksAndLoggers equipment;
   detail::Run* running = nullptr;
 
  private:
-  detail::Rig& rig_for(Stage stage, const std::set<Stage>& missing);
+  detail::TrainerState& rig_for(Stage stage, const std::set<Stage>& missing);
   void prepare_fit();
 };
 

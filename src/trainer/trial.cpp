@@ -24,15 +24,15 @@ Hardware hardware_of(const TrainerOptions& options) {
 /// What there is to say about the options was said when the user's Trainer was made.
 template <class Code>
 auto silently(const Code& code) {
-  const bool spoke = speaks.exchange(false);
-  const AtExit speak_again([&] { speaks = spoke; });
+  const bool printed = prints_messages.exchange(false);
+  const AtExit restore([&] { prints_messages = printed; });
   return code();
 }
 
 /// Notes what a run is about to change.
-class Keeper final : public Callback {
+class ModuleBackup final : public Callback {
  public:
-  explicit Keeper(torch::nn::Module& module) : module_(module), was_training_(module.is_training()) {
+  explicit ModuleBackup(torch::nn::Module& module) : module_(module), was_training_(module.is_training()) {
     note_module();
     from_before_ = tensors_.size();
   }
@@ -134,16 +134,16 @@ TrainerOptions on_own_device(TrainerOptions options) {
 
 void run_trial(torch::nn::Module& module, const TrainerOptions& options, const std::function<void(Trainer&)>& code) {
   const IsolatedRandomState isolated(silently([&] { return hardware_of(options); }).device());
-  const auto keeper = std::make_shared<Keeper>(module);
+  const auto backup = std::make_shared<ModuleBackup>(module);
   try {
     Trainer scratch = silently([&] { return Trainer(options); });
-    scratch.add(keeper);
+    scratch.add(backup);
     code(scratch);
   } catch (...) {
-    keeper->restore();
+    backup->restore();
     throw;
   }
-  keeper->restore();
+  backup->restore();
 }
 
 }  // namespace fulgur::detail

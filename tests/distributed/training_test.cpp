@@ -115,7 +115,7 @@ TEST(Ranks, TakeOneCollectiveAStepAndNoneWhileAccumulating) {
   model.in_training = [&](const Tensor&, const Step&) {
     model.log("plain", 1);
     model.log("synced", 1, {.on_epoch = true, .on_step = false, .sync_dist = true});
-    counts.push_back(detail::GroupAccess::channel(model.context().group()).switchboard().collectives);
+    counts.push_back(detail::GroupAccess::channel(model.context().group()).context().collectives);
   };
   trainer.fit(model, numbers_loader(16));
   std::adjacent_difference(counts.begin(), counts.end(), counts.begin());

@@ -1,5 +1,5 @@
 #include "gpu/gpu.h"
-#include "metrics/glance.h"
+#include "metrics/async_reader.h"
 
 namespace fulgur::test {
 namespace {
@@ -48,16 +48,16 @@ TEST_F(Cuda, IsNotWaitedForInMixedPrecision) {
 }
 
 TEST_F(Gpu, IsNotWaitedForByAGlance) {
-  detail::Glance glance(gpu());
+  detail::AsyncReader reader(gpu());
   const auto loss = [](int value) {
-    return detail::Readings{{"loss", detail::Reading::of(torch::full({}, value, gpu()))}};
+    return detail::DeviceScalars{{"loss", detail::DeviceScalar::of(torch::full({}, value, gpu()))}};
   };
   forbid_waiting(true);
-  EXPECT_THAT(glance.at(loss(1)), IsEmpty());
+  EXPECT_THAT(reader.read(loss(1)), IsEmpty());
   forbid_waiting(false);
   at::accelerator::synchronizeDevice(0);
-  glance.at(loss(1));  // The simulator lags by one query.
-  EXPECT_THAT(glance.at(loss(2)), ElementsAre(Pair("loss", 1)));
+  reader.read(loss(1));  // The simulator lags by one query.
+  EXPECT_THAT(reader.read(loss(2)), ElementsAre(Pair("loss", 1)));
 }
 
 }  // namespace

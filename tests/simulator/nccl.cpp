@@ -68,13 +68,13 @@ Tensors host_views(const Tensors& tensors) {
 
 class Nccl final : public c10d::Backend {
  public:
-  explicit Nccl(detail::Meeting meeting) : Backend(meeting.rank, meeting.size) {
-    meeting.store = c10::make_intrusive<c10d::PrefixStore>("nccl", meeting.store);
-    meeting.store->set(std::to_string(rank_), std::to_string(&this_process() - machine().processes.data()));
+  explicit Nccl(detail::ConnectOptions connection) : Backend(connection.rank, connection.size) {
+    connection.store = c10::make_intrusive<c10d::PrefixStore>("nccl", connection.store);
+    connection.store->set(std::to_string(rank_), std::to_string(&this_process() - machine().processes.data()));
     for (int rank = 0; rank < size_; ++rank)
-      members_.push_back(&machine().processes.at(std::stoi(meeting.store->get_to_str(std::to_string(rank)))));
-    id_ = std::stoull(meeting.store->compareSet("id", "", std::to_string(c10::detail::getNonDeterministicRandom())));
-    gloo_ = detail::connect_gloo(meeting).release();
+      members_.push_back(&machine().processes.at(std::stoi(connection.store->get_to_str(std::to_string(rank)))));
+    id_ = std::stoull(connection.store->compareSet("id", "", std::to_string(c10::detail::getNonDeterministicRandom())));
+    gloo_ = detail::connect_gloo(connection).release();
     ++open_communicators;
     if (rank_ == 0 && std::getenv("NCCL_DEBUG")) std::puts("NCCL version: simulated");
   }
@@ -234,6 +234,6 @@ class Nccl final : public c10d::Backend {
 }  // namespace
 }  // namespace fulgur::simulator
 
-extern "C" c10d::Backend* fulgur_connect_simulated_nccl(const fulgur::detail::Meeting& meeting) {
-  return c10::make_intrusive<fulgur::simulator::Nccl>(meeting).release();
+extern "C" c10d::Backend* fulgur_connect_simulated_nccl(const fulgur::detail::ConnectOptions& connection) {
+  return c10::make_intrusive<fulgur::simulator::Nccl>(connection).release();
 }

@@ -13,7 +13,7 @@
 namespace fulgur {
 
 namespace detail {
-class Ledger;
+class MetricUpdates;
 }
 
 /// How a state's contributions become one, over batches and over ranks alike. `Concatenate` joins along dimension 0.
@@ -48,10 +48,10 @@ class Metric {
   virtual at::Tensor value_of(const States& states) const = 0;
 
  private:
-  friend detail::Ledger;
+  friend detail::MetricUpdates;
 
   std::map<std::string, Merge, std::less<>> declared_;
-  std::shared_ptr<detail::Ledger> ledger_;
+  std::shared_ptr<detail::MetricUpdates> updates_;
 };
 
 }  // namespace fulgur

@@ -12,7 +12,7 @@
 namespace fulgur::detail {
 
 /// Some contributions to a `Metric`'s states, merged. Its tensors are never changed in place, so copies are cheap.
-struct Tally {
+struct MetricStates {
   struct Entry {
     Merge merge = Merge::Sum;
     /// One, unless they are to be concatenated.
@@ -23,30 +23,30 @@ struct Tally {
 
   bool empty() const { return entries.empty(); }
   void add(const std::string& name, Merge merge, const at::Tensor& part);
-  void add(const Tally& other);
+  void add(const MetricStates& other);
 
   State state_dict() const;
-  static Tally from_state(const State& state);
+  static MetricStates from_state(const State& state);
 };
 
 /// A `Metric`'s updates. Trackers share it, and so may outlive the metric.
-class Ledger {
+class MetricUpdates {
  public:
-  explicit Ledger(const Metric& owner) : metric(&owner) {}
+  explicit MetricUpdates(const Metric& owner) : metric(&owner) {}
 
-  static const std::shared_ptr<Ledger>& of(const Metric& metric) { return metric.ledger_; }
+  static const std::shared_ptr<MetricUpdates>& of(const Metric& metric) { return metric.updates_; }
 
   void add(const std::string& name, Merge merge, const at::Tensor& part);
-  Tally whole() const;
+  MetricStates whole() const;
   void clear();
 
-  /// The metric's value for `tally`. Throws, naming `key`, if the metric is gone.
-  at::Tensor value_of(const Tally& tally, std::string_view key) const;
+  /// The metric's value for `states`. Throws, naming `key`, if the metric is gone.
+  at::Tensor value_of(const MetricStates& states, std::string_view key) const;
 
   const Metric* metric;
-  Tally earlier;
+  MetricStates earlier;
   /// The updates since the metric was last logged in a batch. Once it has been, the next update starts a new round.
-  Tally recent;
+  MetricStates recent;
   std::int64_t round = 0;
   bool logged = false;
 };

@@ -1,4 +1,4 @@
-#include "trainer/equipment.h"
+#include "trainer/callbacks_and_loggers.h"
 
 #include <algorithm>
 
@@ -23,7 +23,7 @@ void check_new(const std::vector<std::shared_ptr<Item>>& items, const std::share
 
 }  // namespace
 
-Equipment::Equipment(const TrainerOptions& options) : options_(options) {
+CallbacksAndLoggers::CallbacksAndLoggers(const TrainerOptions& options) : options_(options) {
   if (options.max_time)
     default_callbacks_.push_back(std::make_shared<Timer>(TimerOptions{.duration = options.max_time}));
   if (options.log_gpu_memory) default_callbacks_.push_back(std::make_shared<GpuMemoryMonitor>(*options.log_gpu_memory));
@@ -35,7 +35,7 @@ Equipment::Equipment(const TrainerOptions& options) : options_(options) {
   }
 }
 
-void Equipment::add(std::shared_ptr<Callback> callback) {
+void CallbacksAndLoggers::add(std::shared_ptr<Callback> callback) {
   check_new(added_callbacks_, callback);
   replace_default<ModelCheckpoint>(*callback);
   replace_default<ProgressBar>(*callback);
@@ -43,30 +43,30 @@ void Equipment::add(std::shared_ptr<Callback> callback) {
   added_callbacks_.push_back(std::move(callback));
 }
 
-void Equipment::add(std::shared_ptr<Logger> logger) {
+void CallbacksAndLoggers::add(std::shared_ptr<Logger> logger) {
   check_new(added_loggers_, logger);
   share_run_folder(*logger, added_loggers_);
   added_loggers_.push_back(std::move(logger));
 }
 
 template <class Default>
-void Equipment::replace_default(const Callback& added) {
+void CallbacksAndLoggers::replace_default(const Callback& added) {
   if (!dynamic_cast<const Default*>(&added)) return;
   std::erase_if(default_callbacks_, [](const auto& callback) { return dynamic_cast<Default*>(callback.get()); });
 }
 
-std::vector<std::shared_ptr<Callback>> Equipment::callbacks() const {
+std::vector<std::shared_ptr<Callback>> CallbacksAndLoggers::callbacks() const {
   std::vector<std::shared_ptr<Callback>> all = added_callbacks_;
   all.insert(all.end(), default_callbacks_.begin(), default_callbacks_.end());
   return all;
 }
 
-std::vector<std::shared_ptr<Logger>> Equipment::loggers() const {
+std::vector<std::shared_ptr<Logger>> CallbacksAndLoggers::loggers() const {
   if (options_.fast_dev_run > 0) return {};
   return added_loggers_.empty() ? default_loggers_ : added_loggers_;
 }
 
-bool Equipment::has_time_limit() const {
+bool CallbacksAndLoggers::has_time_limit() const {
   return std::ranges::any_of(callbacks(), [](const auto& callback) {
     const auto* timer = dynamic_cast<const Timer*>(callback.get());
     return timer && timer->time_remaining();

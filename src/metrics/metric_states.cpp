@@ -1,4 +1,4 @@
-#include "metrics/tally.h"
+#include "metrics/metric_states.h"
 
 #include <limits>
 
@@ -13,7 +13,7 @@ namespace fulgur::detail {
 namespace {
 
 /// A new tensor. Parts out of a checkpoint are on the CPU.
-at::Tensor joined(const Tally::Entry& entry) {
+at::Tensor joined(const MetricStates::Entry& entry) {
   if (entry.merge != Merge::Concatenate) return entry.parts.front().clone();
   std::vector<at::Tensor> parts = entry.parts;
   for (at::Tensor& part : parts) part = upload(part, parts.back().device());
@@ -22,7 +22,7 @@ at::Tensor joined(const Tally::Entry& entry) {
 
 }  // namespace
 
-void Tally::add(const std::string& name, Merge merge, const at::Tensor& part) {
+void MetricStates::add(const std::string& name, Merge merge, const at::Tensor& part) {
   std::vector<at::Tensor>& parts = entries.try_emplace(name, Entry{merge, {}}).first->second.parts;
   if (parts.empty() || merge == Merge::Concatenate) return parts.push_back(part);
   require(parts[0].sizes() == part.sizes(),
@@ -37,13 +37,13 @@ void Tally::add(const std::string& name, Merge merge, const at::Tensor& part) {
   }
 }
 
-void Tally::add(const Tally& other) {
+void MetricStates::add(const MetricStates& other) {
   for (const auto& [name, entry] : other.entries) {
     for (const at::Tensor& part : entry.parts) add(name, entry.merge, part);
   }
 }
 
-State Tally::state_dict() const {
+State MetricStates::state_dict() const {
   State::Dict state;
   for (const auto& [name, entry] : entries) {
     state.emplace_back(name, State::Dict{{"merge", State::of(entry.merge)}, {"value", joined(entry)}});
@@ -51,15 +51,15 @@ State Tally::state_dict() const {
   return state;
 }
 
-Tally Tally::from_state(const State& state) {
-  Tally tally;
+MetricStates MetricStates::from_state(const State& state) {
+  MetricStates states;
   for (const auto& [name, entry] : state.entries()) {
-    tally.add(key_text(name), entry.at("merge").as<Merge>(), entry.at("value").as<at::Tensor>());
+    states.add(key_text(name), entry.at("merge").as<Merge>(), entry.at("value").as<at::Tensor>());
   }
-  return tally;
+  return states;
 }
 
-void Ledger::add(const std::string& name, Merge merge, const at::Tensor& part) {
+void MetricUpdates::add(const std::string& name, Merge merge, const at::Tensor& part) {
   if (std::exchange(logged, false)) {
     earlier.add(std::exchange(recent, {}));
     ++round;
@@ -67,24 +67,24 @@ void Ledger::add(const std::string& name, Merge merge, const at::Tensor& part) {
   recent.add(name, merge, part);
 }
 
-Tally Ledger::whole() const {
-  Tally all = earlier;
+MetricStates MetricUpdates::whole() const {
+  MetricStates all = earlier;
   all.add(recent);
   return all;
 }
 
-void Ledger::clear() {
+void MetricUpdates::clear() {
   earlier = recent = {};
   logged = false;
   ++round;
 }
 
-at::Tensor Ledger::value_of(const Tally& tally, std::string_view key) const {
+at::Tensor MetricUpdates::value_of(const MetricStates& states, std::string_view key) const {
   require(metric != nullptr, "log: the Metric of {:?} was destroyed before its epoch ended. Keep it as a member.", key);
-  if (tally.empty()) return at::scalar_tensor(std::numeric_limits<double>::quiet_NaN(), at::kDouble);
-  Metric::States states;
-  for (const auto& [name, entry] : tally.entries) states[name] = joined(entry);
-  return metric->value_of(states);
+  if (states.empty()) return at::scalar_tensor(std::numeric_limits<double>::quiet_NaN(), at::kDouble);
+  Metric::States tensors;
+  for (const auto& [name, entry] : states.entries) tensors[name] = joined(entry);
+  return metric->value_of(tensors);
 }
 
 }  // namespace fulgur::detail

@@ -10,9 +10,9 @@
 namespace fulgur::detail {
 
 /// A Trainer's callbacks and loggers: those that were added, and the defaults that none of them replaces.
-class Equipment {
+class CallbacksAndLoggers {
  public:
-  explicit Equipment(const TrainerOptions& options);
+  explicit CallbacksAndLoggers(const TrainerOptions& options);
 
   void add(std::shared_ptr<Callback> callback);
   void add(std::shared_ptr<Logger> logger);

@@ -4,22 +4,22 @@
 
 #include <c10/core/Event.h>
 
-#include "metrics/board.h"
+#include "metrics/latest_values.h"
 
 namespace fulgur::detail {
 
 /// Reads values for a display without waiting for a GPU, which would leave it idle until the next step is queued.
-class Glance {
+class AsyncReader {
  public:
-  explicit Glance(at::Device device) : device_(device) {}
+  explicit AsyncReader(at::Device device) : device_(device) {}
 
-  /// On a GPU, the values of the latest earlier call that have arrived. Elsewhere, those of `readings`.
-  Scalars at(const Readings& readings);
+  /// On a GPU, the values of the latest earlier call that have arrived. Elsewhere, those of `values`.
+  Scalars read(const DeviceScalars& values);
 
  private:
   at::Device device_;
   Scalars arrived_;
-  Readings on_their_way_;
+  DeviceScalars in_transit_;
   std::optional<c10::Event> arrival_;
 };
 

@@ -6,12 +6,12 @@
 namespace fulgur::detail {
 
 /// A double that may still be on a device. Arithmetic stays there, and only `read` waits for it.
-class Reading {
+class DeviceScalar {
  public:
-  Reading(double number = 0) : number_(number) {}
+  DeviceScalar(double number = 0) : number_(number) {}
 
   /// A snapshot of a tensor with one element, without its graph.
-  static Reading of(const at::Tensor& tensor);
+  static DeviceScalar of(const at::Tensor& tensor);
 
   double read() const;
 
@@ -25,27 +25,27 @@ class Reading {
   at::Tensor as_tensor(at::Device device, at::ScalarType type) const;
 
   /// A copy that may be read once the device has done all that it was given so far.
-  Reading sent_to_host() const;
+  DeviceScalar sent_to_host() const;
 
   /// The number or the tensor, without waiting. `State::as<double>` reads either.
   State state() const { return tensor_.defined() ? State(tensor_) : State(number_); }
 
-  friend Reading operator+(const Reading& left, const Reading& right);
-  friend Reading operator*(const Reading& left, const Reading& right);
-  friend Reading operator/(const Reading& left, const Reading& right);
+  friend DeviceScalar operator+(const DeviceScalar& left, const DeviceScalar& right);
+  friend DeviceScalar operator*(const DeviceScalar& left, const DeviceScalar& right);
+  friend DeviceScalar operator/(const DeviceScalar& left, const DeviceScalar& right);
 
   /// 1 if it is 0, and otherwise 0.
-  Reading is_zero() const;
+  DeviceScalar is_zero() const;
 
   /// The sum, minimum or maximum of the two. NaN wins, as in PyTorch.
-  Reading combined(const Reading& other, Reduce reduce) const;
+  DeviceScalar combined(const DeviceScalar& other, Reduce reduce) const;
 
  private:
-  explicit Reading(at::Tensor tensor) : tensor_(std::move(tensor)) {}
+  explicit DeviceScalar(at::Tensor tensor) : tensor_(std::move(tensor)) {}
 
   /// For two of which at least one is on a device.
-  static Reading on_either_device(const Reading& left, const Reading& right,
-                                  at::Tensor (*op)(const at::Tensor&, const at::Tensor&));
+  static DeviceScalar on_either_device(const DeviceScalar& left, const DeviceScalar& right,
+                                       at::Tensor (*op)(const at::Tensor&, const at::Tensor&));
 
   mutable double number_ = 0;
   mutable at::Tensor tensor_;
