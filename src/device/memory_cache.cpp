@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <sanitizer/asan_interface.h>
 #include <utility>
 
 #include <c10/core/CPUAllocator.h>
@@ -21,16 +22,33 @@ constexpr auto block_sizes = [] {
 }();
 
 /// A thread's free blocks. It has no destructor, since tensors may be freed until the thread's very end.
-struct Shelves {
+struct FreeLists {
   struct Block {
     Block* next;
   };
 
+  /// AddressSanitizer takes any use of a block for an error while it lies here, as it would after `free`. Only the link
+  /// stays readable, since LeakSanitizer follows no pointer in poisoned memory.
+  void put(std::size_t size_class, void* data) {
+    const std::size_t size = block_sizes[size_class];
+    by_size[size_class] = new (data) Block{by_size[size_class]};
+    bytes += size;
+    ASAN_POISON_MEMORY_REGION(by_size[size_class] + 1, size - sizeof(Block));
+  }
+
+  /// Null if there is none.
+  void* take(std::size_t size_class) {
+    Block*& top = by_size[size_class];
+    if (!top) return nullptr;
+    bytes -= block_sizes[size_class];
+    ASAN_UNPOISON_MEMORY_REGION(top, block_sizes[size_class]);
+    return std::exchange(top, top->next);
+  }
+
   void clear() {
-    for (Block*& top : by_size) {
-      while (top) c10::free_cpu(std::exchange(top, top->next));
+    for (std::size_t size_class = 0; size_class < by_size.size(); ++size_class) {
+      while (void* data = take(size_class)) c10::free_cpu(data);
     }
-    bytes = 0;
   }
 
   std::array<Block*, block_sizes.size()> by_size{};
@@ -38,33 +56,31 @@ struct Shelves {
   int users = 0;
 };
 
-constinit thread_local Shelves shelves;
+constinit thread_local FreeLists free_lists;
 
 /// A deleter for each size spares blocks a header. So they are no different from LibTorch's own, and either allocator
 /// can free the other's, as oneDNN's memory needs when it outlives a cache.
-template <std::size_t Shelf>
+template <std::size_t SizeClass>
 void give_back(void* data) {
-  if (shelves.users == 0) return c10::free_cpu(data);
+  if (free_lists.users == 0) return c10::free_cpu(data);
   // Starting over also drops the sizes that nothing asks for any more.
-  if (shelves.bytes + block_sizes[Shelf] > most_bytes_kept) shelves.clear();
-  shelves.by_size[Shelf] = new (data) Shelves::Block{shelves.by_size[Shelf]};
-  shelves.bytes += block_sizes[Shelf];
+  if (free_lists.bytes + block_sizes[SizeClass] > most_bytes_kept) free_lists.clear();
+  free_lists.put(SizeClass, data);
 }
 
-constexpr auto deleters = []<std::size_t... Shelf>(std::index_sequence<Shelf...>) {
-  return std::array{&give_back<Shelf>...};
+constexpr auto deleters = []<std::size_t... SizeClass>(std::index_sequence<SizeClass...>) {
+  return std::array{&give_back<SizeClass>...};
 }(std::make_index_sequence<block_sizes.size()>());
 
 class CachingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
-    if (shelves.users == 0 || bytes == 0 || bytes > block_sizes.back())
+    if (free_lists.users == 0 || bytes == 0 || bytes > block_sizes.back())
       return c10::GetDefaultCPUAllocator()->allocate(bytes);
-    const std::size_t shelf = std::ranges::lower_bound(block_sizes, bytes) - block_sizes.begin();
-    Shelves::Block*& top = shelves.by_size[shelf];
-    if (top) shelves.bytes -= block_sizes[shelf];
-    void* data = top ? std::exchange(top, top->next) : c10::alloc_cpu(block_sizes[shelf]);
-    return {data, data, deleters[shelf], c10::kCPU};
+    const std::size_t size_class = std::ranges::lower_bound(block_sizes, bytes) - block_sizes.begin();
+    void* data = free_lists.take(size_class);
+    if (!data) data = c10::alloc_cpu(block_sizes[size_class]);
+    return {data, data, deleters[size_class], c10::kCPU};
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return c10::GetDefaultCPUAllocator()->raw_deleter(); }
@@ -87,11 +103,11 @@ void count_caches(int change) {
 
 MemoryCache::MemoryCache() {
   count_caches(1);
-  ++shelves.users;
+  ++free_lists.users;
 }
 
 MemoryCache::~MemoryCache() {
-  if (--shelves.users == 0) shelves.clear();
+  if (--free_lists.users == 0) free_lists.clear();
   count_caches(-1);
 }
 
