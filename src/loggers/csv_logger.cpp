@@ -1,21 +1,11 @@
 #include <fulgur/loggers/csv_logger.h>
 
-#include <fulgur/config/from_value.h>
-
 #include "base/messages.h"
 #include "loggers/keys.h"
 #include "loggers/metrics_file.h"
+#include "loggers/saved_state.h"
 
 namespace fulgur {
-
-namespace detail {
-
-struct CSVLoggerState {
-  std::filesystem::path folder{};
-  MetricsFile::Mark metrics{};
-};
-
-}  // namespace detail
 
 CSVLogger::CSVLogger(Options options)
     : FolderLogger(options.save_dir / options.name, options.version), options_(std::move(options)) {}
@@ -32,24 +22,29 @@ void CSVLogger::log_metrics(const Scalars& metrics, std::int64_t step) {
 }
 
 Value CSVLogger::state_dict() {
-  return detail::to_value(detail::CSVLoggerState{.folder = *log_dir(), .metrics = metrics_file().mark()});
+  const detail::MetricsFile::Mark mark = metrics_file().mark();
+  return Value::Dict{{"folder", log_dir()->string()},
+                     {"metrics", Value::Dict{{"checksum", mark.checksum}, {"rows", mark.rows}}}};
 }
 
 void CSVLogger::load_state_dict(const Value& state) {
-  const auto saved = detail::read_new<detail::CSVLoggerState>(state, "CSVLogger");
+  const detail::SavedState saved(state, "CSVLogger");
+  const auto saved_folder = saved.get<std::filesystem::path>("folder");
+  const detail::SavedState metrics = saved.part("metrics");
+  const detail::MetricsFile::Mark mark{.checksum = metrics.get<std::int64_t>("checksum"),
+                                       .rows = metrics.get<std::int64_t>("rows")};
   for (const std::filesystem::path& folder : earlier_log_dirs()) {
     // The experiment may have moved. Its rows then tell whether this is the same run, if there are any.
-    const bool may_be_it =
-        saved.metrics.rows > 0 ? folder.filename() == saved.folder.filename() : folder == saved.folder;
+    const bool may_be_it = mark.rows > 0 ? folder.filename() == saved_folder.filename() : folder == saved_folder;
     if (!may_be_it || !std::filesystem::is_directory(folder)) continue;
     auto file = std::make_unique<detail::MetricsFile>(folder / "metrics.csv");
-    if (!file->rewind(saved.metrics)) break;
+    if (!file->rewind(mark)) break;
     continue_in(folder);
     metrics_ = std::move(file);
     return;
   }
   detail::inform("CSVLogger: the checkpoint's rows are not here, so {:?} starts without them. They were in {:?}.",
-                 start_anew().string(), saved.folder.string());
+                 start_anew().string(), saved_folder.string());
 }
 
 detail::MetricsFile& CSVLogger::metrics_file() {

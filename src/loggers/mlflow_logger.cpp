@@ -10,21 +10,9 @@
 #include "loggers/keys.h"
 #include "loggers/mlflow_names.h"
 #include "loggers/mlflow_sender.h"
+#include "loggers/saved_state.h"
 
 namespace fulgur {
-
-namespace detail {
-
-struct MLFlowLoggerState {
-  MLFlowNames::Given metric_names{};
-  /// The options that choose the run, as JSON.
-  std::string run{};
-  std::string token{};
-  /// As JSON. If the process dies before they are sent, nothing would log them again.
-  std::string unsent_points{};
-};
-
-}  // namespace detail
 
 namespace {
 
@@ -116,27 +104,30 @@ void MLFlowLogger::finalize(Status status) {
 Value MLFlowLogger::state_dict() {
   std::vector<detail::MLFlowPoint> unsent;
   if (impl_->sender) unsent = impl_->sender->unsent_points(max_points_in_checkpoint);
-  return detail::to_value(detail::MLFlowLoggerState{.metric_names = impl_->metric_names.given(),
-                                                    .run = run_chosen_by(impl_->options),
-                                                    .token = impl_->token,
-                                                    .unsent_points = detail::to_json(detail::to_value(unsent))});
+  return Value::Dict{{"metric_names", detail::to_value(impl_->metric_names.given())},
+                     {"run", run_chosen_by(impl_->options)},
+                     {"token", impl_->token},
+                     // If the process dies before they are sent, nothing would log them again.
+                     {"unsent_points", detail::to_json(detail::to_value(unsent))}};
 }
 
 void MLFlowLogger::load_state_dict(const Value& state) {
-  auto saved = detail::read_new<detail::MLFlowLoggerState>(state, "MLFlowLogger");
+  const detail::SavedState saved(state, "MLFlowLogger");
+  auto metric_names = saved.get<detail::MLFlowNames::Given>("metric_names");
+  auto token = saved.get<std::string>("token");
   // The token goes into a search expression.
-  detail::require(!saved.token.empty() && saved.token.find_first_not_of("0123456789abcdef") == std::string::npos,
+  detail::require(!token.empty() && token.find_first_not_of("0123456789abcdef") == std::string::npos,
                   "MLFlowLogger: its token for the run is damaged. Resume from another checkpoint.");
-  if (saved.run != run_chosen_by(impl_->options)) {
+  if (saved.get<std::string>("run") != run_chosen_by(impl_->options)) {
     detail::inform(
         "MLFlowLogger: experiment_name, run_id or run_name has changed, so the checkpoint's run is left as it is.");
     return;
   }
-  auto unsent = detail::read_new<std::vector<detail::MLFlowPoint>>(detail::parse_json(saved.unsent_points, 2),
-                                                                   "MLFlowLogger.unsent_points");
+  auto unsent = detail::read_new<std::vector<detail::MLFlowPoint>>(
+      detail::parse_json(saved.get<std::string>("unsent_points"), 2), "MLFlowLogger.unsent_points");
   impl_->sender.reset();
-  impl_->token = std::move(saved.token);
-  impl_->metric_names = detail::MLFlowNames(std::move(saved.metric_names));
+  impl_->token = std::move(token);
+  impl_->metric_names = detail::MLFlowNames(std::move(metric_names));
   impl_->started().add_points(std::move(unsent));
 }
 

@@ -1,23 +1,13 @@
 #include <fulgur/loggers/tensorboard_logger.h>
 
-#include <fulgur/config/from_value.h>
-
 #include "base/messages.h"
 #include "config/json.h"
 #include "loggers/event_file.h"
 #include "loggers/keys.h"
+#include "loggers/saved_state.h"
 #include "loggers/summaries.h"
 
 namespace fulgur {
-
-namespace detail {
-
-struct TensorBoardLoggerState {
-  EventFile::Mark events{};
-  std::filesystem::path folder{};
-};
-
-}  // namespace detail
 
 TensorBoardLogger::TensorBoardLogger(Options options)
     : FolderLogger(options.save_dir / options.name, options.version), options_(std::move(options)) {}
@@ -50,22 +40,31 @@ void TensorBoardLogger::log_image(std::string_view key, const Image& image, std:
 }
 
 Value TensorBoardLogger::state_dict() {
-  return detail::to_value(detail::TensorBoardLoggerState{.events = event_file().mark(), .folder = *log_dir()});
+  const detail::EventFile::Mark mark = event_file().mark();
+  const Value::Dict events{
+      {"bytes", mark.bytes}, {"checksum", mark.checksum}, {"file", mark.file}, {"highest_step", mark.highest_step}};
+  return Value::Dict{{"events", events}, {"folder", log_dir()->string()}};
 }
 
 void TensorBoardLogger::load_state_dict(const Value& state) {
-  const auto saved = detail::read_new<detail::TensorBoardLoggerState>(state, "TensorBoardLogger");
+  const detail::SavedState saved(state, "TensorBoardLogger");
+  const auto saved_folder = saved.get<std::filesystem::path>("folder");
+  const detail::SavedState events = saved.part("events");
+  const detail::EventFile::Mark mark{.bytes = events.get<std::int64_t>("bytes"),
+                                     .checksum = events.get<std::int64_t>("checksum"),
+                                     .file = events.get<std::string>("file"),
+                                     .highest_step = events.get<std::int64_t>("highest_step")};
   for (const std::filesystem::path& folder : earlier_log_dirs()) {
     // The experiment may have moved. The events tell whether this is the same run.
-    if (folder.filename() != saved.folder.filename() || !detail::EventFile::rewind(folder, saved.events)) continue;
+    if (folder.filename() != saved_folder.filename() || !detail::EventFile::rewind(folder, mark)) continue;
     continue_in(folder);
     events_ = std::make_unique<detail::EventFile>(folder);
-    events_->announce_restart(saved.events);
+    events_->announce_restart(mark);
     return;
   }
   detail::inform(
       "TensorBoardLogger: the checkpoint's events are not here, so {:?} starts without them. They were in {:?}.",
-      start_anew().string(), saved.folder.string());
+      start_anew().string(), saved_folder.string());
 }
 
 detail::EventFile& TensorBoardLogger::event_file() {
