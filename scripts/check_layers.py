@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-WITHOUT_LIBTORCH = ["base", "config", "launch", "loggers", "sensors"]
+WITHOUT_LIBTORCH = ["base", "storage", "config", "launch", "loggers", "sensors"]
 WITH_LIBTORCH = [
     "state",
     "device",
@@ -17,6 +17,8 @@ WITH_LIBTORCH = [
     "distributed",
     "metrics",
     "core",
+    "checkpoint",
+    "parallel",
     "loops",
     "callbacks",
     "trainer",

@@ -1,5 +1,6 @@
 # The folders that need no tensors. They build in seconds, and their tests don't load LibTorch.
-file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp)
+file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp
+     storage/*.cpp)
 add_library(fulgur_plain STATIC ${plain_sources})
 if(CURL_FOUND)
   set_property(SOURCE loggers/http.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_CURL)

@@ -10,10 +10,10 @@
 
 #include "base/messages.h"
 #include "base/terminal.h"
+#include "checkpoint/checkpoint.h"
 #include "config/json.h"
 #include "config/yaml_reader.h"
 #include "diff_audits.h"
-#include "loops/checkpoint.h"
 #include "plot_runs.h"
 #include "state/tree.h"
 

@@ -44,4 +44,17 @@ void inform(fmt::format_string<const Args&...> pattern, const Args&... args) {
   if (prints_messages) print_message("fulgur: ", text(pattern, args...));
 }
 
+/// Runs `code` after a failure, and only warns if that fails too: it must neither hide the first failure nor keep the
+/// other steps from their turn.
+template <class Code>
+void clean_up(std::string_view what, const Code& code) {
+  try {
+    code();
+  } catch (const std::exception& error) {
+    warn("{} failed too: {}", what, error.what());
+  } catch (...) {
+    warn("{} failed too.", what);
+  }
+}
+
 }  // namespace fulgur::detail

@@ -11,8 +11,8 @@
 #include "callbacks/checkpoint_name.h"
 #include "core/monitor.h"
 #include "distributed/access.h"
-#include "state/saver.h"
 #include "state/tree.h"
+#include "storage/storage.h"
 
 namespace fulgur {
 namespace {
@@ -51,8 +51,7 @@ ModelCheckpoint::ModelCheckpoint(Options options) : options_(std::move(options))
   options_.every_n_epochs = options_.every_n_epochs.value_or(0);
   options_.every_n_train_steps = options_.every_n_train_steps.value_or(0);
   if (options_.filename.empty()) options_.filename = Options().filename;
-  if (!options_.dirpath.empty())
-    options_.dirpath = (fs::absolute(options_.dirpath) / "").lexically_normal().parent_path();
+  if (!options_.dirpath.empty()) options_.dirpath = detail::resolve(options_.dirpath / "").parent_path();
 
   detail::require_at_least(model_checkpoint, "every_n_epochs", *options_.every_n_epochs, 0);
   detail::require_at_least(model_checkpoint, "every_n_train_steps", *options_.every_n_train_steps, 0);
@@ -208,8 +207,7 @@ void ModelCheckpoint::save_last(Context& context) {
 fs::path ModelCheckpoint::save_for_signal(Context& context) {
   fs::path path = folder_for(context) / "interrupted.ckpt";
   if (options_.save_last && !options_.save_weights_only) path = kept_.last = free_path(context, "last", kept_.last);
-  context.saver().request(
-      {.path = path, .epoch = context.current_epoch(), .on_saved = [this, kept = kept_] { on_disk_ = kept; }});
+  context.request_collective_checkpoint({.on_saved = [this, kept = kept_] { on_disk_ = kept; }, .path = path});
   return path;
 }
 
@@ -218,7 +216,7 @@ std::string ModelCheckpoint::free_path(Context& context, const std::string& stem
   for (int version = 0; context.is_global_zero(); ++version) {
     const std::string suffix = version == 0 ? "" : detail::text("-v{}", version);
     path = (kept_.folder / (stem + suffix + ".ckpt")).lexically_normal();
-    if (!options_.enable_version_counter || path == reusable || !context.saver().is_taken(path)) break;
+    if (!options_.enable_version_counter || path == reusable || !context.checkpoint_exists(path)) break;
   }
   return detail::from_rank_zero(context.group(), "naming a checkpoint", path);
 }
@@ -228,11 +226,11 @@ void ModelCheckpoint::request(Context& context, const std::string& path, const s
   if (options_.verbose) detail::inform("{}: saving {:?}.", model_checkpoint, path);
   // The names may have come out of a checkpoint, so nothing else is ever deleted.
   const bool is_ours = is_within(replaced, kept_.folder) && replaced.ends_with(".ckpt");
-  context.saver().request({.path = path,
-                           .weights_only = options_.save_weights_only,
-                           .epoch = context.current_epoch(),
-                           .replaces = is_ours ? std::vector<fs::path>{replaced} : std::vector<fs::path>(),
-                           .on_saved = [this, kept = kept_] { on_disk_ = kept; }});
+  context.request_collective_checkpoint(
+      {.on_saved = [this, kept = kept_] { on_disk_ = kept; },
+       .path = path,
+       .replaces = is_ours ? std::vector<fs::path>{replaced} : std::vector<fs::path>(),
+       .weights_only = options_.save_weights_only});
 }
 
 // The key and the entries are Lightning's, so that each resumes the other's ranking.

@@ -1,9 +1,10 @@
 #include <fulgur/callbacks/on_exception_checkpoint.h>
 
 #include <fulgur/launch/interrupted.h>
+#include <fulgur/state/files.h>
 
 #include "base/messages.h"
-#include "state/formats.h"
+#include "storage/storage.h"
 
 namespace fulgur {
 namespace {
@@ -27,7 +28,7 @@ OnExceptionCheckpoint::OnExceptionCheckpoint(Options options) : options_(std::mo
   detail::require(!options_.filename.empty() && options_.filename.find('/') == std::string::npos,
                   "{}: filename is {:?}. Give a name without folders, and put those in dirpath.",
                   on_exception_checkpoint, options_.filename);
-  if (!options_.dirpath.empty()) options_.dirpath = std::filesystem::absolute(options_.dirpath).lexically_normal();
+  if (!options_.dirpath.empty()) options_.dirpath = detail::resolve(options_.dirpath);
 }
 
 void OnExceptionCheckpoint::on_fit_start(Context& context, const Event&) {
@@ -50,7 +51,7 @@ void OnExceptionCheckpoint::teardown(Context&, const Event&) { copy_ = {}; }
 void OnExceptionCheckpoint::on_exception(Context&, const Event& event) {
   const State copy = std::exchange(copy_, {});
   if (copy.is_null() || is_interruption(event.exception)) return;
-  detail::write_torch_file(copy, path_);
+  save_file(copy, path_);
   detail::inform(R"({}: saved step {} as {:?}. To go on from there, fit with the ckpt_path "last".)",
                  on_exception_checkpoint, copy.at("global_step").as<std::int64_t>(), path_.string());
 }

@@ -8,8 +8,8 @@
 #include "base/messages.h"
 #include "data/batch_ops.h"
 #include "distributed/access.h"
-#include "state/saver.h"
 #include "state/tree.h"
+#include "storage/storage.h"
 
 namespace fulgur {
 namespace {

@@ -70,7 +70,7 @@ void ProgressBar::show(Context& context, const Task& task, bool is_passing) {
       .done = task.done,
       .total = task.total,
       .seconds = task.updated - task.started,
-      .metrics = is_passing ? context.glance_at_progress() : context.progress_bar_metrics()};
+      .metrics = is_passing ? context.peek_progress_bar_metrics() : context.progress_bar_metrics()};
   std::string line =
       detail::progress_line(progress, on_terminal_ ? detail::terminal_width(STDOUT_FILENO) : std::nullopt);
   if (on_terminal_) {

@@ -20,8 +20,6 @@ constexpr std::int64_t batches_between_waits = 50;
 
 using Losses = std::vector<std::optional<double>>;
 
-std::int64_t ranks_of(const Context& context) { return context.options().virtual_ranks.value_or(context.world_size()); }
-
 /// With one wait for the device.
 Losses read(const std::vector<at::Tensor>& tensors) {
   std::vector<at::Tensor> defined;
@@ -58,7 +56,8 @@ void SpikeDetection::setup(Context& context, const Event&) {
 }
 
 void SpikeDetection::on_train_batch_start(Context& context, const Event& event) {
-  unchecked_.push_back({event.step.batch_idx, std::vector<at::Tensor>(ranks_of(context) / context.world_size())});
+  unchecked_.push_back(
+      {event.step.batch_idx, std::vector<at::Tensor>(context.virtual_world_size() / context.world_size())});
 }
 
 // Only here is there a loss for each virtual rank, and one of a manual module that returns none.
@@ -98,12 +97,12 @@ void SpikeDetection::check(Context& context) {
   for (const Unchecked& batch : batches) own.insert(own.end(), batch.losses.begin(), batch.losses.end());
   const std::vector<Losses> by_process = detail::from_all(context.group(), "looking for loss spikes", read(own));
 
-  const std::size_t lanes = batches.front().losses.size();
-  windows_.resize(ranks_of(context));
+  const std::size_t per_process = batches.front().losses.size();
+  windows_.resize(context.virtual_world_size());
   for (std::size_t batch = 0; batch < batches.size(); ++batch) {
     const std::int64_t batch_idx = batches[batch].batch_idx;
     for (std::size_t rank = 0; rank < windows_.size(); ++rank) {
-      const std::optional<double> loss = by_process[rank / lanes][batch * lanes + rank % lanes];
+      const std::optional<double> loss = by_process[rank / per_process][batch * per_process + rank % per_process];
       if (!loss) continue;
       std::vector<double>& window = windows_[rank];
       if (is_spike(*loss, window, batch_idx)) raise(context, batch_idx, rank, *loss);

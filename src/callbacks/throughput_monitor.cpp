@@ -13,11 +13,6 @@ double device_time(const Context& context) {
   return detail::now();
 }
 
-/// Training's hooks see the batch of only one of a process's virtual ranks.
-std::int64_t training_ranks(const Context& context) {
-  return context.options().virtual_ranks.value_or(context.world_size());
-}
-
 }  // namespace
 
 void ThroughputMonitor::on_train_start(Context& context, const Event&) { training_ = {.start = device_time(context)}; }
@@ -26,11 +21,12 @@ void ThroughputMonitor::on_train_batch_end(Context& context, const Event& event)
   count(training_, event);
   const bool ends_group =
       event.step.is_last_batch || (event.step.batch_idx + 1) % context.accumulate_grad_batches() == 0;
-  if (ends_group && context.should_log()) report(context, "train", training_, training_ranks(context));
+  // Training's hooks see the batch of only one of a process's virtual ranks.
+  if (ends_group && context.should_log()) report(context, "train", training_, context.virtual_world_size());
 }
 
 void ThroughputMonitor::on_train_end(Context& context, const Event&) {
-  report(context, "train", training_, training_ranks(context));
+  report(context, "train", training_, context.virtual_world_size());
 }
 
 void ThroughputMonitor::on_validation_start(Context& context, const Event&) {

@@ -217,13 +217,10 @@ void WeightAveraging::update_batch_norms(Context& context) {
   const detail::AtExit restore([&] {
     for (std::size_t i = 0; i < norms.size(); ++i) norms[i].options->momentum() = momenta[i];
   });
-  context.replay_training_data();
-
-  // With virtual ranks the first one's statistics stand, whatever the number of processes.
-  if (context.world_size() == 1 || context.options().virtual_ranks) return;
+  const Group peers = context.replay_training_data();
+  if (peers.size() == 1) return;
   for (const detail::BatchNorm& norm : norms) {
-    for (const at::Tensor& moment : {norm.mean, norm.variance})
-      moment.copy_(context.group().all_reduce(moment, Reduce::Mean));
+    for (const at::Tensor& moment : {norm.mean, norm.variance}) moment.copy_(peers.all_reduce(moment, Reduce::Mean));
   }
 }
 

@@ -7,15 +7,15 @@
 
 #include "base/file.h"
 #include "base/messages.h"
+#include "checkpoint/checkpoint.h"
 #include "config/yaml.h"
-#include "loops/checkpoint.h"
 
 namespace fulgur::detail {
 namespace {
 
 std::optional<std::int64_t> seed_of(const Checkpoint& checkpoint) {
-  const State* training = checkpoint.training();
-  return training ? std::optional(training->at("seed").as<std::int64_t>()) : std::nullopt;
+  const std::optional<std::uint64_t> seed = checkpoint.seed();
+  return seed ? std::optional(static_cast<std::int64_t>(*seed)) : std::nullopt;
 }
 
 bool has_content(const std::filesystem::path& path, const std::string& content) {

@@ -6,18 +6,14 @@
 #include <fulgur/optim/clip.h>
 
 #include "base/messages.h"
+#include "core/access.h"
 
 namespace fulgur {
-
-detail::Participant& detail::Participant::operator=(const Participant& other) {
-  if (this != &other) hparams_ = other.hparams_;
-  return *this;
-}
 
 Context& detail::Participant::context() const {
   require(in_run(),
           "context(): there is no run. Use it in hooks and steps that a Trainer calls, not in a constructor.");
-  return *context_;
+  return *context_.pointer;
 }
 
 Loss::Loss(at::Tensor tensor, at::Tensor weight) : tensor_(std::move(tensor)), weight_tensor_(std::move(weight)) {
@@ -83,7 +79,9 @@ void ModuleBase::manual_backward(const at::Tensor& loss, const BackwardOptions& 
   detail::require(!automatic_optimization(),
                   "manual_backward: the Trainer calls backward itself. Return the loss from training_step, or override "
                   "automatic_optimization() to return false.");
-  context().backward(loss, options);
+  detail::require(context().stage() == Stage::Fit && manual_backward_.pointer != nullptr,
+                  "manual_backward: there is no training. Call it during fit.");
+  manual_backward_.pointer->manual_backward(loss, options);
 }
 
 ToggledOptimizer ModuleBase::toggle_optimizer(const optim::Optimizer& optimizer) {

@@ -71,6 +71,10 @@ void RandomState::load_state_dict(const State& state) {
   if (other && other_.defined()) other_ = other->as<at::Tensor>();
 }
 
+void RandomState::check(const State& state) {
+  at::detail::createCPUGenerator().set_state(state.at("cpu").as<at::Tensor>());
+}
+
 std::uint64_t peek_random() {
   const IsolatedRandomState isolated(at::kCPU);
   return with_generator(

@@ -21,6 +21,9 @@ class RandomState {
   State state_dict() const;
   void load_state_dict(const State& state);
 
+  /// Throws unless the CPU's generator would take `state`.
+  static void check(const State& state);
+
  private:
   at::Device device_;
   at::Tensor cpu_;

@@ -8,6 +8,7 @@
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "base/zip.h"
+#include "device/random_state.h"
 #include "distributed/access.h"
 
 namespace fulgur::detail {
@@ -102,14 +103,14 @@ Audit::Audit(Run& run, NamedTensors parameters)
   std::vector<std::string> names;
   for (const auto& [name, parameter] : parameters_) names.push_back(printable(name));
   write("start", names);
-  if (run.cursor().total_batches == 0) weights_have_changed();
+  if (run.trainer.cursor.total_batches == 0) weights_have_changed();
 }
 
 Audit::~Audit() = default;
 
 void Audit::step_begins() {
   step_ = run_.global_step();
-  write("data", {fingerprint(run_.event().batch.tensors())});
+  write("data", {fingerprint(run_.event.batch.tensors())});
   write("random", {fingerprint(RandomState(run_.device()).upcoming())});
   record_ops();
 }
@@ -140,8 +141,8 @@ void Audit::pause() {
 }
 
 void Audit::write(std::string_view what, const std::vector<std::string>& fields) {
-  file_.write(
-      text("{}\t{}\t{}\t{}\t{}\n", run_.cursor().total_batches, step_, run_.virtual_rank(), what, join(fields, "\t")));
+  file_.write(text("{}\t{}\t{}\t{}\t{}\n", run_.trainer.cursor.total_batches, step_, run_.virtual_rank(), what,
+                   join(fields, "\t")));
 }
 
 }  // namespace fulgur::detail

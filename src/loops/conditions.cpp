@@ -23,7 +23,7 @@ Value conditions_of(Run& run) {
                      {"threads", at::get_num_threads()},
                      {"processes", run.world_size()},
                      {"virtual_ranks", to_value(options.virtual_ranks)},
-                     {"seed", std::to_string(run.seed())},
+                     {"seed", std::to_string(run.trainer.seed)},
                      {"precision", to_value(options.precision)},
                      {"memory_format", to_value(options.memory_format)},
                      {"deterministic_algorithms", torch.deterministicAlgorithms()},

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "data/batch_ops.h"
-#include "distributed/replica.h"
+#include "loops/batch.h"
 
 namespace fulgur::detail {
 
@@ -64,32 +64,38 @@ EvaluationLoop::EvaluationLoop(Run& run, Stage stage, Collect collect)
       stage_(stage),
       sites_(Sites::of(stage)),
       collect_(std::move(collect)),
-      tracker_(run.board(), run.group(), run.ranks().lanes(), /*training=*/false) {}
+      tracker_(run.trainer.latest, run.group(), run.parallelism->ranks(), /*training=*/false) {}
 
 std::vector<DeviceScalars> EvaluationLoop::run(std::optional<std::int64_t> cap) {
-  const auto& loaders = run_.loaders(stage_);
-  if (!loaders || loaders->empty()) return {};
-  const auto which = [&](std::size_t index) { return loaders->size() > 1 ? LoaderIndex(index) : std::nullopt; };
-  const BorrowedBuffers buffers(run_.group(), run_.module());
+  const auto& loaders = run_.loaders.of(stage_);
+  std::vector<DeviceScalars> results;
+  if (loaders && !loaders->empty())
+    run_.parallelism->evaluate(run_.module(), [&] { results = run_epoch(*loaders, cap); });
+  return results;
+}
+
+std::vector<DeviceScalars> EvaluationLoop::run_epoch(const std::vector<LimitedLoader>& loaders,
+                                                     std::optional<std::int64_t> cap) {
+  const auto which = [&](std::size_t index) { return loaders.size() > 1 ? LoaderIndex(index) : std::nullopt; };
 
   // What a module caches in inference mode can't take part in training afterwards, so fit doesn't use it.
   std::optional<c10::InferenceMode> inference;
   if (run_.options().inference_mode && run_.stage() != Stage::Fit) inference.emplace();
   const at::NoGradGuard no_grad;
   const EvalMode eval_mode(run_.module());
-  const auto logging = run_.log_into(tracker_);
+  const auto logging = run_.logs.log_into(tracker_);
 
   run_.call(sites_.start);
   run_.call(sites_.epoch_start);
-  for (std::size_t index = 0; index < loaders->size(); ++index) run_loader((*loaders)[index], which(index), cap);
+  for (std::size_t index = 0; index < loaders.size(); ++index) run_loader(loaders[index], which(index), cap);
   tracker_.publish_epoch();
   run_.call(sites_.epoch_end);
   tracker_.synchronize();
 
   std::vector<DeviceScalars> results;
-  results.reserve(loaders->size());
-  for (std::size_t index = 0; index < loaders->size(); ++index) results.push_back(tracker_.epoch_row(which(index)));
-  if (!run_.sanity_checking()) run_.write_with_epoch(tracker_.epoch_row(), run_.cursor().logger_step);
+  results.reserve(loaders.size());
+  for (std::size_t index = 0; index < loaders.size(); ++index) results.push_back(tracker_.epoch_row(which(index)));
+  if (!run_.sanity_checking()) run_.logs.write_with_epoch(tracker_.epoch_row(), run_.trainer.cursor.logger_step);
   tracker_.clear();
   run_.call(sites_.end);
   return results;
@@ -97,42 +103,40 @@ std::vector<DeviceScalars> EvaluationLoop::run(std::optional<std::int64_t> cap) 
 
 void EvaluationLoop::run_loader(const LimitedLoader& loader, LoaderIndex which, std::optional<std::int64_t> cap) {
   std::int64_t uncounted = 0;
-  std::int64_t& counted = run_.sanity_checking() ? uncounted : run_.cursor().evaluated[which.value_or(0)];
+  std::int64_t& counted = run_.sanity_checking() ? uncounted : run_.trainer.cursor.evaluated[which.value_or(0)];
   const std::int64_t first_step = counted;
-  for (std::int64_t lane = 0; lane < loader.lanes(); ++lane) {
-    const auto speaking = run_.ranks().speak_for(lane);
-    std::optional<IsolatedRandomState> isolated;
-    if (run_.ranks().on()) {
-      isolated.emplace(run_.device());
-      branch_random_state(derive_seed(derive_seed(run_.seed(), run_.cursor().total_batches), run_.virtual_rank()));
-    }
-    const Pass pass{.epoch = run_.current_epoch(), .limit = cap, .seed = run_.seed()};
-    Feed feed = run_.within(site::loading, [&] { return Feed(loader, pass, lane); });
-    std::int64_t step = first_step;
-    run_feed(feed, which, step, /*writes=*/lane == 0 && !run_.sanity_checking());
-    counted = std::max(counted, step);
+  const Pass pass{.epoch = run_.current_epoch(), .limit = cap, .seed = run_.trainer.seed};
+  const std::uint64_t key = derive_seed(pass.seed, run_.trainer.cursor.total_batches);
+  for (std::int64_t index = 0; index < run_.parallelism->ranks().count; ++index) {
+    run_.parallelism->evaluate_as(index, key, [&] {
+      Feed feed = run_.within(site::loading, [&] { return Feed(loader, pass, index); });
+      std::int64_t step = first_step;
+      run_feed(feed, which, step, /*writes=*/index == 0 && !run_.sanity_checking());
+      counted = std::max(counted, step);
+    });
   }
   for (const auto& [batch, row] : tracker_.deferred_rows()) {
-    if (!run_.sanity_checking()) run_.write(row, first_step + batch);
+    if (!run_.sanity_checking()) run_.logs.write(row, first_step + batch);
     counted = std::max(counted, first_step + batch + 1);
   }
 }
 
 void EvaluationLoop::run_feed(Feed& feed, LoaderIndex which, std::int64_t& step, bool writes) {
-  const auto counting = run_.count_steps_in(step);
-  Event& event = run_.event();
+  const auto counting = run_.logs.count_steps_in(step);
+  Event& event = run_.event;
   for (bool more = !run_.within(site::loading, [&] { return feed.is_idle(); }); more; ++step) {
-    if (run_.stage() != Stage::Fit) run_.count_batch();
-    Feed::Item item = run_.fetch(feed);
+    if (run_.profiler && run_.stage() != Stage::Fit) run_.profiler->next_batch();
+    Feed::Item item = fetch(run_, feed);
     more = !item.step.is_last_batch;
-    const Run::BatchScope batch(run_, {&item, 1}, which, item.step.batch_idx);
+    transfer(run_, item);
+    const BatchScope batch(run_, {&item, 1}, which, item.step.batch_idx);
     run_.call(sites_.batch_start);
-    event.prediction = run_.evaluation_step(stage_, sites_.step);
+    event.prediction = run_evaluation_step(run_, stage_, sites_.step);
     run_.call(sites_.batch_end);
     if (collect_) {
       collect_(map_tensors(event.prediction, [](const at::Tensor& tensor) { return tensor.cpu(); }), which.value_or(0));
     }
-    if (writes) run_.write(tracker_.step_row(which), step);
+    if (writes) run_.logs.write(tracker_.step_row(which), step);
   }
 }
 

@@ -23,6 +23,7 @@ class EvaluationLoop {
  private:
   struct Sites;
 
+  std::vector<DeviceScalars> run_epoch(const std::vector<LimitedLoader>& loaders, std::optional<std::int64_t> cap);
   void run_loader(const LimitedLoader& loader, LoaderIndex which, std::optional<std::int64_t> cap);
   void run_feed(Feed& feed, LoaderIndex which, std::int64_t& step, bool writes);
 

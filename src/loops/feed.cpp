@@ -34,10 +34,10 @@ std::string describe(Stage stage, std::int64_t index) {
 }
 
 // Whole batches of predictions can be put back in order, whatever a prediction holds.
-Shard shard_for(Stage stage, const TrainerOptions& options, const VirtualRanks& ranks) {
+Shard shard_for(Stage stage, const TrainerOptions& options, const OwnRanks& ranks) {
   Shard::By by = stage == Stage::Predict ? Shard::By::Batches : Shard::By::Samples;
   if (stage == Stage::Fit) by = Shard::By::PaddedSamples;
-  return {options.use_distributed_sampler ? by : Shard::By::Nothing, ranks.rank_of(0), ranks.total()};
+  return {options.use_distributed_sampler ? by : Shard::By::Nothing, ranks.first, ranks.total};
 }
 
 }  // namespace
@@ -45,17 +45,17 @@ Shard shard_for(Stage stage, const TrainerOptions& options, const VirtualRanks& 
 const Amount& batch_limit(const TrainerOptions& options, Stage stage) { return options.*purpose_of(stage).limit; }
 
 LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options,
-                             const Group& group, const VirtualRanks& ranks, Destination destination)
+                             const Group& group, const Parallelism& parallelism, Destination destination)
     : source_(std::move(source)),
       stage_(stage),
       index_(index),
       in_order_(options.overfit_batches.value() > 0 && (stage == Stage::Fit || stage == Stage::Validate)),
-      shard_(shard_for(stage, options, ranks)),
+      shard_(shard_for(stage, options, parallelism.ranks())),
       destination_(destination) {
   const Amount& limit = batch_limit(options, stage);
   const std::string_view option = in_order_ ? "overfit_batches" : purpose_of(stage).limit_name;
-  for (std::int64_t lane = 0; lane < ranks.lanes().count; ++lane) {
-    sizes_.push_back(source_->size({.in_order = in_order_, .shard = {shard_.by, ranks.rank_of(lane), shard_.ranks}}));
+  for (std::int64_t rank = shard_.rank; rank < shard_.rank + parallelism.ranks().count; ++rank) {
+    sizes_.push_back(source_->size({.in_order = in_order_, .shard = {shard_.by, rank, shard_.ranks}}));
   }
   const std::optional<std::int64_t> own = sizes_.front();
   const auto sizes = options.use_distributed_sampler
@@ -66,8 +66,7 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
   require(is_stream_ == !whole, "Trainer: {} is a stream on some ranks only. Use one kind of data on all.",
           describe(stage, index));
   if (is_stream_) {
-    require(stage != Stage::Fit || !ranks.on(),
-            "Trainer: virtual ranks can't share a stream for training. Use a Dataset, or leave virtual_ranks unset.");
+    if (stage == Stage::Fit) parallelism.check_training_on_stream();
     require(limit.is_count() || limit.value() == 1,
             "Trainer: {} is the fraction {}, but {} is a stream of unknown length. Give a count of batches.", option,
             limit.to_string(), describe(stage, index));
@@ -82,13 +81,13 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
   for (std::optional<std::int64_t>& size : sizes_) size = std::min(*size, limit.of(*whole));
 }
 
-Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t lane)
-    : loader_(std::move(loader)), size_(loader_.sizes_.at(lane)), epoch_(pass.epoch), given_(pass.first) {
+Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t index)
+    : loader_(std::move(loader)), size_(loader_.sizes_.at(index)), epoch_(pass.epoch), given_(pass.first) {
   if (pass.limit) size_ = std::min(*pass.limit, size_.value_or(*pass.limit));
   pass.limit = size_;
   pass.in_order = loader_.in_order_;
   pass.shard = loader_.shard_;
-  pass.shard.rank += lane;
+  pass.shard.rank += index;
   pass.destination = loader_.destination_;
   // Each evaluation loader gets randomness of its own. Epochs take the small keys, and so these count down.
   if (loader_.stage_ != Stage::Fit) {

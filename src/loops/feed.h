@@ -10,7 +10,7 @@
 #include <fulgur/data/source.h>
 #include <fulgur/distributed/group.h>
 
-#include "loops/virtual_ranks.h"
+#include "parallel/parallelism.h"
 
 namespace fulgur::detail {
 
@@ -20,11 +20,10 @@ class LimitedLoader {
   /// Throws if the loader is empty or the limit leaves nothing of it. `stage` is the loop that it serves. In training
   /// all ranks get the same size, and otherwise some may get nothing. Collective if the ranks load different data.
   LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options, const Group& group,
-                const VirtualRanks& ranks, Destination destination);
+                const Parallelism& parallelism, Destination destination);
 
-  /// Batches in an epoch of lane 0: exact, or the most there can be for a stream.
+  /// Batches in an epoch of the first own rank: exact, or the most there can be for a stream.
   std::optional<std::int64_t> size() const { return sizes_.front(); }
-  std::int64_t lanes() const { return std::ssize(sizes_); }
   bool is_stream() const { return is_stream_; }
 
   /// Whether all ranks read the same data, and each keeps its part.
@@ -40,6 +39,7 @@ class LimitedLoader {
   Shard shard_;
   Destination destination_;
   bool is_stream_;
+  /// By own rank.
   std::vector<std::optional<std::int64_t>> sizes_;
 };
 
@@ -58,8 +58,8 @@ class Feed {
     double waited;
   };
 
-  /// The loader's own limit and order are added to `pass`.
-  Feed(LimitedLoader loader, Pass pass, std::int64_t lane);
+  /// The loader's own limit and order are added to `pass`. It feeds the own rank at `index`.
+  Feed(LimitedLoader loader, Pass pass, std::int64_t index);
 
   /// Whether there is nothing at all for this rank to evaluate. Ask before the first item.
   bool is_idle();

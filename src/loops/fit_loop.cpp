@@ -1,5 +1,3 @@
-// The order of training's work. See also fit_loop_data.cpp and fit_loop_state.cpp.
-
 #include "loops/fit_loop.h"
 
 #include <torch/nn/module.h>
@@ -25,34 +23,29 @@ void warn_of_eval_mode(const torch::nn::Module& module) {
 
 }  // namespace
 
-FitLoop::FitLoop(Run& run, std::function<std::filesystem::path()> save_for_signal)
+FitLoop::FitLoop(Run& run, std::function<std::filesystem::path()> save_for_signal, Stateful* source)
     : run_(run),
       options_(run.options()),
-      cursor_(run.cursor()),
+      cursor_(run.trainer.cursor),
       save_for_signal_(std::move(save_for_signal)),
       flags_(run.module()),
       learner_(run),
       validation_(run, Stage::Validate),
-      tracker_(run.board(), run.group(), run.ranks().lanes(), /*training=*/true) {}
+      tracker_(run.trainer.latest, run.group(), run.parallelism->ranks(), /*training=*/true),
+      feeds_(run, source) {}
 
-FitLoop::Underway::Underway(Run& run, Tracker& tracker) : logging(run.log_into(tracker)) {
+FitLoop::TrainingScope::TrainingScope(Run& run, Tracker& tracker) : logging(run.logs.log_into(tracker)) {
   if (run.options().detect_anomaly) anomalies.emplace();
   if (run.options().handle_signals) signals.emplace();
 }
 
-void FitLoop::run() {
-  begin(nullptr);
-  while (!done()) advance();
-  end();
-}
-
-bool FitLoop::done() const { return !underway_ || (cursor_.next == Next::EpochStart && finished()); }
+bool FitLoop::done() const { return !training_ || (cursor_.next == Next::EpochStart && finished()); }
 
 // The next epoch doesn't start until there is a batch for it.
 void FitLoop::train_on(AnyBatch batch) {
   while (cursor_.next != Next::Batch && !done()) advance();
   if (done()) return;
-  const std::optional<std::int64_t> size = training_loader().size();
+  const std::optional<std::int64_t> size = run_.loaders.training().size();
   const Step step{.batch_idx = cursor_.batches, .is_last_batch = cursor_.batches + 1 == size, .num_batches = size};
   items_.push_back({.batch = std::move(batch), .step = step, .position = {}, .waited = 0});
   advance();
@@ -67,100 +60,137 @@ void FitLoop::end() {
     cursor_.next = Next::EpochEnd;
   }
   while (!done()) advance();
-  if (underway_) end_training();
+  if (training_) end_training();
   run_.call(site::on_fit_end);
 }
 
-void FitLoop::begin(Stateful* source) {
-  source_ = source;
-  std::optional<Checkpoint>& checkpoint = run_.starting_point();
-  if (checkpoint) checkpoint->restoring([&] { run_.restore_callbacks_and_loggers(); });
-  run_.announce_optimizers();
-  if (checkpoint) {
-    checkpoint->restoring([&] {
-      run_.restore_optimizers();
-      restore_position(*checkpoint);
-    });
-    run_.share_log_dir();
+void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
+  if (start) start->checkpoint.restoring([&] { checkpointer_.restore_callbacks(start->checkpoint); });
+  announce_optimizers();
+  if (start) {
+    start->checkpoint.restoring([&] { checkpointer_.restore_position(start->checkpoint); });
+    start->rollback.commit();
+    run_.logs.share_log_dir();
   }
-  learner_.join_ranks();
-  run_.consensus().reach();
+  learner_.attach();
+  run_.consensus.reach();
   run_.call(site::on_fit_start);
-  run_.consensus().reach();
-  run_.log_hyperparameters();
+  run_.consensus.reach();
+  run_.logs.log_hyperparameters(run_.model.hparams(), run_.data.hparams());
   record_conditions(run_);
   const bool has_data = batch_limit(options_, Stage::Fit).value() > 0;
   if (has_data) load_data();
-  if (!checkpoint && options_.num_sanity_val_steps != 0 && validates()) check_sanity();
+  if (!start && options_.num_sanity_val_steps != 0 && validates()) check_sanity();
   // A resumed run may have nothing left but on_train_end.
-  if (has_data && (checkpoint || !finished())) {
-    begin_training();
+  if (has_data && (start || !finished())) {
+    begin_training(std::move(start));
   } else if (has_data && cursor_.total_batches > 0) {
     inform("fit has nothing to do: this Trainer has reached its limit, at epoch {} and step {}.", cursor_.epoch,
            cursor_.global_step);
   }
 }
 
+void FitLoop::announce_optimizers() {
+  run_.within(site::configure_optimizers, [&] {
+    for (const auto& callback : run_.trainer.callbacks) callback->on_optimizers_configured(run_, run_.event);
+  });
+}
+
+void FitLoop::load_data() {
+  // A resumed run asks for the loaders as of the epoch in which the first run last did.
+  if (cursor_.training_loaded_in > 0) run_.loaders.reload(Stage::Fit, *cursor_.training_loaded_in);
+  if (cursor_.validation_loaded_in > 0) run_.loaders.reload(Stage::Validate, *cursor_.validation_loaded_in);
+  const bool resumed = cursor_.training_loaded_in.has_value();
+  {
+    const ScopedValue as_at_first(cursor_.epoch, resumed ? 0 : cursor_.epoch);
+    plan_validation();
+  }
+  if (resumed) return;
+  cursor_.training_loaded_in = cursor_.epoch;
+  if (schedule_ && schedule_->includes_epoch(cursor_.epoch)) cursor_.validation_loaded_in = cursor_.epoch;
+}
+
+void FitLoop::plan_validation() {
+  const std::optional<std::int64_t> batches = run_.loaders.training().size();
+  for (const std::optional<std::int64_t>& other : from_all(run_.group(), "opening the training loader", batches)) {
+    require(other == batches,
+            "Trainer: the training loader has another length on another rank. Give all ranks the whole data, or turn "
+            "use_distributed_sampler off.");
+  }
+  if (validates()) schedule_.emplace(options_, batches, run_.shared_time());
+}
+
 void FitLoop::check_sanity() {
   const IsolatedRandomState isolated(run_.device());
-  const auto sanity = run_.as_sanity_check();
-  const LatestValues before = run_.board();
+  const ScopedValue sanity(run_.is_sanity_check, true);
+  const LatestValues before = run_.trainer.latest;
   run_.call(site::on_sanity_check_start);
   validation_.run(options_.num_sanity_val_steps > 0 ? std::optional(options_.num_sanity_val_steps) : std::nullopt);
   run_.call(site::on_sanity_check_end);
-  run_.board() = before;
+  run_.trainer.latest = before;
 }
 
-void FitLoop::begin_training() {
+void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
   const at::AutoGradMode with_grad(true);
-  underway_.emplace(run_, tracker_);
+  training_.emplace(run_, tracker_);
   warn_of_eval_mode(run_.module());
-  run_.consensus().listen_for_signals(options_.handle_signals);
-  start_ranks();
+  run_.consensus.listen_for_signals(options_.handle_signals);
+  run_.parallelism->start_ranks(run_.module());
 
   run_.call(site::on_train_start);
-  run_.consensus().reach();
-  if (std::optional<Checkpoint> checkpoint = std::exchange(run_.starting_point(), std::nullopt)) {
-    checkpoint->restoring([&] { restore_rest(*checkpoint); });
-    if (cursor_.next == Next::EpochStart && stopping()) {
-      inform("the run had stopped on request ({}). To go on, call withdraw_stop with that reason in on_fit_start.",
-             join(std::vector(cursor_.stop_requests.begin(), cursor_.stop_requests.end())));
-    }
-  }
+  run_.consensus.reach();
+  if (start) start->checkpoint.restoring([&] { resume(start->checkpoint); });
+  start.reset();
   if (options_.audit) learner_.start_audit();
   if (schedule_) schedule_->restart_clock(run_.shared_time());
   pass_safe_point();
 }
 
-void FitLoop::end_training() {
-  const at::AutoGradMode with_grad(true);
-  const AtExit over([&] { underway_.reset(); });
-  run_.call(site::on_train_end);
-  run_.consensus().reach();
-  pass_safe_point();
-  run_.consensus().listen_for_signals(false);
-  record_state();
-  if (run_.world_size() == 1) return;
-  check_alike(run_.group(), distinct_buffers(run_.module()));
-  copy_from_rank_zero(run_.group(), distinct_buffers(run_.module()));
+void FitLoop::resume(const Checkpoint& checkpoint) {
+  const std::optional<FitState> saved = checkpoint.fit_state();
+  if (saved) checkpointer_.restore_ranks(*saved);
+  const std::optional<std::int64_t> size = run_.loaders.training().size();
+  cursor_.exhausted |= size && cursor_.batches >= *size;
+  if (!saved) {
+    inform("this checkpoint has no random state or partial sums, so the run won't repeat the first one bit for bit.");
+    if (cursor_.next == Next::Validation && !validation_is_due()) cursor_.next = Next::Batch;
+    if (cursor_.next == Next::Batch && !cursor_.accumulating()) ++cursor_.logger_step;
+  }
+
+  // The limits may have changed. An epoch that they cut short goes on, and one that they now cut short ends.
+  const bool was_cut_short = cursor_.next == Next::EpochStart && cursor_.batches > 0 && !cursor_.exhausted;
+  if (was_cut_short && cursor_.stop_requests.empty() && !out_of_steps() && cursor_.epoch > 0) {
+    --cursor_.epoch;
+    cursor_.next = Next::Batch;
+  }
+  if (cursor_.next == Next::Validation && !schedule_) finish_batch();
+  if (cursor_.next == Next::Batch || cursor_.next == Next::EpochEnd) cursor_.next = batch_or_epoch_end();
+  if (cursor_.next == Next::EpochStart && stopping()) {
+    inform("the run had stopped on request ({}). To go on, call withdraw_stop with that reason in on_fit_start.",
+           join(std::vector(cursor_.stop_requests.begin(), cursor_.stop_requests.end())));
+  }
 }
 
-// With one seed for all, every rank would drop out the same units.
-void FitLoop::start_ranks() {
-  run_.ranks().start(run_.module(), from_rank_zero(run_.group(), "the start of training", peek_random()));
+void FitLoop::end_training() {
+  const at::AutoGradMode with_grad(true);
+  const AtExit over([&] { training_.reset(); });
+  run_.call(site::on_train_end);
+  run_.consensus.reach();
+  pass_safe_point();
+  run_.consensus.listen_for_signals(false);
+  run_.trainer.last_fit = checkpointer_.capture();
+  run_.parallelism->finish_training(run_.module());
 }
 
 void FitLoop::pass_safe_point() {
-  const int signal = run_.consensus().signal();
+  const int signal = run_.consensus.signal();
   const std::filesystem::path path = signal != 0 && options_.fast_dev_run == 0 ? save_for_signal_() : "";
-  const bool saves = run_.wants_checkpoint();
-  if (saves) record_state();
-  run_.save_requested();
-  if (signal == 0) {
-    if (saves) run_.forget_training();
-    return;
-  }
-  run_.saver().wait();
+  // The state holds until training goes on. If this throws, `Trainer::save_checkpoint` can still save it.
+  std::optional<FitState>& fit = run_.trainer.last_fit;
+  if (run_.saver.is_wanted()) fit = checkpointer_.capture();
+  save_requested(run_, fit);
+  if (signal == 0) return fit.reset();
+  run_.saver.wait();
   // A launcher ends all ranks once one has gone.
   meet(run_.group(), "stopping for a signal");
   if (run_.world_size() > 1) expect_exit_status(128 + signal);
@@ -178,31 +208,32 @@ void FitLoop::advance() {
 }
 
 void FitLoop::start_epoch() {
-  if (reload_if_due(Stage::Fit)) plan_validation();
+  if (run_.loaders.reload_if_due(Stage::Fit)) plan_validation();
   cursor_.batches = 0;
   cursor_.exhausted = false;
   run_.call(site::on_train_epoch_start);
-  run_.consensus().reach();
+  run_.consensus.reach();
   cursor_.next = batch_or_epoch_end();
 }
 
 void FitLoop::train_batch() {
-  run_.count_batch();
-  if (items_.empty()) fetch_batches();
+  if (run_.profiler) run_.profiler->next_batch();
+  if (items_.empty()) feeds_.fetch_into(items_);
   ++cursor_.batches;
   ++cursor_.total_batches;
   cursor_.exhausted = items_.front().step.is_last_batch;
-  if (cursor_.exhausted) feeds_.clear();
+  if (cursor_.exhausted) feeds_.close();
+  run_.parallelism->for_each_rank([&](std::int64_t index) { transfer(run_, items_[index]); });
   {
-    const Run::BatchScope batch(run_, items_, std::nullopt, cursor_.total_batches);
+    BatchScope batch(run_, items_, std::nullopt, cursor_.total_batches);
     run_.call(site::on_train_batch_start);
-    run_.event().loss = learner_.learn();
+    run_.event.loss = learner_.learn(batch);
     if (!cursor_.accumulating()) learner_.step_schedulers(Interval::Step, /*with_metric=*/false);
     if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
     run_.call(site::on_train_batch_end);
   }
   items_.clear();
-  agree_after_batch();
+  learner_.reducer().agree();
   if (!cursor_.accumulating() && run_.should_log()) write_step_row();
   if (validation_is_due()) {
     cursor_.next = Next::Validation;
@@ -211,18 +242,11 @@ void FitLoop::train_batch() {
   }
 }
 
-void FitLoop::agree_after_batch() {
-  Consensus& consensus = run_.consensus();
-  // A manual module may go for any number of batches without averaging gradients. With virtual ranks, a request must
-  // take effect as it does in one process.
-  run_.automatic_optimization() && !run_.ranks().on() ? consensus.reach_if_announced() : consensus.reach();
-}
-
 void FitLoop::write_step_row() {
-  if (!run_.has_loggers()) return;
+  if (!run_.trainer.has_loggers) return;
   // Until the first row, word of a key with sync_dist may not have got round.
-  if (!std::exchange(has_written_row_, true) || run_.consensus().shares_steps()) tracker_.synchronize();
-  run_.write_with_epoch(tracker_.step_row(std::nullopt), cursor_.logger_step);
+  if (!std::exchange(has_written_row_, true) || run_.consensus.shares_steps()) tracker_.synchronize();
+  run_.logs.write_with_epoch(tracker_.step_row(std::nullopt), cursor_.logger_step);
 }
 
 void FitLoop::validate() {
@@ -233,13 +257,12 @@ void FitLoop::validate() {
 void FitLoop::run_validation() {
   // How often a run validates must not change what it learns.
   const IsolatedRandomState isolated(run_.device());
-  if (reload_if_due(Stage::Validate)) cursor_.evaluated.clear();
+  if (run_.loaders.reload_if_due(Stage::Validate)) cursor_.evaluated.clear();
   // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
-  if (run_.automatic_optimization() && !cursor_.accumulating()) run_.module().zero_grad();
-  run_.ranks().spread_changes();
+  if (run_.model.automatic_optimization() && !cursor_.accumulating()) run_.module().zero_grad();
   tracker_.synchronize();  // A monitor may look at training's values afterwards.
   validation_.run();
-  run_.consensus().reach();
+  run_.consensus.reach();
   schedule_->restart_clock(run_.shared_time());
   validated_after_ = cursor_.total_batches;
 }
@@ -253,13 +276,13 @@ void FitLoop::finish_batch() {
 }
 
 void FitLoop::end_epoch() {
-  feeds_.clear();
+  feeds_.close();
   tracker_.publish_epoch();
   run_.call(site::on_train_epoch_end);
   tracker_.synchronize();
-  run_.consensus().reach();
+  run_.consensus.reach();
   if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/true);
-  run_.write_with_epoch(tracker_.epoch_row(), cursor_.logger_step - 1);
+  run_.logs.write_with_epoch(tracker_.epoch_row(), cursor_.logger_step - 1);
   ++cursor_.epoch;
   // If a limit has cut the epoch short, a run with a higher one may resume it, and needs the sums.
   if (cursor_.exhausted || !finished()) tracker_.clear();

@@ -4,12 +4,12 @@
 #include <unordered_set>
 
 #include <ATen/ATen.h>
+#include <c10/core/AutogradState.h>
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
 #include "core/monitor.h"
 #include "device/capabilities.h"
-#include "distributed/access.h"
 #include "loops/optimization_checks.h"
 #include "optim/gradients.h"
 
@@ -57,6 +57,16 @@ at::Tensor multiplied(const at::Tensor& loss, const DeviceScalar& factor) {
                                       : wide * factor.read();
 }
 
+// Autograd would hand a GPU's part to another thread, and wake this one when that is done. A rank has one device, and
+// so nothing to gain for the two switches.
+void call_backward_on_this_thread(Run& run, const at::Tensor& loss, const BackwardOptions& options) {
+  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  const AtExit restore(
+      [&, earlier = autograd.get_multithreading_enabled()] { autograd.set_multithreading_enabled(earlier); });
+  autograd.set_multithreading_enabled(false);
+  run.within(site::backward, [&] { run.model.backward(loss, options); });
+}
+
 }  // namespace
 
 // Reading a copy leaves the numbers on their device, so that saving doesn't change how the run goes on.
@@ -66,17 +76,18 @@ State Learner::Accumulation::state_dict() const {
                      {"overflowed", DeviceScalar(overflowed).read() != 0}};
 }
 
-void Learner::Accumulation::load_state_dict(const State& state) {
-  weight = state.at("weight").as<double>();
-  losses_have_weights = state.at("losses_have_weights").as<std::optional<bool>>();
-  overflowed = state.at("overflowed").as<bool>() ? 1 : 0;
+Learner::Accumulation Learner::Accumulation::from_state(const State& state) {
+  return {.weight = state.at("weight").as<double>(),
+          .losses_have_weights = state.at("losses_have_weights").as<std::optional<bool>>(),
+          .overflowed = state.at("overflowed").as<bool>() ? 1.0 : 0.0};
 }
 
 Learner::Learner(Run& run)
     : run_(run),
-      automatic_(run.automatic_optimization()),
-      manual_backward_(run.route_backward(std::bind_front(&Learner::manual_backward, this))) {
-  run.configure_optimizers();
+      automatic_(run.model.automatic_optimization()),
+      attachment_(ModuleAccess::attach_backward(run.model, *this)) {
+  run.trainer.optimization = run.within(site::configure_optimizers, [&] { return run.model.configure_optimizers(); });
+  for (const auto& optimizer : run.optimization().optimizers()) run.settings.transfer.bring_along(optimizer);
   check_optimization(run);
   parameters_ = all_parameters(run);
   if (run.options().precision == Precision::Mixed16) scaler_.emplace(run.device());
@@ -90,33 +101,22 @@ Learner::~Learner() {
   for (const auto& optimizer : run_.optimization().optimizers()) OptimizerAccess::observe(*optimizer, nullptr);
 }
 
-void Learner::join_ranks() {
-  const Group& group = run_.group();
-  if (run_.ranks().on()) virtual_gradients_.emplace(group, run_.device(), run_.ranks().total(), parameters_);
-  if (group.size() == 1) return;
-  NamedTensors all = parameters_;
-  // A resumed rank gets its own buffers back later.
-  std::ranges::move(distinct_buffers(run_.module()), std::back_inserter(all));
-  check_alike(group, all);
-  copy_from_rank_zero(group, all);
-  // Ranks could send a bucket between different batch norms, and NCCL needs one order over all its communicators.
-  const bool overlaps = !run_.options().sync_batchnorm;
-  if (!virtual_gradients_) exchange_.emplace(group, parameters_, run_.consensus(), accumulation_.weight, overlaps);
-  if (run_.options().sync_batchnorm) sync_batch_norm_.emplace(group, run_.module());
+void Learner::attach() {
+  reducer_ = run_.parallelism->attach({run_.module(), parameters_, accumulation_.weight, automatic_}, run_.consensus);
 }
 
-at::Tensor Learner::learn() {
+at::Tensor Learner::learn(BatchScope& batch) {
+  const ScopedValue current(batch_, &batch);
   at::Tensor loss;
   if (!automatic_) {
-    loss = training_step().tensor();
-  } else if (run_.cursor().accumulating()) {
+    loss = forward(0).tensor();
+  } else if (run_.trainer.cursor.accumulating()) {
     loss = compute_gradients();
   } else {
     const auto closure = [&] {
-      if (exchange_) exchange_->expect();
+      reducer_->expect_step();
       loss = compute_gradients();
-      // LBFGS decides by the loss how often to call this, and the ranks must decide alike.
-      return exchange_ && optimizer_->name() == "LBFGS" ? run_.group().all_reduce(loss, Reduce::Mean) : loss;
+      return OptimizerAccess::searches_line(*optimizer_) ? reducer_->common_loss(loss) : loss;
     };
     run_.within(site::optimizer_step, [&] { optimizer_->step(std::cref(closure)); });
   }
@@ -124,111 +124,96 @@ at::Tensor Learner::learn() {
   return loss.defined() ? loss.detach() : loss;
 }
 
-Loss Learner::training_step() {
-  if (audit_) audit_->step_begins();
-  Loss loss = run_.training_step();
-  if (audit_ && automatic_) audit_->loss_is(loss.tensor());
+at::Tensor Learner::compute_gradients() {
+  at::Tensor loss = reducer_->accumulate(*this, accumulation_.weight);
+  batch_->show(0);
   return loss;
 }
 
-at::Tensor Learner::compute_gradients() {
-  if (virtual_gradients_) return compute_in_turns();
-  const Loss loss = training_step();
-  start_group();
-  return learn_from(loss, accumulation_.weight);
-}
-
-at::Tensor Learner::compute_in_turns() {
-  start_group();
-  virtual_gradients_->begin();
-  at::Tensor first_loss;
-  run_.take_turns([&](std::int64_t lane) {
-    DeviceScalar weight = 0;
-    const at::Tensor loss = learn_from(training_step(), weight);
-    if (audit_) audit_->pause();
-    if (lane == 0) first_loss = loss;
-    virtual_gradients_->take(weight);
-  });
-  accumulation_.weight = accumulation_.weight + virtual_gradients_->finish();
-  return first_loss;
-}
-
-void Learner::start_group() {
-  if (run_.event().step.batch_idx % run_.accumulate_grad_batches() != 0) return;
-  const ScopedValue about(run_.event().optimizer, optimizer_.get());
+void Learner::zero_grad() {
+  if (run_.event.step.batch_idx % run_.accumulate_grad_batches() != 0) return;
+  const ScopedValue about(run_.event.optimizer, optimizer_.get());
   run_.call(site::on_before_zero_grad);
   optimizer_->zero_grad();
   accumulation_ = {};
 }
 
-at::Tensor Learner::learn_from(const Loss& loss, DeviceScalar& weight) {
-  if (!loss.tensor().defined()) return {};
-  const bool has_weight = loss.weight_ || loss.weight_tensor_.defined();
-  require(std::exchange(accumulation_.losses_have_weights, has_weight).value_or(has_weight) == has_weight,
-          "Trainer: of the losses of one optimizer step, some have a weight and some have none. Give each a weight.");
-  if (!has_weight) {
-    const std::int64_t group_size = run_.accumulate_grad_batches();
-    at::Tensor share = group_size == 1 ? loss.tensor() : loss.tensor() / group_size;
-    learn_from_share(share, 1);
-    return share;
-  }
-  const DeviceScalar own_weight = loss.weight_ ? *loss.weight_ : DeviceScalar::of(loss.weight_tensor_);
-  check_weight(own_weight);
-  if (own_weight.is_known_as(0)) return {};  // The mean over nothing is NaN.
-  weight = weight + own_weight;
-  if (own_weight.on_device().defined()) return learn_from_device_weight(loss.tensor(), own_weight);
-  learn_from_share(loss.tensor(), own_weight);
-  return loss.tensor();
+Loss Learner::forward(std::int64_t index) {
+  batch_->show(index);
+  if (audit_) audit_->step_begins();
+  Loss loss = run_training_step(run_);
+  if (audit_ && automatic_) audit_->loss_is(loss.tensor());
+  return loss;
 }
 
-at::Tensor Learner::learn_from_device_weight(const at::Tensor& loss, const DeviceScalar& weight) {
+at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
+  at::Tensor share;
+  if (loss.tensor().defined()) {
+    const std::optional<DeviceScalar> own_weight = ModuleAccess::weight_of(loss);
+    const bool has_weight = own_weight.has_value();
+    require(std::exchange(accumulation_.losses_have_weights, has_weight).value_or(has_weight) == has_weight,
+            "Trainer: of the losses of one optimizer step, some have a weight and some have none. Give each a weight.");
+    if (has_weight) {
+      check_weight(*own_weight);
+      weight = weight + *own_weight;
+      share = backward_weighted(loss.tensor(), *own_weight);
+    } else {
+      const std::int64_t group_size = run_.accumulate_grad_batches();
+      share = group_size == 1 ? loss.tensor() : loss.tensor() / group_size;
+      backward_share(share, 1);
+    }
+  }
+  if (audit_) audit_->pause();
+  return share;
+}
+
+// The mean over nothing is NaN, so a loss with the weight 0 is left out. If only the device knows, it is masked there.
+at::Tensor Learner::backward_weighted(const at::Tensor& loss, const DeviceScalar& weight) {
+  if (weight.is_known_as(0)) return {};
+  if (!weight.on_device().defined()) {
+    backward_share(loss, weight);
+    return loss;
+  }
   if (!mask_) mask_.emplace(tensors_of(parameters_));
   const at::Tensor is_empty = weight.on_device() == 0;
   const auto masking = mask_->apply(is_empty);
   at::Tensor share = at::where(is_empty, 0, loss);
-  learn_from_share(share, weight);
+  backward_share(share, weight);
   return share;
 }
 
-void Learner::learn_from_share(const at::Tensor& share, const DeviceScalar& weight) {
-  // Virtual ranks' gradients are only summed, and dividing a loss costs less than dividing them.
-  backward(share, virtual_gradients_ ? weight / static_cast<double>(run_.ranks().total()) : weight,
-           {.sync_gradients = !run_.cursor().accumulating()});
+void Learner::backward_share(const at::Tensor& share, const DeviceScalar& weight) {
+  run_backward(share, reducer_->factor_for(weight), {.sync_gradients = !run_.trainer.cursor.accumulating()});
 }
 
 void Learner::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
+  const auto not_mixing = run_.settings.precision.not_mixing();
   if (audit_) audit_->loss_is(loss);
-  // Buckets have no envelope, so a rank that leaves a backward pass out would only show as a timeout.
-  if (exchange_ && options.sync_gradients) meet(run_.group(), "manual_backward");
-  backward(loss, 1, options);
+  run_backward(loss, 1, options);
 }
 
-void Learner::backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options) {
+void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options) {
   require(loss.defined(), "manual_backward: the loss is undefined. Pass a tensor that has a value.");
   require(loss.numel() == 1, "Trainer: the loss has the shape {}, but must be one number. Reduce it, as with mean().",
           loss.sizes());
   require(loss.requires_grad(),
           "Trainer: the loss doesn't depend on any parameter that needs a gradient. Check for detach(), item(), "
           "NoGradGuard and frozen layers, or return {{}} to skip the batch.");
-  const ScopedValue about(run_.event().loss, loss);
+  const ScopedValue about(run_.event.loss, loss);
   run_.call(site::on_before_backward);
   const DeviceScalar scale = scaler_ ? scaler_->scale() : 1;
   // A manual module may read or clip its gradients at any time, so they are scaled only for the length of the pass.
   const bool rescales = scaler_ && !automatic_;
-  const auto pass = [&] { run_.module_backward(multiplied(loss, factor * scale), options); };
   if (rescales) multiply_gradients(tensors_of(parameters_), scale);
-  if (exchange_ && options.sync_gradients) {
-    exchange_->during(pass, !automatic_ || run_.options().find_unused_parameters);
-  } else {
-    pass();
-  }
+  reducer_->backward([&] { call_backward_on_this_thread(run_, multiplied(loss, factor * scale), options); },
+                     options.sync_gradients);
   if (rescales) multiply_gradients(tensors_of(parameters_), 1 / scale);
   run_.call(site::on_after_backward);
 }
 
 void Learner::gradients_ready(optim::Optimizer& optimizer) {
   if (audit_) audit_->pause();
-  if (exchange_) exchange_->complete();
+  reducer_->finish();
   const DeviceScalar& weight = accumulation_.weight;
   // Where the host knows of weights that are all 0, there has been no backward pass.
   const DeviceScalar is_empty = weight.on_device().defined() ? weight.is_zero() : 0;
@@ -241,21 +226,21 @@ void Learner::gradients_ready(optim::Optimizer& optimizer) {
     multiply_gradients(parameters_of(optimizer), per_weight);
   }
   if (audit_) audit_->gradients_are_ready();
-  const ScopedValue about(run_.event().optimizer, &optimizer);
+  const ScopedValue about(run_.event.optimizer, &optimizer);
   run_.call(site::on_before_optimizer_step);
-  if (automatic_) run_.clip_gradients(optimizer);
+  if (automatic_) run_.within(site::gradient_clipping, [&] { run_.model.configure_gradient_clipping(optimizer); });
   OptimizerAccess::skip_if(optimizer, accumulation_.overflowed + is_empty);
 }
 
 void Learner::stepped() {
-  ++run_.cursor().global_step;
-  run_.precision().weights_changed();
+  ++run_.trainer.cursor.global_step;
+  run_.settings.precision.weights_changed();
   if (audit_) audit_->weights_have_changed();
 }
 
 void Learner::step_schedulers(Interval interval, bool with_metric) {
-  if (!automatic_) return;
-  const Cursor& cursor = run_.cursor();
+  if (!automatic_ || !run_.trainer.steps_schedulers) return;
+  const Cursor& cursor = run_.trainer.cursor;
   const std::int64_t count = interval == Interval::Step ? cursor.batches : cursor.epoch + 1;
   for (const auto& [optimizer, options, scheduler] : run_.optimization().schedules()) {
     if (options.interval != interval || scheduler->needs_metric() != with_metric) continue;

@@ -3,11 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "distributed/sync_batch_norm.h"
 #include "loops/audit.h"
-#include "loops/gradient_exchange.h"
-#include "loops/run.h"
-#include "loops/virtual_gradients.h"
+#include "loops/batch.h"
 #include "optim/access.h"
 #include "optim/gradient_mask.h"
 #include "optim/scaler.h"
@@ -15,7 +12,7 @@
 namespace fulgur::detail {
 
 /// Turns the batch in scope into updates: the training step, the backward pass, optimizers and schedulers.
-class Learner final : private StepObserver {
+class Learner final : private BatchWork, private ManualBackward, private StepObserver {
  public:
   /// Asks the module for its optimizers, and throws if they don't fit the options.
   explicit Learner(Run& run);
@@ -23,12 +20,14 @@ class Learner final : private StepObserver {
   Learner& operator=(const Learner&) = delete;
   ~Learner();
 
-  /// Collective. Gives all ranks the weights of rank 0, and from then on the average of their gradients.
-  void join_ranks();
+  /// Collective. From now on, the gradients go through the reducer of the run's parallelism.
+  void attach();
+  GradientReducer& reducer() { return *reducer_; }
+
   void start_audit() { audit_.emplace(run_, parameters_); }
 
   /// Returns the loss, detached, if there is one. The cursor already counts the batch.
-  at::Tensor learn();
+  at::Tensor learn(BatchScope& batch);
 
   /// Steps those schedulers of `interval` that are due, and that need a metric or don't.
   void step_schedulers(Interval interval, bool with_metric);
@@ -42,22 +41,22 @@ class Learner final : private StepObserver {
     DeviceScalar overflowed = 0;
 
     State state_dict() const;
-    void load_state_dict(const State& state);
+    static Accumulation from_state(const State& state);
   };
 
   Accumulation& accumulation() { return accumulation_; }
   std::optional<GradientScaler>& scaler() { return scaler_; }
 
  private:
-  Loss training_step();
   at::Tensor compute_gradients();
-  at::Tensor compute_in_turns();
-  void start_group();
-  at::Tensor learn_from(const Loss& loss, DeviceScalar& weight);
-  at::Tensor learn_from_device_weight(const at::Tensor& loss, const DeviceScalar& weight);
-  void learn_from_share(const at::Tensor& share, const DeviceScalar& weight);
-  void manual_backward(const at::Tensor& loss, const BackwardOptions& options);
-  void backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options);
+  void zero_grad() override;
+  Loss forward(std::int64_t index) override;
+  at::Tensor backward(const Loss& loss, DeviceScalar& weight) override;
+  at::Tensor backward_weighted(const at::Tensor& loss, const DeviceScalar& weight);
+  void backward_share(const at::Tensor& share, const DeviceScalar& weight);
+  void manual_backward(const at::Tensor& loss, const BackwardOptions& options) override;
+  /// Where all of these end.
+  void run_backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options);
   void gradients_ready(optim::Optimizer& optimizer) override;
   void stepped() override;
 
@@ -70,12 +69,10 @@ class Learner final : private StepObserver {
   Accumulation accumulation_;
   std::optional<GradientMask> mask_;
   std::optional<GradientScaler> scaler_;
-  /// One of these two is set if there are ranks to average over.
-  std::optional<GradientExchange> exchange_;
-  std::optional<VirtualGradients> virtual_gradients_;
-  std::optional<SyncBatchNorm> sync_batch_norm_;
+  std::unique_ptr<GradientReducer> reducer_ = std::make_unique<GradientReducer>();
   std::optional<Audit> audit_;
-  ScopedValue<Run::Backward> manual_backward_;
+  ScopedValue<ManualBackward*> attachment_;
+  BatchScope* batch_ = nullptr;
   bool warned_of_monitor_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <fulgur/optim/schedulers.h>
 
 #include "base/messages.h"
+#include "optim/access.h"
 
 namespace fulgur::detail {
 namespace {
@@ -15,9 +16,6 @@ void check_manual(const TrainerOptions& options) {
   require(options.gradient_clip_val.value_or(0) == 0,
           "Trainer: gradient_clip_val is set, but the module optimizes manually. Leave it unset, and call "
           "fulgur::optim::clip_grad_norm in training_step.");
-  require(!options.virtual_ranks,
-          "Trainer: virtual ranks take turns at training_step, so it can't step optimizers itself. Leave virtual_ranks "
-          "unset, or optimize automatically.");
 }
 
 void check_automatic(const Optimization& optimization) {
@@ -42,11 +40,10 @@ void check_automatic(const Optimization& optimization) {
 
 void check_optimization(const Run& run) {
   const TrainerOptions& options = run.options();
-  run.automatic_optimization() ? check_automatic(run.optimization()) : check_manual(options);
-  for (const auto& optimizer : run.optimization().optimizers()) {
-    require(optimizer->name() != "LBFGS" || (options.precision != Precision::Mixed16 && !options.virtual_ranks),
-            "Trainer: LBFGS works with neither a gradient scaler nor virtual_ranks. Use another optimizer.");
-  }
+  const bool automatic = run.model.automatic_optimization();
+  automatic ? check_automatic(run.optimization()) : check_manual(options);
+  run.parallelism->check_optimization(run.optimization(), automatic);
+  if (options.precision == Precision::Mixed16) refuse_line_search(run.optimization());
 }
 
 }  // namespace fulgur::detail

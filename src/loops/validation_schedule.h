@@ -5,7 +5,7 @@
 
 #include <fulgur/core/options.h>
 
-#include "loops/cursor.h"
+#include "core/cursor.h"
 
 namespace fulgur::detail {
 

@@ -9,6 +9,25 @@ namespace {
 
 State saved(const std::optional<DeviceScalar>& value) { return value ? value->state() : State(); }
 
+State saved(const LogSettings& settings) {
+  return State::Dict{
+      {"is_metric", settings.is_metric}, {"logger", settings.logger},     {"on_epoch", settings.on_epoch},
+      {"on_step", settings.on_step},     {"prog_bar", settings.prog_bar}, {"reduce", State::of(settings.reduce)},
+      {"suffixed", settings.suffixed},   {"synced", settings.synced},     {"group", State::of(settings.group)}};
+}
+
+LogSettings settings_from(const State& state) {
+  return {.is_metric = state.at("is_metric").as<bool>(),
+          .logger = state.at("logger").as<bool>(),
+          .on_epoch = state.at("on_epoch").as<bool>(),
+          .on_step = state.at("on_step").as<bool>(),
+          .prog_bar = state.at("prog_bar").as<bool>(),
+          .reduce = state.at("reduce").as<Reduce>(),
+          .suffixed = state.at("suffixed").as<bool>(),
+          .synced = state.at("synced").as<bool>(),
+          .group = state.at("group").as<std::vector<std::int64_t>>()};
+}
+
 }  // namespace
 
 DeviceScalar logged_number(const at::Tensor& tensor, std::string_view key) {
@@ -16,7 +35,7 @@ DeviceScalar logged_number(const at::Tensor& tensor, std::string_view key) {
   require(tensor.numel() == 1,
           "log: the tensor for {:?} has the shape {}, but only one number can be logged. Reduce it, as with mean().",
           key, tensor.sizes());
-  require(!tensor.is_complex(), "log: the tensor for {:?} is complex. Log its abs(), or its two parts.", key);
+  require(!tensor.is_complex(), "log: the tensor for {:?} is complex. Log its abs(), or its two by_rank.", key);
   return DeviceScalar::of(tensor);
 }
 
@@ -56,16 +75,16 @@ std::optional<DeviceScalar> Series::value_of(const Accumulator& accumulator) con
   return settings.reduce == Reduce::Mean ? *accumulator.total / accumulator.weight : *accumulator.total;
 }
 
-void Series::absorb(std::int64_t lane) {
+void Series::absorb(std::int64_t index) {
   updates->logged = true;
-  if (std::exchange(round, updates->round) != round) parts[lane].epoch.states.add(updates->recent);
+  if (std::exchange(round, updates->round) != round) by_rank[index].epoch.states.add(updates->recent);
 }
 
-State Series::state_dict(std::int64_t lane) const {
-  const auto& [step, stamp, epoch] = parts[lane];
+State Series::state_dict(std::int64_t index) const {
+  const auto& [step, stamp, epoch] = by_rank[index];
   return State::Dict{{"hook", site},
                      {"name", name},
-                     {"settings", State::of(settings)},
+                     {"settings", saved(settings)},
                      {"in_batches", in_batches},
                      {"step", step.state_dict()},
                      {"stamp", stamp},
@@ -78,10 +97,10 @@ Series Series::from_state(const State& state) {
   return {.site = state.at("hook").as<std::string>(),
           .name = state.at("name").as<std::string>(),
           .loader = std::nullopt,
-          .settings = state.at("settings").as<LogSettings>(),
+          .settings = settings_from(state.at("settings")),
           .in_batches = state.at("in_batches").as<bool>(),
-          .parts = {{Accumulator::from_state(state.at("step")), state.at("stamp").as<std::int64_t>(),
-                     Accumulator::from_state(state.at("epoch"))}},
+          .by_rank = {{Accumulator::from_state(state.at("step")), state.at("stamp").as<std::int64_t>(),
+                       Accumulator::from_state(state.at("epoch"))}},
           .step_value = state.at("step_value").as<std::optional<double>>(),
           .epoch_value = state.at("epoch_value").as<std::optional<double>>()};
 }

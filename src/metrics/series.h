@@ -14,15 +14,7 @@ namespace fulgur::detail {
 /// Which of several evaluation loaders; nothing if there is only one, or no batch is running.
 using LoaderIndex = std::optional<std::int64_t>;
 
-/// The ranks that one process carries. Without virtual ranks, that is just its own.
-struct Lanes {
-  bool are_virtual = false;
-  std::int64_t count = 1;
-  /// Whose turn it is. Between turns, virtual ranks log as rank 0 alone.
-  std::optional<std::int64_t> current{};
-};
-
-/// What may not change between calls with the same key. Checkpoints store these fields by name.
+/// What may not change between calls with the same key.
 struct LogSettings {
   bool is_metric = false;
   bool logger = true;
@@ -68,16 +60,16 @@ struct Series {
   LogSettings settings;
   bool in_batches = false;
 
-  /// By lane.
-  std::vector<RankValues> parts{};
-  /// A metric's updates, and the latest round of them that a part has.
+  /// By index among the process's own ranks.
+  std::vector<RankValues> by_rank{};
+  /// A metric's updates, and the latest round of them that a rank has.
   std::shared_ptr<MetricUpdates> updates{};
   std::int64_t round = -1;
 
   /// The results. For a series that is reduced over ranks, they are those of the latest exchange.
   std::optional<DeviceScalar> step_value{};
   std::optional<DeviceScalar> epoch_value{};
-  /// Where the step value stands on the board.
+  /// Where the step value stands among the `LatestValues`.
   std::vector<DeviceScalar*> step_slots{};
 
   std::string key(std::string_view fork = {}) const;
@@ -86,10 +78,10 @@ struct Series {
   std::optional<DeviceScalar> value_of(const Accumulator& accumulator) const;
 
   /// Takes over the metric's latest updates, unless it has them.
-  void absorb(std::int64_t lane);
+  void absorb(std::int64_t index);
 
-  /// The saved form has one lane.
-  State state_dict(std::int64_t lane) const;
+  /// The saved form has one rank.
+  State state_dict(std::int64_t index) const;
   static Series from_state(const State& state);
 };
 

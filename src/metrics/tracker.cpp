@@ -1,5 +1,3 @@
-// What a tracker does within its process. See also tracker_ranks.cpp.
-
 #include "metrics/tracker.h"
 
 #include "base/messages.h"
@@ -24,10 +22,10 @@ void Tracker::end_batch() {
 }
 
 void Tracker::log(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options) {
-  const LogSettings settings = settle(site, name, value, options);
-  const bool is_rank_zeros = options.rank_zero_only || (lanes_.are_virtual && !lanes_.current && !settings.is_metric);
+  const LogSettings settings = settings_for(site, name, value, options);
+  const bool is_rank_zeros = options.rank_zero_only || (!ranks_.current && !settings.is_metric);
   if (is_rank_zeros && group_.rank() != 0) return;
-  if (!settings.synced && lane() != 0) return;
+  if (!settings.synced && current() != 0) return;
   const DeviceScalar number =
       value.metric_ || value.number_ ? value.number_.value_or(0) : logged_number(value.tensor_, name);
   Series& series = series_for(site, name, settings);
@@ -37,7 +35,7 @@ void Tracker::log(const Site& site, std::string_view name, const LogValue& value
     log_number(series, number, options.batch_size);
   }
   if (batch_) return;
-  series.epoch_value = series.value_of(series.parts[0].epoch);
+  series.epoch_value = series.value_of(series.by_rank[0].epoch);
   publish(series);
 }
 
@@ -45,15 +43,15 @@ void Tracker::log_number(Series& series, const DeviceScalar& value, std::optiona
   const LogSettings& settings = series.settings;
   if (!batch_size && settings.on_epoch && settings.reduce == Reduce::Mean)
     batch_size = inferred_batch_size(series.name);
-  if (settings.on_step && lane() == 0) show_step(series, value);
+  if (settings.on_step && current() == 0) show_step(series, value);
   const bool shares_step = settings.on_step && is_shared(series);
   if (shares_step && !batch_size) batch_size = detail::batch_size(batch_).of_first_tensor;
   const auto weight = static_cast<double>(batch_size.value_or(1));
-  if (settings.on_epoch) series.parts[lane()].epoch.add(value, weight, settings.reduce);
+  if (settings.on_epoch) series.by_rank[current()].epoch.add(value, weight, settings.reduce);
   if (!shares_step) return;
   Accumulator step;
   step.add(value, weight, settings.reduce);
-  note_step(series, lane(), step);
+  note_step(series, current(), step);
 }
 
 void Tracker::log_metric(Series& series, const Metric& metric) {
@@ -67,20 +65,20 @@ void Tracker::log_metric(Series& series, const Metric& metric) {
           "saved.",
           series.name);
     }
-    series.parts[0].epoch.states = updates->whole();
+    series.by_rank[0].epoch.states = updates->whole();
     return;
   }
   if (is_new && updates->earlier.empty()) {
-    for (const RankValues& restored : series.parts) updates->earlier.add(restored.epoch.states);
+    for (const RankValues& restored : series.by_rank) updates->earlier.add(restored.epoch.states);
   }
-  series.absorb(lane());
+  series.absorb(current());
   if (!series.settings.on_step || updates->recent.empty()) return;
   const Accumulator step{.states = updates->recent};
-  if (lane() == 0) show_step(series, *series.value_of(step));
-  if (is_shared(series)) note_step(series, lane(), step);
+  if (current() == 0) show_step(series, *series.value_of(step));
+  if (is_shared(series)) note_step(series, current(), step);
 }
 
-// Until the ranks next exchange theirs, the board has this rank's own value.
+// Until the ranks next exchange theirs, the latest value is this rank's own.
 void Tracker::show_step(Series& series, const DeviceScalar& value) {
   if (series.step_slots.empty()) series.step_slots = slots(series, "_step", training_);
   for (DeviceScalar* slot : series.step_slots) *slot = value;
@@ -118,9 +116,75 @@ void Tracker::reduce_epoch() {
   for (Series& series : series_) {
     const bool can_compute = series.updates || !series.settings.is_metric;
     if (series.settings.on_epoch && can_compute && !is_shared(series))
-      series.epoch_value = series.value_of(series.parts[0].epoch);
+      series.epoch_value = series.value_of(series.by_rank[0].epoch);
   }
   exchange(/*whole_epoch=*/true);
+}
+
+void Tracker::note_step(Series& series, std::int64_t index, const Accumulator& step) {
+  series.step_value.reset();
+  if (!training_) {
+    deferred_[{index, stamp_, &series}] = step;
+    return;
+  }
+  series.by_rank[index].step = step;
+  series.by_rank[index].stamp = stamp_;
+  shares_steps_ = true;
+}
+
+void Tracker::synchronize() {
+  exchange(/*whole_epoch=*/false);
+  for (const Series& series : series_) {
+    if (is_shared(series) && !series.in_batches) publish(series);
+  }
+}
+
+void Tracker::exchange(bool whole_epoch) {
+  if (!has_peers()) return;
+  std::vector<Contribution> own;
+  for (Series& series : series_) {
+    if (!is_shared(series)) continue;
+    for (auto& [step, stamp, epoch] : series.by_rank) {
+      if (!step.empty())
+        own.push_back(Contribution::from(series, Contribution::Of::LatestStep, std::exchange(step, {}), stamp));
+      if (series.settings.on_epoch && (whole_epoch || !series.in_batches))
+        own.push_back(Contribution::from(series, Contribution::Of::Epoch, epoch, 0));
+    }
+  }
+  for (const auto& [of, stamp, series, value] : merge_across_ranks(std::move(own))) {
+    if (of == Contribution::Of::Epoch && value) series->epoch_value = value;
+    if (of == Contribution::Of::LatestStep && value) show_step(*series, *value);
+  }
+}
+
+std::map<std::int64_t, DeviceScalars> Tracker::deferred_rows() {
+  std::map<std::int64_t, DeviceScalars> rows;
+  if (!has_peers()) return rows;
+  std::vector<Contribution> own;
+  for (const auto& [where, step] : std::exchange(deferred_, {})) {
+    const auto& [index, stamp, series] = where;
+    own.push_back(Contribution::from(*series, Contribution::Of::OneStep, step, stamp));
+  }
+  for (const auto& [of, stamp, series, value] : merge_across_ranks(std::move(own))) {
+    if (!value) continue;
+    show_step(*series, *value);
+    series->step_value.reset();
+    if (series->settings.logger) rows[stamp][series->key("_step")] = *value;
+  }
+  return rows;
+}
+
+std::vector<Tracker::Result> Tracker::merge_across_ranks(std::vector<Contribution> own) {
+  const auto compute = [&](const Contribution& metric, const Accumulator& merged) {
+    return find(metric.site, metric.name, metric.loader)->value_of(merged);
+  };
+  std::vector<Result> results;
+  for (const auto& [first, stamp, value] : reduce_across_ranks(group_, std::move(own), compute)) {
+    Series* series = find(first.site, first.name, first.loader);
+    if (!series) series = &add({first.site, first.name, first.loader, first.settings, first.in_batches});
+    if (is_shared(*series)) results.push_back({first.of, stamp, series, value});
+  }
+  return results;
 }
 
 void Tracker::clear() {
@@ -133,24 +197,30 @@ void Tracker::clear() {
   resumed_midway_ = false;
 }
 
-State Tracker::state_dict(std::int64_t lane) const {
+State Tracker::state_dict(std::int64_t index) const {
   State::List all;
-  for (const Series& series : series_) all.push_back(series.state_dict(lane));
+  for (const Series& series : series_) all.push_back(series.state_dict(index));
   return State::Dict{{"series", std::move(all)}, {"shares_steps", shares_steps_}};
 }
 
-void Tracker::load_state_dict(const State& state, std::int64_t lane, bool within_epoch) {
+void Tracker::check(const State& state) {
+  for (const State& saved : state.at("series").items()) Series::from_state(saved);
+  state.at("shares_steps").as<bool>();
+}
+
+void Tracker::load_state_dict(const State& state, std::int64_t index, bool within_epoch) {
   resumed_midway_ = within_epoch;
   for (const State& saved : state.at("series").items()) {
     Series restored = Series::from_state(saved);
-    RankValues part = std::exchange(restored.parts, {}).front();
+    RankValues part = std::exchange(restored.by_rank, {}).front();
     Series* known = find(restored.site, restored.name, std::nullopt);
-    (known ? *known : add(std::move(restored))).parts[lane] = std::move(part);
+    (known ? *known : add(std::move(restored))).by_rank[index] = std::move(part);
   }
   shares_steps_ = shares_steps_ || state.at("shares_steps").as<bool>();
 }
 
-LogSettings Tracker::settle(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options) {
+LogSettings Tracker::settings_for(const Site& site, std::string_view name, const LogValue& value,
+                                  const LogOptions& options) {
   const bool is_metric = value.metric_ != nullptr;
   LogSettings settings{.is_metric = is_metric,
                        .logger = options.logger,
@@ -204,7 +274,7 @@ Series& Tracker::series_for(const Site& site, std::string_view name, const LogSe
 
 Series& Tracker::add(Series series) {
   Series& added = series_.emplace_back(std::move(series));
-  added.parts.resize(lanes_.count);
+  added.by_rank.resize(ranks_.count);
   by_name_.emplace(added.name, &added);
   return added;
 }

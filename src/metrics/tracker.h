@@ -11,25 +11,27 @@
 #include <fulgur/data/any_batch.h>
 #include <fulgur/metrics/log_options.h>
 
+#include "distributed/own_ranks.h"
 #include "metrics/latest_values.h"
+#include "metrics/rank_reduction.h"
 #include "metrics/series.h"
 #include "metrics/site.h"
 
 namespace fulgur::detail {
 
-struct Share;
-
-/// Collects what one loop logs during one epoch, and keeps a `LatestValues` up to date with it.
+/// Collects what one loop logs during one epoch, and keeps the `LatestValues` up to date with it.
 ///
 /// `log` never talks to other ranks. The loop calls the collective methods where something is about to read.
 class Tracker {
  public:
-  /// Callbacks see step values only from training. `board` must not be cleared while the tracker has values.
-  Tracker(LatestValues& board, Group group, const Lanes& lanes, bool training)
-      : latest_(board), group_(std::move(group)), lanes_(lanes), training_(training) {}
+  /// Callbacks see step values only from training. `latest` must not be cleared while the tracker has values.
+  Tracker(LatestValues& latest, Group group, const OwnRanks& ranks, bool training)
+      : latest_(latest), group_(std::move(group)), ranks_(ranks), training_(training) {}
   Tracker(const Tracker&) = delete;
   Tracker& operator=(const Tracker&) = delete;
   ~Tracker() { clear(); }
+
+  bool is_for_training() const { return training_; }
 
   /// Ranks give a batch the same `stamp` if its values belong together.
   void begin_batch(LoaderIndex loader, std::int64_t stamp);
@@ -44,7 +46,7 @@ class Tracker {
   /// The reduced values that are meant for loggers: those of `loader` and of no loader, or else all.
   DeviceScalars epoch_row(LoaderIndex loader = std::nullopt) const;
 
-  /// Collective. Reduces the epoch's values and puts them on the board. Values logged outside batches go there at once.
+  /// Collective. Reduces the epoch's values and makes them the latest. Values logged outside batches are at once.
   void publish_epoch();
 
   /// Collective. Reduces the latest step values over the ranks, and the values logged outside batches.
@@ -62,15 +64,26 @@ class Tracker {
   /// Collective. Comes before `state_dict`, since a resumed run may have no chance to compute a metric itself.
   void reduce_epoch();
 
-  /// One lane's partial sums. Loading adds to a cleared tracker, whose board has been restored.
-  State state_dict(std::int64_t lane) const;
-  void load_state_dict(const State& state, std::int64_t lane, bool within_epoch);
+  /// The partial sums of one own rank. Loading adds to a cleared tracker, whose latest values have been restored.
+  State state_dict(std::int64_t index) const;
+  void load_state_dict(const State& state, std::int64_t index, bool within_epoch);
+
+  /// Throws if loading `state` would.
+  static void check(const State& state);
 
  private:
-  static LogSettings settle(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options);
+  struct Result {
+    Contribution::Of of;
+    std::int64_t stamp;
+    Series* series;
+    std::optional<double> value;
+  };
+
+  static LogSettings settings_for(const Site& site, std::string_view name, const LogValue& value,
+                                  const LogOptions& options);
   bool is_shared(const Series& series) const { return series.settings.synced && has_peers(); }
-  bool has_peers() const { return group_.size() > 1 || lanes_.count > 1; }
-  std::int64_t lane() const { return lanes_.current.value_or(0); }
+  bool has_peers() const { return group_.size() > 1 || ranks_.count > 1; }
+  std::int64_t current() const { return ranks_.current.value_or(0); }
   Series* find(std::string_view site, std::string_view name, LoaderIndex loader);
   Series& series_for(const Site& site, std::string_view name, const LogSettings& settings);
   Series& add(Series series);
@@ -80,16 +93,13 @@ class Tracker {
   std::vector<DeviceScalar*> slots(const Series& series, std::string_view fork, bool for_callbacks);
   void publish(const Series& series);
   std::int64_t inferred_batch_size(std::string_view name);
-
-  // In tracker_ranks.cpp
-  struct Result;
-  void note_step(Series& series, std::int64_t lane, const Accumulator& step);
+  void note_step(Series& series, std::int64_t index, const Accumulator& step);
   void exchange(bool whole_epoch);
-  std::vector<Result> merge_across_ranks(std::vector<Share> own);
+  std::vector<Result> merge_across_ranks(std::vector<Contribution> own);
 
   LatestValues& latest_;
   Group group_;
-  const Lanes& lanes_;
+  const OwnRanks& ranks_;
   bool training_;
   std::deque<Series> series_;
   std::unordered_multimap<std::string_view, Series*> by_name_;
@@ -97,7 +107,7 @@ class Tracker {
   std::optional<std::int64_t> batch_size_;
   LoaderIndex loader_;
   std::int64_t stamp_ = 0;
-  /// By lane and stamp.
+  /// By own rank and stamp.
   std::map<std::tuple<std::int64_t, std::int64_t, Series*>, Accumulator> deferred_;
   bool shares_steps_ = false;
   bool resumed_midway_ = false;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fulgur/optim/optimizer.h>
+#include <fulgur/optim/optimization.h>
 
 #include "device/device_scalar.h"
 
@@ -21,11 +21,22 @@ struct OptimizerAccess {
   static void observe(optim::Optimizer& optimizer, StepObserver* observer) { optimizer.observer_ = observer; }
   static optim::ParamGroup& group(optim::Optimizer& optimizer, std::size_t index) { return optimizer.groups_[index]; }
 
+  static bool searches_line(const optim::Optimizer& optimizer) { return optimizer.searches_line(); }
+
+  /// Expires with `optimizer`, whoever owns that.
+  static std::weak_ptr<optim::Optimizer> weak_pointer(optim::Optimizer& optimizer);
+
   /// Leaves out the step that is under way if `condition` is not 0. That waits only if the optimizer must know.
   static void skip_if(optim::Optimizer& optimizer, const DeviceScalar& condition);
 
   /// What is left of that for the update to heed; undefined if nothing.
   static const at::Tensor& skip_flag(const optim::Optimizer& optimizer) { return optimizer.skip_; }
 };
+
+/// Throws unless `state` has the optimizer's groups, each with as many parameters.
+void check_saved_groups(const optim::Optimizer& optimizer, const State& state, bool may_gain_groups = false);
+
+/// Throws if an optimizer searches along a line, for those who can't run a step's closure again.
+void refuse_line_search(const Optimization& optimization);
 
 }  // namespace fulgur::detail

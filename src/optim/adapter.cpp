@@ -102,12 +102,14 @@ void Adapter::load_state_dict(const State& state) {
     set_lr(group, State(saved.options[group]).at("lr").as<double>());
 }
 
+bool Adapter::searches_line() const { return dynamic_cast<to::LBFGS*>(optimizer_.get()) != nullptr; }
+
 void Adapter::minimize(const Closure& closure) {
   bool called = false;
   optimizer_->step([&] {
     called = true;
     at::Tensor loss = closure();
-    detail::require(loss.defined() || dynamic_cast<to::LBFGS*>(optimizer_.get()) == nullptr,
+    detail::require(loss.defined() || !searches_line(),
                     "LBFGS: a step had no loss to search along. Return a loss from every training_step, or in manual "
                     "optimization pass step() a closure that returns it.");
     return loss;

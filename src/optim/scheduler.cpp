@@ -6,17 +6,17 @@
 namespace fulgur::optim {
 
 void Scheduler::attach(Optimizer& optimizer) {
-  if (optimizer_ == &optimizer) return;
-  detail::require(optimizer_ == nullptr,
+  if (optimizer_ && optimizer_->lock().get() == &optimizer) return;
+  detail::require(!optimizer_,
                   "{}: already drives another optimizer. Make a new scheduler for each, in configure_optimizers.",
                   detail::short_type_name(typeid(*this)));
   check(optimizer);
-  optimizer_ = &optimizer;
+  optimizer_ = detail::OptimizerAccess::weak_pointer(optimizer);
   for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
     for (const auto& [key, value] : notes(group))
       detail::OptimizerAccess::group(optimizer, group).scheduling[key] = value;
   }
-  apply();
+  apply(optimizer);
 }
 
 void Scheduler::step(std::optional<double> metric) {
@@ -24,22 +24,28 @@ void Scheduler::step(std::optional<double> metric) {
     detail::fail("{}: has no optimizer. Return both from configure_optimizers, or call attach().",
                  detail::short_type_name(typeid(*this)));
   }
+  const std::shared_ptr<Optimizer> optimizer = optimizer_->lock();
+  if (!optimizer) {
+    detail::fail("{}: its optimizer is gone. Step it while the Trainer or the optimizer's other owner lives.",
+                 detail::short_type_name(typeid(*this)));
+  }
   if (needs_metric() && !metric) {
     detail::fail("{}: needs the monitored value. Pass it to step().", detail::short_type_name(typeid(*this)));
   }
-  check(*optimizer_);  // It may have gained groups.
+  check(*optimizer);  // It may have gained groups.
   if (metric) observe(*metric);
   ++steps_;
-  apply();
+  apply(*optimizer);
 }
 
 State Scheduler::state_dict() const {
+  const std::shared_ptr<Optimizer> optimizer = optimizer_ ? optimizer_->lock() : nullptr;
   State::List base_lrs;
   State::List lrs;
-  for (std::size_t group = 0; optimizer_ && group < optimizer_->param_groups().size(); ++group) {
-    const Scalars& noted = optimizer_->param_groups()[group].scheduling;
-    lrs.emplace_back(optimizer_->lr(group));
-    base_lrs.emplace_back(noted.contains("initial_lr") ? noted.at("initial_lr") : optimizer_->lr(group));
+  for (std::size_t group = 0; optimizer && group < optimizer->param_groups().size(); ++group) {
+    const Scalars& noted = optimizer->param_groups()[group].scheduling;
+    lrs.emplace_back(optimizer->lr(group));
+    base_lrs.emplace_back(noted.contains("initial_lr") ? noted.at("initial_lr") : optimizer->lr(group));
   }
   State state =
       State::Dict{{"base_lrs", base_lrs}, {"last_epoch", steps_}, {"_step_count", steps_ + 1}, {"_last_lr", lrs}};
@@ -53,14 +59,14 @@ void Scheduler::load_state_dict(const State& state) {
   load_extra_state(state);
 }
 
-void Scheduler::apply() {
-  for (std::size_t group = 0; group < optimizer_->param_groups().size(); ++group) {
-    const double lr = optimizer_->lr(group);
-    Scalars& noted = detail::OptimizerAccess::group(*optimizer_, group).scheduling;
+void Scheduler::apply(Optimizer& optimizer) const {
+  for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
+    const double lr = optimizer.lr(group);
+    Scalars& noted = detail::OptimizerAccess::group(optimizer, group).scheduling;
     const Tick tick{
         .base_lr = noted.try_emplace("initial_lr", lr).first->second, .group = group, .lr = lr, .step = steps_};
-    optimizer_->set_lr(group, lr_at(tick));
-    if (const auto momentum = momentum_at(tick)) optimizer_->set_momentum(group, *momentum);
+    optimizer.set_lr(group, lr_at(tick));
+    if (const auto momentum = momentum_at(tick)) optimizer.set_momentum(group, *momentum);
   }
 }
 

@@ -1,11 +1,8 @@
 #include <fulgur/state/files.h>
 
-#include <cerrno>
-#include <fstream>
-
-#include "base/file.h"
 #include "base/messages.h"
 #include "state/formats.h"
+#include "storage/storage.h"
 
 namespace fulgur {
 namespace detail {
@@ -30,18 +27,7 @@ State read_by_signature(Input& input, Contents contents) {
 
 void write_file(const State& state, const std::filesystem::path& path, void (*format)(const State&, const Sink&)) {
   try {
-    make_folder(std::filesystem::absolute(path).parent_path());
-    replace_file(path, [&](OutputFile& file) {
-      // Headers and small tensors are gathered; large ones are written from where they are.
-      constexpr std::size_t buffer_size = 1U << 16U;
-      std::string buffer;
-      format(state, [&](std::string_view bytes) {
-        if (buffer.size() + bytes.size() > buffer_size) file.write(std::exchange(buffer, {}));
-        if (bytes.size() > buffer_size) return file.write(bytes);
-        buffer += bytes;
-      });
-      file.write(buffer);
-    });
+    storage_of(path).replace(path, [&](const Sink& sink) { format(state, sink); });
   } catch (const Error& error) {
     fail("Can't save {:?}: {}", path.string(), error.what());
   }
@@ -62,11 +48,9 @@ State read_state(Input& input, Contents contents) {
 
 State read_state_file(const std::filesystem::path& path, Contents contents) {
   try {
-    require(!std::filesystem::is_directory(path), "it is a folder. Name a file in it.");
-    std::ifstream stream(path, std::ios::binary);
-    if (!stream) fail("{}. Check the path.", std::generic_category().message(errno));
-    Input input(stream);
-    return read_state(input, contents);
+    State state;
+    storage_of(path).read(path, [&](Input& input) { state = read_state(input, contents); });
+    return state;
   } catch (const std::runtime_error& error) {
     fail("Can't load {:?}: {}", path.string(), error.what());
   }

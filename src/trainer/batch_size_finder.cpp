@@ -66,43 +66,43 @@ void check(const ScaleBatchSizeOptions& options) {
 
 }  // namespace
 
-std::int64_t Tuner::search(torch::nn::Module& module, const Attempt& attempt,
-                           const ScaleBatchSizeOptions& options) const {
+std::int64_t detail::find_batch_size(Trainer& trainer, torch::nn::Module& module, const BatchSizeAttempt& attempt,
+                                     const ScaleBatchSizeOptions& options) {
   check(options);
-  const TrainerOptions& given = trainer_.options();
+  const TrainerOptions& given = trainer.options();
   if (given.fast_dev_run > 0) {
-    detail::warn("fast_dev_run is set, so {} returns init_val.", owner);
+    warn("fast_dev_run is set, so {} returns init_val.", owner);
     return options.init_val;
   }
   // Running out of memory within a job would end it, so each rank tries alone.
-  TrainerOptions alone = detail::on_own_device(detail::trial_options(given, options.steps_per_trial));
-  if (given.virtual_ranks) alone.virtual_ranks = *given.virtual_ranks / trainer_.world_size();
+  TrainerOptions alone = on_own_device(trial_options(given, options.steps_per_trial));
+  if (given.virtual_ranks) alone.virtual_ranks = *given.virtual_ranks / trainer.world_size();
   alone.limit_train_batches = 1.0;
   alone.limit_predict_batches = alone.limit_test_batches = options.steps_per_trial;
   if (options.method == Stage::Validate) alone.limit_val_batches = options.steps_per_trial;
-  const std::int64_t shards = given.use_distributed_sampler ? given.virtual_ranks.value_or(trainer_.world_size()) : 1;
+  const std::int64_t shards = given.use_distributed_sampler ? given.virtual_ranks.value_or(trainer.world_size()) : 1;
 
   const auto try_here = [&](std::int64_t size) {
     std::optional<std::int64_t> batches;
     const auto run = [&](Trainer& scratch) { batches = attempt(scratch, size); };
-    if (!runs_within_memory([&] { detail::run_trial(module, alone, run); })) return Outcome::OutOfMemory;
+    if (!runs_within_memory([&] { run_trial(module, alone, run); })) return Outcome::OutOfMemory;
     return batches && *batches <= shards ? Outcome::HoldsAllData : Outcome::Fits;
   };
-  const Group group = trainer_.group();
+  const Group group = trainer.group();
   bool is_first = true;
   const std::int64_t found = largest_fit(options, [&](std::int64_t size) {
     // Alone, each rank calls prepare_data. One of each node gets to do the work before the others do.
     const bool in_turns = std::exchange(is_first, false);
-    if (in_turns && trainer_.local_rank() != 0) detail::meet(group, "the first trial of a batch size");
+    if (in_turns && trainer.local_rank() != 0) meet(group, "the first trial of a batch size");
     const Outcome own = try_here(size);
-    if (in_turns && trainer_.local_rank() == 0) detail::meet(group, "the first trial of a batch size");
-    return std::ranges::min(detail::from_all(group, "a trial of a batch size", own));
+    if (in_turns && trainer.local_rank() == 0) meet(group, "the first trial of a batch size");
+    return std::ranges::min(from_all(group, "a trial of a batch size", own));
   });
 
-  detail::require(found > 0,
-                  "{}: memory ran out at every size that was tried. Use a smaller model or a lower precision, or lower "
-                  "init_val if max_trials ended the search.",
-                  owner);
+  require(found > 0,
+          "{}: memory ran out at every size that was tried. Use a smaller model or a lower precision, or lower "
+          "init_val if max_trials ended the search.",
+          owner);
   if (options.mode == ScaleMode::Power) return found;
   return std::max<std::int64_t>(1, static_cast<std::int64_t>(static_cast<double>(found) * (1 - options.margin)));
 }

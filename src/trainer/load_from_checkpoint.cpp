@@ -1,7 +1,7 @@
 #include <fulgur/trainer/load_from_checkpoint.h>
 
 #include "base/messages.h"
-#include "loops/run.h"
+#include "loops/checkpoints.h"
 
 namespace fulgur::detail {
 
@@ -22,11 +22,11 @@ void load_module(const std::filesystem::path& path, const std::function<ModuleBa
   }
 
   // A run of nothing, since on_load_checkpoint needs a context.
-  TrainerState rig{.options = {}};
+  TrainerState state{.options = {}};
   GivenLoaders no_data({});
-  Run run(Stage::Predict, rig, *module, no_data);
-  run.start_from(std::move(checkpoint));
-  run.restore_weights(options);
+  Run run(Stage::Predict, state, *module, no_data);
+  run.started_from = checkpoint.path();
+  load_weights(run, checkpoint, options);
 }
 
 }  // namespace fulgur::detail

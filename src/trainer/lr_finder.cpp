@@ -101,20 +101,20 @@ std::optional<double> LrCurve::suggestion(std::int64_t skip_begin, std::int64_t 
   return x[steepest];
 }
 
-LrCurve Tuner::sweep(torch::nn::Module& module, const std::function<void(Trainer&)>& fit,
-                     const LrFindOptions& options) const {
+LrCurve detail::find_lr(const Trainer& trainer, torch::nn::Module& module, const std::function<void(Trainer&)>& fit,
+                        const LrFindOptions& options) {
   const bool can_start = options.min_lr > 0 || (options.min_lr == 0 && options.mode == LrFindMode::Linear);
-  detail::require(can_start && options.min_lr < options.max_lr && std::isfinite(options.max_lr),
-                  "lr_find: min_lr is {} and max_lr {}. Give a positive min_lr below a finite max_lr.", options.min_lr,
-                  options.max_lr);
-  detail::require_at_least("lr_find", "num_training", options.num_training, 1);
-  detail::require_at_least("lr_find", "early_stop_threshold", options.early_stop_threshold.value_or(1), 1);
+  require(can_start && options.min_lr < options.max_lr && std::isfinite(options.max_lr),
+          "lr_find: min_lr is {} and max_lr {}. Give a positive min_lr below a finite max_lr.", options.min_lr,
+          options.max_lr);
+  require_at_least("lr_find", "num_training", options.num_training, 1);
+  require_at_least("lr_find", "early_stop_threshold", options.early_stop_threshold.value_or(1), 1);
   LrCurve curve;
-  if (trainer_.options().fast_dev_run > 0) {
-    detail::warn("fast_dev_run is set, so lr_find returns an empty curve.");
+  if (trainer.options().fast_dev_run > 0) {
+    warn("fast_dev_run is set, so lr_find returns an empty curve.");
     return curve;
   }
-  detail::run_trial(module, detail::trial_options(trainer_.options(), options.num_training), [&](Trainer& scratch) {
+  run_trial(module, trial_options(trainer.options(), options.num_training), [&](Trainer& scratch) {
     scratch.add(std::make_shared<Sweep>(options, curve));
     fit(scratch);
   });

@@ -1,37 +1,34 @@
-// `Trainer::start`: the fit loop, driven from outside.
+#include "trainer/steps.h"
 
 #include "base/messages.h"
 #include "device/streams.h"
-#include "trainer/trainer_impl.h"
+#include "trainer/call.h"
 
-namespace fulgur {
+namespace fulgur::detail {
 namespace {
 
 /// Stands for the caller's batches where the loop plans: a stream of unknown length, which is never read.
-struct CallersBatches final : detail::Source {
-  std::optional<std::int64_t> size(const detail::Pass&) const override { return std::nullopt; }
-  std::unique_ptr<detail::Reader> open(const detail::Pass&) const override {
-    detail::fail("Trainer: the batches that were given to step() are gone, and can't be gone over again. Use fit.");
+struct CallersBatches final : Source {
+  std::optional<std::int64_t> size(const Pass&) const override { return std::nullopt; }
+  std::unique_ptr<Reader> open(const Pass&) const override {
+    fail("Trainer: the batches that were given to step() are gone, and can't be gone over again. Use fit.");
   }
 };
 
-}  // namespace
-
-class Trainer::Impl::Steps final : public detail::Stepper {
+class Steps final : public Stepper {
  public:
-  Steps(Impl& trainer, ModuleBase& module, const std::set<Stage>& missing, detail::Sources val,
+  Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& missing_steps, Sources val,
         const StartOptions& options)
       : trainer_(trainer),
         ckpt_path_(options.ckpt_path),
-        data_({{Stage::Fit, std::vector<detail::SourcePtr>{std::make_shared<CallersBatches>()}},
+        data_({{Stage::Fit, std::vector<SourcePtr>{std::make_shared<CallersBatches>()}},
                {Stage::Validate, std::move(val)}}) {
     // The caller's loop is a limit of its own.
-    if (!trainer.rig.options.max_epochs) trainer.rig.options.max_epochs = -1;
-    call_.emplace(trainer, Stage::Fit, module, data_, missing, ckpt_path_);
+    if (!trainer.state.options.max_epochs) trainer.state.options.max_epochs = -1;
+    call_.emplace(trainer, Stage::Fit, module, data_, missing_steps, ckpt_path_);
     attempt([&] {
-      call_->run.prepare();
-      loop_ = call_->make_fit_loop();
-      loop_->begin(options.source);
+      call_->prepare();
+      loop_ = call_->begin_fit(options.source);
     });
   }
 
@@ -41,19 +38,20 @@ class Trainer::Impl::Steps final : public detail::Stepper {
   ~Steps() override {
     if (!call_) return;
     try {
-      attempt([] { detail::fail("Training: it ended without finish(). Call that after the last step."); });
+      attempt([] { fail("Training: it ended without finish(). Call that after the last step."); });
     } catch (const std::exception& error) {
-      if (std::uncaught_exceptions() == 0) detail::print_message("fulgur: warning: ", error.what());
+      if (std::uncaught_exceptions() == 0) print_message("fulgur: warning: ", error.what());
     }
   }
 
   bool done() const override { return !loop_ || loop_->done(); }
 
   void step(AnyBatch batch) override {
-    detail::require(!done(), "Training: step() was called after the end. Ask done() first.");
+    require(!done(), "Training: step() was called after the end. Ask done() first.");
     // A tensor of the caller's stream may be freed only once that stream has been ordered after the step.
     std::vector<at::Tensor> on_device;
-    if (call_->run.transfer().stream()) std::erase_if(on_device = batch.tensors(), std::mem_fn(&at::Tensor::is_cpu));
+    if (call_->run.settings.transfer.stream())
+      std::erase_if(on_device = batch.tensors(), std::mem_fn(&at::Tensor::is_cpu));
     attempt([&] { loop_->train_on(std::move(batch)); });
   }
 
@@ -62,21 +60,21 @@ class Trainer::Impl::Steps final : public detail::Stepper {
     attempt([&] {
       loop_->end();
       loop_.reset();
-      call_->run.conclude();
+      call_->conclude();
     });
-    const detail::AtExit over([&] { call_.reset(); });
-    call_->run.succeed();
+    const AtExit over([&] { call_.reset(); });
+    call_->succeed();
   }
 
  private:
   template <class Code>
   void attempt(const Code& code) {
-    detail::require(!std::exchange(busy_, true),
-                    "Training: it was called from one of its own hooks or steps. Call it from outside.");
-    const detail::AtExit idle([&] { busy_ = false; });
+    require(!std::exchange(busy_, true),
+            "Training: it was called from one of its own hooks or steps. Call it from outside.");
+    const AtExit idle([&] { busy_ = false; });
     // Between two calls the caller may have made another device or stream current.
-    std::optional<detail::StreamScope> on_own_stream;
-    if (const auto& stream = call_->run.transfer().stream()) on_own_stream.emplace(*stream);
+    std::optional<StreamScope> on_own_stream;
+    if (const auto& stream = call_->run.settings.transfer.stream()) on_own_stream.emplace(*stream);
     try {
       code();
     } catch (const Interrupted& interruption) {
@@ -91,21 +89,23 @@ class Trainer::Impl::Steps final : public detail::Stepper {
 
   void give_up() {
     loop_.reset();
-    call_->run.report_failure();
+    call_->report_failure();
     call_.reset();
   }
 
-  Impl& trainer_;
+  TrainerImpl& trainer_;
   std::filesystem::path ckpt_path_;
-  detail::GivenLoaders data_;
+  GivenLoaders data_;
   std::optional<Call> call_;
-  std::unique_ptr<detail::FitLoop> loop_;
+  std::unique_ptr<FitLoop> loop_;
   bool busy_ = false;
 };
 
-std::unique_ptr<detail::Stepper> Trainer::start_steps(ModuleBase& module, const std::set<Stage>& missing,
-                                                      detail::Sources val, const StartOptions& options) {
-  return std::make_unique<Impl::Steps>(*impl_, module, missing, std::move(val), options);
+}  // namespace
+
+std::unique_ptr<Stepper> make_stepper(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& missing_steps,
+                                      Sources val, const StartOptions& options) {
+  return std::make_unique<Steps>(trainer, module, missing_steps, std::move(val), options);
 }
 
-}  // namespace fulgur
+}  // namespace fulgur::detail

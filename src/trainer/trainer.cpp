@@ -3,8 +3,9 @@
 #include <iostream>
 
 #include "base/messages.h"
+#include "trainer/call.h"
 #include "trainer/results_table.h"
-#include "trainer/trainer_impl.h"
+#include "trainer/steps.h"
 
 namespace fulgur {
 namespace {
@@ -12,11 +13,11 @@ namespace {
 /// Gets a `validate`, `test` or `predict` call to the point where its loop can start.
 void prepare_evaluation(detail::Run& run) {
   const Stage stage = run.stage();
-  if (!run.loaders(stage) && detail::batch_limit(run.options(), stage).value() > 0) {
+  if (!run.loaders.of(stage) && detail::batch_limit(run.options(), stage).value() > 0) {
     constexpr std::array methods{"train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader"};
     detail::fail_for_missing_loader(methods.at(static_cast<std::size_t>(stage)));
   }
-  run.log_hyperparameters();
+  run.logs.log_hyperparameters(run.model.hparams(), run.data.hparams());
 }
 
 /// Whether `optimization` is of some other model than `module`.
@@ -29,50 +30,59 @@ bool is_foreign(const Optimization& optimization, const torch::nn::Module& modul
 
 }  // namespace
 
-Trainer::Trainer(TrainerOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}
+Trainer::Trainer(TrainerOptions options) : impl_(std::make_unique<detail::TrainerImpl>(std::move(options))) {}
 Trainer::Trainer(Trainer&& other) noexcept = default;
 Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
 Trainer::~Trainer() = default;
 
 void Trainer::add_callback(std::shared_ptr<Callback> callback) {
   impl_->check_idle("add");
-  impl_->equipment.add(std::move(callback));
+  impl_->additions.add(std::move(callback));
 }
 
 void Trainer::add_logger(std::shared_ptr<Logger> logger) {
   impl_->check_idle("add");
-  impl_->equipment.add(std::move(logger));
+  impl_->additions.add(std::move(logger));
 }
 
 void Trainer::run_fit(const detail::Job& job, const FitOptions& options) try {
-  Impl::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options.ckpt_path);
-  call.run.execute([&] { call.make_fit_loop()->run(); });
+  detail::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options.ckpt_path);
+  call.execute([&] {
+    const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
+    while (!loop->done()) loop->advance();
+    loop->end();
+  });
 } catch (const Interrupted& interruption) {
   impl_->requeue_if_asked(interruption, options.ckpt_path);
   throw;
 }
 
+std::unique_ptr<detail::Stepper> Trainer::start_steps(ModuleBase& module, const std::set<Stage>& missing,
+                                                      detail::Sources val, const StartOptions& options) {
+  return detail::make_stepper(*impl_, module, missing, std::move(val), options);
+}
+
 void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options) {
   if (impl_->running) return impl_->running->request_checkpoint(path, options);
-  impl_->equip();
+  impl_->apply_additions();
   detail::GivenLoaders no_data({});
-  detail::Run run(Stage::Fit, impl_->rig, model, no_data, group());
+  detail::Run run(Stage::Fit, impl_->state, model, no_data, group());
   const detail::ScopedValue busy(impl_->running, &run);
   detail::require(
       options.weights_only || !is_foreign(run.optimization(), run.module()),
       "save_checkpoint: this is not the model that the Trainer has fitted. Pass that one, or set weights_only.");
   run.request_checkpoint(path, options);
-  run.consensus().reach();
-  run.save_requested();
-  run.saver().wait();
+  run.consensus.reach();
+  detail::save_requested(run, impl_->state.last_fit);
+  run.saver.wait();
   run.group().barrier();
 }
 
 std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options) {
   std::vector<Scalars> results;
-  Impl::Call call(*impl_, stage, job.module, job.data, job.missing, options.ckpt_path);
+  detail::Call call(*impl_, stage, job.module, job.data, job.missing, options.ckpt_path);
   detail::Run& run = call.run;
-  run.execute([&] {
+  call.execute([&] {
     prepare_evaluation(run);
     for (const detail::DeviceScalars& row : detail::EvaluationLoop(run, stage).run())
       results.push_back(detail::read_all(row));
@@ -89,38 +99,38 @@ std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& jo
   const detail::EvaluationLoop::Collect collect = [&](AnyBatch prediction, std::int64_t loader) {
     predictions[loader].push_back(std::move(prediction));
   };
-  Impl::Call call(*impl_, Stage::Predict, job.module, job.data, job.missing, options.ckpt_path);
+  detail::Call call(*impl_, Stage::Predict, job.module, job.data, job.missing, options.ckpt_path);
   detail::Run& run = call.run;
-  run.execute([&] {
+  call.execute([&] {
     prepare_evaluation(run);
-    if (const auto& loaders = run.loaders(Stage::Predict); loaders && options.return_predictions)
+    if (const auto& loaders = run.loaders.of(Stage::Predict); loaders && options.return_predictions)
       predictions.resize(loaders->size());
     detail::EvaluationLoop(run, Stage::Predict, options.return_predictions ? collect : nullptr).run();
   });
   return predictions;
 }
 
-const TrainerOptions& Trainer::options() const { return impl_->rig.options; }
+const TrainerOptions& Trainer::options() const { return impl_->state.options; }
 
-std::int64_t Trainer::global_rank() const { return impl_->rig.hardware.placement.rank; }
+std::int64_t Trainer::global_rank() const { return impl_->state.hardware.placement.rank; }
 
-std::int64_t Trainer::local_rank() const { return impl_->rig.hardware.placement.local_rank; }
+std::int64_t Trainer::local_rank() const { return impl_->state.hardware.placement.local_rank; }
 
-std::int64_t Trainer::world_size() const { return impl_->rig.hardware.placement.size; }
+std::int64_t Trainer::world_size() const { return impl_->state.hardware.placement.size; }
 
 Group Trainer::group() { return impl_->join(); }
 
-std::int64_t Trainer::current_epoch() const { return impl_->rig.cursor.epoch; }
+std::int64_t Trainer::current_epoch() const { return impl_->state.cursor.epoch; }
 
-std::int64_t Trainer::global_step() const { return impl_->rig.cursor.global_step; }
+std::int64_t Trainer::global_step() const { return impl_->state.cursor.global_step; }
 
-Scalars Trainer::callback_metrics() const { return detail::read_all(impl_->rig.board.callbacks); }
+Scalars Trainer::callback_metrics() const { return detail::read_all(impl_->state.latest.callbacks); }
 
-Scalars Trainer::logged_metrics() const { return detail::read_all(impl_->rig.board.loggers); }
+Scalars Trainer::logged_metrics() const { return detail::read_all(impl_->state.latest.loggers); }
 
 std::filesystem::path Trainer::log_dir() {
-  impl_->equip();
-  return impl_->rig.log_dir();
+  impl_->apply_additions();
+  return impl_->state.log_dir();
 }
 
 }  // namespace fulgur

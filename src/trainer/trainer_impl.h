@@ -3,47 +3,35 @@
 #include <fulgur/launch/interrupted.h>
 #include <fulgur/trainer/trainer.h>
 
-#include "loops/fit_loop.h"
+#include "loops/run.h"
 #include "trainer/callbacks_and_loggers.h"
 
-namespace fulgur {
+namespace fulgur::detail {
 
-class Trainer::Impl {
+/// A Trainer between its calls.
+class TrainerImpl {
  public:
-  /// One call of the Trainer, which is busy for as long as this lives.
-  class Call {
-   public:
-    /// Joins the other ranks, and finds the checkpoint.
-    Call(Impl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data, const std::set<Stage>& missing,
-         const std::filesystem::path& ckpt_path);
+  explicit TrainerImpl(TrainerOptions options);
 
-    /// For a `fit` whose run has been prepared.
-    std::unique_ptr<detail::FitLoop> make_fit_loop();
-
-    detail::Run run;
-
-   private:
-    Impl& trainer_;
-    bool lacks_validation_step_;
-    detail::ScopedValue<detail::Run*> busy_;
-  };
-
-  class Steps;
-
-  explicit Impl(TrainerOptions options);
+  static TrainerImpl& of(Trainer& trainer) { return *trainer.impl_; }
 
   void check_idle(std::string_view call) const;
-  void equip();
+
+  /// Puts the callbacks and loggers that have been added into `state`, unless a call is using them.
+  void apply_additions();
+
+  /// Throws if a call of `stage` can't start, and otherwise sets `state` up for it.
+  TrainerState& state_for(Stage stage, const std::set<Stage>& missing_steps);
+
   Group join() const;
   void requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const;
 
-  detail::TrainerState rig;
-  detail::CallbacksAndLoggers equipment;
-  detail::Run* running = nullptr;
+  TrainerState state;
+  CallbacksAndLoggers additions;
+  Run* running = nullptr;
 
  private:
-  detail::TrainerState& rig_for(Stage stage, const std::set<Stage>& missing);
   void prepare_fit();
 };
 
-}  // namespace fulgur
+}  // namespace fulgur::detail

@@ -10,8 +10,8 @@
 #include "base/scope.h"
 #include "device/hardware.h"
 #include "device/random_state.h"
-#include "loops/run.h"
 #include "state/tree.h"
+#include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
 namespace {
@@ -46,8 +46,6 @@ class ModuleBackup final : public Callback {
       others_.emplace_back(optimizer, snapshot(optimizer->state_dict()));
     for (const Schedule& schedule : optimization.schedules())
       others_.emplace_back(schedule.scheduler, schedule.scheduler->state_dict());
-    // A scheduler may wait for a validation, or refuse so many steps. A manual module asks for its own, so they stay.
-    if (Run& run = static_cast<Run&>(context); run.automatic_optimization()) run.drop_schedulers();
   }
 
   void restore() {
@@ -137,6 +135,8 @@ void run_trial(torch::nn::Module& module, const TrainerOptions& options, const s
   const auto backup = std::make_shared<ModuleBackup>(module);
   try {
     Trainer scratch = silently([&] { return Trainer(options); });
+    // A scheduler may wait for a validation, or refuse so many steps.
+    TrainerImpl::of(scratch).state.steps_schedulers = false;
     scratch.add(backup);
     code(scratch);
   } catch (...) {

@@ -1,5 +1,6 @@
 #include "distributed/ranks.h"
 #include "support/backbone.h"
+#include "support/own_callbacks.h"
 
 namespace fulgur::test {
 namespace {
@@ -99,6 +100,21 @@ TEST_F(RanksWithCallbacks, TuneToOneResult) {
   };
   EXPECT_EQ(Tuner(trainer).scale_batch_size(model, loader), 16);
   EXPECT_EQ(contents(model), before);
+}
+
+TEST(OwnCallbacksOnRanks, KeepTheTopKAndShowProgress) {
+  const Scratch own;
+  Scored model({3, 1, 2});
+  Trainer trainer(on_ranks(2, {.max_epochs = 3}));
+  const std::filesystem::path folder = trainer.group().broadcast(own.path());
+  const auto top = trainer.add<TopK>(folder, 2);
+  const auto bar = trainer.add<OwnProgressBar>();
+  trainer.add<LambdaCallback>({.setup = [](Context& context, const Event&) { EXPECT_NE(context.shared_time(), 0); }});
+  trainer.fit(model, numbers_loader(4));
+  EXPECT_THAT(top->written, ElementsAre("epoch0.ckpt", "epoch1.ckpt", "epoch2.ckpt"));
+  EXPECT_FALSE(std::filesystem::exists(folder / "epoch0.ckpt"));
+  EXPECT_EQ(load_file(folder / "epoch2.ckpt").at("fulgur").at("training").at("ranks").items().size(), 2);
+  expect_same_on_all(trainer.group(), bar->seconds);
 }
 
 }  // namespace

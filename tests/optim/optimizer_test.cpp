@@ -222,5 +222,18 @@ TEST(Schedulers, BadUseIsExplained) {
   EXPECT_ERROR("has no optimizer", optim::LinearLR().step());
 }
 
+TEST(Schedulers, KnowWhenTheirOptimizerIsGone) {
+  const auto scheduler = std::make_shared<optim::StepLR>(optim::StepLROptions{.step_size = 1});
+  const std::vector<torch::Tensor> params{torch::ones(1).requires_grad_()};
+  std::optional<optim::SGD> optimizer(std::in_place, params);
+  scheduler->attach(*optimizer);
+  scheduler->step();
+  optimizer.reset();
+  EXPECT_ERROR("StepLR: its optimizer is gone", scheduler->step());
+  EXPECT_EQ(scheduler->state_dict().at("last_epoch").as<int>(), 1);
+  // Another one at the same address is not mistaken for it.
+  EXPECT_ERROR("already drives another optimizer", scheduler->attach(optimizer.emplace(params)));
+}
+
 }  // namespace
 }  // namespace fulgur::test

@@ -13,21 +13,25 @@
 namespace fulgur {
 
 namespace detail {
-class CheckpointFinder;
+class CheckpointPaths;
 }
 
 /// Set at most one of `every_n_epochs`, `every_n_train_steps` and `train_time_interval`. With none, it is every epoch.
 struct ModelCheckpointOptions {
   /// Write `{val_loss}` as `val_loss=0.25` rather than `0.25`.
   bool auto_insert_metric_name = true;
-  /// Empty, it is `checkpoints/` in the run's `log_dir()`.
+  /// Where the files go. Empty, it is `checkpoints/` in the run's folder.
   std::filesystem::path dirpath{};
   /// Add `-v1`, `-v2`, ... to a name that is taken, rather than overwrite the file.
   bool enable_version_counter = true;
+  /// Look only in every Nth epoch. With none of the three intervals set, it is 1.
   std::optional<std::int64_t> every_n_epochs{};
+  /// Look after every N optimizer steps, in place of `every_n_epochs`.
   std::optional<std::int64_t> every_n_train_steps{};
-  /// Without `.ckpt`. A field is `epoch`, `step` or a logged key, and may have a format: `{epoch:02d}-{val_loss:.2f}`.
+  /// Without `.ckpt`. A field is `epoch`, `step` or a logged key, and may have one of Python's formats:
+  /// `{epoch:02d}-{val_loss:.2f}`.
   std::string filename = "{epoch}-{step}";
+  /// Which direction is better. NaN is the worst.
   Mode mode = Mode::Min;
   /// The logged key that ranks checkpoints. Empty, the newest is the best.
   std::string monitor{};
@@ -40,6 +44,7 @@ struct ModelCheckpointOptions {
   std::int64_t save_top_k = 1;
   /// Leave out what only resuming needs.
   bool save_weights_only = false;
+  /// Look whenever this much time has passed, in place of the other two intervals.
   std::optional<Duration> train_time_interval{};
   /// Say at each look what was saved.
   bool verbose = false;
@@ -57,6 +62,9 @@ class ModelCheckpoint : public Callback {
   };
 
   explicit ModelCheckpoint(Options options = {});
+
+  /// The options in effect: `dirpath` is absolute, and the intervals that were unset have their values.
+  const Options& options() const { return options_; }
 
   /// Empty until there is such a file.
   const std::string& best_model_path() const { return kept_.best; }
@@ -79,7 +87,7 @@ class ModelCheckpoint : public Callback {
   void load_state_dict(const State& state) override;
 
  private:
-  friend detail::CheckpointFinder;
+  friend detail::CheckpointPaths;
 
   /// The files that this callback answers for.
   struct Kept {

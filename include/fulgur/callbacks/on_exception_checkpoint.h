@@ -8,12 +8,8 @@
 
 namespace fulgur {
 
-namespace detail {
-class CheckpointFinder;
-}
-
 struct OnExceptionCheckpointOptions {
-  /// Empty, it is `checkpoints/` in the run's `log_dir()`.
+  /// Where the files go. Empty, it is `checkpoints/` in the run's folder.
   std::filesystem::path dirpath{};
   /// Copy the state after every Nth optimizer step, besides at the start of each epoch. 0 is only then.
   std::int64_t every_n_train_steps = 100;
@@ -29,6 +25,9 @@ class OnExceptionCheckpoint : public Callback {
 
   explicit OnExceptionCheckpoint(Options options = {});
 
+  /// The options in effect: `dirpath` is absolute.
+  const Options& options() const { return options_; }
+
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
   void on_train_batch_end(Context& context, const Event& event) override;
@@ -36,8 +35,6 @@ class OnExceptionCheckpoint : public Callback {
   void on_exception(Context& context, const Event& event) override;
 
  private:
-  friend detail::CheckpointFinder;
-
   void request_copy(Context& context);
 
   Options options_;

@@ -15,7 +15,8 @@ class Callback : public Hooks, public Stateful {
   virtual std::string state_key() const;
 
   /// Runs in each `fit` once the optimizers exist. When resuming, this callback has its state by then and the
-  /// optimizers don't have theirs, so it can add the parameter groups that it had added before.
+  /// optimizers don't have theirs, so it can add the parameter groups that it had added before. The logs are not
+  /// restored yet either, so leave them and `log_dir()` alone until `on_fit_start`.
   virtual void on_optimizers_configured(Context&, const Event&) {}
 
   /// A callback that acts on logged values returns true. Its `on_train_epoch_end` then runs after the module's, and

@@ -24,17 +24,30 @@ namespace fulgur {
 
 namespace detail {
 class Run;
-class Saver;
-}  // namespace detail
+}
 
 struct SaveOptions {
   /// Leave out what only resuming needs.
   bool weights_only = false;
 };
 
+/// A checkpoint that a callback looks after, as `ModelCheckpoint` does.
+struct CheckpointRequest {
+  /// Called on the Trainer's thread: on rank 0 once the file is safe, and never if the save fails. The other ranks
+  /// write nothing, and call it at the safe point without waiting. So use the file on rank 0 only, and make no
+  /// collective call.
+  std::function<void()> on_saved{};
+  std::filesystem::path path{};
+  /// Files to delete once this one is safe. The file that `ckpt_path` named is never deleted.
+  std::vector<std::filesystem::path> replaces{};
+  /// Leave out what only resuming needs.
+  bool weights_only = false;
+};
+
 struct BackwardOptions {
+  /// Record the backward pass, so that the gradients can be differentiated in turn.
   bool create_graph = false;
-  /// Unset, it follows `create_graph`.
+  /// Keep the graph for another backward pass. Unset, it follows `create_graph`.
   std::optional<bool> retain_graph{};
   /// Average the gradients over the ranks. Turned off while accumulating, it waits until an optimizer steps.
   bool sync_gradients = true;
@@ -68,6 +81,11 @@ class Context {
   /// data is a stream and steps are not.
   virtual std::optional<std::int64_t> estimated_stepping_batches() = 0;
 
+  /// Seconds on a clock that reads the same on all ranks, so that they can decide by it. Only differences mean
+  /// anything. With several ranks it moves when they meet: at optimizer steps, and before and after each epoch and
+  /// evaluation.
+  virtual double shared_time() const = 0;
+
   // Ranks
 
   /// All processes of the job.
@@ -81,6 +99,9 @@ class Context {
 
   /// With `virtual_ranks`, the one whose step is running, or else this process's first. Otherwise `global_rank()`.
   virtual std::int64_t virtual_rank() const = 0;
+
+  /// How many ranks `virtual_rank()` counts: `virtual_ranks`, or without that and in `predict`, `world_size()`.
+  virtual std::int64_t virtual_world_size() const = 0;
 
   // Devices
 
@@ -104,6 +125,11 @@ class Context {
 
   /// Holds from the next batch on. Change it between epochs, or the group under way is cut short or stretched.
   virtual void set_accumulate_grad_batches(std::int64_t batches) = 0;
+
+  /// Collective. Runs `training_step` on an epoch of batches, without gradients, hooks or logging, as is needed to
+  /// gather batch norm's statistics anew. Call it in a hook at the start or end of training or of a training epoch.
+  /// Returns the ranks over which to average what they have gathered.
+  virtual Group replay_training_data() = 0;
 
   // Logging
 
@@ -133,6 +159,10 @@ class Context {
   virtual Scalars callback_metrics() = 0;
   virtual Scalars progress_bar_metrics() = 0;
 
+  /// `progress_bar_metrics` without waiting for a GPU. There, it gives the values of the latest earlier call that have
+  /// arrived.
+  virtual Scalars peek_progress_bar_metrics() = 0;
+
   /// Collective: a value for all ranks to decide by. It is reduced if it was logged with `sync_dist`, and otherwise
   /// that of the first rank that has one.
   virtual std::optional<double> shared_metric(std::string_view name) = 0;
@@ -149,6 +179,16 @@ class Context {
   /// Saves a checkpoint at the next safe point: when this batch, validation or epoch hook is over.
   virtual void request_checkpoint(const std::filesystem::path& path, const SaveOptions& options = {}) = 0;
 
+  /// Collective: the same, for a request that all ranks make alike. It needs no agreement, and so is never put off.
+  virtual void request_collective_checkpoint(CheckpointRequest request) = 0;
+
+  /// Collective. At the next safe point, rank 0's `take` receives a copy of what a checkpoint would hold, on the CPU.
+  virtual void request_snapshot(std::function<void(State)> take) = 0;
+
+  /// Whether there is a file at `path`, or one has been requested. It waits for a save in the background. Only rank 0
+  /// writes, so ask there.
+  virtual bool checkpoint_exists(const std::filesystem::path& path) = 0;
+
   /// The file that this call started from; empty if none.
   virtual const std::filesystem::path& ckpt_path() const = 0;
 
@@ -162,29 +202,9 @@ class Context {
 
  private:
   friend detail::Run;
-  friend class ModelCheckpoint;
-  friend class ModuleBase;
-  friend class OnExceptionCheckpoint;
-  friend class ProgressBar;
-  friend class WeightAveraging;
 
   Context() = default;
   virtual ~Context() = default;
-
-  virtual void backward(const at::Tensor& loss, const BackwardOptions& options) = 0;
-  virtual detail::Saver& saver() = 0;
-
-  /// `progress_bar_metrics` without waiting for the device, and so perhaps a little old.
-  virtual Scalars glance_at_progress() = 0;
-
-  /// Seconds on a clock that reads the same on all ranks.
-  virtual double shared_time() const = 0;
-
-  /// At the next safe point, rank 0's `take` receives a copy of what a checkpoint would hold. All ranks ask.
-  virtual void request_snapshot(std::function<void(State)> take) = 0;
-
-  /// Collective. Runs `training_step` on an epoch of batches, without gradients, hooks or logging. Not within a batch.
-  virtual void replay_training_data() = 0;
 };
 
 }  // namespace fulgur

@@ -26,7 +26,7 @@ class DataModuleBase : public detail::Participant, public Stateful {
   virtual void on_exception(const std::exception_ptr& /*exception*/) {}
 
  private:
-  friend detail::Run;
+  friend detail::ModuleAccess;
 
   /// The loaders that `stage` steps through; for `Stage::Fit`, the training loader.
   virtual detail::Sources erased_sources(Stage stage) = 0;

@@ -11,7 +11,7 @@
 namespace fulgur {
 
 namespace detail {
-class Learner;
+class ManualBackward;
 }
 
 /// What `training_step` returns: a tensor with one element, or `{}` to skip the batch's backward pass.
@@ -37,7 +37,7 @@ class Loss {
   std::optional<double> weight() const;
 
  private:
-  friend detail::Learner;
+  friend detail::ModuleAccess;
 
   at::Tensor tensor_;
   std::optional<double> weight_;
@@ -89,7 +89,7 @@ class ModuleBase : public Hooks, public detail::Participant {
   ToggledOptimizer toggle_optimizer(const optim::Optimizer& optimizer);
 
  private:
-  friend detail::Run;
+  friend detail::ModuleAccess;
 
   virtual torch::nn::Module& erased_network() = 0;
   virtual void erased_before_transfer(const AnyBatch& batch, const Step& step) = 0;
@@ -98,6 +98,8 @@ class ModuleBase : public Hooks, public detail::Participant {
 
   /// Returns the prediction, if `stage` makes one.
   virtual AnyBatch erased_evaluate_on(Stage stage, const AnyBatch& batch, const Step& step) = 0;
+
+  detail::Attachment<detail::ManualBackward*> manual_backward_;
 };
 
 namespace detail {

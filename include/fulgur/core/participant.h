@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include <fulgur/base/attachment.h>
 #include <fulgur/base/value.h>
 #include <fulgur/config/to_value.h>
 #include <fulgur/core/context.h>
@@ -12,6 +13,8 @@ class ModuleBase;
 
 namespace fulgur::detail {
 
+struct ModuleAccess;
+
 /// What modules and data modules have in common.
 class Participant {
  public:
@@ -20,9 +23,8 @@ class Participant {
 
  protected:
   Participant() = default;
-  /// A copy takes part in no run.
-  Participant(const Participant& other) : hparams_(other.hparams_) {}
-  Participant& operator=(const Participant& other);
+  Participant(const Participant&) = default;
+  Participant& operator=(const Participant&) = default;
   ~Participant() = default;
 
   /// The run that this takes part in. Throws outside a call of the Trainer.
@@ -38,11 +40,12 @@ class Participant {
 
  private:
   friend ModuleBase;
-  friend Run;
+  friend ModuleAccess;
 
-  bool in_run() const { return context_ != nullptr; }
+  bool in_run() const { return context_.pointer != nullptr; }
 
-  Context* context_ = nullptr;
+  /// A copy takes part in no run.
+  Attachment<Context*> context_;
   Value hparams_ = Value::Dict();
 };
 

@@ -35,6 +35,7 @@ class Adapter final : public Optimizer {
 
  private:
   void minimize(const Closure& closure) override;
+  bool searches_line() const override;
 
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
 };

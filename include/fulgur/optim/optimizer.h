@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
+#include <fulgur/base/attachment.h>
 #include <fulgur/state/state.h>
 
 namespace fulgur {
@@ -85,6 +87,9 @@ class Optimizer : public Stateful {
   /// Whether its update heeds `skip_`, so that nobody need wait to learn whether a step is to be left out.
   virtual bool skips_on_device() const { return false; }
 
+  /// Whether it decides by the closure's loss how often to call it, as LBFGS does.
+  virtual bool searches_line() const { return false; }
+
   /// By group and parameter.
   using States = std::vector<std::vector<ParamState>>;
 
@@ -101,6 +106,8 @@ class Optimizer : public Stateful {
   detail::StepObserver* observer_ = nullptr;
   /// During a step that may have to be left out: 1 or 0, on a device.
   at::Tensor skip_;
+  /// Owns nothing. Schedulers watch it, to learn that the optimizer is gone.
+  detail::Attachment<std::shared_ptr<Optimizer>> self_;
 };
 
 /// A parameter that has a gradient, and its state, which is empty at first.

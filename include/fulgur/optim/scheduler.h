@@ -27,8 +27,8 @@ struct Tick {
 /// Changes an optimizer's learning rates. To write your own, override `lr_at`.
 class Scheduler : public Stateful {
  public:
-  /// Binds the scheduler to `optimizer`, which must outlive its use, and sets the first learning rates. `Optimization`
-  /// calls this.
+  /// Binds the scheduler to `optimizer`, and sets the first learning rates. `Optimization` calls this. Once the
+  /// optimizer is gone, `step` throws.
   void attach(Optimizer& optimizer);
 
   /// Moves one step on. The Trainer calls this, except in manual optimization.
@@ -61,9 +61,9 @@ class Scheduler : public Stateful {
  private:
   friend class SequentialLR;
 
-  void apply();
+  void apply(Optimizer& optimizer) const;
 
-  Optimizer* optimizer_ = nullptr;
+  std::optional<std::weak_ptr<Optimizer>> optimizer_;
   std::int64_t steps_ = 0;
 };
 

@@ -14,6 +14,10 @@
 
 namespace fulgur {
 
+namespace detail {
+class TrainerImpl;
+}
+
 struct FitOptions {
   /// Resume from this file, or from the "best" of this Trainer's `ModelCheckpoint`, or from the "last": the newest
   /// whole checkpoint where this Trainer would save its own. If there is no last one, training starts afresh.
@@ -178,7 +182,7 @@ class Trainer {
   std::filesystem::path log_dir();
 
  private:
-  class Impl;
+  friend detail::TrainerImpl;
 
   template <class Model>
   std::vector<Predictions<Model>> typed(const std::vector<std::vector<AnyBatch>>& erased,
@@ -200,7 +204,7 @@ class Trainer {
   std::vector<Scalars> run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options);
   std::vector<std::vector<AnyBatch>> run_prediction(const detail::Job& job, const PredictOptions& options);
 
-  std::unique_ptr<Impl> impl_;
+  std::unique_ptr<detail::TrainerImpl> impl_;
 };
 
 }  // namespace fulgur

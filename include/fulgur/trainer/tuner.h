@@ -12,9 +12,11 @@ namespace fulgur {
 enum class LrFindMode { Exponential, Linear };
 
 struct LrFindOptions {
-  /// Stop once the smoothed loss is this many times its best. Unset it for a loss that can be negative.
+  /// Stop at NaN, or once the smoothed loss is this many times its best. Unset it for a loss that can be negative.
   std::optional<double> early_stop_threshold = 4.0;
+  /// The last learning rate to try.
   double max_lr = 1;
+  /// The first learning rate to try.
   double min_lr = 1e-8;
   /// How the learning rate grows from `min_lr` to `max_lr`.
   LrFindMode mode = LrFindMode::Exponential;
@@ -36,17 +38,33 @@ struct LrCurve {
 enum class ScaleMode { Power, Binsearch };
 
 struct ScaleBatchSizeOptions {
+  /// The first size to try.
   std::int64_t init_val = 2;
   /// The fraction that `Binsearch` takes off its result.
   double margin = 0.05;
+  /// How many sizes to try at most.
   std::int64_t max_trials = 25;
+  /// The largest size to try.
   std::int64_t max_val = 8192;
   /// The call of the Trainer to find a size for.
   Stage method = Stage::Fit;
+  /// `Power` stops when memory runs out, and `Binsearch` then closes in on the limit.
   ScaleMode mode = ScaleMode::Power;
   /// Optimizer steps, or evaluation batches.
   std::int64_t steps_per_trial = 3;
 };
+
+namespace detail {
+
+/// Runs with a batch size, and returns how many batches the data makes at it.
+using BatchSizeAttempt = std::function<std::optional<std::int64_t>(Trainer&, std::int64_t)>;
+
+LrCurve find_lr(const Trainer& trainer, torch::nn::Module& module, const std::function<void(Trainer&)>& fit,
+                const LrFindOptions& options);
+std::int64_t find_batch_size(Trainer& trainer, torch::nn::Module& module, const BatchSizeAttempt& attempt,
+                             const ScaleBatchSizeOptions& options);
+
+}  // namespace detail
 
 /// Tries settings out with the options of a Trainer, but without its callbacks and loggers. However a search ends, the
 /// model, its optimizer, the Trainer and the random state are as they were, and no file is written. With several ranks
@@ -59,12 +77,12 @@ class Tuner {
   /// Trains with a growing learning rate, in place of the module's own and its schedulers.
   template <detail::AnyModule Model, class Batch>
   LrCurve lr_find(Model& model, const DataLoader<Batch>& train, const LrFindOptions& options = {}) const {
-    return sweep(model, [&](Trainer& scratch) { scratch.fit(model, train); }, options);
+    return detail::find_lr(trainer_, model, [&](Trainer& scratch) { scratch.fit(model, train); }, options);
   }
 
   template <detail::AnyModule Model, class Batch>
   LrCurve lr_find(Model& model, DataModule<Batch>& data, const LrFindOptions& options = {}) const {
-    return sweep(model, [&](Trainer& scratch) { scratch.fit(model, data); }, options);
+    return detail::find_lr(trainer_, model, [&](Trainer& scratch) { scratch.fit(model, data); }, options);
   }
 
   /// The largest batch size that was found to fit into memory. `make_loader` makes a loader with the size it is given.
@@ -80,17 +98,10 @@ class Tuner {
       if (options.method == Stage::Predict) scratch.predict(model, loader, {.return_predictions = false});
       return loader.size();
     };
-    return search(model, attempt, options);
+    return detail::find_batch_size(trainer_, model, attempt, options);
   }
 
  private:
-  /// Runs with a batch size, and returns how many batches the data makes at it.
-  using Attempt = std::function<std::optional<std::int64_t>(Trainer&, std::int64_t)>;
-
-  LrCurve sweep(torch::nn::Module& module, const std::function<void(Trainer&)>& fit,
-                const LrFindOptions& options) const;
-  std::int64_t search(torch::nn::Module& module, const Attempt& attempt, const ScaleBatchSizeOptions& options) const;
-
   Trainer& trainer_;
 };
 

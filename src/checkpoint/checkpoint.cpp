@@ -1,0 +1,85 @@
+#include "checkpoint/checkpoint.h"
+
+#include <algorithm>
+
+#include "base/messages.h"
+#include "checkpoint/lightning_loops.h"
+#include "storage/storage.h"
+
+namespace fulgur::detail {
+
+namespace fs = std::filesystem;
+
+Checkpoint Checkpoint::read(const fs::path& path, Contents contents) {
+  Checkpoint checkpoint(resolve(path), read_state_file(path, contents));
+  std::int64_t format = 0;
+  checkpoint.restoring([&] {
+    if (const State* entry = checkpoint.state_.find("fulgur")) format = entry->at("format").as<std::int64_t>();
+  });
+  if (format > checkpoint_format) {
+    throw NewerFormat(
+        text("Can't load {:?}: it has checkpoint format {}, and this Fulgur knows those up to {}. Upgrade Fulgur.",
+             path.string(), format, checkpoint_format));
+  }
+  require(checkpoint.state_.find("state_dict") != nullptr,
+          R"(Can't load {:?} as a checkpoint: it has no "state_dict". For a file of weights alone, use )"
+          "fulgur::load_state_dict(model, fulgur::load_file(path)).",
+          path.string());
+  return checkpoint;
+}
+
+const State* Checkpoint::own(std::string_view key) const {
+  const State* entry = state_.find("fulgur");
+  return entry ? entry->find(key) : nullptr;
+}
+
+std::optional<FitState> Checkpoint::fit_state() const {
+  const State* training = own("training");
+  return training ? std::optional(decode_fit_state(*training)) : std::nullopt;
+}
+
+std::optional<std::uint64_t> Checkpoint::seed() const {
+  const State* training = own("training");
+  return training ? std::optional(training->at("seed").as<std::uint64_t>()) : std::nullopt;
+}
+
+Cursor Checkpoint::cursor() const {
+  const std::optional<FitState> fit = fit_state();
+  Cursor cursor = fit ? fit->cursor : cursor_from_lightning(state_);
+  require(std::min({cursor.epoch, cursor.batches, cursor.accumulate_grad_batches - 1}) >= 0,
+          "its position is damaged.");
+  return cursor;
+}
+
+std::int64_t Checkpoint::saved_at() const {
+  if (const State* time = own("saved_at")) return time->as<std::int64_t>();
+  return storage_of(path_).modified_at(path_);
+}
+
+std::vector<SaveRequest> Checkpoint::companions() const {
+  std::vector<SaveRequest> files;
+  if (const State* listed = own("files")) {
+    for (const State& file : listed->items()) {
+      files.push_back({{.path = file.at("path").as<fs::path>(), .weights_only = file.at("weights_only").as<bool>()},
+                       state_.at("epoch").as<std::int64_t>()});
+    }
+  }
+  return files;
+}
+
+std::vector<fs::path> Checkpoint::obsolete() const {
+  const State* listed = own("obsolete");
+  return listed ? listed->as<std::vector<fs::path>>() : std::vector<fs::path>();
+}
+
+void Checkpoint::restoring(const std::function<void()>& code) const {
+  try {
+    code();
+  } catch (const Error& error) {
+    fail("Can't restore from {:?}: {}", path_.string(), error.what());
+  } catch (const c10::Error& error) {
+    fail("Can't restore from {:?}: {}", path_.string(), error.msg());
+  }
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <fulgur/base/error.h>
+#include <fulgur/state/state.h>
+
+#include "checkpoint/format.h"
+#include "checkpoint/saver.h"
+#include "state/formats.h"
+
+namespace fulgur::detail {
+
+/// A checkpoint that has been read.
+class Checkpoint {
+ public:
+  /// Throws if the file can't be read, is no checkpoint, or has a newer format.
+  static Checkpoint read(const std::filesystem::path& path, Contents contents = Contents::All);
+
+  const std::filesystem::path& path() const { return path_; }
+  State& state() { return state_; }
+  const State& state() const { return state_; }
+
+  bool has_optimizers() const { return state_.find("optimizer_states") != nullptr; }
+
+  /// Both are unset for Lightning's files, and for those with weights only.
+  std::optional<FitState> fit_state() const;
+  std::optional<std::uint64_t> seed() const;
+
+  /// Where its run stood, also if that was Lightning's. Throws if that is impossible.
+  Cursor cursor() const;
+
+  /// In nanoseconds since 1970: by the file's own account if it is Fulgur's, and otherwise the file system's.
+  std::int64_t saved_at() const;
+
+  /// The files that were to be written along with this one, and those that were then to be deleted.
+  std::vector<SaveRequest> companions() const;
+  std::vector<std::filesystem::path> obsolete() const;
+
+  /// Runs `code`, which takes things from the checkpoint, and adds the file's name to what it throws.
+  void restoring(const std::function<void()>& code) const;
+
+ private:
+  Checkpoint(std::filesystem::path path, State state) : path_(std::move(path)), state_(std::move(state)) {}
+
+  const State* own(std::string_view key) const;
+
+  std::filesystem::path path_;
+  State state_;
+};
+
+/// Thrown for a checkpoint that is whole but too new, which must not be passed over like a damaged one.
+class NewerFormat : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,79 @@
+#include "checkpoint/compose.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include <fulgur/state/state_dict.h>
+
+#include "checkpoint/lightning_loops.h"
+#include "state/tree.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// Lightning migrates checkpoints by this number. It is the release whose layout this is.
+constexpr const char* lightning_version = "2.6.6";
+
+template <class Owner>
+State states_of(const std::vector<std::shared_ptr<Owner>>& owners) {
+  State::Dict states;
+  for (const auto& [key, owner] : with_keys(owners)) {
+    if (State state = owner->state_dict(); !state.is_null()) states.emplace_back(key, std::move(state));
+  }
+  return states;
+}
+
+State fulgur_entry(const CheckpointParts& parts, const Saver& saver) {
+  State::List files;
+  for (const SaveRequest& request : saver.requests()) {
+    files.emplace_back(State::Dict{{"path", request.path.string()}, {"weights_only", request.weights_only}});
+  }
+  State entry = State::Dict{{"format", checkpoint_format},
+                            {"saved_at", parts.saved_at},
+                            {"files", files},
+                            {"obsolete", State::of(saver.obsolete())}};
+  if (parts.fit) entry["training"] = encode(*parts.fit);
+  return entry;
+}
+
+}  // namespace
+
+State compose_checkpoint(const CheckpointParts& parts, const Saver& saver) {
+  State::List optimizers;
+  State::List schedulers;
+  for (const auto& optimizer : parts.optimization.optimizers()) optimizers.push_back(optimizer->state_dict());
+  for (const Schedule& schedule : parts.optimization.schedules())
+    schedulers.push_back(schedule.scheduler->state_dict());
+
+  State whole = State::Dict{{"epoch", saver.requests().empty() ? parts.cursor.epoch : saver.requests().front().epoch},
+                            {"global_step", parts.cursor.global_step},
+                            {"pytorch-lightning_version", lightning_version},
+                            {"state_dict", state_dict(parts.module)},
+                            {"loops", lightning_loops(parts.cursor)},
+                            {"callbacks", states_of(parts.callbacks)},
+                            {"optimizer_states", std::move(optimizers)},
+                            {"lr_schedulers", std::move(schedulers)},
+                            {"hyper_parameters", parts.hparams}};
+  if (parts.fit) {
+    for (const auto& [key, value] : parts.fit->top_entries) whole[key_text(key)] = value;
+  }
+  whole["fulgur"] = fulgur_entry(parts, saver);
+  return whole;
+}
+
+std::int64_t next_save_time(std::int64_t previous) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  return std::max(now.count(), previous + 1);
+}
+
+State states_of_loggers(const std::vector<std::shared_ptr<Logger>>& loggers) { return states_of(loggers); }
+
+State::Dict entries_of_data_module(const DataModuleBase& data) {
+  State::Dict entries;
+  if (data.hparams() != Value::Dict()) entries.emplace_back("datamodule_hyper_parameters", data.hparams());
+  if (State state = data.state_dict(); !state.is_null())
+    entries.emplace_back(key_of_data_module(data), std::move(state));
+  return entries;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+// Gathering a run's state into a checkpoint.
+
+#include <fulgur/core/data_module.h>
+
+#include "checkpoint/format.h"
+#include "checkpoint/saver.h"
+
+namespace fulgur::detail {
+
+struct CheckpointParts {
+  const torch::nn::Module& module;
+  const Value& hparams;
+  const Optimization& optimization;
+  const std::vector<std::shared_ptr<Callback>>& callbacks;
+  const Cursor& cursor;
+  /// Without it, a run that resumes is not exact.
+  const std::optional<FitState>& fit;
+  std::int64_t saved_at;
+};
+
+/// The checkpoint for the requests that `saver` has. It shares the memory of the tensors.
+State compose_checkpoint(const CheckpointParts& parts, const Saver& saver);
+
+/// The time to give a run's next checkpoint: now, but later than `previous` even if this machine's clock is behind.
+std::int64_t next_save_time(std::int64_t previous);
+
+/// For `FitState`.
+State states_of_loggers(const std::vector<std::shared_ptr<Logger>>& loggers);
+State::Dict entries_of_data_module(const DataModuleBase& data);
+
+}  // namespace fulgur::detail

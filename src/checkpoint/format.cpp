@@ -1,0 +1,119 @@
+#include "checkpoint/format.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// By `Cursor::Next`.
+constexpr std::array<std::string_view, 4> next_names{"EpochStart", "Batch", "Validation", "EpochEnd"};
+
+template <class T>
+void read_entry(const State& state, std::string_view key, T& target) {
+  target = state.at(key).as<T>();
+}
+
+State encode_cursor(const Cursor& cursor) {
+  return State::Dict{{"next", std::string(next_names.at(static_cast<std::size_t>(cursor.next)))},
+                     {"epoch", cursor.epoch},
+                     {"batches", cursor.batches},
+                     {"exhausted", cursor.exhausted},
+                     {"total_batches", cursor.total_batches},
+                     {"global_step", cursor.global_step},
+                     {"logger_step", cursor.logger_step},
+                     {"accumulate_grad_batches", cursor.accumulate_grad_batches},
+                     {"stop_requests", State::of(cursor.stop_requests)},
+                     {"training_loaded_in", cursor.training_loaded_in},
+                     {"validation_loaded_in", cursor.validation_loaded_in},
+                     {"evaluated", State::of(cursor.evaluated)}};
+}
+
+Cursor decode_cursor(const State& state) {
+  Cursor cursor;
+  const auto* next = std::ranges::find(next_names, state.at("next").as<std::string>());
+  require(next != next_names.end(), "its position is damaged.");
+  cursor.next = static_cast<Cursor::Next>(next - next_names.begin());
+  read_entry(state, "epoch", cursor.epoch);
+  read_entry(state, "batches", cursor.batches);
+  read_entry(state, "exhausted", cursor.exhausted);
+  read_entry(state, "total_batches", cursor.total_batches);
+  read_entry(state, "global_step", cursor.global_step);
+  read_entry(state, "logger_step", cursor.logger_step);
+  read_entry(state, "accumulate_grad_batches", cursor.accumulate_grad_batches);
+  read_entry(state, "stop_requests", cursor.stop_requests);
+  read_entry(state, "training_loaded_in", cursor.training_loaded_in);
+  read_entry(state, "validation_loaded_in", cursor.validation_loaded_in);
+  read_entry(state, "evaluated", cursor.evaluated);
+  return cursor;
+}
+
+}  // namespace
+
+State encode(const RankState& rank) {
+  return State::Dict{{"random_state", rank.replica.random_state},
+                     {"stream", rank.stream},
+                     {"buffers", rank.replica.buffers},
+                     {"gradients", rank.replica.gradients},
+                     {"accumulation", rank.accumulation},
+                     {"epoch_values", rank.epoch_values},
+                     {"callback_metrics", rank.callback_metrics},
+                     {"logged_metrics", rank.logged_metrics},
+                     {"progress_bar_metrics", rank.progress_bar_metrics}};
+}
+
+RankState decode_rank_state(const State& state) {
+  return {.replica = {.random_state = state.at("random_state"),
+                      .buffers = state.at("buffers"),
+                      .gradients = state.at("gradients")},
+          .stream = state.at("stream"),
+          .accumulation = state.at("accumulation"),
+          .epoch_values = state.at("epoch_values"),
+          .callback_metrics = state.at("callback_metrics"),
+          .logged_metrics = state.at("logged_metrics"),
+          .progress_bar_metrics = state.at("progress_bar_metrics")};
+}
+
+State encode(const FitState& fit) {
+  State::List ranks;
+  for (const RankState& rank : fit.ranks) ranks.push_back(encode(rank));
+  State state = State::Dict{{"cursor", encode_cursor(fit.cursor)},
+                            {"epoch_batches", fit.epoch_batches},
+                            {"accumulate_grad_batches", fit.accumulate_grad_batches},
+                            {"module", fit.module_flags},
+                            {"pending_stops", State::of(fit.pending_stops)},
+                            {"environment", fit.environment},
+                            {"ranks", std::move(ranks)}};
+  if (!fit.shared_random_state.is_null()) state["random_state"] = fit.shared_random_state;
+  state["optimizers"] = State::of(fit.optimizer_names);
+  state["loggers"] = fit.loggers;
+  state["seed"] = fit.seed;
+  return state;
+}
+
+FitState decode_fit_state(const State& state) {
+  FitState fit;
+  fit.cursor = decode_cursor(state.at("cursor"));
+  read_entry(state, "epoch_batches", fit.epoch_batches);
+  read_entry(state, "accumulate_grad_batches", fit.accumulate_grad_batches);
+  fit.module_flags = state.at("module");
+  read_entry(state, "pending_stops", fit.pending_stops);
+  read_entry(state, "environment", fit.environment);
+  for (const State& rank : state.at("ranks").items()) fit.ranks.push_back(decode_rank_state(rank));
+  require(!fit.ranks.empty(), "it has the state of no rank.");
+  if (const State* shared = state.find("random_state")) fit.shared_random_state = *shared;
+  read_entry(state, "optimizers", fit.optimizer_names);
+  fit.loggers = state.at("loggers");
+  read_entry(state, "seed", fit.seed);
+  return fit;
+}
+
+State weights_only(State checkpoint) {
+  for (const char* key : {"callbacks", "lr_schedulers", "optimizer_states"}) checkpoint.erase(key);
+  checkpoint["fulgur"].erase("training");
+  return checkpoint;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+// The layout of a checkpoint, which docs/checkpoint-format.md describes. The keys are spelt out in format.cpp, so the
+// fields here can be renamed without changing what is stored.
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fulgur/core/callback.h>
+#include <fulgur/loggers/logger.h>
+#include <fulgur/state/state.h>
+
+#include "base/text.h"
+#include "core/cursor.h"
+
+namespace fulgur::detail {
+
+inline constexpr std::int64_t checkpoint_format = 1;
+
+/// What one rank, real or virtual, has of the model that the others don't.
+struct ReplicaState {
+  State random_state;
+  /// Empty for rank 0, whose buffers are among the weights.
+  State buffers;
+  State gradients;
+};
+
+/// What differs from rank to rank.
+struct RankState {
+  ReplicaState replica;
+  /// The position in a stream of training data.
+  State stream;
+  State accumulation;
+  State epoch_values;
+  State callback_metrics;
+  State logged_metrics;
+  State progress_bar_metrics;
+};
+
+/// What an exact resume needs beside weights, optimizers and callbacks. All ranks share what is not in `ranks`.
+struct FitState {
+  Cursor cursor{};
+  std::optional<std::int64_t> epoch_batches{};
+  /// The option; the factor in effect is the cursor's.
+  std::int64_t accumulate_grad_batches = 1;
+  State module_flags{};
+  std::map<std::string, bool> pending_stops{};
+  Value environment{};
+  std::vector<RankState> ranks{};
+  /// With virtual ranks, the stream that is no rank's. Otherwise null.
+  State shared_random_state{};
+  std::vector<std::string> optimizer_names{};
+  State loggers{};
+  std::uint64_t seed = 0;
+  /// What Lightning keeps at the top of the file: the states of the gradient scaler and the data module. These are
+  /// written with the rest, and read from there.
+  State::Dict top_entries{};
+};
+
+inline constexpr const char* scaler_key = "MixedPrecision";
+
+State encode(const RankState& rank);
+State encode(const FitState& fit);
+
+/// Both throw if something is missing or impossible.
+RankState decode_rank_state(const State& state);
+FitState decode_fit_state(const State& state);
+
+/// `checkpoint` without what only resuming needs.
+State weights_only(State checkpoint);
+
+inline std::string key_of(const Callback& callback) { return callback.state_key(); }
+inline std::string key_of(const Logger& logger) { return short_type_name(typeid(logger)); }
+inline std::string key_of_data_module(const Stateful& data) { return short_type_name(typeid(data)); }
+
+/// Each of `owners` with its key in a checkpoint. Those that would share one are numbered.
+template <class Owner>
+std::vector<std::pair<std::string, Owner*>> with_keys(const std::vector<std::shared_ptr<Owner>>& owners) {
+  std::vector<std::pair<std::string, Owner*>> result;
+  std::map<std::string, int> seen;
+  for (const auto& owner : owners) {
+    const std::string key = key_of(*owner);
+    result.emplace_back(++seen[key] == 1 ? key : text("{}#{}", key, seen[key]), owner.get());
+  }
+  return result;
+}
+
+}  // namespace fulgur::detail

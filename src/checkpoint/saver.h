@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <vector>
+
+#include <fulgur/core/context.h>
+#include <fulgur/state/state.h>
+
+namespace fulgur::detail {
+
+struct SaveRequest : CheckpointRequest {
+  /// The epoch in which it was asked for, which the checkpoint names.
+  std::int64_t epoch = 0;
+};
+
+/// Collects requests until a safe point, and then writes all of their files before it deletes any.
+class Saver {
+ public:
+  /// One that doesn't write only keeps the books, as the ranks other than 0 do.
+  Saver(bool in_background, bool writes) : in_background_(in_background && writes), writes_(writes) {}
+
+  void request(SaveRequest request);
+  const std::vector<SaveRequest>& requests() const { return requests_; }
+
+  /// `take` gets a copy of the next checkpoint, if this is a saver that writes.
+  void request_snapshot(std::function<void(State)> take) { snapshot_takers_.push_back(std::move(take)); }
+
+  /// Whether anything is waiting for a checkpoint.
+  bool is_wanted() const { return !requests_.empty() || !snapshot_takers_.empty(); }
+
+  /// The files that the requests replace, and that will really be deleted.
+  std::vector<std::filesystem::path> obsolete() const;
+
+  /// Never delete this file.
+  void protect(const std::filesystem::path& path);
+
+  /// Whether `path` exists or is about to.
+  bool is_taken(const std::filesystem::path& path);
+
+  /// Carries out the requests, which in the background works on a copy.
+  void save(const State& checkpoint);
+
+  /// Both throw what a save in the background threw. `poll` returns at once if that is still under way.
+  void wait();
+  void poll();
+
+ private:
+  bool in_background_;
+  bool writes_;
+  std::vector<SaveRequest> requests_;
+  std::vector<std::function<void(State)>> snapshot_takers_;
+  std::vector<SaveRequest> under_way_;
+  std::filesystem::path protected_;
+  std::future<void> writing_;
+};
+
+}  // namespace fulgur::detail

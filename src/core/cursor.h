@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+namespace fulgur::detail {
+
+/// Where training stands. The fit loop keeps no other record of its position.
+struct Cursor {
+  enum class Next { EpochStart, Batch, Validation, EpochEnd };
+
+  Next next = Next::EpochStart;
+  /// Finished epochs.
+  std::int64_t epoch = 0;
+  /// Batches trained on in this epoch, and whether the latest was its last.
+  std::int64_t batches = 0;
+  bool exhausted = false;
+  /// Batches trained on in all epochs.
+  std::int64_t total_batches = 0;
+  /// Steps of all optimizers.
+  std::int64_t global_step = 0;
+  /// Finished groups of accumulated batches, which is the loggers' axis. With several optimizers it grows more slowly
+  /// than `global_step`.
+  std::int64_t logger_step = 0;
+  std::int64_t accumulate_grad_batches = 1;
+  /// The reasons for which a stop has been requested.
+  std::set<std::string, std::less<>> stop_requests;
+
+  /// The epochs in which the loaders were last asked for.
+  std::optional<std::int64_t> training_loaded_in;
+  std::optional<std::int64_t> validation_loaded_in;
+  /// Batches by evaluation loader since it was asked for, which is the loggers' axis for its step values.
+  std::map<std::int64_t, std::int64_t> evaluated;
+
+  /// Whether the latest batch left its gradients for a later one to step on.
+  bool accumulating() const { return !exhausted && batches % accumulate_grad_batches != 0; }
+};
+
+}  // namespace fulgur::detail

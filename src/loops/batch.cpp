@@ -1,0 +1,83 @@
+#include "loops/batch.h"
+
+#include "base/messages.h"
+#include "data/batch_ops.h"
+#include "device/random_state.h"
+
+namespace fulgur::detail {
+
+Feed::Item fetch(Run& run, Feed& feed) {
+  return run.within(site::loading, [&] { return feed.next(); });
+}
+
+void transfer(Run& run, Feed::Item& item) {
+  DeviceSettings& settings = run.settings;
+  run.within(site::batch_transfer, [&] {
+    if (settings.precision.floating_type()) {
+      item.batch =
+          map_tensors(item.batch, [&](const at::Tensor& tensor) { return settings.precision.convert(tensor); });
+    }
+    ModuleAccess::before_transfer(run.model, item.batch, item.step);
+    if (settings.transfer.changes_batches()) {
+      replace_tensors(item.batch, [&](at::Tensor tensor) { return settings.transfer.bring(std::move(tensor)); });
+    }
+    ModuleAccess::after_transfer(run.model, item.batch, item.step);
+  });
+}
+
+BatchScope::BatchScope(Run& run, std::span<const Feed::Item> items, LoaderIndex loader, std::int64_t stamp)
+    : run_(run), items_(items) {
+  run.logs.tracker().begin_batch(loader, stamp);
+  show(0);
+}
+
+BatchScope::~BatchScope() {
+  run_.logs.tracker().end_batch();
+  run_.event = {};
+}
+
+void BatchScope::show(std::int64_t index) {
+  if (std::exchange(shown_, index) == index) return;
+  const Feed::Item& item = items_[index];
+  run_.logs.tracker().show_batch(item.batch);
+  run_.event.batch = item.batch;
+  run_.event.data_wait_time = item.waited;
+  run_.event.step = item.step;
+}
+
+Loss run_training_step(Run& run) {
+  const auto mixing = run.settings.precision.mixing();
+  return run.within(site::training_step,
+                    [&] { return ModuleAccess::train_on(run.model, run.event.batch, run.event.step); });
+}
+
+AnyBatch run_evaluation_step(Run& run, Stage stage, const Site& site) {
+  const auto mixing = run.settings.precision.mixing();
+  return run.within(site, [&] { return ModuleAccess::evaluate_on(run.model, stage, run.event.batch, run.event.step); });
+}
+
+Group replay_epoch(Run& run) {
+  require(run.logs.in_training() && !run.event.batch,
+          "replay_training_data: no training is under way, or a batch or an evaluation is. Call it in a hook such as "
+          "on_train_epoch_end or on_train_end.");
+  require(run.model.automatic_optimization(),
+          "replay_training_data: a manual training_step can't be run without training. Optimize automatically.");
+  const IsolatedRandomState isolated(run.device());
+  const at::NoGradGuard no_grad;
+  LatestValues unseen;
+  Tracker tracker(unseen, {}, run.parallelism->ranks(), /*training=*/true);
+  const auto logging = run.logs.log_into(tracker);
+  const ScopedValue callers_event(run.event, {});
+  return run.parallelism->replay([&] {
+    Feed feed(run.loaders.training(), {.epoch = run.current_epoch(), .seed = run.trainer.seed}, 0);
+    for (bool more = true; more;) {
+      Feed::Item item = fetch(run, feed);
+      more = !item.step.is_last_batch;
+      transfer(run, item);
+      const BatchScope batch(run, {&item, 1}, std::nullopt, 0);
+      run_training_step(run);
+    }
+  });
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "loops/feed.h"
+
+namespace fulgur::detail {
+
+class Run;
+
+/// A call's loaders. Each stage's are asked of the data module when they are first needed.
+class Loaders {
+ public:
+  explicit Loaders(Run& run) : run_(run) {}
+
+  /// Nothing if the data module has none, or the limit is 0.
+  const std::optional<std::vector<LimitedLoader>>& of(Stage stage);
+  const LimitedLoader& training() { return of(Stage::Fit)->front(); }
+
+  /// Asks again, as if it were `epoch`.
+  void reload(Stage stage, std::int64_t epoch);
+
+  /// Does so if `reload_dataloaders_every_n_epochs` have passed, and returns whether it has.
+  bool reload_if_due(Stage stage);
+
+ private:
+  Run& run_;
+  std::map<Stage, std::optional<std::vector<LimitedLoader>>> by_stage_;
+};
+
+}  // namespace fulgur::detail

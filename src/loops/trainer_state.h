@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "checkpoint/format.h"
+#include "device/hardware.h"
+#include "metrics/latest_values.h"
+
+namespace fulgur::detail {
+
+/// What a Trainer keeps from one call to the next.
+struct TrainerState {
+  TrainerOptions options;
+  Hardware hardware{};
+  std::vector<std::shared_ptr<Callback>> callbacks{};
+  std::vector<std::shared_ptr<Logger>> loggers{};
+  Cursor cursor{};
+  LatestValues latest{};
+  /// What the latest call's shuffling derives from.
+  std::uint64_t seed = 0;
+  /// Off in a trial of the Tuner, whose learning rates are not the schedulers' to set.
+  bool steps_schedulers = true;
+
+  /// What rank 0 last told the others of its loggers.
+  std::optional<std::filesystem::path> shared_log_dir{};
+  bool has_loggers = false;
+
+  // What a checkpoint needs of the latest `fit`, also after that has returned.
+  Optimization optimization{};
+  /// Set if it ended at a safe point.
+  std::optional<FitState> last_fit{};
+  std::int64_t saved_at = 0;
+
+  std::filesystem::path log_dir() const {
+    for (const auto& logger : loggers) {
+      if (auto folder = logger->log_dir()) return *std::move(folder);
+    }
+    return shared_log_dir.value_or(options.default_root_dir);
+  }
+};
+
+}  // namespace fulgur::detail

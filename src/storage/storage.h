@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "base/input.h"
+#include "base/zip.h"
+
+namespace fulgur::detail {
+
+/// Where files of state are kept. Code above this treats a location as a name, and never asks the file system about it.
+/// The methods may be called from any thread.
+class Storage {
+ public:
+  using Location = std::filesystem::path;
+
+  /// The one name for `location`, which stays right when the program changes its working directory.
+  virtual Location resolve(const Location& location) const = 0;
+
+  /// Hands the file's bytes to `use`. Its errors speak of "it"; the caller adds which file that is.
+  virtual void read(const Location& file, const std::function<void(Input&)>& use) const = 0;
+
+  /// Creates or replaces `file`, and the folders that it needs, with what `fill` writes. Whenever the process or the
+  /// machine dies, it has either its old content or all of the new.
+  virtual void replace(const Location& file, const std::function<void(const Sink&)>& fill) const = 0;
+
+  /// Does nothing if there is no such file.
+  virtual void remove(const Location& file) const = 0;
+
+  /// The files in `folder`, and in up to `depth` levels of folders below it. None if there is no such folder.
+  virtual std::vector<Location> list(const Location& folder, std::int64_t depth) const = 0;
+
+  /// Both are false where they can't tell.
+  virtual bool exists(const Location& location) const = 0;
+  virtual bool is_same_file(const Location& one, const Location& other) const = 0;
+
+  /// When `file` was last written, in nanoseconds since 1970.
+  virtual std::int64_t modified_at(const Location& file) const = 0;
+
+  /// Whether `file` is what a `replace` is writing, or left behind when its process died.
+  virtual bool is_unfinished(const Location& file) const = 0;
+
+ protected:
+  ~Storage() = default;
+};
+
+/// The storage that has `location`.
+const Storage& storage_of(const Storage::Location& location);
+
+inline Storage::Location resolve(const Storage::Location& location) { return storage_of(location).resolve(location); }
+
+/// Deletes what it can, and warns of the rest: a leftover file is no reason to end a run.
+void remove_files(const std::vector<Storage::Location>& files);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,125 @@
+#include "trainer/call.h"
+
+#include <torch/nn/module.h>
+
+#include "base/messages.h"
+#include "checkpoint/check.h"
+#include "distributed/access.h"
+#include "distributed/world.h"
+#include "trainer/checkpoint_paths.h"
+
+namespace fulgur::detail {
+
+Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
+           const std::set<Stage>& missing_steps, const std::filesystem::path& ckpt_path)
+    : run{stage, trainer.state_for(stage, missing_steps), module, data, trainer.join()},
+      lacks_validation_step_(missing_steps.contains(Stage::Validate)),
+      busy_(trainer.running, &run) {
+  run.trainer.seed = global_seed();
+  try {
+    if (std::optional<Checkpoint> checkpoint = CheckpointPaths(run).open(ckpt_path)) start_from(*std::move(checkpoint));
+  } catch (...) {
+    if (run.world_size() > 1) abandon_world(std::current_exception());
+    throw;
+  }
+}
+
+void Call::start_from(Checkpoint checkpoint) {
+  run.started_from = checkpoint.path();
+  start_ = std::make_unique<StartingPoint>(std::move(checkpoint), run.device());
+  if (run.stage() != Stage::Fit) return start_->rollback.commit();  // Loading weights is all or nothing by itself.
+  start_->checkpoint.restoring([&] {
+    check_resumable(start_->checkpoint);
+    run.trainer.seed = restore_seed(start_->checkpoint, run.trainer.seed);
+  });
+}
+
+void Call::execute(const std::function<void()>& loop) {
+  try {
+    prepare();
+    loop();
+    conclude();
+  } catch (...) {
+    report_failure();
+    throw;
+  }
+  succeed();
+}
+
+void Call::prepare() {
+  const bool resumes = start_ && run.stage() == Stage::Fit;
+  run.trainer.latest = {};
+  agree_on_seed();
+  run.consensus.reach();                   // Which sets the shared clock.
+  if (!resumes) run.logs.share_log_dir();  // A resumed run learns its folder from the checkpoint.
+  if (run.local_rank() == 0) {
+    run.within(site::prepare_data, [&] {
+      run.data.prepare_data();
+      run.model.prepare_data();
+    });
+  }
+  meet(run.group(), "the end of prepare_data");
+  run.within(site::setup, [&] { run.data.setup(run.stage()); });
+  run.call(site::setup);
+  run.settings.precision.convert(run.module());
+  run.module().zero_grad();
+  run.settings.transfer.bring(run.module());
+  if (resumes) start_->rollback.keep(run.module());
+  if (start_) load_weights(run, start_->checkpoint);
+  if (run.stage() == Stage::Fit) return;
+  start_.reset();
+  run.parallelism->share_weights(run.module());
+}
+
+// The ranks must shuffle alike, or their shards would overlap.
+void Call::agree_on_seed() {
+  const std::vector<std::uint64_t> seeds = from_all(run.group(), "the start of a call", run.trainer.seed);
+  const std::uint64_t seed = run.trainer.seed = seeds.front();
+  if (std::ranges::count(seeds, seed) == std::ssize(seeds) || run.stage() != Stage::Fit) return;
+  warn(
+      "the ranks have different seeds. Training takes rank 0's, but what was drawn before, such as a random split, "
+      "differs among them. Call seed_everything with the same seed on all.");
+  seed_everything(seed);
+}
+
+std::unique_ptr<FitLoop> Call::begin_fit(Stateful* source) {
+  if (lacks_validation_step_ && run.has_validation()) fail_for_missing_step(Stage::Validate);
+  auto loop =
+      std::make_unique<FitLoop>(run, [paths = CheckpointPaths(run)] { return paths.save_for_signal(); }, source);
+  loop->begin(std::move(start_));
+  return loop;
+}
+
+void Call::conclude() {
+  run.within(site::teardown, [&] { run.data.teardown(run.stage()); });
+  run.call(site::teardown);
+  run.consensus.reach();
+  save_requested(run, run.trainer.last_fit);
+  run.saver.wait();
+  meet(run.group(), "the end of a call");
+  if (run.profiler) run.profiler->finish();
+}
+
+void Call::succeed() const {
+  for (const auto& logger : run.loggers()) logger->finalize(Status::Success);
+}
+
+void Call::report_failure() {
+  try {
+    throw;
+  } catch (const Interrupted&) {
+    report(std::current_exception(), Status::Interrupted);
+  } catch (...) {
+    // First, since the hooks may take their time while the other ranks wait.
+    if (run.world_size() > 1) abandon_world(std::current_exception());
+    report(std::current_exception(), Status::Failed);
+  }
+}
+
+void Call::report(const std::exception_ptr& exception, Status status) {
+  clean_up("saving in the background", [&] { run.saver.wait(); });
+  run.call_on_exception(exception);
+  for (const auto& logger : run.loggers()) clean_up("a logger's finalize", [&] { logger->finalize(status); });
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "loops/fit_loop.h"
+#include "trainer/trainer_impl.h"
+
+namespace fulgur::detail {
+
+/// What comes before and after the loop in one call of the Trainer, which is busy for as long as this lives.
+class Call {
+ public:
+  /// Joins the other ranks, and finds and checks the checkpoint.
+  Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
+       const std::set<Stage>& missing_steps, const std::filesystem::path& ckpt_path);
+
+  /// Runs `loop` between the setup and teardown hooks, and sees to `on_exception` and the loggers however it ends.
+  void execute(const std::function<void()>& loop);
+
+  /// Its parts, for a loop that is driven from outside. The last is called while handling what another threw.
+  void prepare();
+  void conclude();
+  void succeed() const;
+  void report_failure();
+
+  /// After `prepare`: the loop of a `fit`, ready for its first piece of work.
+  std::unique_ptr<FitLoop> begin_fit(Stateful* source = nullptr);
+
+  Run run;
+
+ private:
+  void start_from(Checkpoint checkpoint);
+  void agree_on_seed();
+  void report(const std::exception_ptr& exception, Status status);
+
+  bool lacks_validation_step_;
+  ScopedValue<Run*> busy_;
+  std::unique_ptr<StartingPoint> start_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,47 @@
+#include "storage/storage.h"
+#include "support/checks.h"
+
+namespace fulgur::test {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::UnorderedElementsAre;
+
+class LocalDisk : public ::testing::Test {
+ protected:
+  Scratch root;
+  const detail::Storage& disk = detail::storage_of(root.path());
+};
+
+TEST_F(LocalDisk, AReplacementThatFailsLeavesTheEarlierFileAndNoOther) {
+  const fs::path file = root / "new/folder/file";
+  const std::string large(100'000, 'x');
+  disk.replace(file, [&](const detail::Sink& sink) {
+    for (const std::string& part : {std::string("a"), large, std::string("b")}) sink(part);
+  });
+  EXPECT_ERROR("halfway", disk.replace(file, [&](const detail::Sink& sink) {
+    sink(large);
+    throw Error("halfway");
+  }));
+  std::string content;
+  disk.read(file, [&](detail::Input& input) { content = input.read(input.size()); });
+  EXPECT_EQ(content, "a" + large + "b");
+  EXPECT_THAT(disk.list(root.path(), 9), ElementsAre(file));
+}
+
+TEST_F(LocalDisk, ListsFilesDownToADepth) {
+  for (const char* name : {"a", "b/c", "b/d/e"}) write_file(root / name, "");
+  EXPECT_THAT(disk.list(root.path(), 0), ElementsAre(root / "a"));
+  EXPECT_THAT(disk.list(root.path(), 1), UnorderedElementsAre(root / "a", root / "b/c"));
+  EXPECT_THAT(disk.list(root / "missing", 1), IsEmpty());
+}
+
+TEST_F(LocalDisk, RemovesWhatItCanAndWarnsOfTheRest) {
+  for (const char* name : {"folder/file", "file"}) write_file(root / name, "");
+  const std::string said = stderr_of([&] { detail::remove_files({root / "folder", root / "missing", root / "file"}); });
+  EXPECT_THAT(said, AllOf(HasSubstr("could not delete"), HasSubstr("folder"), Not(HasSubstr("missing"))));
+  EXPECT_FALSE(disk.exists(root / "file"));
+}
+
+}  // namespace
+}  // namespace fulgur::test
