@@ -6,8 +6,8 @@
 
 namespace fulgur::detail {
 
-/// Adds what the table says under `subject`, a class without its namespace: the meanings of `options`, and the
-/// defaults of those that only Lightning has.
+/// Adds what is known of `subject`, a class without its namespace: the meanings of its `options`, and the defaults of
+/// those that only Lightning has.
 void add_notes(Option& options, std::string_view subject);
 
 }  // namespace fulgur::detail

@@ -14,13 +14,15 @@ struct BackboneFinetuningOptions {
   std::string backbone = "backbone";
   /// The backbone's first learning rate. Unset, it is `backbone_initial_ratio_lr` times that of the first group.
   std::optional<double> backbone_initial_lr{};
+  /// The backbone's first learning rate as a fraction of the first group's.
   double backbone_initial_ratio_lr = 0.1;
   /// What the backbone's learning rate is multiplied by in each later epoch.
   double lr_factor = 2;
-  /// Let it grow no further than that of the first group.
+  /// Let the backbone's learning rate grow no further than that of the first group.
   bool should_align = true;
   /// Whether the backbone's batch norms learn, from the start. Otherwise they stay frozen, statistics included.
   bool train_bn = true;
+  /// The epoch in which the backbone starts to learn, counted from 0.
   std::int64_t unfreeze_backbone_at_epoch = 10;
   /// Print both learning rates in each epoch.
   bool verbose = false;

@@ -19,6 +19,7 @@ struct EarlyStoppingOptions {
   std::optional<double> divergence_threshold{};
   /// A smaller change is no improvement.
   double min_delta = 0;
+  /// Which direction is better.
   Mode mode = Mode::Min;
   /// The logged key to watch. Required.
   std::string monitor{};

@@ -8,7 +8,8 @@
 namespace fulgur {
 
 struct GradientAccumulationSchedulerOptions {
-  /// From which epoch on to accumulate how many batches: `{{0, 8}, {4, 2}}`. Before the first entry it is one.
+  /// From which epoch on to accumulate how many batches: `{{0, 8}, {4, 2}}`, or in YAML `{0: 8, 4: 2}`. Before the
+  /// first entry it is one.
   std::map<std::int64_t, std::int64_t> scheduling{};
 };
 

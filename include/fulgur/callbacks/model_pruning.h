@@ -23,13 +23,16 @@ struct ModelPruningOptions {
   std::vector<std::string> parameters_to_prune{};
   /// Prune at the end of each training epoch, or else after each validation.
   bool prune_on_train_epoch_end = true;
-  /// For `LnStructured`: the dimension whose slices are removed, and the norm that ranks them.
+  /// For structured pruning: the dimension whose slices are removed.
   std::optional<std::int64_t> pruning_dim{};
+  /// Whether to remove single weights, or whole channels (structured).
   PruningFn pruning_fn = PruningFn::L1Unstructured;
+  /// For structured pruning: the norm that ranks the slices.
   std::optional<double> pruning_norm{};
-  /// If given, prune only in these epochs, and by these fractions in place of `amount`.
+  /// If given, prune only in these epochs, and by these fractions in place of `amount`: `{{4, 0.5}, {9, 0.2}}`, or in
+  /// YAML `{4: 0.5, 9: 0.2}`.
   std::map<std::int64_t, double> scheduling{};
-  /// Rank the weights of all parameters together, rather than those of each.
+  /// Rank the weights of all parameters together, rather than those of each. Turn it off for channels.
   bool use_global_unstructured = true;
   /// After each pruning, set the remaining weights back to what they were at the start.
   bool use_lottery_ticket_hypothesis = true;

@@ -12,7 +12,7 @@ namespace fulgur {
 enum class WriteInterval { Batch, Epoch };
 
 struct PredictionWriterOptions {
-  /// Empty, it is `predictions/` in the run's `log_dir()`.
+  /// Where the files go. Empty, it is `predictions/` in the run's folder.
   std::filesystem::path dirpath{};
   /// A file for each batch, by the rank that predicted it, or at the end one for each loader, by rank 0.
   WriteInterval write_interval = WriteInterval::Batch;

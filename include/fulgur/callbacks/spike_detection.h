@@ -14,16 +14,19 @@ namespace fulgur {
 
 /// A spike is worse than the loss before it, and at least `atol` and `rtol` away from the running mean.
 struct SpikeDetectionOptions {
+  /// The least distance of a spike from the running mean.
   std::optional<double> atol{};
   /// How many batches' losses to look at together, which takes a collective and a wait for the device. Unset, it is 1
   /// in a single CPU process and otherwise 50.
   std::optional<std::int64_t> check_every_n_batches{};
-  /// The JSON file for the indices of the bad batches, or its folder. Empty, it is in `default_root_dir`.
+  /// The JSON file for the indices of the bad batches, or its folder. Empty, it is `skip_batches.json` in
+  /// `default_root_dir`.
   std::filesystem::path exclude_batches_path{};
   /// Whether NaN and infinities are always spikes.
   bool finite_only = true;
+  /// Which direction is better.
   Mode mode = Mode::Min;
-  /// In multiples of the running mean.
+  /// The least distance of a spike from the running mean, in multiples of that mean.
   std::optional<double> rtol = 2.0;
   /// Batches at the start of each epoch whose finite losses are no spikes.
   std::int64_t warmup = 1;

@@ -17,7 +17,7 @@ struct DataLoaderOptions {
   std::int64_t num_workers = 0;
   /// Batches that each worker may be ahead.
   std::int64_t prefetch_factor = 2;
-  /// Chooses the samples and their order, instead of `shuffle`.
+  /// Chooses the samples and their order, instead of `shuffle`: a `WeightedRandomSampler`, or your own `Sampler`.
   Shared<Sampler> sampler{};
   /// What shuffling, the sampler and each `Draw` derive from. Unset, it is the run's `global_seed()`.
   std::optional<std::uint64_t> seed{};

@@ -25,6 +25,7 @@ class Sampler {
 struct WeightedRandomSamplerOptions {
   /// Draws an epoch; unset, as many as there are samples.
   std::optional<std::int64_t> num_samples{};
+  /// Whether a sample may be drawn more than once in an epoch.
   bool replacement = true;
 };
 

@@ -26,11 +26,13 @@ enum class Average {
 
 /// Of `Accuracy`, `Precision`, `Recall` and `F1`.
 struct ClassificationOptions {
+  /// How the values of the classes become one.
   Average average = Average::Micro;
   /// Leave out the samples that have this target.
   std::optional<std::int64_t> ignore_index{};
   /// Needed only when multiclass predictions are labels.
   std::optional<std::int64_t> num_classes{};
+  /// What the predictions and targets stand for.
   Task task = Task::Multiclass;
   /// A binary or multilabel probability above this means 1.
   double threshold = 0.5;
@@ -95,9 +97,13 @@ class F1 final : public detail::CountingMetric {
 
 /// The fields mean what those of `ClassificationOptions` do.
 struct ConfusionMatrixOptions {
+  /// Leave out the samples that have this target.
   std::optional<std::int64_t> ignore_index{};
+  /// Needed only when multiclass predictions are labels.
   std::optional<std::int64_t> num_classes{};
+  /// What the predictions and targets stand for.
   Task task = Task::Multiclass;
+  /// A binary or multilabel probability above this means 1.
   double threshold = 0.5;
 };
 
@@ -118,9 +124,13 @@ class ConfusionMatrix final : public Metric {
 
 /// The fields mean what those of `ClassificationOptions` do.
 struct AUROCOptions {
+  /// How the values of the classes become one.
   Average average = Average::Macro;
+  /// Leave out the samples that have this target.
   std::optional<std::int64_t> ignore_index{};
+  /// Needed only when multiclass predictions are labels.
   std::optional<std::int64_t> num_classes{};
+  /// What the predictions and targets stand for.
   Task task = Task::Multiclass;
 };
 

@@ -18,8 +18,9 @@ namespace fulgur {
 struct ScheduleOptions {
   /// Step on every Nth epoch, or every Nth batch of an epoch.
   std::int64_t frequency = 1;
+  /// Whether to step after each optimizer step or each epoch.
   Interval interval = Interval::Epoch;
-  /// The logged key that `ReduceLROnPlateau` watches.
+  /// The logged key that `ReduceLROnPlateau` watches. That is stepped after validation.
   std::string monitor{};
   /// What `LearningRateMonitor` logs the learning rate as.
   std::string name{};

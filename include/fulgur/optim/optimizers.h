@@ -11,13 +11,19 @@
 namespace fulgur::optim {
 
 struct SGDOptions {
+  /// The share of the gradient that is kept out of the momentum.
   double dampening = 0;
   /// Update all parameters in one kernel. Sparse and complex ones take the plain path by themselves.
   bool fused = true;
+  /// The learning rate.
   double lr = 1e-3;
+  /// Climb the loss rather than descend it.
   bool maximize = false;
+  /// The share of the last update that carries over.
   double momentum = 0;
+  /// Use Nesterov's momentum.
   bool nesterov = false;
+  /// This times the parameter is added to the gradient.
   double weight_decay = 0;
 };
 
@@ -32,14 +38,19 @@ class SGD final : public BasicOptimizer<SGDOptions> {
 };
 
 struct AdamOptions {
+  /// Divide by the largest second moment so far.
   bool amsgrad = false;
+  /// The decay of the first and the second moment.
   std::array<double, 2> betas{0.9, 0.999};
+  /// Added to the denominator.
   double eps = 1e-8;
   /// Update all parameters in one kernel. Complex ones take the plain path by themselves.
   bool fused = true;
+  /// The learning rate.
   double lr = 1e-3;
+  /// Climb the loss rather than descend it.
   bool maximize = false;
-  /// Added to the gradient.
+  /// This times the parameter is added to the gradient.
   double weight_decay = 0;
 };
 
@@ -54,13 +65,19 @@ class Adam final : public BasicOptimizer<AdamOptions> {
 };
 
 struct AdamWOptions {
+  /// Divide by the largest second moment so far.
   bool amsgrad = false;
+  /// The decay of the first and the second moment.
   std::array<double, 2> betas{0.9, 0.999};
+  /// Added to the denominator.
   double eps = 1e-8;
+  /// Update all parameters in one kernel. Complex ones take the plain path by themselves.
   bool fused = true;
+  /// The learning rate.
   double lr = 1e-3;
+  /// Climb the loss rather than descend it.
   bool maximize = false;
-  /// Shrinks the parameter itself.
+  /// Each step shrinks the parameter by this times the learning rate.
   double weight_decay = 1e-2;
 };
 
@@ -75,12 +92,19 @@ class AdamW final : public BasicOptimizer<AdamWOptions> {
 };
 
 struct RMSpropOptions {
+  /// The decay of the squared gradients' average.
   double alpha = 0.99;
+  /// Divide by the gradient's deviation rather than its magnitude.
   bool centered = false;
+  /// Added to the denominator.
   double eps = 1e-8;
+  /// The learning rate.
   double lr = 1e-2;
+  /// Climb the loss rather than descend it.
   bool maximize = false;
+  /// The share of the last update that carries over.
   double momentum = 0;
+  /// This times the parameter is added to the gradient.
   double weight_decay = 0;
 };
 
@@ -95,11 +119,17 @@ class RMSprop final : public BasicOptimizer<RMSpropOptions> {
 };
 
 struct AdagradOptions {
+  /// Added to the denominator.
   double eps = 1e-10;
+  /// What the sums of squared gradients start from.
   double initial_accumulator_value = 0;
+  /// The learning rate.
   double lr = 1e-2;
+  /// How fast the learning rate falls with the steps.
   double lr_decay = 0;
+  /// Climb the loss rather than descend it.
   bool maximize = false;
+  /// This times the parameter is added to the gradient.
   double weight_decay = 0;
 };
 

@@ -15,7 +15,9 @@
 namespace fulgur::optim {
 
 struct StepLROptions {
+  /// What the learning rate is multiplied by.
   double gamma = 0.1;
+  /// Steps between two changes. Required.
   std::int64_t step_size = 0;
 };
 
@@ -32,7 +34,9 @@ class StepLR final : public Scheduler {
 };
 
 struct MultiStepLROptions {
+  /// What the learning rate is multiplied by.
   double gamma = 0.1;
+  /// The steps at which the learning rate changes.
   std::vector<std::int64_t> milestones{};
 };
 
@@ -49,6 +53,7 @@ class MultiStepLR final : public Scheduler {
 };
 
 struct ExponentialLROptions {
+  /// What the learning rate is multiplied by.
   double gamma = 0;
 };
 
@@ -65,8 +70,11 @@ class ExponentialLR final : public Scheduler {
 };
 
 struct LinearLROptions {
+  /// The factor on the learning rate at the end.
   double end_factor = 1;
+  /// The factor on the learning rate at the start.
   double start_factor = 1.0 / 3;
+  /// Steps from the first factor to the second.
   std::int64_t total_iters = 5;
 };
 
@@ -102,7 +110,9 @@ class LambdaLR final : public Scheduler {
 };
 
 struct CosineAnnealingLROptions {
+  /// The lowest learning rate.
   double eta_min = 0;
+  /// Steps until the lowest learning rate. Required.
   std::int64_t T_max = 0;
 };
 
@@ -119,8 +129,11 @@ class CosineAnnealingLR final : public Scheduler {
 };
 
 struct CosineAnnealingWarmRestartsOptions {
+  /// The lowest learning rate.
   double eta_min = 0;
+  /// Steps until the first restart. Required.
   std::int64_t T_0 = 0;
+  /// How many times longer each wave is than the last.
   std::int64_t T_mult = 1;
 };
 
@@ -142,19 +155,29 @@ class CosineAnnealingWarmRestarts final : public Scheduler {
 enum class AnnealStrategy { Cos, Linear };
 
 struct OneCycleLROptions {
+  /// The shape of the rise and the fall.
   AnnealStrategy anneal_strategy = AnnealStrategy::Cos;
+  /// The momentum at the peak of the learning rate.
   PerGroup<double> base_momentum = 0.85;
+  /// Move the momentum against the learning rate.
   bool cycle_momentum = true;
+  /// The first learning rate is `max_lr` divided by this.
   double div_factor = 25;
   /// With `steps_per_epoch`, another way to give `total_steps`.
   std::optional<std::int64_t> epochs{};
+  /// The last learning rate is the first divided by this.
   double final_div_factor = 1e4;
+  /// The peak of the learning rate. Required.
   PerGroup<double> max_lr{};
+  /// The momentum at the start and the end.
   PerGroup<double> max_momentum = 0.95;
+  /// The share of the steps in which the learning rate rises.
   double pct_start = 0.3;
+  /// With epochs, another way to give `total_steps`.
   std::optional<std::int64_t> steps_per_epoch{};
+  /// Fall back to the first learning rate before falling further.
   bool three_phase = false;
-  /// Usually `context().estimated_stepping_batches()`.
+  /// The length of the cycle, which is usually the context's `estimated_stepping_batches()`.
   std::optional<std::int64_t> total_steps{};
 };
 
@@ -177,6 +200,7 @@ class OneCycleLR final : public Scheduler {
 struct SequentialLROptions {
   /// The steps at which the next scheduler takes over: one fewer than there are schedulers.
   std::vector<std::int64_t> milestones{};
+  /// The schedulers, in the order in which they take over.
   std::vector<Shared<Scheduler>> schedulers{};
 };
 
@@ -201,13 +225,21 @@ class SequentialLR final : public Scheduler {
 enum class ThresholdMode { Rel, Abs };
 
 struct ReduceLROnPlateauOptions {
+  /// Steps to wait after a reduction.
   std::int64_t cooldown = 0;
+  /// A smaller change of the learning rate is not made.
   double eps = 1e-8;
+  /// What the learning rate is multiplied by.
   double factor = 0.1;
+  /// The lowest learning rate.
   PerGroup<double> min_lr = 0.0;
+  /// Which direction is better.
   Mode mode = Mode::Min;
+  /// Steps without improvement that are let pass.
   std::int64_t patience = 10;
+  /// A smaller change is no improvement.
   double threshold = 1e-4;
+  /// Whether the threshold is relative or absolute.
   ThresholdMode threshold_mode = ThresholdMode::Rel;
 };
 
