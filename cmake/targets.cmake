@@ -37,3 +37,13 @@ function(fulgur_program name)
   add_executable(${name} ${ARGN})
   fulgur_user(${name})
 endfunction()
+
+# For code whose speed doesn't matter: it compiles a third faster. clang would refuse the precompiled header just
+# because that was made with optimization.
+function(fulgur_unoptimized)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    foreach(name IN LISTS ARGN)
+      target_compile_options(${name} PRIVATE -O0 "SHELL:-Xclang -fno-validate-pch")
+    endforeach()
+  endif()
+endfunction()

@@ -4,6 +4,7 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(manual)
+add_subdirectory(release)
 add_subdirectory(sensors/driver)
 # A LibTorch that has CUDA leaves no room for a second one.
 if(NOT TARGET torch_cuda)
@@ -11,6 +12,7 @@ if(NOT TARGET torch_cuda)
 endif()
 
 function(fulgur_test_suite name)
+  fulgur_unoptimized(${name})
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main rapidcheck test_driver)
   target_compile_definitions(${name} PRIVATE FULGUR_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -29,7 +31,8 @@ function(fulgur_add_script name)
                        "FULGUR_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/programs")
 endfunction()
 
-file(GLOB plain_tests CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp)
+file(GLOB plain_tests CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp
+     storage/*.cpp)
 set(plain_folders_tests ${plain_tests})
 if(CURL_FOUND)
   list(FILTER plain_tests EXCLUDE REGEX without_curl_test)
@@ -54,6 +57,7 @@ fulgur_add_tests(rank_tests)
 fulgur_add_tests(tensor_tests)
 
 fulgur_program(parity_runner parity/runner.cpp)
+fulgur_unoptimized(parity_runner)
 target_link_libraries(parity_runner PRIVATE fulgur_json)
 target_include_directories(parity_runner PRIVATE .)
 foreach(family IN ITEMS callback checkpoint ddp log loop optim precision schedule)
@@ -95,11 +99,23 @@ endforeach()
 
 include(gpu/tests.cmake)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES sanitize=thread)
+  add_executable(use_after_free device/use_after_free.cpp ${PROJECT_SOURCE_DIR}/src/device/memory_cache.cpp)
+  fulgur_target(use_after_free)
+  target_include_directories(use_after_free PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(use_after_free PRIVATE -fsanitize=address)
+  target_link_options(use_after_free PRIVATE -fsanitize=address)
+  target_link_libraries(use_after_free PRIVATE torch)
+  add_test(NAME MemoryCache.HidesNoUseAfterFreeFromAddressSanitizer COMMAND use_after_free)
+  set_tests_properties(MemoryCache.HidesNoUseAfterFreeFromAddressSanitizer PROPERTIES
+                       PASS_REGULAR_EXPRESSION "a reused block is readable.*use-after-poison")
+endif()
+
 # The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   set(readers base/file base/input base/messages base/pickle base/terminal base/text base/value base/zip base/duration
       config/from_value config/json state/dtypes state/files state/python_objects state/safetensors state/state
-      state/torch_reader state/torch_writer state/tree state/unpickle)
+      state/torch_reader state/torch_writer state/tree state/unpickle storage/local_disk storage/storage)
   list(TRANSFORM readers REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
   set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
   add_library(fuzzed_readers OBJECT EXCLUDE_FROM_ALL ${readers})

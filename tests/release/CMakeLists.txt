@@ -1,0 +1,15 @@
+foreach(example IN ITEMS char_gpt digits fashion_mnist finetune gan simulation)
+  fulgur_program(release_${example} examples/${example}/main.cpp)
+endforeach()
+add_library(release_readers STATIC examples/digits/read_digits.cpp examples/fashion_mnist/read_idx.cpp)
+fulgur_user(release_readers)
+target_compile_definitions(release_readers INTERFACE DIGITS_CSV="${PROJECT_SOURCE_DIR}/examples/digits/digits.csv")
+target_link_libraries(release_readers PUBLIC ZLIB::ZLIB)
+foreach(example IN ITEMS digits fashion_mnist finetune gan)
+  target_link_libraries(release_${example} PRIVATE release_readers)
+endforeach()
+
+# They can't be changed, so neither a new warning nor clang-tidy may ask for it.
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+set_target_properties(${targets} PROPERTIES COMPILE_WARNING_AS_ERROR OFF EXPORT_COMPILE_COMMANDS OFF)
+fulgur_unoptimized(${targets})
