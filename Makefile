@@ -6,9 +6,10 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 
 BUILD = .env/bin/cmake --build build --parallel $(JOBS)
 BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
-CXX_FILES = $(shell find include src tests tools examples benchmarks -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
+  -o -name '*.cpp' -print)
 
-.PHONY: all demo demo-gpu gpu-kit test test-package interop interop-loggers asan tsan bench cuda fuzz lint format clean
+.PHONY: all demo demo-gpu gpu-kit test test-package test-fetch interop interop-loggers asan tsan gcc check-all bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -36,7 +37,7 @@ interop-loggers: build/build.ninja .env/loggers/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/loggers/bin/python -B -W ignore -m unittest discover --start-directory tests/interop_loggers
 
-asan tsan: .env/.installed
+asan tsan gcc: .env/.installed
 	.env/bin/cmake --preset $@
 	.env/bin/cmake --build --preset $@ --parallel $(JOBS)
 	.env/bin/ctest --preset $@ --parallel $(JOBS)
@@ -50,6 +51,13 @@ gpu-kit: .env/.installed
 test-package: all
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/bin/python -B -m unittest discover --start-directory tests/package
+
+test-fetch: .env/.installed
+	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
+	  .env/bin/python -B -m unittest discover --start-directory tests/package --pattern 'slow_*.py'
+
+check-all: lint interop test-package test test-fetch gcc asan tsan
+	.env/bin/python scripts/tidy.py build $(JOBS) --all
 
 bench: build/build.ninja .env/interop/.installed
 	$(BUILD) --target costs step_time
@@ -65,6 +73,7 @@ fuzz: build/build.ninja
 # clang-tidy reads the precompiled header, so the build comes first.
 lint: all
 	.env/bin/python scripts/check_layers.py
+	.env/bin/python scripts/options.py --check
 	.env/bin/ruff check
 	.env/bin/ruff format --check
 	.env/bin/mypy
@@ -72,6 +81,7 @@ lint: all
 	.env/bin/python scripts/tidy.py build $(JOBS)
 
 format: .env/.installed
+	.env/bin/python scripts/options.py
 	.env/bin/ruff format
 	@.env/bin/clang-format -i $(CXX_FILES)
 

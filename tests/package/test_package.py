@@ -7,7 +7,7 @@ from support import BIN, ROOT, InScratchFolder
 TOOLCHAIN = ROOT / ".env"
 
 
-class Package(InScratchFolder):
+class Consumer(InScratchFolder):
     def build_and_run(self, prefixes, *settings):
         shutil.copytree(ROOT / "tests/package/consumer", self.folder / "project")
         shutil.copy(ROOT / "tests/programs/first_program.cpp", self.folder / "project")
@@ -17,6 +17,8 @@ class Package(InScratchFolder):
         self.run_program("cmake", "--build", "build", "--target", "first_program", timeout=1800)
         self.assertIn("best: ", self.run_program(self.folder / "build/first_program").stdout)
 
+
+class Installed(Consumer):
     def test_from_the_archive_in_any_place(self):
         self.run_program("cpack", "--config", BIN.parent / "CPackConfig.cmake", "-B", "archives")
         shutil.unpack_archive(next(self.folder.glob("archives/*.tar.gz")), self.folder / "else where", filter="data")
@@ -28,8 +30,3 @@ class Package(InScratchFolder):
         )
         for file in prefix.rglob("*.cmake"):
             self.assertNotIn(str(ROOT), file.read_text(), file)
-
-    def test_fetched_with_git(self):
-        commit = self.run_program("git", "-C", ROOT, "rev-parse", "HEAD").stdout.strip()
-        self.build_and_run([TOOLCHAIN], f"-DFULGUR_URL={ROOT.as_uri()}", f"-DFULGUR_COMMIT={commit}")
-        self.assertEqual(list(self.folder.glob("build/_deps/fulgur-build/tests")), [])
