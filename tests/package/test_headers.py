@@ -21,7 +21,7 @@ class Headers(InScratchFolder):
         # Only a header that includes it anyway gets this precompiled, so it hides no missing include of LibTorch.
         precompiled = self.folder / "tensor.pch"
         (self.folder / "tensor.h").write_text(f"#include <{TENSOR}>\n")
-        self.run_program(*COMPILER, "-fpch-instantiate-templates", "-xc++-header", "tensor.h", "-o", precompiled)
+        self.run_program(*COMPILER, "-fpch-instantiate-templates", "-c", "-xc++-header", "tensor.h", "-o", precompiled)
 
         def complaints_about(header):
             flags = ["-include-pch", precompiled] if includes_tensor(header) else []
