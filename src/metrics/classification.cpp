@@ -1,5 +1,6 @@
 #include <fulgur/metrics/classification.h>
 
+#include <array>
 #include <limits>
 
 #include <ATen/ATen.h>
@@ -25,7 +26,30 @@ at::Tensor histogram(const at::Tensor& bins, const at::Tensor& counts, std::int6
 at::Tensor averaged(const at::Tensor& scores, Average average, const at::Tensor& support, const at::Tensor& occurs) {
   if (average == Average::None) return scores;
   const at::Tensor weights = widened(average == Average::Weighted ? support : occurs);
-  return ratio_or_zero((scores * weights).sum(), weights.sum());
+  return (scores * weights).sum() / weights.sum().clamp_min(1);
+}
+
+at::Tensor nan_where(const at::Tensor& condition, const at::Tensor& value) {
+  return value.masked_fill(condition, std::numeric_limits<double>::quiet_NaN());
+}
+
+/// Binary and multilabel counts depend on whether scores are logits, which a later batch may yet show. So `name` gets
+/// what `count` gives by this batch's own evidence, and another state what to add to that if they are.
+void add_counts(const auto& add, const detail::Samples& samples, const metrics::ClassificationOptions& options,
+                const std::string& name, const auto& count) {
+  if (options.task == Task::Multiclass || options.from_logits)
+    return add(name, count(samples.labels(options, options.from_logits == true)));
+  const at::Tensor of_logits = count(samples.labels(options, true));
+  const at::Tensor are_logits = samples.are_logits(options);
+  const at::Tensor own = at::where(are_logits, of_logits, count(samples.labels(options, false)));
+  add(name, own);
+  add(name + "_correction", of_logits - own);
+  add("are_logits", are_logits);
+}
+
+at::Tensor counts_in(const Metric::States& states, const std::string& name) {
+  const auto correction = states.find(name + "_correction");
+  return correction == states.end() ? states.at(name) : states.at(name) + correction->second * states.at("are_logits");
 }
 
 /// The chance that a positive has a higher score than a negative, where a tie counts half.
@@ -40,33 +64,64 @@ at::Tensor area_under_curve(const at::Tensor& scores, const at::Tensor& is_posit
     return at::searchsorted(sorted, all, /*out_int32=*/false, /*right=*/or_equal).minimum(negatives);
   };
   const at::Tensor half_wins = ((negatives_below(false) + negatives_below(true)) * positive).sum();
-  return widened(half_wins) / widened((2 * positive.sum() * negatives).clamp_min(1));
+  const at::Tensor area = widened(half_wins) / widened((2 * positive.sum() * negatives).clamp_min(1));
+  return nan_where(all.isnan().logical_and(counts.flatten()).any(), area);
+}
+
+/// AUROC's scores, in an order that is that of the probabilities, and its targets and whether each counts.
+std::array<at::Tensor, 3> kept_samples(const Metric::States& states, Task task) {
+  // A checkpoint of format 1 has probabilities for its part of an epoch.
+  const bool has_earlier = states.contains("scores");
+  if (!states.contains("raw_scores")) return {states.at("scores"), states.at("target"), states.at("counts")};
+  at::Tensor scores = states.at("raw_scores");
+  if (task == Task::Multiclass || has_earlier)
+    scores =
+        at::where(states.at("are_logits"), task == Task::Multiclass ? scores.softmax(1) : scores.sigmoid(), scores);
+  const auto whole = [&](const std::string& name, const at::Tensor& later) {
+    return has_earlier ? at::cat({states.at(name).to(later.device()), later}) : later;
+  };
+  return {whole("scores", scores), whole("target", states.at("raw_target")), whole("counts", states.at("raw_counts"))};
 }
 
 }  // namespace
 
 detail::CountingMetric::CountingMetric(Kind kind, Options options)
-    : Metric({{"actual", Merge::Sum}, {"all", Merge::Sum}, {"hits", Merge::Sum}, {"predicted", Merge::Sum}}),
+    : Metric({{"actual", Merge::Sum},
+              {"all", Merge::Sum},
+              {"are_logits", Merge::Max},
+              {"has_nan", Merge::Max},
+              {"hits", Merge::Sum},
+              {"hits_correction", Merge::Sum},
+              {"predicted", Merge::Sum},
+              {"predicted_correction", Merge::Sum}}),
       kind_(kind),
       options_(checked(enum_name(kind), options)) {}
 
 void detail::CountingMetric::update(const at::Tensor& predictions, const at::Tensor& target) {
   const Samples samples = samples_of(enum_name(kind_), predictions, target, options_);
-  const at::Tensor labels = samples.labels(options_);
+  const auto add_state = [this](std::string_view state, const at::Tensor& part) { add(state, part); };
   const auto by_class = [&](const at::Tensor& which, const at::Tensor& counts) {
     return options_.task == Task::Multiclass ? histogram(which, counts, samples.classes) : (which * counts).sum(0);
   };
   add("actual", by_class(samples.target, samples.counts));
   add("all", samples.counts.sum(0));
-  add("hits", by_class(labels, samples.counts * (labels == samples.target)));
-  add("predicted", by_class(labels, samples.counts));
+  add("has_nan", samples.is_nan().logical_and(samples.counts).any());
+  add_counts(add_state, samples, options_, "hits",
+             [&](const at::Tensor& labels) { return by_class(labels, samples.counts * (labels == samples.target)); });
+  add_counts(add_state, samples, options_, "predicted",
+             [&](const at::Tensor& labels) { return by_class(labels, samples.counts); });
 }
 
 at::Tensor detail::CountingMetric::value_of(const States& states) const {
+  const auto has_nan = states.find("has_nan");  // A checkpoint of format 1 lacks it.
+  return has_nan == states.end() ? score_of(states) : nan_where(has_nan->second, score_of(states));
+}
+
+at::Tensor detail::CountingMetric::score_of(const States& states) const {
   const at::Tensor actual = widened(states.at("actual"));
-  const at::Tensor predicted = widened(states.at("predicted"));
+  const at::Tensor predicted = widened(counts_in(states, "predicted"));
   const bool is_multiclass = options_.task == Task::Multiclass;
-  at::Tensor part = widened(states.at("hits"));
+  at::Tensor part = widened(counts_in(states, "hits"));
   at::Tensor whole = kind_ == Kind::Precision ? predicted : actual;
   if (kind_ == Kind::F1) whole = (actual + predicted) / 2;
   if (kind_ == Kind::Accuracy && !is_multiclass) {
@@ -83,8 +138,9 @@ at::Tensor detail::CountingMetric::value_of(const States& states) const {
 namespace metrics {
 
 ConfusionMatrix::ConfusionMatrix(Options options)
-    : Metric({{"matrix", Merge::Sum}}),
-      options_(detail::checked("ConfusionMatrix", {.ignore_index = options.ignore_index,
+    : Metric({{"are_logits", Merge::Max}, {"matrix", Merge::Sum}, {"matrix_correction", Merge::Sum}}),
+      options_(detail::checked("ConfusionMatrix", {.from_logits = options.from_logits,
+                                                   .ignore_index = options.ignore_index,
                                                    .num_classes = options.num_classes,
                                                    .task = options.task,
                                                    .threshold = options.threshold})) {}
@@ -92,21 +148,27 @@ ConfusionMatrix::ConfusionMatrix(Options options)
 void ConfusionMatrix::update(const at::Tensor& predictions, const at::Tensor& target) {
   const detail::Samples samples = detail::samples_of("ConfusionMatrix", predictions, target, options_);
   const std::int64_t classes = samples.classes;
-  if (options_.task == Task::Multiclass) {
-    const at::Tensor cells = samples.target * classes + samples.labels(options_);
-    return add("matrix", histogram(cells, samples.counts, classes * classes).view({classes, classes}));
-  }
-  const at::Tensor cells =
-      4 * at::arange(classes, samples.target.options()) + 2 * samples.target + samples.labels(options_);
-  const at::Tensor matrices = histogram(cells, samples.counts, 4 * classes).view({classes, 2, 2});
-  add("matrix", options_.task == Task::Binary ? matrices[0] : matrices);
+  const at::Tensor counts = samples.counts * samples.is_nan().logical_not();
+  const auto matrix_of = [&](const at::Tensor& labels) {
+    if (options_.task == Task::Multiclass)
+      return histogram(samples.target * classes + labels, counts, classes * classes).view({classes, classes});
+    const at::Tensor cells = 4 * at::arange(classes, samples.target.options()) + 2 * samples.target + labels;
+    const at::Tensor matrices = histogram(cells, counts, 4 * classes).view({classes, 2, 2});
+    return options_.task == Task::Binary ? matrices[0] : matrices;
+  };
+  add_counts([this](std::string_view state, const at::Tensor& part) { add(state, part); }, samples, options_, "matrix",
+             matrix_of);
 }
 
-at::Tensor ConfusionMatrix::value_of(const States& states) const { return states.at("matrix"); }
+at::Tensor ConfusionMatrix::value_of(const States& states) const { return counts_in(states, "matrix"); }
 
 AUROC::AUROC(Options options)
-    : Metric({{"counts", Merge::Concatenate}, {"scores", Merge::Concatenate}, {"target", Merge::Concatenate}}),
+    : Metric({{"are_logits", Merge::Max},
+              {"raw_counts", Merge::Concatenate},
+              {"raw_scores", Merge::Concatenate},
+              {"raw_target", Merge::Concatenate}}),
       options_(detail::checked("AUROC", {.average = options.average,
+                                         .from_logits = options.from_logits,
                                          .ignore_index = options.ignore_index,
                                          .num_classes = options.num_classes,
                                          .task = options.task})) {}
@@ -114,18 +176,17 @@ AUROC::AUROC(Options options)
 void AUROC::update(const at::Tensor& predictions, const at::Tensor& target) {
   detail::require(predictions.is_floating_point(), "AUROC: the predictions are labels. Pass the scores.");
   const detail::Samples samples = detail::samples_of("AUROC", predictions, target, options_);
-  const at::Tensor scores = samples.predictions.to(at::promote_types(predictions.scalar_type(), at::kFloat));
-  add("counts", samples.counts.to(at::kBool));
-  add("scores", options_.task == Task::Multiclass ? detail::as_probabilities(scores, scores.softmax(1)) : scores);
-  add("target", samples.target);
+  add("are_logits", samples.are_logits(options_));
+  add("raw_counts", samples.counts.to(at::kBool));
+  add("raw_scores", samples.predictions.to(at::promote_types(predictions.scalar_type(), at::kFloat)));
+  add("raw_target", samples.target);
 }
 
 at::Tensor AUROC::value_of(const States& states) const {
-  const at::Tensor& scores = states.at("scores");
-  at::Tensor counts = states.at("counts");
-  at::Tensor is_positive = states.at("target") > 0;
+  auto [scores, target, counts] = kept_samples(states, options_.task);
+  at::Tensor is_positive = target > 0;
   if (options_.task == Task::Multiclass) {
-    is_positive = states.at("target").unsqueeze(1) == at::arange(scores.size(1), states.at("target").options());
+    is_positive = target.unsqueeze(1) == at::arange(scores.size(1), target.options());
     counts = counts.unsqueeze(1).expand_as(scores);
   }
   const Average average = options_.task == Task::Binary ? Average::Micro : options_.average;

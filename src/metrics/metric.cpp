@@ -38,7 +38,11 @@ void Metric::add(std::string_view state, const at::Tensor& contribution) {
   detail::require(contribution.defined(), "Metric: the contribution to {:?} is undefined. Pass a value.", state);
   const auto& [name, merge] = *found;
   at::ScalarType type = contribution.scalar_type();
-  if (merge == Merge::Sum && !contribution.is_complex()) {
+  detail::require(
+      merge != Merge::Moments ||
+          (contribution.is_floating_point() && contribution.dim() > 0 && contribution.size(0) == 3),
+      "Metric: the state {:?} takes moments. Stack a count, a mean and a sum of squares, in floating point.", state);
+  if ((merge == Merge::Sum || merge == Merge::Moments) && !contribution.is_complex()) {
     type = contribution.is_floating_point() ? detail::widest_type(contribution.device()) : at::kLong;
   }
   const at::Tensor copy = contribution.detach().to(type, false, /*copy=*/true);

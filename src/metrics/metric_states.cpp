@@ -22,6 +22,14 @@ at::Tensor joined(const MetricStates::Entry& entry) {
 
 }  // namespace
 
+// Chan's formula, which unlike sums of squares loses no digits to a common offset.
+at::Tensor merged_moments(const at::Tensor& one, const at::Tensor& other) {
+  const at::Tensor count = one[0] + other[0];
+  const at::Tensor distance = other[1] - one[1];
+  const at::Tensor share = other[0] / count;
+  return at::stack({count, one[1] + distance * share, one[2] + other[2] + distance.square() * one[0] * share});
+}
+
 void MetricStates::add(const std::string& name, Merge merge, const at::Tensor& part) {
   std::vector<at::Tensor>& parts = entries.try_emplace(name, Entry{merge, {}}).first->second.parts;
   if (parts.empty() || merge == Merge::Concatenate) return parts.push_back(part);
@@ -32,6 +40,8 @@ void MetricStates::add(const std::string& name, Merge merge, const at::Tensor& p
   const at::Tensor kept = upload(parts[0], part.device());
   if (merge == Merge::Sum) {
     parts[0] = kept + part;
+  } else if (merge == Merge::Moments) {
+    parts[0] = merged_moments(kept, part);
   } else {
     parts[0] = merge == Merge::Min ? at::minimum(kept, part) : at::maximum(kept, part);
   }

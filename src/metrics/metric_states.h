@@ -11,6 +11,9 @@
 
 namespace fulgur::detail {
 
+/// See `Merge::Moments`.
+at::Tensor merged_moments(const at::Tensor& one, const at::Tensor& other);
+
 /// Some contributions to a `Metric`'s states, merged. Its tensors are never changed in place, so copies are cheap.
 struct MetricStates {
   struct Entry {

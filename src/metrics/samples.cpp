@@ -46,17 +46,28 @@ Samples yes_or_no(std::string_view owner, const at::Tensor& predictions, const a
     return (task == Task::Binary ? all : all.movedim(1, -1)).reshape({-1, classes});
   };
   const at::Tensor scores = rows(predictions).to(at::promote_types(predictions.scalar_type(), at::kFloat));
-  return {as_probabilities(scores, scores.sigmoid()), rows(target), {}, classes};
+  return {scores, rows(target), {}, classes};
 }
 
 }  // namespace
 
-at::Tensor Samples::labels(const ClassificationOptions& options) const {
-  if (options.task != Task::Multiclass) return (predictions > options.threshold).to(at::kLong);
+at::Tensor Samples::labels(const ClassificationOptions& options, bool from_logits) const {
+  if (options.task != Task::Multiclass)
+    return ((from_logits ? predictions.sigmoid() : predictions) > options.threshold).to(at::kLong);
   if (predictions.dim() == 1) return predictions;
   if (options.top_k == 1) return predictions.argmax(1);
   const at::Tensor top = std::get<1>(predictions.topk(options.top_k, 1));
   return at::where((top == target.unsqueeze(1)).any(1), target, top.select(1, 0));
+}
+
+at::Tensor Samples::is_nan() const {
+  return predictions.dim() > target.dim() ? predictions.isnan().any(1) : predictions.isnan();
+}
+
+at::Tensor Samples::are_logits(const ClassificationOptions& options) const {
+  if (options.from_logits) return at::full({}, *options.from_logits, target.options().dtype(at::kBool));
+  const at::Tensor is_outside = (predictions < 0).logical_or(predictions > 1);
+  return (predictions.dim() > target.dim() ? is_outside.any(1) : is_outside).logical_and(counts).any();
 }
 
 ClassificationOptions checked(std::string_view owner, ClassificationOptions options) {
@@ -85,10 +96,6 @@ Samples samples_of(std::string_view owner, const at::Tensor& predictions, const 
   samples.target = samples.target * samples.counts;
   check_labels(owner, samples.target, is_multiclass ? samples.classes : 2);
   return samples;
-}
-
-at::Tensor as_probabilities(const at::Tensor& scores, const at::Tensor& converted) {
-  return at::where((scores >= 0).logical_and(scores <= 1).all(), scores, converted);
 }
 
 void check_labels(std::string_view owner, const at::Tensor& labels, std::int64_t classes) {

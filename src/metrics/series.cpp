@@ -35,7 +35,8 @@ DeviceScalar logged_number(const at::Tensor& tensor, std::string_view key) {
   require(tensor.numel() == 1,
           "log: the tensor for {:?} has the shape {}, but only one number can be logged. Reduce it, as with mean().",
           key, tensor.sizes());
-  require(!tensor.is_complex(), "log: the tensor for {:?} is complex. Log its abs(), or its two by_rank.", key);
+  require(!tensor.is_complex(), "log: the tensor for {:?} is complex. Log its abs(), or its real and imaginary part.",
+          key);
   return DeviceScalar::of(tensor);
 }
 
@@ -70,8 +71,8 @@ std::string Series::key(std::string_view fork) const {
 }
 
 std::optional<DeviceScalar> Series::value_of(const Accumulator& accumulator) const {
+  if (updates) return logged_number(updates->value_of(accumulator.states, name), name);
   if (accumulator.empty()) return std::nullopt;
-  if (settings.is_metric) return logged_number(updates->value_of(accumulator.states, name), name);
   return settings.reduce == Reduce::Mean ? *accumulator.total / accumulator.weight : *accumulator.total;
 }
 

@@ -74,7 +74,7 @@ struct Series {
 
   std::string key(std::string_view fork = {}) const;
 
-  /// Nothing if `accumulator` is empty.
+  /// If `accumulator` is empty, that is NaN for a metric, and otherwise nothing.
   std::optional<DeviceScalar> value_of(const Accumulator& accumulator) const;
 
   /// Takes over the metric's latest updates, unless it has them.

@@ -6,7 +6,8 @@
 //   Binary      scores or 0 and 1 [N, ...]                     0 and 1, of the same shape
 //   Multilabel  scores or 0 and 1 [N, C, ...]                  0 and 1, of the same shape
 //
-// Scores are probabilities, or logits if any in the batch lies outside 0 to 1.
+// Unless `from_logits` says which they are, scores are probabilities, or logits if any since the last reset lies
+// outside 0 to 1. A score that is NaN makes the value NaN.
 
 #include <cstdint>
 #include <optional>
@@ -28,6 +29,8 @@ enum class Average {
 struct ClassificationOptions {
   /// How the values of the classes become one.
   Average average = Average::Micro;
+  /// Whether scores are logits rather than probabilities. Unset, they are if any in the epoch lies outside 0 to 1.
+  std::optional<bool> from_logits{};
   /// Leave out the samples that have this target.
   std::optional<std::int64_t> ignore_index{};
   /// Needed only when multiclass predictions are labels.
@@ -66,6 +69,7 @@ class CountingMetric : public Metric {
 
   CountingMetric(Kind kind, Options options);
   at::Tensor value_of(const States& states) const final;
+  at::Tensor score_of(const States& states) const;
 
   Kind kind_;
   Options options_;
@@ -97,6 +101,8 @@ class F1 final : public detail::CountingMetric {
 
 /// The fields mean what those of `ClassificationOptions` do.
 struct ConfusionMatrixOptions {
+  /// Whether scores are logits rather than probabilities. Unset, they are if any in the epoch lies outside 0 to 1.
+  std::optional<bool> from_logits{};
   /// Leave out the samples that have this target.
   std::optional<std::int64_t> ignore_index{};
   /// Needed only when multiclass predictions are labels.
@@ -108,7 +114,8 @@ struct ConfusionMatrixOptions {
 };
 
 /// Counts by target and prediction: `[C, C]`, or `[2, 2]` for `Binary` and `[C, 2, 2]` for `Multilabel`. Being no
-/// single number, it is read with `compute` rather than logged, and reset by you.
+/// single number, it is read with `compute` rather than logged, and reset by you. It leaves out a sample whose score is
+/// NaN.
 class ConfusionMatrix final : public Metric {
  public:
   using Options = ConfusionMatrixOptions;
@@ -126,6 +133,8 @@ class ConfusionMatrix final : public Metric {
 struct AUROCOptions {
   /// How the values of the classes become one.
   Average average = Average::Macro;
+  /// Whether scores are logits rather than probabilities. Unset, they are if any in the epoch lies outside 0 to 1.
+  std::optional<bool> from_logits{};
   /// Leave out the samples that have this target.
   std::optional<std::int64_t> ignore_index{};
   /// Needed only when multiclass predictions are labels.

@@ -17,7 +17,8 @@ class MetricUpdates;
 }
 
 /// How a state's contributions become one, over batches and over ranks alike. `Concatenate` joins along dimension 0.
-enum class Merge { Sum, Min, Max, Concatenate };
+/// `Moments` has three rows: a count above 0, a mean, and the sum of the squared distances from that mean.
+enum class Merge { Sum, Min, Max, Concatenate, Moments };
 
 /// A measure that is not the mean of its batches' values, such as F1. Keep it as a member, call its `update` in a step,
 /// and `log` it there: it is then computed over the whole epoch and all ranks, and reset.
