@@ -13,9 +13,10 @@ namespace fulgur {
 namespace {
 
 constexpr double smoothing = 0.98;
+/// The average of fewer losses may be far too low by chance.
+constexpr std::size_t points_before_best = 10;
 
-/// Sets each step's learning rate, and notes its loss. The formulas are Lightning's, so that its suggestions carry
-/// over.
+/// Sets each step's learning rate, and notes its loss. The formulas are Lightning's, so that the curves agree.
 class Sweep final : public Callback {
  public:
   Sweep(const LrFindOptions& options, LrCurve& curve) : options_(options), curve_(curve) {}
@@ -45,15 +46,16 @@ class Sweep final : public Callback {
     const std::optional<double> own = loss_.defined() ? std::optional(loss_.item<double>()) : std::nullopt;
     const std::optional<double> loss = detail::from_rank_zero(context.group(), "a step of lr_find", own);
     curve_.lr.push_back(lr());
+    curve_.batch_loss.push_back(loss.value_or(std::numeric_limits<double>::quiet_NaN()));
     if (!loss) return curve_.loss.push_back(std::numeric_limits<double>::quiet_NaN());
 
     average_ = smoothing * average_ + (1 - smoothing) * *loss;
     const double smoothed = average_ / (1 - std::pow(smoothing, context.global_step() + 1));
     curve_.loss.push_back(smoothed);
     const std::optional<double>& threshold = options_.early_stop_threshold;
-    has_diverged_ = threshold && (std::isnan(smoothed) || (best_ && smoothed > *threshold * *best_));
+    has_diverged_ = threshold && (std::isnan(smoothed) || (best_ > 0 && smoothed > *threshold * *best_));
     if (has_diverged_) context.request_stop();
-    best_ = std::min(smoothed, best_.value_or(smoothed));
+    if (curve_.loss.size() >= points_before_best) best_ = std::min(smoothed, best_.value_or(smoothed));
   }
 
  private:
@@ -74,32 +76,6 @@ class Sweep final : public Callback {
 };
 
 }  // namespace
-
-std::optional<double> LrCurve::suggestion(std::int64_t skip_begin, std::int64_t skip_end) const {
-  detail::require_at_least("LrCurve", "skip_begin", skip_begin, 0);
-  detail::require_at_least("LrCurve", "skip_end", skip_end, 0);
-  std::vector<double> x;
-  std::vector<double> y;
-  for (std::int64_t i = skip_begin; i < std::min(std::ssize(loss), std::ssize(lr)) - skip_end; ++i) {
-    if (!std::isfinite(loss[i])) continue;
-    x.push_back(lr[i]);
-    y.push_back(loss[i]);
-  }
-  if (x.size() < 2) return std::nullopt;
-
-  // Within the curve, the slope is that of the parabola through a point and its neighbours.
-  const auto secant = [&](std::size_t i) { return (y[i + 1] - y[i]) / (x[i + 1] - x[i]); };
-  const auto slope = [&](std::size_t i) {
-    if (i == 0) return secant(0);
-    if (i + 1 == x.size()) return secant(i - 1);
-    return std::lerp(secant(i - 1), secant(i), (x[i] - x[i - 1]) / (x[i + 1] - x[i - 1]));
-  };
-  std::size_t steepest = 0;
-  for (std::size_t i = 1; i < x.size(); ++i) {
-    if (slope(i) < slope(steepest)) steepest = i;
-  }
-  return x[steepest];
-}
 
 LrCurve detail::find_lr(const Trainer& trainer, torch::nn::Module& module, const std::function<void(Trainer&)>& fit,
                         const LrFindOptions& options) {

@@ -90,4 +90,8 @@ class Callbacks(InScratchFolder):
             found = Tuner(trainer).lr_find(oracle.Regressor(described), train, update_attr=False, **options)
             actual = self.fulgur(described | {"run": ["lr_find"], "lr_find": options})["lr_find"]
             with self.subTest(options):
-                self.assert_alike(found.results | {"suggestion": found.suggestion()}, actual)
+                # Lightning suggests the steepest point even if that is noise, so only the curves agree.
+                suggestion = actual.pop("suggestion")
+                self.assert_alike(found.results, actual)
+                at = actual["lr"].index(suggestion)
+                self.assertLess(min(actual["loss"][at:]), 0.8 * actual["loss"][at])

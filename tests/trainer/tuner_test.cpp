@@ -1,4 +1,5 @@
 #include "support/backbone.h"
+#include "support/counting.h"
 
 namespace fulgur::test {
 namespace {
@@ -84,6 +85,20 @@ TEST(Tuner, SweepsTheLearningRateUntilTheLossDiverges) {
   EXPECT_GT(curve.loss.back(), 4 * std::ranges::min(curve.loss));
   EXPECT_LT(curve.suggestion().value(), 1);
   EXPECT_ERROR("min_lr is 2", Tuner(trainer).lr_find(model, thousand(100), {.min_lr = 2}));
+}
+
+// This regression's loss doesn't move at rates below 1e-3, and with batches of 4 it diverges above 0.3.
+TEST(Tuner, SuggestsARateAtWhichTheLossFallsAlsoOnNoisyBatches) {
+  for (int seed = 0; seed < 8; ++seed) {
+    seed_everything(seed);
+    Counting model;
+    model.w.set_data(torch::randn({8}));
+    model.loss = [&](const torch::Tensor& batch, const Step&) { return batch.mv(model.w).square().mean(); };
+    Trainer trainer(on_test_device());
+    const LrCurve curve = Tuner(trainer).lr_find(model, DataLoader(torch::randn({400, 8}), {.batch_size = 4}));
+    EXPECT_THAT(curve.suggestion(), ::testing::Optional(AllOf(::testing::Gt(1e-3), ::testing::Lt(0.3)))) << seed;
+  }
+  EXPECT_EQ((LrCurve{.batch_loss = std::vector(50, 0.1), .lr = std::vector(50, 1.0)}).suggestion(), std::nullopt);
 }
 
 TEST(Tuner, SuggestsTheSteepestFinitePoint) {

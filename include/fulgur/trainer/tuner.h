@@ -12,7 +12,7 @@ namespace fulgur {
 enum class LrFindMode { Exponential, Linear };
 
 struct LrFindOptions {
-  /// Stop at NaN, or once the smoothed loss is this many times its best. Unset it for a loss that can be negative.
+  /// Stop at NaN, or once the smoothed loss is this many times its best. A negative loss stops only at NaN.
   std::optional<double> early_stop_threshold = 4.0;
   /// The last learning rate to try.
   double max_lr = 1;
@@ -24,13 +24,16 @@ struct LrFindOptions {
   std::int64_t num_training = 100;
 };
 
-/// The learning rate of each step, and the smoothed loss at it: NaN for a step without one.
+/// The learning rate of each step, and the loss at it: NaN for a step without one.
 struct LrCurve {
+  /// As the step returned it.
+  std::vector<double> batch_loss{};
+  /// Smoothed, for a plot.
   std::vector<double> loss{};
   std::vector<double> lr{};
 
-  /// The learning rate at which the loss falls most steeply, leaving out so many points at either end. Nothing if fewer
-  /// than two finite ones remain.
+  /// The learning rate at which the loss falls most clearly, leaving out so many points at either end. Nothing if no
+  /// fall stands out from the noise. Without `batch_loss`, it is where `loss` is steepest.
   std::optional<double> suggestion(std::int64_t skip_begin = 10, std::int64_t skip_end = 1) const;
 };
 

@@ -1,0 +1,102 @@
+// Reading a learning rate off a sweep.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <fulgur/trainer/tuner.h>
+
+#include "base/messages.h"
+
+namespace fulgur {
+namespace {
+
+/// The finite points of a curve.
+struct Points {
+  Points(const std::vector<double>& rates, const std::vector<double>& losses, std::int64_t begin,
+         std::int64_t skip_end) {
+    for (std::int64_t i = begin; i < std::min(std::ssize(losses), std::ssize(rates)) - skip_end; ++i) {
+      if (!std::isfinite(losses[i])) continue;
+      lr.push_back(rates[i]);
+      loss.push_back(losses[i]);
+    }
+  }
+
+  std::vector<double> lr;
+  std::vector<double> loss;
+};
+
+double median(std::vector<double> numbers) {
+  const auto middle = numbers.begin() + std::ssize(numbers) / 2;
+  std::ranges::nth_element(numbers, middle);
+  return *middle;
+}
+
+/// Logarithms tame both the noise of small batches and the rise at the end. A fall by more than 20 times counts no
+/// more, which keeps the result away from the rates that diverge.
+std::vector<double> compressed(std::vector<double> losses) {
+  if (std::ranges::min(losses) < 0 || median(losses) == 0) return losses;
+  const double floor = median(losses) / 20;
+  for (double& loss : losses) loss = std::log(std::max(loss, floor));
+  return losses;
+}
+
+/// The standard deviation of the noise, from the steps between neighbours.
+double noise_of(const std::vector<double>& losses) {
+  constexpr double median_step_of_normal_noise = 0.954;
+  std::vector<double> steps;
+  for (std::size_t i = 1; i < losses.size(); ++i) steps.push_back(std::abs(losses[i] - losses[i - 1]));
+  return median(std::move(steps)) / median_step_of_normal_noise;
+}
+
+/// Finds the stretch of losses whose mean lies the most standard errors below that of all before it.
+std::optional<double> clearest_fall(const Points& points, std::size_t earliest) {
+  constexpr double least_standard_errors = 3.5;
+  if (points.loss.size() <= earliest) return std::nullopt;
+  const std::vector<double> losses = compressed(points.loss);
+  std::vector<double> sums(1);
+  std::partial_sum(losses.begin(), losses.end(), std::back_inserter(sums));
+  double clearest = std::max(least_standard_errors * noise_of(losses), 1e-6 * std::abs(losses.front()));
+  std::optional<double> lr;
+  for (std::size_t begin = earliest; begin < losses.size(); ++begin) {
+    for (std::size_t end = begin + 1; end <= losses.size(); ++end) {
+      const auto before = static_cast<double>(begin);
+      const auto within = static_cast<double>(end - begin);
+      const double fall = sums[begin] / before - (sums[end] - sums[begin]) / within;
+      const double clarity = fall * std::sqrt(before * within / (before + within));
+      if (clarity <= clearest) continue;
+      clearest = clarity;
+      lr = points.lr[begin - 1];  // A step's rate shows in the next step's loss.
+    }
+  }
+  return lr;
+}
+
+std::optional<double> steepest_point(const Points& points) {
+  const std::vector<double>& x = points.lr;
+  const std::vector<double>& y = points.loss;
+  if (x.size() < 2) return std::nullopt;
+  // Within the curve, the slope is that of the parabola through a point and its neighbours.
+  const auto secant = [&](std::size_t i) { return (y[i + 1] - y[i]) / (x[i + 1] - x[i]); };
+  const auto slope = [&](std::size_t i) {
+    if (i == 0) return secant(0);
+    if (i + 1 == x.size()) return secant(i - 1);
+    return std::lerp(secant(i - 1), secant(i), (x[i] - x[i - 1]) / (x[i + 1] - x[i - 1]));
+  };
+  std::size_t steepest = 0;
+  for (std::size_t i = 1; i < x.size(); ++i) {
+    if (slope(i) < slope(steepest)) steepest = i;
+  }
+  return x[steepest];
+}
+
+}  // namespace
+
+std::optional<double> LrCurve::suggestion(std::int64_t skip_begin, std::int64_t skip_end) const {
+  detail::require_at_least("LrCurve", "skip_begin", skip_begin, 0);
+  detail::require_at_least("LrCurve", "skip_end", skip_end, 0);
+  if (batch_loss.empty()) return steepest_point(Points(lr, loss, skip_begin, skip_end));
+  // The first points are never suggested, but they show where the loss started.
+  return clearest_fall(Points(lr, batch_loss, 0, skip_end), skip_begin + 1);
+}
+
+}  // namespace fulgur
