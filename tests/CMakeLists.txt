@@ -113,7 +113,7 @@ endif()
 
 # The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  set(readers base/file base/input base/messages base/pickle base/terminal base/text base/value base/zip base/duration
+  set(readers base/file base/folder_lock base/input base/mapped_file base/messages base/pickle base/terminal base/text base/value base/zip base/duration
       config/from_value config/json state/dtypes state/files state/python_objects state/safetensors state/state
       state/torch_reader state/torch_writer state/tree state/unpickle storage/local_disk storage/storage)
   list(TRANSFORM readers REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)

@@ -3,10 +3,12 @@
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
+#include "base/mapped_file.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "config/json.h"
 #include "state/dtypes.h"
+#include "state/formats.h"
 #include "state/tree.h"
 
 namespace fulgur::tool {
@@ -14,15 +16,24 @@ namespace {
 
 using detail::text;
 
-/// The sum of the real parts, or NaN for types such as bit fields, whose elements are not numbers.
-double sum_of(const at::Tensor& tensor) try {
+/// Takes a million elements at a time, in the order in which they lie in the file.
+double sum_in_pieces(const at::Tensor& tensor, detail::MappedFile& file) {
   constexpr std::int64_t piece = 1 << 20;
-  const at::Tensor elements = tensor.is_sparse() ? tensor._values() : tensor;
-  double sum = 0;
-  for (const at::Tensor& part : elements.reshape(-1).split(piece)) {
-    sum += (part.is_complex() ? at::real(part) : part).to(at::kDouble).sum().item<double>();
+  if (tensor.numel() <= piece) {
+    file.has_read(tensor.nbytes());
+    return (tensor.is_complex() ? at::real(tensor) : tensor).to(at::kDouble).sum().item<double>();
   }
+  const at::Tensor squeezed = tensor.squeeze();
+  const std::int64_t outermost = std::ranges::max_element(squeezed.strides()) - squeezed.strides().begin();
+  const std::int64_t slices = std::max<std::int64_t>(piece / (squeezed.numel() / squeezed.size(outermost)), 1);
+  double sum = 0;
+  for (const at::Tensor& part : squeezed.split(slices, outermost)) sum += sum_in_pieces(part, file);
   return sum;
+}
+
+/// The sum of the real parts, or NaN for types such as bit fields, whose elements are not numbers.
+double sum_of(const at::Tensor& tensor, detail::MappedFile& file) try {
+  return sum_in_pieces(tensor.is_sparse() ? tensor._values() : tensor, file);
 } catch (const c10::Error&) {
   return std::numeric_limits<double>::quiet_NaN();
 }
@@ -48,12 +59,12 @@ void list_values(const State& state, const std::string& path, std::string& lines
   }
 }
 
-std::string tensor_table(const State& state) {
+std::string tensor_table(const State& state, detail::MappedFile& file) {
   std::vector<std::vector<std::string>> rows{{"Tensor", "Type", "Shape", "Sum"}};
   std::int64_t elements = 0;
   detail::for_each_tensor(state, [&](const std::string& path, const at::Tensor& tensor) {
-    rows.push_back(
-        {path, detail::python_name(tensor.scalar_type()), text("{}", tensor.sizes()), text("{:.6g}", sum_of(tensor))});
+    rows.push_back({path, detail::python_name(tensor.scalar_type()), text("{}", tensor.sizes()),
+                    text("{:.6g}", sum_of(tensor, file))});
     elements += tensor.numel();
   });
   if (rows.size() == 1) return "No tensors\n";
@@ -83,19 +94,23 @@ State highlights(State checkpoint) {
 
 }  // namespace
 
-std::string summary(const State& state) {
+std::string summary(const std::filesystem::path& path) {
+  detail::MappedFile file(path);
+  const State state = detail::read_state_file(path, detail::Contents::All, &file);
   const State shown = state.find("state_dict") && state.find("pytorch-lightning_version") ? highlights(state) : state;
   std::string lines;
   list_values(shown, "", lines);
-  return lines + (lines.empty() ? "" : "\n") + tensor_table(shown);
+  return lines + (lines.empty() ? "" : "\n") + tensor_table(shown, file);
 }
 
-std::string json_summary(const State& state) {
+std::string json_summary(const std::filesystem::path& path) {
+  detail::MappedFile file(path);
+  const State state = detail::read_state_file(path, detail::Contents::All, &file);
   Value::Dict tensors;
   detail::for_each_tensor(state, [&](const std::string& path, const at::Tensor& tensor) {
     tensors.emplace_back(path, Value::Dict{{"dtype", detail::python_name(tensor.scalar_type())},
                                            {"shape", detail::to_value(tensor.sizes().vec())},
-                                           {"sum", sum_of(tensor)}});
+                                           {"sum", sum_of(tensor, file)}});
   });
   return detail::to_json(Value::Dict{{"tensors", std::move(tensors)}}, 2) + '\n';
 }

@@ -4,8 +4,6 @@
 #include <string_view>
 #include <vector>
 
-#include <fulgur/state/files.h>
-
 #include "diff.h"
 #include "inspect.h"
 #include "plot.h"
@@ -35,8 +33,7 @@ int refuse() {
 int inspect(Words words) {
   const bool as_json = std::erase(words, "--json") > 0;
   if (words.size() != 1 || words[0].starts_with("--")) return refuse();
-  const fulgur::State state = fulgur::load_file(words[0]);
-  return print(as_json ? fulgur::tool::json_summary(state) : fulgur::tool::summary(state));
+  return print(as_json ? fulgur::tool::json_summary(words[0]) : fulgur::tool::summary(words[0]));
 }
 
 int diff(const Words& words) try {

@@ -8,9 +8,9 @@
 #include "base/file.h"
 #include "base/messages.h"
 #include "config/yaml_reader.h"
+#include "loggers/csv.h"
 #include "loggers/event_file.h"
 #include "loggers/keys.h"
-#include "loggers/metrics_file.h"
 #include "loggers/summaries.h"
 
 namespace fulgur::tool {
@@ -59,7 +59,7 @@ Curves read_csv(const fs::path& file) {
           "CSVLogger wrote.",
           file.string());
   const std::size_t step_column = std::ranges::find(keys, "step") - keys.begin();
-  std::ranges::transform(keys, keys.begin(), detail::MetricsFile::key_of);
+  std::ranges::transform(keys, keys.begin(), detail::key_of_column);
 
   Curves curves;
   std::size_t row = 2;

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
 
@@ -29,11 +30,17 @@ void sync_folder(const fs::path& folder) {
 
 }  // namespace
 
-OutputFile::OutputFile(fs::path path, Start start)
-    : path_(std::move(path)),
-      descriptor_(
-          ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (start == Start::Empty ? O_TRUNC : O_APPEND), 0666)) {
-  if (descriptor_ < 0) fail_to("open", path_);
+OutputFile::OutputFile(fs::path path, Start start) : path_(std::move(path)) { open(start); }
+
+void OutputFile::open(Start start) {
+  const int opened =
+      ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_APPEND | (start == Start::Empty ? O_TRUNC : 0), 0666);
+  struct stat status = {};
+  if (opened < 0 || ::fstat(opened, &status) != 0) fail_to("open", path_);
+  if (descriptor_ >= 0) ::close(descriptor_);
+  descriptor_ = opened;
+  size_ = status.st_size;
+  inode_ = status.st_ino;
 }
 
 OutputFile::~OutputFile() { ::close(descriptor_); }
@@ -43,6 +50,7 @@ void OutputFile::write(std::string_view bytes) {
     const auto written = ::write(descriptor_, bytes.data(), bytes.size());
     if (written >= 0) {
       bytes.remove_prefix(written);
+      size_ += written;
     } else if (errno != EINTR) {
       fail_to("write", path_);
     }
@@ -53,12 +61,34 @@ void OutputFile::sync() {
   if (::fsync(descriptor_) != 0) fail_to("sync", path_);
 }
 
-void replace_file(const fs::path& path, const std::function<void(OutputFile&)>& fill) {
-  const fs::path partial = text("{}.{}.partial", path.string(), ::getpid());
+bool OutputFile::is_untouched() const {
+  struct stat status = {};
+  return ::stat(path_.c_str(), &status) == 0 && status.st_ino == inode_ && status.st_size == size_;
+}
+
+void OutputFile::put_back() {
+  if (struct stat status = {}; ::stat(path_.c_str(), &status) == 0 && status.st_ino == inode_) return;
+  make_folder(fs::absolute(path_).parent_path());
+  replace_file(path_, [&](OutputFile& copy) {
+    std::string block(std::size_t{1} << 16U, '\0');
+    while (const auto count = ::pread(descriptor_, block.data(), block.size(), copy.size())) {
+      if (count < 0) fail_to("read", path_);
+      copy.write({block.data(), static_cast<std::size_t>(count)});
+    }
+  });
+  open(Start::AtEnd);
+}
+
+fs::path partial_name(const fs::path& path) { return text("{}.{}.partial", path.string(), ::getpid()); }
+
+void replace_file(const fs::path& path, const std::function<void(OutputFile&)>& fill, Existing existing) {
+  const fs::path partial = partial_name(path);
   try {
     OutputFile file(partial, OutputFile::Start::Empty);
     fill(file);
     file.sync();
+    require(existing == Existing::Replace || !fs::exists(path),
+            "another run has just saved a file of that name. Give each run its own folder.");
     if (::rename(partial.c_str(), path.c_str()) != 0) fail_to("replace", path);
   } catch (...) {
     ::unlink(partial.c_str());
@@ -75,6 +105,12 @@ bool is_partial_file(const fs::path& path) {
 bool is_within(const fs::path& path, const fs::path& folder) {
   const fs::path relative = path.lexically_normal().lexically_relative(folder);
   return !relative.empty() && *relative.begin() != "..";
+}
+
+fs::path first_free(const std::function<fs::path(int)>& name) {
+  for (int number = 0;; ++number) {
+    if (fs::path path = name(number); !fs::exists(path)) return path;
+  }
 }
 
 bool make_folder(const fs::path& path) {

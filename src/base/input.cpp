@@ -1,8 +1,27 @@
 #include "base/input.h"
 
+#include <cerrno>
+#include <system_error>
+
 #include "base/messages.h"
 
 namespace fulgur::detail {
+namespace {
+
+std::string cause_and_remedy(int error_number) {
+  if (error_number == ENOMEM)
+    return "there is not enough memory for it. The file itself may be whole: free some memory, or raise the process's "
+           "limit.";
+  return text("{}. Check the {}.", std::generic_category().message(error_number),
+              error_number == ENOENT ? "path" : "file's permissions, its disk and the process's limits");
+}
+
+}  // namespace
+
+Unreadable::Unreadable(int error_number) : Error(cause_and_remedy(error_number)), error_number_(error_number) {}
+
+// On NFS, a file that is deleted while it is open turns stale.
+bool Unreadable::is_missing() const { return error_number_ == ENOENT || error_number_ == ESTALE; }
 
 Input::Input(std::istream& stream) : stream_(stream), size_(stream.seekg(0, std::ios::end).tellg()) {
   require(!stream_.seekg(0).fail(), "it is not a regular file.");
@@ -16,7 +35,8 @@ void Input::seek(std::uint64_t position) {
 void Input::read_into(void* destination, std::uint64_t count) {
   require_available(count);
   stream_.read(static_cast<char*>(destination), static_cast<std::streamsize>(count));
-  require(!stream_.fail(), "reading failed at byte {}.", position_);
+  if (stream_.bad()) throw Unreadable(errno);
+  require(!stream_.fail(), "it has become shorter while it was read, at byte {}.", position_);
   position_ += count;
 }
 

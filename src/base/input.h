@@ -6,9 +6,27 @@
 #include <istream>
 #include <string>
 
+#include <fulgur/base/error.h>
+
 namespace fulgur::detail {
 
 static_assert(std::endian::native == std::endian::little, "Files are read and written in the machine's byte order.");
+
+class MappedFile;
+
+/// Reading failed for a reason that says nothing about the file's content, and so is no sign of damage.
+class Unreadable : public Error {
+ public:
+  /// Takes a value of `errno`. The message speaks of "it", like all those of readers.
+  explicit Unreadable(int error_number);
+  Unreadable(const Unreadable& cause, const std::string& message)
+      : Error(message), error_number_(cause.error_number_) {}
+
+  bool is_missing() const;
+
+ private:
+  int error_number_;
+};
 
 /// Bytes that can't be trusted. No read goes past the end or allocates more than there is; it throws instead.
 class Input {
@@ -32,9 +50,13 @@ class Input {
     return number;
   }
 
- private:
+  /// Throws unless so many bytes follow.
   void require_available(std::uint64_t count) const;
 
+  /// If set, it has the same bytes, and readers point into it rather than copy.
+  MappedFile* mapping = nullptr;
+
+ private:
   std::istream& stream_;
   std::uint64_t size_;
   std::uint64_t position_ = 0;

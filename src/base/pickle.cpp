@@ -16,7 +16,10 @@ using Kind = PickleNode::Kind;
 
 class Machine {
  public:
-  explicit Machine(Input& input) : input_(input), start_(input.position()) { pickle_.nodes.emplace_back(); }
+  Machine(Input& input, std::size_t max_values) : input_(input), start_(input.position()) {
+    pickle_.nodes.emplace_back();
+    pickle_.max_values = max_values;
+  }
 
   Pickle run() {
     for (auto opcode = input_.read<std::uint8_t>(); opcode != '.'; opcode = input_.read<std::uint8_t>()) {
@@ -24,8 +27,8 @@ class Machine {
         fail("its pickle is damaged: 0x{:02x} at byte {} is no opcode that torch.save writes.", opcode,
              input_.position() - 1);
       }
-      require(pickle_.nodes.size() <= Pickle::max_values && ++steps_ <= 4 * Pickle::max_values,
-              "its pickle has more than {} values, which is the limit.", Pickle::max_values);
+      require(pickle_.nodes.size() <= pickle_.max_values && ++steps_ <= 4 * pickle_.max_values,
+              "its pickle has more than {} values, which is the limit.", pickle_.max_values);
       take(0);
     }
     pickle_.root = pop();
@@ -270,7 +273,7 @@ class Machine {
   }
 
   bool remember(std::uint32_t key) {
-    expect(memo_.size() <= Pickle::max_values);
+    expect(memo_.size() <= pickle_.max_values);
     memo_[key] = top();
     return true;
   }
@@ -294,7 +297,9 @@ class Machine {
 
 }  // namespace
 
-Pickle read_pickle(Input& input) { return Machine(input).run(); }
+Pickle read_pickle(Input& input, std::size_t storages) {
+  return Machine(input, Pickle::max_values_for(storages)).run();
+}
 
 void append_utf8(std::string& text, char32_t code) {
   constexpr std::array<char32_t, 3> limits{0x7F, 0x7FF, 0xFFFF};

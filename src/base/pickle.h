@@ -42,16 +42,18 @@ struct PickleNode {
 /// A graph, in which a node may have several parents or be its own ancestor.
 struct Pickle {
   static constexpr std::uint64_t max_bytes = 256U << 20U;
-  static constexpr std::size_t max_values = 2'000'000;
+  /// Describing a tensor takes about 25 values, so each one that is stored beside the pickle allows for more.
+  static constexpr std::size_t max_values_for(std::size_t storages) { return 2'000'000 + 40 * storages; }
 
   const PickleNode& operator[](PickleNode::Id id) const { return nodes[id]; }
 
   std::vector<PickleNode> nodes;
   PickleNode::Id root = 0;
+  std::size_t max_values = 0;
 };
 
 /// Reads one pickle, and leaves `input` just after it.
-Pickle read_pickle(Input& input);
+Pickle read_pickle(Input& input, std::size_t storages = 0);
 
 /// Writes a code point as UTF-8. Pickles before protocol 3 hold bytes as code points below 256.
 void append_utf8(std::string& text, char32_t code);

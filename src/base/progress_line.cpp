@@ -23,8 +23,8 @@ std::string rate(double per_second) {
 std::string figures(const Progress& progress) {
   std::string line = progress.total ? text("{}/{}", progress.done, *progress.total) : text("{}", progress.done);
   line += ", " + clock_time(progress.seconds);
-  if (progress.done > 0 && progress.seconds > 0) {
-    const double per_second = static_cast<double>(progress.done) / progress.seconds;
+  if (progress.done > progress.resumed_at && progress.seconds > 0) {
+    const double per_second = static_cast<double>(progress.done - progress.resumed_at) / progress.seconds;
     const std::int64_t left = progress.total.value_or(0) - progress.done;
     if (left > 0) line += text(", {} left", clock_time(std::ceil(static_cast<double>(left) / per_second)));
     line += ", " + rate(per_second);

@@ -15,6 +15,8 @@ struct Progress {
   std::optional<std::int64_t> total;
   double seconds;
   Scalars metrics;
+  /// Of `done`, how many were before those seconds.
+  std::int64_t resumed_at = 0;
 };
 
 /// `Epoch 3: 40/100, 00:02, 00:03 left, 20.0 it/s, loss=0.25`. Given a terminal's width, the line has a bar if there is

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <zlib.h>
 
+#include "base/mapped_file.h"
 #include "base/messages.h"
 
 namespace fulgur::detail {
@@ -24,7 +25,6 @@ constexpr U16 zip64_field = 1;
 constexpr U32 see_zip64 = 0xFFFFFFFF;
 constexpr U64 end_size = 22;
 constexpr U64 locator_size = 20;
-constexpr U64 max_records = 1'000'000;
 
 void expect_signature(Input& input, U32 signature) {
   const U64 place = input.position();
@@ -71,7 +71,7 @@ U32 crc32_of(std::string_view bytes, U32 so_far) {
 
 ZipReader::ZipReader(Input& input) : input_(input) {
   const U64 count = seek_directory(input);
-  require(count <= max_records, "it lists {} records, and the limit is {}.", count, max_records);
+  require(count <= max_zip_records, "it lists {} records, and the limit is {}.", count, max_zip_records);
   U64 unclaimed = input.size();
   for (U64 i = 0; i < count; ++i) {
     Record record = read_entry();
@@ -121,21 +121,31 @@ const ZipReader::Record* ZipReader::find(const std::string& name) const {
   return &found->second;
 }
 
-void ZipReader::read_into(const Record& record, char* destination) {
+void ZipReader::seek_to(const Record& record) {
   input_.seek(record.header);
   expect_signature(input_, local_header);
   input_.read<std::array<char, 22>>();
   const auto [name_size, extra_size] = input_.read<std::array<U16, 2>>();
   skip(input_, U64{name_size} + extra_size);
-  input_.read_into(destination, record.size);
-  require(!has_checksums_ || crc32_of({destination, record.size}) == record.crc,
+}
+
+void ZipReader::verify(const Record& record, std::string_view content) const {
+  if (!has_checksums_) return;
+  constexpr std::size_t piece = 4U << 20U;
+  U32 checksum = 0;
+  for (std::size_t start = 0; start < content.size(); start += piece) {
+    checksum = crc32_of(content.substr(start, piece), checksum);
+    if (input_.mapping) input_.mapping->has_read(std::min(piece, content.size() - start));
+  }
+  require(checksum == record.crc,
           "it is damaged: the checksum of record {:?} doesn't match. Use another copy, or an earlier checkpoint.",
           record.name);
 }
 
 std::string ZipReader::read(const Record& record) {
-  std::string content(record.size, '\0');
-  read_into(record, content.data());
+  seek_to(record);
+  std::string content = input_.read(record.size);
+  verify(record, content);
   return content;
 }
 
@@ -144,6 +154,8 @@ void ZipWriter::add(const std::string& name, std::string_view content) {
   constexpr U16 version = 45;
   constexpr U16 first_of_january_1980 = 0x21;
   constexpr U16 padding_field = 0x4246;
+  require(count_ < max_zip_records, "it has more than {} tensors, which is the limit. Keep many small tensors in one.",
+          max_zip_records);
   const std::string path = "archive/" + name;
   const U64 size = content.size();
   std::string shared;

@@ -17,6 +17,8 @@ std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far = 0);
 /// Where a file format puts its bytes.
 using Sink = std::function<void(std::string_view)>;
 
+inline constexpr std::uint64_t max_zip_records = 1'000'000;
+
 class ZipReader {
  public:
   struct Record {
@@ -32,9 +34,12 @@ class ZipReader {
   /// A record by its name within the archive's one folder, or null.
   const Record* find(const std::string& name) const;
 
-  /// Reads `record.size` bytes, and throws if they don't match the checksum.
-  void read_into(const Record& record, char* destination);
+  std::size_t record_count() const { return records_.size(); }
+  /// Throws if the content doesn't match the checksum.
   std::string read(const Record& record);
+  /// Its two halves, for a caller that reads the `record.size` bytes itself.
+  void seek_to(const Record& record);
+  void verify(const Record& record, std::string_view content) const;
 
  private:
   Record read_entry();

@@ -5,6 +5,7 @@
 
 #include "base/messages.h"
 #include "callbacks/batch_norms.h"
+#include "core/monitor.h"
 #include "distributed/replica.h"
 #include "optim/gradients.h"
 
@@ -58,8 +59,7 @@ BackboneFinetuning::BackboneFinetuning(Options options) : options_(std::move(opt
 
 void BackboneFinetuning::setup(Context& context, const Event&) {
   if (context.stage() != Stage::Fit) return;
-  // Only another fit of the same Trainer goes on from what this remembers.
-  if (context.global_step() == 0 || !context.ckpt_path().empty()) lr_.reset();
+  if (detail::starts_over(context)) lr_ = ratio_ = std::nullopt;
   torch::nn::Module& backbone = submodule(context, options_.backbone);
   for (const auto& [name, parameter] : main_parameters(backbone)) parameter.set_requires_grad(false);
   for (const detail::BatchNorm& norm : detail::batch_norms(backbone)) {
@@ -95,8 +95,16 @@ void BackboneFinetuning::on_train_epoch_start(Context& context, const Event&) {
     lr_ = options_.backbone_initial_lr.value_or(head_lr * options_.backbone_initial_ratio_lr);
     unfreeze(context);
   }
+  ratio_ = head_lr > 0 ? std::optional(*lr_ / head_lr) : std::nullopt;
   if (options_.verbose)
     detail::inform("{}: the learning rate is {:.4g}, and the backbone's {:.4g}.", backbone_finetuning, head_lr, *lr_);
+}
+
+// A scheduler such as OneCycleLR gives every group the same rate at each step.
+void BackboneFinetuning::on_train_batch_end(Context& context, const Event&) {
+  const auto is_stepwise = [](const Schedule& schedule) { return schedule.options.interval == Interval::Step; };
+  if (ratio_ && std::ranges::any_of(context.optimization().schedules(), is_stepwise))
+    context.optimizer().set_lr(group_, *ratio_ * context.optimizer().lr(0));
 }
 
 void BackboneFinetuning::unfreeze(Context& context) {
@@ -114,10 +122,11 @@ void BackboneFinetuning::unfreeze(Context& context) {
   context.optimizer().add_param_group_with_lr(std::move(added), *lr_);
 }
 
-State BackboneFinetuning::state_dict() const { return State::Dict{{"previous_backbone_lr", lr_}}; }
+State BackboneFinetuning::state_dict() const { return State::Dict{{"previous_backbone_lr", lr_}, {"ratio", ratio_}}; }
 
 void BackboneFinetuning::load_state_dict(const State& state) {
   lr_ = state.at("previous_backbone_lr").as<std::optional<double>>();
+  ratio_ = state.find("ratio") ? state.at("ratio").as<std::optional<double>>() : std::nullopt;
 }
 
 }  // namespace fulgur

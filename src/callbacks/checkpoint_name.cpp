@@ -1,6 +1,7 @@
 #include "callbacks/checkpoint_name.h"
 
 #include <cmath>
+#include <limits>
 
 #include "base/messages.h"
 
@@ -8,6 +9,7 @@ namespace fulgur::detail {
 namespace {
 
 std::string formatted(double value, bool is_count, std::string_view format) {
+  if (std::isnan(value)) return "nan";
   const bool as_integer =
       format.ends_with('d') || (is_count && format.find_first_of(".eEfFgG") == std::string_view::npos);
   if (as_integer && std::abs(value) < 0x1p63)
@@ -32,13 +34,24 @@ std::string checkpoint_name(std::string_view pattern, bool insert_names,
     const std::optional<double> value = value_of(key);
     name += text("{}{}", rest.substr(0, open), insert_names ? text("{}=", key) : "");
     try {
-      name += formatted(value.value_or(0), !value || key == "epoch" || key == "step", format);
+      name +=
+          formatted(value.value_or(std::numeric_limits<double>::quiet_NaN()), key == "epoch" || key == "step", format);
     } catch (const fmt::format_error&) {
       fail("ModelCheckpoint: {:?} in the filename {:?} is no format for a number. {}", format, pattern, advice);
     }
     rest.remove_prefix(close + 1);
   }
   return name.append(rest);
+}
+
+bool is_name_for_signal(const std::filesystem::path& file) {
+  const std::string stem = file.stem();
+  const std::string counted = text("{}-v", signal_stem);
+  return stem == signal_stem || (stem.starts_with(counted) && parse_number<int>(stem.substr(counted.size())));
+}
+
+std::filesystem::path versioned_name(const std::filesystem::path& folder, std::string_view stem, int version) {
+  return (folder / text("{}{}.ckpt", stem, version == 0 ? "" : text("-v{}", version))).lexically_normal();
 }
 
 }  // namespace fulgur::detail

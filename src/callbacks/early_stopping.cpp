@@ -17,8 +17,13 @@ EarlyStopping::EarlyStopping(Options options)
   detail::require_at_least("EarlyStopping", "patience", options_.patience, 0);
 }
 
-// A run that ran out of patience may be resumed with more.
 void EarlyStopping::on_fit_start(Context& context, const Event&) {
+  if (std::exchange(is_used_, true) && detail::starts_over(context)) {
+    best_score_ = detail::worst_score(options_.mode);
+    wait_count_ = 0;
+    withdraw(context);
+  }
+  // A run that ran out of patience may be resumed with more.
   if (cause_ == Cause::Patience && wait_count_ < options_.patience) withdraw(context);
 }
 
@@ -99,6 +104,7 @@ State EarlyStopping::state_dict() const {
 }
 
 void EarlyStopping::load_state_dict(const State& state) {
+  is_used_ = false;
   wait_count_ = state.at("wait_count").as<std::int64_t>();
   best_score_ = state.at("best_score").as<double>();
   cause_ = state.find("stopping_reason") ? state.at("stopping_reason").as<Cause>() : Cause::None;

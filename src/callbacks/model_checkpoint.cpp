@@ -1,14 +1,20 @@
 #include <fulgur/callbacks/model_checkpoint.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 #include <ATen/ATen.h>
+#include <torch/nn/module.h>
+
+#include <fulgur/core/module_base.h>
 
 #include "base/file.h"
 #include "base/messages.h"
 #include "base/score.h"
 #include "callbacks/checkpoint_name.h"
+#include "callbacks/ranking.h"
+#include "checkpoint/limits.h"
 #include "core/monitor.h"
 #include "distributed/access.h"
 #include "state/tree.h"
@@ -18,27 +24,38 @@ namespace fulgur {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::best_of;
 using detail::is_within;
-using Ranked = ModelCheckpoint::Ranked;
+using detail::worst_of;
 
 constexpr std::string_view model_checkpoint = "ModelCheckpoint";
 
-/// Among equal scores, the oldest is both the best and the worst.
-auto best_of(const std::vector<Ranked>& ranked, Mode mode) {
-  return std::ranges::min_element(
-      ranked, [mode](double a, double b) { return detail::is_better(a, b, mode); }, &Ranked::score);
-}
+bool is_counter(std::string_view key) { return key == "epoch" || key == "step"; }
 
-auto worst_of(const std::vector<Ranked>& ranked, Mode mode) {
-  return best_of(ranked, mode == Mode::Min ? Mode::Max : Mode::Min);
+/// Collective. Nothing unless the value describes the present weights.
+std::optional<double> current_value(Context& context, std::string_view key) {
+  if (context.metric_is_current(key)) return context.shared_metric(key);
+  if (!is_counter(key)) return std::nullopt;
+  return static_cast<double>(key == "epoch" ? context.current_epoch() : context.global_step());
 }
 
 std::string stem_for(Context& context, const ModelCheckpointOptions& options) {
-  return detail::checkpoint_name(options.filename, options.auto_insert_metric_name, [&](std::string_view key) {
-    const std::optional<double> logged = context.shared_metric(key);
-    if (logged || (key != "epoch" && key != "step")) return logged;
-    return std::optional(static_cast<double>(key == "epoch" ? context.current_epoch() : context.global_step()));
-  });
+  return detail::checkpoint_name(options.filename, options.auto_insert_metric_name,
+                                 [&](std::string_view key) { return current_value(context, key); });
+}
+
+bool is_manual(Context& context) { return !dynamic_cast<ModuleBase&>(context.module()).automatic_optimization(); }
+
+/// Collective.
+bool has_nan_weights(Context& context) {
+  const at::NoGradGuard no_grad;
+  std::vector<at::Tensor> norms;
+  for (const at::Tensor& parameter : context.module().parameters()) {
+    if (parameter.defined() && parameter.requires_grad() && parameter.layout() == at::kStrided)
+      norms.push_back(parameter.norm().to(context.device(), at::kFloat));
+  }
+  const bool found = context.is_global_zero() && !norms.empty() && at::stack(norms).isnan().any().item<bool>();
+  return detail::from_rank_zero(context.group(), "checking the weights", found);
 }
 
 State score_tensor(double score) { return at::scalar_tensor(score, at::kDouble); }
@@ -66,7 +83,13 @@ ModelCheckpoint::ModelCheckpoint(Options options) : options_(std::move(options))
       options_.save_top_k <= 1 || !options_.monitor.empty(),
       "{}: save_top_k is {}, but there is nothing to rank by. Set monitor; \"step\" with Mode::Max keeps the newest.",
       model_checkpoint, options_.save_top_k);
-  detail::checkpoint_name(options_.filename, true, [](std::string_view) { return 0.5; });
+  constexpr std::size_t longest_name = 230;  // Of 255 bytes, the rest is for a counter and the endings.
+  const std::string example = detail::checkpoint_name(options_.filename, options_.auto_insert_metric_name,
+                                                      [](std::string_view) { return 0.5; });
+  for (const std::string_view part : detail::split(example, '/')) {
+    detail::require(part.size() <= longest_name, "{}: the filename comes to {} bytes, and the limit is {}. Shorten it.",
+                    model_checkpoint, part.size(), longest_name);
+  }
 }
 
 std::optional<double> ModelCheckpoint::best_model_score() const {
@@ -75,48 +98,68 @@ std::optional<double> ModelCheckpoint::best_model_score() const {
 }
 
 void ModelCheckpoint::on_fit_start(Context& context, const Event&) {
+  if (context.options().fast_dev_run == 0)
+    detail::check_can_save(context.module(), context.world_size(),
+                           is_manual(context) || context.accumulate_grad_batches() > 1);
+  if ((std::exchange(is_used_, true) && detail::starts_over(context)) || context.is_branch()) {
+    kept_ = {.step = -1, .last_step = progress(context)};
+    is_due_ = waiting_for_value_ = has_validated_ = false;
+  }
   clock_start_ = context.shared_time();
+  seen_step_ = context.global_step();
   const fs::path folder = folder_for(context);
   if (folder != kept_.folder) move_to(folder, is_within(context.ckpt_path(), folder));
-  if (kept_.step < 0) kept_.step = context.global_step();
+  if (kept_.step < 0) kept_.step = progress(context);
   on_disk_ = kept_;
 }
 
+void ModelCheckpoint::on_train_start(Context& context, const Event&) {
+  if (!kept_.ranked.empty() && context.options().fast_dev_run == 0) check_ranking(context);
+}
+
 void ModelCheckpoint::on_train_batch_end(Context& context, const Event& event) {
+  if (is_manual(context)) ++manual_batches_;
   const std::int64_t every = *options_.every_n_train_steps;
-  const bool time_is_up =
-      options_.train_time_interval && context.shared_time() - clock_start_ >= options_.train_time_interval->seconds();
-  const bool is_due = time_is_up || (every > 0 && context.global_step() % every == 0);
-  if (!is_due || !may_save(context)) return;
+  // With several optimizers, a batch may step over a multiple.
+  const std::int64_t earlier_step = std::exchange(seen_step_, context.global_step());
+  const bool time_is_up = options_.train_time_interval && kept_.step != progress(context) &&
+                          context.shared_time() - clock_start_ >= options_.train_time_interval->seconds();
+  if (!time_is_up && (every == 0 || seen_step_ / every == earlier_step / every)) return;
   clock_start_ = context.shared_time();
-  if (!options_.monitor.empty() && options_.monitor != "step" && options_.monitor != "epoch") {
-    const bool validation_follows =
-        event.step.is_last_batch && context.has_validation() && !looks_at_epoch_end(context) &&
-        (context.current_epoch() + 1) % context.options().check_val_every_n_epoch.value_or(1) == 0;
-    if (validation_follows || !context.shared_metric(options_.monitor)) {
-      waiting_for_value_ = true;
-      return;
-    }
-  }
-  look(context);
+  is_due_ = true;
+  const bool values_may_follow = event.validation_follows || event.step.is_last_batch;
+  if (!values_may_follow || has_current_values(context)) look(context, /*is_usual_place=*/false);
 }
 
 void ModelCheckpoint::on_validation_end(Context& context, const Event&) {
   if (context.stage() != Stage::Fit || context.sanity_checking()) return;
   has_validated_ = true;
-  if (!looks_at_epoch_end(context) && may_save(context) && (waiting_for_value_ || epoch_is_due(context))) look(context);
+  const bool is_usual_place = !looks_at_epoch_end(context);
+  is_due_ = is_due_ || (is_usual_place && epoch_is_due(context));
+  look(context, is_usual_place);
 }
 
 void ModelCheckpoint::on_train_epoch_end(Context& context, const Event&) {
-  if (looks_at_epoch_end(context) && may_save(context) && (waiting_for_value_ || epoch_is_due(context))) look(context);
+  const bool is_usual_place = looks_at_epoch_end(context);
+  is_due_ = is_due_ || (is_usual_place && epoch_is_due(context));
+  look(context, is_usual_place);
 }
 
 void ModelCheckpoint::on_train_end(Context& context, const Event&) {
-  if (context.options().fast_dev_run == 0 && kept_.last_step != context.global_step()) save_last(context);
+  if (context.options().fast_dev_run > 0) return;
+  if (kept_.last_step != progress(context)) save_last(context);
+  if (waiting_for_value_ && kept_.ranked.empty())
+    detail::warn("{}: {:?} had no value for the weights at any save, so nothing was ranked. Validate more often.",
+                 model_checkpoint, options_.monitor);
+  if (options_.every_n_train_steps > 0 && context.global_step() == 0 && manual_batches_ > 0)
+    detail::warn(
+        "{}: every_n_train_steps counts optimizer steps, and there were none. Use every_n_epochs or "
+        "train_time_interval.",
+        model_checkpoint);
 }
 
 void ModelCheckpoint::on_exception(Context& context, const Event&) {
-  if (context.stage() == Stage::Fit) kept_ = on_disk_;
+  if (context.stage() == Stage::Fit && is_used_) kept_ = on_disk_;
 }
 
 fs::path ModelCheckpoint::folder_for(Context& context) const {
@@ -129,6 +172,7 @@ void ModelCheckpoint::move_to(const fs::path& folder, bool files_moved_too) {
   };
   if (files_moved_too) {
     for (Ranked& ranked : kept_.ranked) follow(ranked.path);
+    follow(kept_.unranked);
     follow(kept_.best);
     follow(kept_.last);
   } else {
@@ -138,12 +182,30 @@ void ModelCheckpoint::move_to(const fs::path& folder, bool files_moved_too) {
     }
     kept_.ranked.clear();
     kept_.last.clear();
+    kept_.unranked.clear();
+    kept_.is_abridged = false;
   }
   kept_.folder = folder;
 }
 
-bool ModelCheckpoint::may_save(const Context& context) const {
-  return context.options().fast_dev_run == 0 && kept_.step != context.global_step();
+// Since the ranking was saved, files may have been deleted, and save_top_k lowered.
+void ModelCheckpoint::check_ranking(Context& context) {
+  detail::Ranking& ranked = kept_.ranked;
+  if (context.is_global_zero()) {
+    const detail::CheckpointFinder::Folder folder{.path = kept_.folder,
+                                                  .depth = std::ranges::count(options_.filename, '/')};
+    if (kept_.is_abridged) ranked = detail::completed(ranked, folder, kept_.ranking_id, kept_.ever_ranked);
+    std::erase_if(ranked, [&](const Ranked& one) { return !context.checkpoint_exists(one.path); });
+    const std::int64_t surplus = options_.save_top_k > 0 ? std::ssize(ranked) - options_.save_top_k : 0;
+    for (std::int64_t i = 0; i < surplus; ++i) ranked.erase(worst_of(ranked, options_.mode));
+    if (surplus > 0)
+      detail::warn("{}: {} of the files in {:?} are beyond the top {}. They stay, and are no longer ranked.",
+                   model_checkpoint, surplus, kept_.folder.string(), options_.save_top_k);
+  }
+  ranked = detail::from_rank_zero(context.group(), "checking a ranking", ranked);
+  kept_.is_abridged = false;
+  kept_.best = ranked.empty() ? "" : best_of(ranked, options_.mode)->path;
+  on_disk_ = kept_;
 }
 
 bool ModelCheckpoint::looks_at_epoch_end(Context& context) const {
@@ -155,25 +217,47 @@ bool ModelCheckpoint::epoch_is_due(const Context& context) const {
   return options_.every_n_epochs > 0 && (context.current_epoch() + 1) % *options_.every_n_epochs == 0;
 }
 
-void ModelCheckpoint::look(Context& context) {
-  waiting_for_value_ = false;
-  const std::string& key = options_.monitor;
-  if (options_.save_top_k != 0 && key.empty()) {
+bool ModelCheckpoint::has_current_values(Context& context) const {
+  bool has_all = options_.monitor.empty() || current_value(context, options_.monitor);
+  detail::checkpoint_name(options_.filename, false, [&](std::string_view key) {
+    has_all = has_all && current_value(context, key);
+    return 0.0;
+  });
+  return has_all;
+}
+
+std::optional<double> ModelCheckpoint::current_score(Context& context, bool must_exist) const {
+  const std::optional<double> score = current_value(context, options_.monitor);
+  if (!score && must_exist) detail::monitored_value(context, model_checkpoint, options_.monitor, /*strict=*/true);
+  return score;
+}
+
+void ModelCheckpoint::look(Context& context, bool is_usual_place) {
+  const bool is_due = std::exchange(is_due_, false) && kept_.step != progress(context);
+  if ((!is_due && !waiting_for_value_) || context.options().fast_dev_run > 0) return;
+  if (options_.save_top_k != 0 && options_.monitor.empty()) {
     save_newest(context);
   } else if (options_.save_top_k != 0) {
-    const bool is_counter = key == "step" || key == "epoch";
-    const bool is_overdue = has_validated_ || !context.has_validation();
-    const auto score = detail::monitored_value(context, model_checkpoint, key, is_overdue && !is_counter);
-    const auto counter = static_cast<double>(key == "step" ? context.global_step() : context.current_epoch());
-    if (score || is_counter) rank(context, score.value_or(counter));
+    const auto score = current_score(context, is_usual_place && (has_validated_ || !context.has_validation()));
+    waiting_for_value_ = !score;
+    if (score) rank(context, *score);
+    if (!score && is_due && options_.save_top_k < 0) save_unranked(context);
   }
-  save_last(context);
+  // The last file has the newest ranking too.
+  if (is_due || !waiting_for_value_) save_last(context);
 }
 
 void ModelCheckpoint::rank(Context& context, double score) {
-  if (std::isnan(score)) score = detail::worst_score(options_.mode);
+  const bool is_full = options_.save_top_k > 0 && std::ssize(kept_.ranked) >= options_.save_top_k;
+  if (std::isnan(score) || has_nan_weights(context)) {
+    if (!std::exchange(has_warned_of_nan_, true))
+      detail::warn("{}: {} NaN at step {}, so that is not ranked.", model_checkpoint,
+                   std::isnan(score) ? options_.monitor + " is" : "the weights have", context.global_step());
+    if (!is_full) save_unranked(context);
+    return;
+  }
   std::string dropped;
-  if (options_.save_top_k > 0 && std::ssize(kept_.ranked) >= options_.save_top_k) {
+  if (is_full) {
     const auto worst = worst_of(kept_.ranked, options_.mode);
     if (!detail::is_better(score, worst->score, options_.mode)) {
       if (options_.verbose)
@@ -183,54 +267,75 @@ void ModelCheckpoint::rank(Context& context, double score) {
     }
     dropped = worst->path;
   }
-  const std::string path = free_path(context, stem_for(context, options_), dropped);
+  if (kept_.ranked.empty()) kept_.ranking_id = std::chrono::system_clock::now().time_since_epoch().count();
+  const std::string path = free_path(context, stem_for(context, options_), dropped.empty() ? kept_.unranked : dropped);
   std::erase_if(kept_.ranked, [&](const Ranked& ranked) { return ranked.path == dropped || ranked.path == path; });
   kept_.ranked.push_back({path, score});
+  ++kept_.ever_ranked;
   kept_.best = best_of(kept_.ranked, options_.mode)->path;
-  request(context, path, dropped);
+  request(context, path, {dropped, std::exchange(kept_.unranked, {})});
 }
 
 void ModelCheckpoint::save_newest(Context& context) {
+  if (has_nan_weights(context)) {
+    if (!std::exchange(has_warned_of_nan_, true))
+      detail::warn("{}: the weights have NaN at step {}, so the checkpoint before them stays the best.",
+                   model_checkpoint, context.global_step());
+    return save_unranked(context);
+  }
   const std::string previous = options_.save_top_k == 1 ? kept_.best : "";
   kept_.best = free_path(context, stem_for(context, options_), kept_.best);
-  request(context, kept_.best, previous);
+  request(context, kept_.best, {previous, std::exchange(kept_.unranked, {})});
+}
+
+void ModelCheckpoint::save_unranked(Context& context) {
+  const std::string path = free_path(context, stem_for(context, options_), kept_.unranked);
+  // Without a version counter, the name may be that of a better file.
+  if (path == kept_.best || std::ranges::count(kept_.ranked, path, &Ranked::path) > 0) return;
+  request(context, path, {options_.save_top_k < 0 ? "" : std::exchange(kept_.unranked, path)});
 }
 
 void ModelCheckpoint::save_last(Context& context) {
   if (!options_.save_last) return;
   const std::string previous = std::exchange(kept_.last, free_path(context, "last", kept_.last));
-  kept_.last_step = context.global_step();
-  request(context, kept_.last, previous);
+  kept_.last_step = progress(context);
+  request(context, kept_.last, {previous});
 }
 
 // It leaves the counters alone, since the resumed run must save whatever an undisturbed one would.
 fs::path ModelCheckpoint::save_for_signal(Context& context) {
-  fs::path path = folder_for(context) / "interrupted.ckpt";
-  if (options_.save_last && !options_.save_weights_only) path = kept_.last = free_path(context, "last", kept_.last);
-  context.request_collective_checkpoint({.on_saved = [this, kept = kept_] { on_disk_ = kept; }, .path = path});
+  if (kept_.folder.empty()) kept_.folder = folder_for(context);
+  const bool as_last = options_.save_last && !options_.save_weights_only;
+  const std::string resumed = context.is_branch() ? "" : context.ckpt_path();
+  const std::string path =
+      as_last ? free_path(context, "last", kept_.last) : free_path(context, std::string(detail::signal_stem), resumed);
+  if (as_last) kept_.last = path;
+  context.request_collective_checkpoint({.on_saved = [this, kept = kept_] { on_disk_ = kept; },
+                                         .path = path,
+                                         .trained_only = options_.save_trained_only});
   return path;
 }
 
 std::string ModelCheckpoint::free_path(Context& context, const std::string& stem, const std::string& reusable) const {
   fs::path path;
   for (int version = 0; context.is_global_zero(); ++version) {
-    const std::string suffix = version == 0 ? "" : detail::text("-v{}", version);
-    path = (kept_.folder / (stem + suffix + ".ckpt")).lexically_normal();
+    path = detail::versioned_name(kept_.folder, stem, version);
     if (!options_.enable_version_counter || path == reusable || !context.checkpoint_exists(path)) break;
   }
   return detail::from_rank_zero(context.group(), "naming a checkpoint", path);
 }
 
-void ModelCheckpoint::request(Context& context, const std::string& path, const std::string& replaced) {
-  kept_.step = context.global_step();
+void ModelCheckpoint::request(Context& context, const std::string& path, std::vector<std::string> replaced) {
+  kept_.step = progress(context);
   if (options_.verbose) detail::inform("{}: saving {:?}.", model_checkpoint, path);
   // The names may have come out of a checkpoint, so nothing else is ever deleted.
-  const bool is_ours = is_within(replaced, kept_.folder) && replaced.ends_with(".ckpt");
-  context.request_collective_checkpoint(
-      {.on_saved = [this, kept = kept_] { on_disk_ = kept; },
-       .path = path,
-       .replaces = is_ours ? std::vector<fs::path>{replaced} : std::vector<fs::path>(),
-       .weights_only = options_.save_weights_only});
+  std::erase_if(replaced,
+                [&](const std::string& file) { return !is_within(file, kept_.folder) || !file.ends_with(".ckpt"); });
+  context.request_collective_checkpoint({.on_saved = [this, kept = kept_]() mutable { on_disk_ = std::move(kept); },
+                                         .path = path,
+                                         .replaces = {replaced.begin(), replaced.end()},
+                                         .trained_only = options_.save_trained_only,
+                                         .weights_only = options_.save_weights_only});
 }
 
 // The key and the entries are Lightning's, so that each resumes the other's ranking.
@@ -245,36 +350,57 @@ std::string ModelCheckpoint::state_key() const {
 }
 
 State ModelCheckpoint::state_dict() const {
+  const bool files_tell = kept_.ranking_id != 0 && !options_.save_weights_only;
+  const detail::Ranking listed = files_tell ? detail::abridged(kept_.ranked, options_.mode) : kept_.ranked;
   State::Dict ranked;
-  for (const auto& [path, score] : kept_.ranked) ranked.emplace_back(path, score_tensor(score));
+  for (const auto& [path, score] : listed) ranked.emplace_back(path, score_tensor(score));
   const Ranked worst =
-      ranked.empty() ? Ranked{"", detail::worst_score(options_.mode)} : *worst_of(kept_.ranked, options_.mode);
-  return State::Dict{{"best_model_score", ranked.empty() ? State() : score_tensor(*best_model_score())},
-                     {"best_model_path", kept_.best},
-                     {"dirpath", kept_.folder.string()},
-                     {"best_k_models", ranked},
-                     {"kth_best_model_path", worst.path},
-                     {"kth_value", score_tensor(worst.score)},
-                     {"last_model_path", kept_.last},
-                     {"saved_step", kept_.step},
-                     {"last_model_step", kept_.last_step},
-                     {"waiting_for_value", waiting_for_value_},
-                     {"has_validated", has_validated_}};
+      listed.empty() ? Ranked{"", detail::worst_score(options_.mode)} : *worst_of(listed, options_.mode);
+  State state = State::Dict{{"best_model_score", ranked.empty() ? State() : score_tensor(*best_model_score())},
+                            {"best_model_path", kept_.best},
+                            {"dirpath", kept_.folder.string()},
+                            {"best_k_models", ranked},
+                            {"kth_best_model_path", worst.path},
+                            {"kth_value", score_tensor(worst.score)},
+                            {"last_model_path", kept_.last},
+                            {"unranked_path", kept_.unranked},
+                            {"is_abridged", kept_.is_abridged || ranked.size() < kept_.ranked.size()},
+                            {"saved_step", kept_.step},
+                            {"last_model_step", kept_.last_step},
+                            {"manual_batches", manual_batches_},
+                            {"is_due", is_due_},
+                            {"waiting_for_value", waiting_for_value_},
+                            {"has_validated", has_validated_}};
+  if (files_tell && !ranked.empty()) {
+    const auto& [path, score] = kept_.ranked.back();
+    state["newest_ranked"] = encode(
+        detail::OwnEntry{kept_.ranking_id, kept_.ever_ranked, fs::path(path).lexically_relative(kept_.folder), score});
+  }
+  return state;
 }
 
 void ModelCheckpoint::load_state_dict(const State& state) {
-  const auto own = [&]<class T>(std::string_view key, const T& in_lightnings) {
-    return state.find(key) ? state.at(key).as<T>() : in_lightnings;
+  const auto own = [&]<class T>(std::string_view key, const T& otherwise) {
+    return state.find(key) ? state.at(key).as<T>() : otherwise;
   };
+  const auto newest =
+      state.find("newest_ranked") ? detail::decode_own_entry(state.at("newest_ranked")) : detail::OwnEntry();
   kept_ = {.folder = state.at("dirpath").as<std::optional<fs::path>>().value_or(""),
            .best = state.at("best_model_path").as<std::string>(),
            .last = own("last_model_path", std::string()),
+           .unranked = own("unranked_path", std::string()),
            .step = own("saved_step", std::int64_t{-1}),
-           .last_step = own("last_model_step", std::int64_t{0})};
+           .last_step = own("last_model_step", std::int64_t{0}),
+           .ranking_id = newest.ranking_id,
+           .ever_ranked = newest.number,
+           .is_abridged = own("is_abridged", false)};
   for (const auto& [path, score] : state.at("best_k_models").entries())
     kept_.ranked.push_back({detail::key_text(path), score.as<double>()});
+  manual_batches_ = own("manual_batches", std::int64_t{0});
+  is_due_ = own("is_due", false);
   waiting_for_value_ = own("waiting_for_value", false);
   has_validated_ = own("has_validated", false);
+  is_used_ = false;
 }
 
 }  // namespace fulgur

@@ -8,6 +8,7 @@
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "core/monitor.h"
 #include "distributed/replica.h"
 #include "state/tree.h"
 
@@ -92,9 +93,8 @@ ModelPruning::ModelPruning(Options options) : options_(std::move(options)) {
       model_pruning);
 }
 
-// Only another fit of the same Trainer goes on from what this remembers.
 void ModelPruning::setup(Context& context, const Event&) {
-  if (context.stage() != Stage::Fit || (context.global_step() > 0 && context.ckpt_path().empty())) return;
+  if (context.stage() != Stage::Fit || !detail::starts_over(context)) return;
   targets_.clear();
   latest_epoch_ = -1;
 }
@@ -102,6 +102,7 @@ void ModelPruning::setup(Context& context, const Event&) {
 void ModelPruning::on_fit_start(Context& context, const Event&) {
   detail::require(options_.prune_on_train_epoch_end || context.has_validation(),
                   "{}: there is no validation to prune after. Turn prune_on_train_epoch_end on.", model_pruning);
+  if (context.global_step() == 0 && context.is_branch()) latest_epoch_ = -1;  // It was restored without the position.
   std::map<std::string, Target> known = std::exchange(targets_, {});
   for (const auto& [name, parameter] : chosen_parameters(context.module(), options_)) {
     Target& target = targets_[name] = known[name];

@@ -4,6 +4,7 @@
 #include <fulgur/state/files.h>
 
 #include "base/messages.h"
+#include "callbacks/checkpoint_name.h"
 #include "storage/storage.h"
 
 namespace fulgur {
@@ -35,7 +36,11 @@ void OnExceptionCheckpoint::on_fit_start(Context& context, const Event&) {
   step_ = context.global_step();
   if (context.options().fast_dev_run > 0) return;
   const std::filesystem::path folder = options_.dirpath.empty() ? context.log_dir() / "checkpoints" : options_.dirpath;
-  path_ = (folder / (options_.filename + ".ckpt")).lexically_normal();
+  // The file of another run stays, and so does that of an earlier exception unless this run goes on from it.
+  for (int version = 0; context.is_global_zero(); ++version) {
+    path_ = detail::versioned_name(folder, options_.filename, version);
+    if ((path_ == context.ckpt_path() && !context.is_branch()) || !detail::storage_of(path_).exists(path_)) break;
+  }
 }
 
 void OnExceptionCheckpoint::on_train_epoch_start(Context& context, const Event&) { request_copy(context); }

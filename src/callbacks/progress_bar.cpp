@@ -26,9 +26,14 @@ void ProgressBar::on_train_epoch_start(Context& context, const Event&) {
   training_ = {.label = detail::text("Epoch {}", context.current_epoch()), .started = detail::now()};
 }
 
+// A resumed run may start within an epoch.
+void ProgressBar::on_train_batch_start(Context& context, const Event& event) {
+  if (training_.label.empty()) ProgressBar::on_train_epoch_start(context, event);
+}
+
 // The first epoch always shows, as a sign of life and of speed.
 void ProgressBar::on_train_epoch_end(Context& context, const Event&) {
-  if (last_line_.empty()) show(context, training_);
+  if (last_line_.empty() && training_.done > 0) show(context, training_);
 }
 
 void ProgressBar::on_validation_batch_start(Context& context, const Event& event) {
@@ -57,6 +62,7 @@ void ProgressBar::evaluated(Context& context, const Step& step) {
 }
 
 void ProgressBar::advance(Context& context, Task& task, const Step& step) {
+  if (task.done == 0) task.resumed_at = step.batch_idx;
   task.done = step.batch_idx + 1;
   task.total = step.is_last_batch ? task.done : step.num_batches;
   task.updated = detail::now();
@@ -70,7 +76,8 @@ void ProgressBar::show(Context& context, const Task& task, bool is_passing) {
       .done = task.done,
       .total = task.total,
       .seconds = task.updated - task.started,
-      .metrics = is_passing ? context.peek_progress_bar_metrics() : context.progress_bar_metrics()};
+      .metrics = is_passing ? context.peek_progress_bar_metrics() : context.progress_bar_metrics(),
+      .resumed_at = task.resumed_at};
   std::string line =
       detail::progress_line(progress, on_terminal_ ? detail::terminal_width(STDOUT_FILENO) : std::nullopt);
   if (on_terminal_) {

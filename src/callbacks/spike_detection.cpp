@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "base/score.h"
 #include "config/json.h"
+#include "core/monitor.h"
 #include "distributed/access.h"
 #include "state/tree.h"
 
@@ -50,9 +51,11 @@ SpikeDetection::SpikeDetection(Options options) : options_(std::move(options)) {
   detail::require_at_least(spike_detection, "window", options_.window, 1);
 }
 
-// Only another fit of the same Trainer goes on from what this remembers.
+// The bad batches of the attempts at one run add up.
 void SpikeDetection::setup(Context& context, const Event&) {
-  if (context.stage() == Stage::Fit && (context.global_step() == 0 || !context.ckpt_path().empty())) windows_.clear();
+  if (context.stage() != Stage::Fit || !detail::starts_over(context)) return;
+  windows_.clear();
+  if (context.ckpt_path().empty()) bad_batches_.clear();
 }
 
 void SpikeDetection::on_train_batch_start(Context& context, const Event& event) {

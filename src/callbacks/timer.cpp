@@ -35,11 +35,15 @@ State Timer::state_dict() const {
 }
 
 void Timer::load_state_dict(const State& state) {
+  is_used_ = false;
   for (const auto& [stage, name] : saved_names)
     watches_[stage] = {state.at("time_elapsed").at(name).as<double>(), std::nullopt};
 }
 
-void Timer::on_fit_start(Context& context, const Event&) { check(context); }
+void Timer::on_fit_start(Context& context, const Event&) {
+  if (std::exchange(is_used_, true) && detail::starts_over(context)) watches_.clear();
+  check(context);
+}
 
 void Timer::on_train_batch_end(Context& context, const Event&) {
   if (options_.interval == Interval::Step) check(context);

@@ -59,6 +59,14 @@ void WeightAveraging::on_fit_start(Context& context, const Event&) {
                   "{}: update_bn runs training_step without training, which a module that optimizes manually can't do. "
                   "Leave it off; use_buffers averages the statistics instead.",
                   weight_averaging);
+  try {
+    if (options_.update_bn && !detail::batch_norms(context.module()).empty()) context.check_replay();
+  } catch (const Error& error) {
+    detail::fail("{}: update_bn goes over the training data once more. {}", weight_averaging, error.what());
+  }
+  // The average may have been restored without the position.
+  if (latest_step_ > context.global_step()) latest_epoch_ = -1;
+  latest_step_ = std::min(latest_step_, context.global_step());
 }
 
 void WeightAveraging::on_train_batch_end(Context& context, const Event&) {
@@ -126,12 +134,9 @@ void WeightAveraging::on_load_checkpoint(Context& context, const Event& event) {
   const State average = std::exchange(checkpoint["state_dict"], checkpoint.at("current_model_state"));
   checkpoint.erase("current_model_state");
   if (updates_ == 0) return;
-  fulgur::load_state_dict(context.module(), average);
+  fulgur::load_state_dict(context.module(), average, {.strict = false});  // The keys are checked with the weights.
   start_average(context);
-  for (const Entry& entry : entries_) {
-    // The way through the module may have rounded it.
-    if (const State* exact = average.find(entry.name)) entry.average.copy_(exact->as<at::Tensor>());
-  }
+  set_averages(average);  // The way through the module may have rounded them.
 }
 
 void WeightAveraging::on_exception(Context&, const Event&) {
@@ -152,6 +157,14 @@ void WeightAveraging::start_average(Context& context) {
   };
   add(detail::distinct_parameters(context.module()), false);
   add(detail::distinct_buffers(context.module()), true);
+}
+
+void WeightAveraging::set_averages(const State& averages) {
+  std::unordered_map<std::string, const State*> by_name;
+  for (const auto& [key, average] : averages.entries()) by_name[detail::key_text(key)] = &average;
+  for (const Entry& entry : entries_) {
+    if (const State* saved = by_name[entry.name]) entry.average.copy_(saved->as<at::Tensor>());
+  }
 }
 
 void WeightAveraging::update(Context& context) {
@@ -244,9 +257,7 @@ void WeightAveraging::load_state_dict(const State& state) {
   const State* exact = state.find("exact_average");
   if (!exact) return;  // It is Lightning's.
   latest_epoch_ = state.at("latest_update_epoch").as<std::int64_t>();
-  for (const Entry& entry : entries_) {
-    if (const State* saved = exact->find(entry.name)) entry.average.copy_(saved->as<at::Tensor>());
-  }
+  set_averages(*exact);
 }
 
 }  // namespace fulgur

@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "checkpoint/lightning_loops.h"
+#include "state/tree.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
@@ -12,20 +13,33 @@ namespace fs = std::filesystem;
 
 Checkpoint Checkpoint::read(const fs::path& path, Contents contents) {
   Checkpoint checkpoint(resolve(path), read_state_file(path, contents));
+  checkpoint.check();
+  return checkpoint;
+}
+
+Checkpoint Checkpoint::read_weights(const fs::path& path, Contents contents) {
+  State state = read_state_file(path, contents);
+  if (!state.find("state_dict") && !state.find("fulgur")) state = State::Dict{{"state_dict", std::move(state)}};
+  Checkpoint checkpoint(resolve(path), std::move(state));
+  checkpoint.check();
+  return checkpoint;
+}
+
+void Checkpoint::check() const {
   std::int64_t format = 0;
-  checkpoint.restoring([&] {
-    if (const State* entry = checkpoint.state_.find("fulgur")) format = entry->at("format").as<std::int64_t>();
+  restoring([&] {
+    if (const State* entry = state_.find("fulgur")) format = entry->at("format").as<std::int64_t>();
   });
   if (format > checkpoint_format) {
     throw NewerFormat(
         text("Can't load {:?}: it has checkpoint format {}, and this Fulgur knows those up to {}. Upgrade Fulgur.",
-             path.string(), format, checkpoint_format));
+             path_.string(), format, checkpoint_format));
   }
-  require(checkpoint.state_.find("state_dict") != nullptr,
-          R"(Can't load {:?} as a checkpoint: it has no "state_dict". For a file of weights alone, use )"
-          "fulgur::load_state_dict(model, fulgur::load_file(path)).",
-          path.string());
-  return checkpoint;
+  require(
+      state_.find("state_dict") != nullptr,
+      R"(Can't load {:?} as a checkpoint: it has no "state_dict". Give a file of weights alone as weights_path, or )"
+      "use fulgur::load_state_dict(model, fulgur::load_file(path)).",
+      path_.string());
 }
 
 const State* Checkpoint::own(std::string_view key) const {
@@ -46,9 +60,36 @@ std::optional<std::uint64_t> Checkpoint::seed() const {
 Cursor Checkpoint::cursor() const {
   const std::optional<FitState> fit = fit_state();
   Cursor cursor = fit ? fit->cursor : cursor_from_lightning(state_);
-  require(std::min({cursor.epoch, cursor.batches, cursor.accumulate_grad_batches - 1}) >= 0,
+  require(std::min({cursor.epoch, cursor.batches, cursor.accumulate_grad_batches - 1}) >= 0 &&
+              (!fit || cursor.sample_shift + cursor.batches * fit->samples_per_batch.value_or(0) >= 0),
           "its position is damaged.");
   return cursor;
+}
+
+std::optional<std::int64_t> Checkpoint::total_batches() const {
+  const State* entry = &state_;
+  for (const char* key : {"loops", "fit_loop", "epoch_loop.batch_progress", "total", "processed"})
+    entry = entry ? entry->find(key) : nullptr;
+  return entry ? std::optional(entry->as<std::int64_t>()) : std::nullopt;
+}
+
+std::vector<Checkpoint::Ranking> Checkpoint::rankings() const {
+  std::vector<Ranking> found;
+  const State* states = own("best") ? own("best") : state_.find("callbacks");
+  if (!states) return found;
+  for (const auto& [key, state] : states->entries()) {
+    const auto path_at = [&](const char* name) {
+      return state.find(name) ? state.at(name).as<std::optional<fs::path>>().value_or("") : "";
+    };
+    if (is_model_checkpoint(key_text(key)))
+      found.push_back({key_text(key), path_at("dirpath"), path_at("best_model_path")});
+  }
+  return found;
+}
+
+bool Checkpoint::has_moved() const {
+  const std::vector<SaveRequest> files = companions();
+  return std::ranges::count(files, path_, &SaveRequest::path) == 0;
 }
 
 std::int64_t Checkpoint::saved_at() const {
@@ -60,7 +101,9 @@ std::vector<SaveRequest> Checkpoint::companions() const {
   std::vector<SaveRequest> files;
   if (const State* listed = own("files")) {
     for (const State& file : listed->items()) {
-      files.push_back({{.path = file.at("path").as<fs::path>(), .weights_only = file.at("weights_only").as<bool>()},
+      files.push_back({{.path = file.at("path").as<fs::path>(),
+                        .trained_only = file.find("trained_only") != nullptr && file.at("trained_only").as<bool>(),
+                        .weights_only = file.at("weights_only").as<bool>()},
                        state_.at("epoch").as<std::int64_t>()});
     }
   }

@@ -21,12 +21,19 @@ class Checkpoint {
   /// Throws if the file can't be read, is no checkpoint, or has a newer format.
   static Checkpoint read(const std::filesystem::path& path, Contents contents = Contents::All);
 
+  /// The same, but a file of weights alone passes for a checkpoint that has nothing else.
+  static Checkpoint read_weights(const std::filesystem::path& path, Contents contents = Contents::All);
+
   const std::filesystem::path& path() const { return path_; }
   State& state() { return state_; }
   const State& state() const { return state_; }
 
   bool has_optimizers() const { return state_.find("optimizer_states") != nullptr; }
 
+  /// Of a checkpoint with trained parameters only: what tells each of the others. Otherwise null.
+  const State* omitted() const { return own("omitted"); }
+  /// The trained tensors that are not the module's, if there are any.
+  const State* unregistered() const { return own("unregistered"); }
   /// Both are unset for Lightning's files, and for those with weights only.
   std::optional<FitState> fit_state() const;
   std::optional<std::uint64_t> seed() const;
@@ -34,6 +41,17 @@ class Checkpoint {
   /// Where its run stood, also if that was Lightning's. Throws if that is impossible.
   Cursor cursor() const;
 
+  /// The training batches of its run, which it knows also with weights only.
+  std::optional<std::int64_t> total_batches() const;
+  /// What each `ModelCheckpoint` of its run knew, by its key.
+  struct Ranking {
+    std::string key;
+    std::filesystem::path folder;
+    std::filesystem::path best;
+  };
+  std::vector<Ranking> rankings() const;
+  /// Whether it is elsewhere than it was saved.
+  bool has_moved() const;
   /// In nanoseconds since 1970: by the file's own account if it is Fulgur's, and otherwise the file system's.
   std::int64_t saved_at() const;
 
@@ -47,6 +65,7 @@ class Checkpoint {
  private:
   Checkpoint(std::filesystem::path path, State state) : path_(std::move(path)), state_(std::move(state)) {}
 
+  void check() const;
   const State* own(std::string_view key) const;
 
   std::filesystem::path path_;

@@ -6,6 +6,7 @@
 #include <fulgur/state/state_dict.h>
 
 #include "checkpoint/lightning_loops.h"
+#include "checkpoint/parameters.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -26,12 +27,18 @@ State states_of(const std::vector<std::shared_ptr<Owner>>& owners) {
 State fulgur_entry(const CheckpointParts& parts, const Saver& saver) {
   State::List files;
   for (const SaveRequest& request : saver.requests()) {
-    files.emplace_back(State::Dict{{"path", request.path.string()}, {"weights_only", request.weights_only}});
+    files.emplace_back(State::Dict{{"path", request.path.string()},
+                                   {"trained_only", request.trained_only},
+                                   {"weights_only", request.weights_only}});
   }
   State entry = State::Dict{{"format", checkpoint_format},
                             {"saved_at", parts.saved_at},
                             {"files", files},
                             {"obsolete", State::of(saver.obsolete())}};
+  State::List unregistered;
+  for (const auto& [name, tensor] : unregistered_parameters(parts.module, parts.optimization))
+    unregistered.emplace_back(tensor.detach());
+  if (!unregistered.empty()) entry["unregistered"] = std::move(unregistered);
   if (parts.fit) entry["training"] = encode(*parts.fit);
   return entry;
 }

@@ -11,7 +11,7 @@ namespace fulgur::detail {
 
 struct CheckpointParts {
   const torch::nn::Module& module;
-  const Value& hparams;
+  Value hparams;
   const Optimization& optimization;
   const std::vector<std::shared_ptr<Callback>>& callbacks;
   const Cursor& cursor;

@@ -1,37 +1,45 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
 
 namespace fulgur::detail {
 
-/// Searches the places where a Trainer saves checkpoints.
+/// Searches the places where a Trainer saves checkpoints, also while another process is saving there.
 class CheckpointFinder {
  public:
   struct Folder {
     std::filesystem::path path;
     /// How many levels of folders its files' names may have.
     std::int64_t depth = 0;
+    /// If set, only the files whose names start so count, or only those that it accepts.
+    std::string prefix{};
+    std::function<bool(const Checkpoint&)> accepts{};
   };
 
-  CheckpointFinder(std::vector<Folder> folders, std::vector<std::filesystem::path> single_files)
-      : folders_(std::move(folders)), single_files_(std::move(single_files)) {}
+  explicit CheckpointFinder(std::vector<Folder> folders) : folders_(std::move(folders)) {}
 
-  /// The latest that is whole. A damaged one is passed over with a warning.
-  std::optional<Checkpoint> newest(bool to_resume) const;
+  /// The latest that is whole. A damaged one is passed over, with a warning if tensors are read. One that can't be read
+  /// for another reason is an error.
+  std::optional<Checkpoint> newest(bool to_resume, Contents contents) const;
+  /// Visits each that is whole, without its tensors.
+  void for_each(const std::function<void(const Checkpoint&)>& visit) const;
 
   /// The run may have died between the files of one save, or before it deleted those that they replace. Returns the
   /// requests that finish the save of `checkpoint`; if only deleting is left, it does that at once.
   std::vector<SaveRequest> finish_saving(const Checkpoint& checkpoint) const;
 
  private:
-  std::vector<std::filesystem::path> files() const;
+  /// Each with the folder in which it was found.
+  std::map<std::filesystem::path, const Folder*> files() const;
 
   std::vector<Folder> folders_;
-  std::vector<std::filesystem::path> single_files_;
 };
 
 }  // namespace fulgur::detail

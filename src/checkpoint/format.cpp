@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/messages.h"
+#include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
@@ -16,11 +17,20 @@ void read_entry(const State& state, std::string_view key, T& target) {
   target = state.at(key).as<T>();
 }
 
+/// For what format 1 lacks.
+template <class T>
+void read_if_present(const State& state, std::string_view key, T& target) {
+  if (state.find(key)) read_entry(state, key, target);
+}
+
 State encode_cursor(const Cursor& cursor) {
   return State::Dict{{"next", std::string(next_names.at(static_cast<std::size_t>(cursor.next)))},
                      {"epoch", cursor.epoch},
                      {"batches", cursor.batches},
                      {"exhausted", cursor.exhausted},
+                     {"sample_shift", cursor.sample_shift},
+                     {"group_start", cursor.group_start},
+                     {"extra_groups", cursor.extra_groups},
                      {"total_batches", cursor.total_batches},
                      {"global_step", cursor.global_step},
                      {"logger_step", cursor.logger_step},
@@ -39,6 +49,9 @@ Cursor decode_cursor(const State& state) {
   read_entry(state, "epoch", cursor.epoch);
   read_entry(state, "batches", cursor.batches);
   read_entry(state, "exhausted", cursor.exhausted);
+  read_if_present(state, "sample_shift", cursor.sample_shift);
+  read_if_present(state, "group_start", cursor.group_start);
+  read_if_present(state, "extra_groups", cursor.extra_groups);
   read_entry(state, "total_batches", cursor.total_batches);
   read_entry(state, "global_step", cursor.global_step);
   read_entry(state, "logger_step", cursor.logger_step);
@@ -55,25 +68,31 @@ Cursor decode_cursor(const State& state) {
 State encode(const RankState& rank) {
   return State::Dict{{"random_state", rank.replica.random_state},
                      {"stream", rank.stream},
+                     {"next_batch", rank.next_batch},
                      {"buffers", rank.replica.buffers},
                      {"gradients", rank.replica.gradients},
                      {"accumulation", rank.accumulation},
                      {"epoch_values", rank.epoch_values},
                      {"callback_metrics", rank.callback_metrics},
                      {"logged_metrics", rank.logged_metrics},
-                     {"progress_bar_metrics", rank.progress_bar_metrics}};
+                     {"progress_bar_metrics", rank.progress_bar_metrics},
+                     {"measured_after", State::of(rank.measured_after)}};
 }
 
 RankState decode_rank_state(const State& state) {
-  return {.replica = {.random_state = state.at("random_state"),
-                      .buffers = state.at("buffers"),
-                      .gradients = state.at("gradients")},
-          .stream = state.at("stream"),
-          .accumulation = state.at("accumulation"),
-          .epoch_values = state.at("epoch_values"),
-          .callback_metrics = state.at("callback_metrics"),
-          .logged_metrics = state.at("logged_metrics"),
-          .progress_bar_metrics = state.at("progress_bar_metrics")};
+  RankState rank{.replica = {.random_state = state.at("random_state"),
+                             .buffers = state.at("buffers"),
+                             .gradients = state.at("gradients")},
+                 .stream = state.at("stream"),
+                 .next_batch = state.find("next_batch") ? state.at("next_batch") : State(),
+                 .accumulation = state.at("accumulation"),
+                 .epoch_values = state.at("epoch_values"),
+                 .callback_metrics = state.at("callback_metrics"),
+                 .logged_metrics = state.at("logged_metrics"),
+                 .progress_bar_metrics = state.at("progress_bar_metrics"),
+                 .measured_after = {}};
+  read_if_present(state, "measured_after", rank.measured_after);
+  return rank;
 }
 
 State encode(const FitState& fit) {
@@ -81,13 +100,20 @@ State encode(const FitState& fit) {
   for (const RankState& rank : fit.ranks) ranks.push_back(encode(rank));
   State state = State::Dict{{"cursor", encode_cursor(fit.cursor)},
                             {"epoch_batches", fit.epoch_batches},
+                            {"samples_per_batch", fit.samples_per_batch},
                             {"accumulate_grad_batches", fit.accumulate_grad_batches},
+                            {"has_accumulation_plan", fit.has_accumulation_plan},
                             {"module", fit.module_flags},
                             {"pending_stops", State::of(fit.pending_stops)},
                             {"environment", fit.environment},
                             {"ranks", std::move(ranks)}};
   if (!fit.shared_random_state.is_null()) state["random_state"] = fit.shared_random_state;
   state["optimizers"] = State::of(fit.optimizer_names);
+  state["optimizer_options"] = fit.optimizer_options;
+  state["optimized"] = State::of(fit.optimized);
+  state["schedulers"] = State::of(fit.scheduler_names);
+  state["scheduler_intervals"] = State::of(fit.scheduler_intervals);
+  state["untrained"] = State::of(fit.untrained);
   state["loggers"] = fit.loggers;
   state["seed"] = fit.seed;
   return state;
@@ -105,12 +131,26 @@ FitState decode_fit_state(const State& state) {
   require(!fit.ranks.empty(), "it has the state of no rank.");
   if (const State* shared = state.find("random_state")) fit.shared_random_state = *shared;
   read_entry(state, "optimizers", fit.optimizer_names);
+  read_if_present(state, "samples_per_batch", fit.samples_per_batch);
+  read_if_present(state, "has_accumulation_plan", fit.has_accumulation_plan);
+  read_if_present(state, "optimizer_options", fit.optimizer_options);
+  read_if_present(state, "optimized", fit.optimized);
+  read_if_present(state, "schedulers", fit.scheduler_names);
+  read_if_present(state, "scheduler_intervals", fit.scheduler_intervals);
+  read_if_present(state, "untrained", fit.untrained);
   fit.loggers = state.at("loggers");
   read_entry(state, "seed", fit.seed);
   return fit;
 }
 
 State weights_only(State checkpoint) {
+  State::Dict best;
+  for (const auto& [key, state] : checkpoint.find("callbacks") ? checkpoint.at("callbacks").entries() : State::Dict()) {
+    if (is_model_checkpoint(key_text(key)) && state.find("best_model_path") && state.find("dirpath"))
+      best.emplace_back(
+          key, State::Dict{{"best_model_path", state.at("best_model_path")}, {"dirpath", state.at("dirpath")}});
+  }
+  checkpoint["fulgur"]["best"] = std::move(best);
   for (const char* key : {"callbacks", "lr_schedulers", "optimizer_states"}) checkpoint.erase(key);
   checkpoint["fulgur"].erase("training");
   return checkpoint;

@@ -20,7 +20,7 @@
 
 namespace fulgur::detail {
 
-inline constexpr std::int64_t checkpoint_format = 1;
+inline constexpr std::int64_t checkpoint_format = 2;
 
 /// What one rank, real or virtual, has of the model that the others don't.
 struct ReplicaState {
@@ -35,19 +35,27 @@ struct RankState {
   ReplicaState replica;
   /// The position in a stream of training data.
   State stream;
+  /// What is known of the batch that had been read ahead from it.
+  State next_batch;
   State accumulation;
   State epoch_values;
   State callback_metrics;
   State logged_metrics;
   State progress_bar_metrics;
+  /// See `LatestValues`.
+  std::map<std::string, std::int64_t, std::less<>> measured_after;
 };
 
 /// What an exact resume needs beside weights, optimizers and callbacks. All ranks share what is not in `ranks`.
+/// What format 1 lacks has its default.
 struct FitState {
   Cursor cursor{};
   std::optional<std::int64_t> epoch_batches{};
+  /// Over all ranks that share the data.
+  std::optional<std::int64_t> samples_per_batch{};
   /// The option; the factor in effect is the cursor's.
   std::int64_t accumulate_grad_batches = 1;
+  bool has_accumulation_plan = false;
   State module_flags{};
   std::map<std::string, bool> pending_stops{};
   Value environment{};
@@ -55,6 +63,15 @@ struct FitState {
   /// With virtual ranks, the stream that is no rank's. Otherwise null.
   State shared_random_state{};
   std::vector<std::string> optimizer_names{};
+  /// See `configured_options`.
+  Value optimizer_options{};
+  /// The names of the optimizers' parameters, in their order.
+  std::vector<std::string> optimized{};
+  std::vector<std::string> scheduler_names{};
+  /// When each is stepped, in words.
+  std::vector<std::string> scheduler_intervals{};
+  /// The parameters that no step has changed.
+  std::optional<std::vector<std::string>> untrained{};
   State loggers{};
   std::uint64_t seed = 0;
   /// What Lightning keeps at the top of the file: the states of the gradient scaler and the data module. These are
@@ -73,6 +90,9 @@ FitState decode_fit_state(const State& state);
 
 /// `checkpoint` without what only resuming needs.
 State weights_only(State checkpoint);
+
+/// Whether `key` is that of a `ModelCheckpoint`'s state.
+inline bool is_model_checkpoint(std::string_view key) { return key.starts_with("ModelCheckpoint"); }
 
 inline std::string key_of(const Callback& callback) { return callback.state_key(); }
 inline std::string key_of(const Logger& logger) { return short_type_name(typeid(logger)); }

@@ -2,8 +2,6 @@
 
 #include <torch/nn/module.h>
 
-#include "state/tree.h"
-
 namespace fulgur::detail {
 namespace {
 
@@ -53,23 +51,6 @@ Flags ModuleFlags::needs_gradient() const {
   Flags flags;
   for (const auto& parameter : module_.named_parameters()) flags[parameter.key()] = parameter->requires_grad();
   return flags;
-}
-
-State gradients_of(const torch::nn::Module& module) {
-  State::Dict gradients;
-  for (const auto& parameter : module.named_parameters()) {
-    if (parameter->grad().defined()) gradients.emplace_back(parameter.key(), parameter->grad());
-  }
-  return gradients;
-}
-
-void restore_gradients(const torch::nn::Module& module, const State& gradients) {
-  const auto parameters = module.named_parameters();
-  for (const auto& [key, saved] : gradients.entries()) {
-    const at::Tensor& parameter = parameters[key_text(key)];
-    parameter.mutable_grad() =
-        saved.as<at::Tensor>().to(parameter.device(), parameter.scalar_type(), false, /*copy=*/true);
-  }
 }
 
 }  // namespace fulgur::detail

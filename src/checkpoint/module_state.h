@@ -36,8 +36,4 @@ class ModuleFlags {
   Flags first_needs_gradient_;
 };
 
-/// The gradients that the parameters have, by name.
-State gradients_of(const torch::nn::Module& module);
-void restore_gradients(const torch::nn::Module& module, const State& gradients);
-
 }  // namespace fulgur::detail

@@ -1,34 +1,41 @@
 #include "checkpoint/restore.h"
 
 #include <ATen/ATen.h>
+#include <torch/nn/module.h>
 
 #include <fulgur/device/seed.h>
 
 #include "base/messages.h"
-#include "distributed/replica.h"
 #include "optim/access.h"
+#include "optim/rescheduling.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
 
-bool is_number(const State& state) {
-  return state.get_if<double>() != nullptr || state.get_if<std::int64_t>() != nullptr;
+/// `saved`, with the optimizer's own values for the options that are not restored.
+State with_own_options(State saved, const optim::Optimizer& optimizer,
+                       const std::function<bool(std::string_view)>& is_restored) {
+  const State::List own = optimizer.state_dict().at("param_groups").items();
+  State::List groups = saved.at("param_groups").items();
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    if (!is_restored("initial_lr")) groups[i].erase("initial_lr");
+    for (const auto& [key, value] : own.at(i).entries()) {
+      if (key_text(key) != "params" && !is_restored(key_text(key))) groups[i][key_text(key)] = value;
+    }
+  }
+  saved["param_groups"] = std::move(groups);
+  return saved;
 }
 
-void warn_of_changes(const State* saved, const Value& hparams) {
-  std::vector<std::string> changed;
-  for (const auto& [name, value] : *hparams.get_if<Value::Dict>()) {
-    const State* earlier = saved ? saved->find(name) : nullptr;
-    if (earlier != nullptr && is_number(*earlier) && is_number(value) &&
-        earlier->as<double>() != State(value).as<double>())
-      changed.push_back(name);
-  }
-  if (changed.empty()) return;
-  warn(
-      "the checkpoint has other values for {}. The optimizers go on with its options, learning rates included; to "
-      "change one, call set_lr in on_train_start, or start from its weights with load_from_checkpoint.",
-      join(changed));
+const State::List& saved_groups(const Checkpoint& checkpoint, std::size_t optimizer) {
+  return checkpoint.state().at("optimizer_states").items().at(optimizer).at("param_groups").items();
+}
+
+std::string some_of(const std::vector<std::string>& keys) {
+  constexpr std::size_t most = 5;
+  if (keys.size() <= most) return join(keys);
+  return text("{} and {} more", join(std::span(keys).first(most)), keys.size() - most);
 }
 
 }  // namespace
@@ -45,7 +52,10 @@ std::uint64_t restore_seed(const Checkpoint& checkpoint, std::uint64_t seed) {
 }
 
 void restore_weights(Checkpoint& checkpoint, torch::nn::Module& module, const LoadOptions& options) {
-  load_state_dict(module, checkpoint.state().at("state_dict"), options);
+  const auto [missing, unexpected] = load_state_dict(module, checkpoint.state().at("state_dict"), options);
+  const std::string file = checkpoint.path().string();
+  if (!missing.empty()) warn("these weights are not in {:?}, and stay as they are: {}.", file, some_of(missing));
+  if (!unexpected.empty()) warn("the module has no place for these weights of {:?}: {}.", file, some_of(unexpected));
   checkpoint.state().erase("state_dict");
 }
 
@@ -64,21 +74,99 @@ void restore_callbacks(const Checkpoint& checkpoint, const std::vector<std::shar
   }
 }
 
-void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const Value& hparams) {
-  const State& state = checkpoint.state();
-  warn_of_changes(state.find("hyper_parameters"), hparams);
-  const auto& optimizers = optimization.optimizers();
-  const State::List& saved = state.at("optimizer_states").items();
-  for (std::size_t i = 0; i < optimizers.size(); ++i) check_saved_groups(*optimizers[i], saved[i]);
-  for (std::size_t i = 0; i < optimization.schedules().size(); ++i)
-    optimization.schedules()[i].scheduler->load_state_dict(state.at("lr_schedulers").items()[i]);
-  // Last, since a scheduler of another kind shows only by refusing its state.
-  for (std::size_t i = 0; i < optimizers.size(); ++i) optimizers[i]->load_state_dict(saved[i]);
+bool lacks_groups(const Checkpoint& checkpoint, const FitState& fit, const Optimization& optimization) {
+  std::size_t named = 0;
+  bool lacks = false;
+  for (std::size_t i = 0; i < optimization.optimizers().size(); ++i) {
+    for (const State& group : saved_groups(checkpoint, i)) named += group.at("params").items().size();
+    lacks = lacks || saved_groups(checkpoint, i).size() > optimization.optimizers()[i]->param_groups().size();
+  }
+  return lacks && named == fit.optimized.size();
 }
 
-void restore_loggers(const FitState& fit, const std::vector<std::shared_ptr<Logger>>& loggers) {
+void add_missing_groups(const Checkpoint& checkpoint, const FitState& fit, const torch::nn::Module& module,
+                        const Optimization& optimization) {
+  const auto parameters = module.named_parameters();
+  std::span names(fit.optimized);
+  for (std::size_t i = 0; i < optimization.optimizers().size(); ++i) {
+    optim::Optimizer& optimizer = *optimization.optimizers()[i];
+    for (std::size_t index = 0; const State& group : saved_groups(checkpoint, i)) {
+      const auto members = names.first(group.at("params").items().size());
+      names = names.subspan(members.size());
+      if (index++ < optimizer.param_groups().size()) continue;
+      std::vector<at::Tensor> tensors;
+      for (const std::string& name : members) {
+        require(parameters.contains(name),
+                "its {} had gained a group with a tensor that the module doesn't have now. Register it with the module "
+                "before fit, or add the group by the end of on_train_start.",
+                optimizer.name());
+        tensors.push_back(parameters[name]);
+      }
+      optimizer.add_param_group_with_lr(std::move(tensors), group.at("lr").as<double>(),
+                                        group.find("name") ? group.at("name").as<std::string>() : "");
+    }
+  }
+}
+
+bool restores_option(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
+                     std::string_view name) {
+  if (!restore.optimizers || !restore.optimizer_options) return false;
+  const bool has_schedules =
+      !optimization.schedules().empty() || !checkpoint.state().at("lr_schedulers").items().empty();
+  const bool is_scheduled = name == "lr" || name == "initial_lr" || name == "momentum" || name == "betas";
+  return restore.schedulers || !has_schedules || !is_scheduled;
+}
+
+void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
+                          const Value& configured) {
+  const State& state = checkpoint.state();
+  const auto& optimizers = optimization.optimizers();
+  const std::size_t restored = restore.optimizers ? optimizers.size() : 0;
+  const auto saved = [&](std::size_t index) -> const State& { return state.at("optimizer_states").items()[index]; };
+  const auto is_restored = [&](std::string_view name) {
+    return restores_option(checkpoint, optimization, restore, name);
+  };
+  for (std::size_t i = 0; i < restored; ++i) check_saved_groups(*optimizers[i], saved(i));
+  for (std::size_t i = 0; restore.schedulers && i < optimization.schedules().size(); ++i)
+    optimization.schedules()[i].scheduler->load_state_dict(state.at("lr_schedulers").items()[i]);
+  // After them, since in Python's files a scheduler of another kind shows only by refusing its state.
+  for (std::size_t i = 0; i < restored; ++i) {
+    optimizers[i]->load_state_dict(is_restored("lr") ? saved(i)
+                                                     : with_own_options(saved(i), *optimizers[i], is_restored));
+    if (!restore.optimizer_options && saved(i).find("libtorch"))
+      warn(
+          "an Adapter keeps its options with its state, so only its learning rate is the new one. To change others, "
+          "turn restore.optimizers off.");
+  }
+  if (!restore.schedulers) return;
+  std::vector<std::size_t> first_groups;
+  for (const Value& groups : read_list(configured, "the optimizers"))
+    first_groups.push_back(read_list(groups, "an optimizer").size());
+  reschedule(optimization, first_groups, is_restored("lr"));
+}
+
+void restore_unregistered(const Checkpoint& checkpoint, const NamedTensors& tensors, bool strict) {
+  const State::List saved = checkpoint.unregistered() ? checkpoint.unregistered()->items() : State::List();
+  const auto has_shape = [](const State& one, const auto& named) {
+    return one.as<at::Tensor>().sizes() == named.second.sizes();
+  };
+  if (std::ranges::equal(saved, tensors, has_shape)) {
+    for (std::size_t i = 0; i < saved.size(); ++i) tensors[i].second.variable_data().copy_(saved[i].as<at::Tensor>());
+    return;
+  }
+  const std::string problem = text("has {} trained tensors that are not the module's, and this call {}{}", saved.size(),
+                                   tensors.size(), saved.size() == tensors.size() ? " of other shapes" : "");
+  // Lightning's files, and those of format 1, have none.
+  require(!strict || saved.empty(), "it {}. Give the optimizers the same ones, or turn restore.optimizers off.",
+          problem);
+  warn("{:?} {}, so none are restored. Register them with the module, and they are among its weights.",
+       checkpoint.path().string(), problem);
+}
+
+void restore_loggers(const FitState& fit, const std::vector<std::shared_ptr<Logger>>& loggers, bool is_branch) {
   for (const auto& [key, logger] : with_keys(loggers)) {
-    if (const State* saved = fit.loggers.find(key)) logger->load_state_dict(saved->as<Value>());
+    if (const State* saved = fit.loggers.find(key))
+      is_branch ? logger->branch_from(saved->as<Value>()) : logger->load_state_dict(saved->as<Value>());
   }
 }
 

@@ -2,11 +2,13 @@
 
 // Handing a checkpoint's state out again. The errors speak of "it": call these within `Checkpoint::restoring`.
 
+#include <fulgur/core/restore_options.h>
 #include <fulgur/optim/optimization.h>
 #include <fulgur/state/state_dict.h>
 
 #include "checkpoint/checkpoint.h"
 #include "device/random_state.h"
+#include "distributed/replica.h"
 
 namespace fulgur::detail {
 
@@ -19,11 +21,22 @@ void restore_weights(Checkpoint& checkpoint, torch::nn::Module& module, const Lo
 void restore_data_module(const Checkpoint& checkpoint, Stateful& data);
 void restore_callbacks(const Checkpoint& checkpoint, const std::vector<std::shared_ptr<Callback>>& callbacks);
 
-/// After `check_optimization_fits`. Warns of `hparams` that have changed, since the saved options win.
-void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const Value& hparams);
+/// Whether the checkpoint's run had added groups that the optimizers don't have yet.
+bool lacks_groups(const Checkpoint& checkpoint, const FitState& fit, const Optimization& optimization);
+/// Adds them, which takes that their parameters are the module's.
+void add_missing_groups(const Checkpoint& checkpoint, const FitState& fit, const torch::nn::Module& module,
+                        const Optimization& optimization);
 
-/// This cuts the logs back to the checkpoint, which can't be undone, and so comes last.
-void restore_loggers(const FitState& fit, const std::vector<std::shared_ptr<Logger>>& loggers);
+/// Whether the optimizers go on with the saved value of an option.
+bool restores_option(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
+                     std::string_view name);
+/// After `check_optimization_fits`. `configured` is what `configured_options` gave.
+void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
+                          const Value& configured);
+/// The trained tensors that are not the module's. If they don't fit, that is an error, or unless `strict` a warning.
+void restore_unregistered(const Checkpoint& checkpoint, const NamedTensors& tensors, bool strict);
+/// A logger of the user's may cut its log back to the checkpoint, which can't be undone. So this comes last.
+void restore_loggers(const FitState& fit, const std::vector<std::shared_ptr<Logger>>& loggers, bool is_branch);
 
 /// A resume has to set the seed and the weights before `configure_optimizers`, and only then can it tell whether the
 /// optimizers fit. Unless it gets to `commit`, the end of this puts both back.

@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "checkpoint/format.h"
+#include "checkpoint/trained_only.h"
 #include "state/formats.h"
 #include "state/tree.h"
 #include "storage/storage.h"
@@ -11,6 +12,16 @@
 namespace fulgur::detail {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+fs::path common_folder(const fs::path& file, const fs::path& other) {
+  fs::path folder = file.parent_path();
+  while (folder.has_relative_path() && !is_within(other, folder)) folder = folder.parent_path();
+  return folder;
+}
+
+}  // namespace
 
 void Saver::request(SaveRequest request) {
   require(request.path.has_filename(), "Can't save a checkpoint as {:?}. Give it a file name.", request.path.string());
@@ -23,39 +34,56 @@ void Saver::request(SaveRequest request) {
 std::vector<fs::path> Saver::obsolete() const {
   std::vector<fs::path> paths;
   for (const SaveRequest& request : requests_) {
-    for (const fs::path& path : request.replaces) {
-      const bool kept = storage_of(path).is_same_file(path, protected_) ||
-                        std::ranges::count(requests_, path, &SaveRequest::path) > 0;
-      if (!kept) paths.push_back(path);
-    }
+    std::ranges::copy(request.replaces, std::back_inserter(paths));
+    if (!stopgap_.empty() && !request.weights_only && is_within(request.path, stopgap_.parent_path()))
+      paths.push_back(stopgap_);
   }
+  std::erase_if(paths, [&](const fs::path& path) {
+    return storage_of(path).is_same_file(path, protected_) || (deletes_only_own_ && !written_.contains(path)) ||
+           std::ranges::count(requests_, path, &SaveRequest::path) > 0;
+  });
   return paths;
+}
+
+void Saver::drop_stopgap() {
+  wait();
+  if (writes_ && !stopgap_.empty()) remove_files({std::exchange(stopgap_, {})});
 }
 
 void Saver::protect(const fs::path& path) { protected_ = resolve(path); }
 
 bool Saver::is_taken(const fs::path& path) {
   wait();
-  return storage_of(path).exists(path) || std::ranges::count(requests_, resolve(path), &SaveRequest::path) > 0;
+  if (storage_of(path).exists(path) || std::ranges::count(requests_, resolve(path), &SaveRequest::path) > 0)
+    return true;
+  free_names_.insert(resolve(path));
+  return false;
 }
 
-void Saver::save(const State& checkpoint) {
+void Saver::save(const State& checkpoint, const State& frozen) {
   for (const auto& take : std::exchange(snapshot_takers_, {})) {
     if (writes_) take(snapshot(checkpoint));
   }
   if (requests_.empty()) return;
   wait();  // First, so that there is never more than one copy of the state.
-  std::vector<fs::path> paths;
+  std::vector<std::pair<fs::path, Existing>> paths;
   State::List contents;
   for (const SaveRequest& request : requests_) {
-    paths.push_back(request.path);
-    contents.push_back(request.weights_only ? weights_only(checkpoint) : checkpoint);
+    paths.emplace_back(request.path, free_names_.erase(request.path) > 0 ? Existing::Refuse : Existing::Replace);
+    const State whole = request.trained_only ? trained_only(checkpoint, frozen) : checkpoint;
+    contents.push_back(request.weights_only ? weights_only(whole) : whole);
   }
+  free_names_.clear();
+  const std::vector<fs::path> old = obsolete();
+  if (std::ranges::count(old, stopgap_) + std::ranges::count(requests_, stopgap_, &SaveRequest::path) > 0)
+    stopgap_.clear();
+  for (std::size_t i = 0; deletes_only_own_ && i < paths.size(); ++i) written_.insert(paths[i].first);
   State files = in_background_ ? snapshot(std::move(contents)) : std::move(contents);
-  auto write = [paths, old = obsolete(), files = std::move(files)]() mutable {
+  auto write = [paths, old, files = std::move(files)]() mutable {
     const State released_when_done = std::move(files);
-    for (std::size_t i = 0; i < paths.size(); ++i) write_torch_file(released_when_done.items()[i], paths[i]);
-    remove_files(old);
+    for (std::size_t i = 0; i < paths.size(); ++i)
+      write_torch_file(released_when_done.items()[i], paths[i].first, paths[i].second);
+    for (const fs::path& file : old) remove_files({file}, common_folder(file, paths.front().first));
   };
   const auto when = in_background_ ? std::launch::async : std::launch::deferred;
   writing_ = writes_ ? std::async(when, std::move(write)) : std::async(when, [] {});

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <future>
+#include <set>
 #include <vector>
 
 #include <fulgur/core/context.h>
@@ -37,11 +38,17 @@ class Saver {
   /// Never delete this file.
   void protect(const std::filesystem::path& path);
 
+  /// Delete only the files that this saver has written.
+  void protect_earlier_files() { deletes_only_own_ = true; }
+  /// Delete this file with the first save in its folder from which the run can resume, or in `drop_stopgap`.
+  void set_stopgap(const std::filesystem::path& path) { stopgap_ = path; }
+  void drop_stopgap();
   /// Whether `path` exists or is about to.
   bool is_taken(const std::filesystem::path& path);
 
   /// Carries out the requests, which in the background works on a copy.
-  void save(const State& checkpoint);
+  /// `frozen` has the fingerprints of what a file with trained parameters only leaves out.
+  void save(const State& checkpoint, const State& frozen);
 
   /// Both throw what a save in the background threw. `poll` returns at once if that is still under way.
   void wait();
@@ -54,6 +61,12 @@ class Saver {
   std::vector<std::function<void(State)>> snapshot_takers_;
   std::vector<SaveRequest> under_way_;
   std::filesystem::path protected_;
+  std::filesystem::path stopgap_;
+  bool deletes_only_own_ = false;
+  std::set<std::filesystem::path> written_;
+  /// The names that `is_taken` has called free since the last save. Another run that takes one first is not
+  /// overwritten.
+  std::set<std::filesystem::path> free_names_;
   std::future<void> writing_;
 };
 

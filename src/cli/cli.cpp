@@ -12,7 +12,10 @@
 #include "cli/schema.h"
 #include "config/command_line.h"
 #include "config/help.h"
+#include "config/json.h"
 #include "config/yaml.h"
+#include "trainer/checkpoint_paths.h"
+#include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
 namespace {
@@ -27,12 +30,25 @@ Subcommands:
   test      Run it over the test data
   predict   Run it over the prediction data, for a callback to store
 
+Several run one after the other. In `fit test`, the test has the best checkpoint of the fit.
+
 Options, of which later ones win:
   -h, --help         Show this
   -c, --config FILE  Read options from a YAML file, or with - from standard input
   --print_config     Show the config that the run would have, as YAML
 
 )";
+
+/// As in " --model.hidden 16".
+std::string flags_that_differ(const Value& config, const Value& other, const std::string& route) {
+  const auto* entries = config.get_if<Value::Dict>();
+  if (!entries || !other.get_if<Value::Dict>()) return config == other ? "" : text(" --{} {}", route, to_json(config));
+  std::string flags;
+  for (const auto& [key, value] : *entries)
+    flags +=
+        flags_that_differ(value, other.find(key) ? *other.find(key) : Value(), route.empty() ? key : route + '.' + key);
+  return flags;
+}
 
 /// One run of the program, from its arguments to its Trainer.
 class Command {
@@ -47,88 +63,177 @@ class Command {
     layers_.push_back({.document = parse_yaml(options_.defaults, "defaults"), .origin = "defaults"});
     resolved();  // A mistake in these is the program's, not its user's.
     exit_code_of_error_ = usage_error;
-    line_ = parse_command_line(schema_.root(), subcommands_, arguments);
-    if (line_.action == CommandLine::Action::Help) return print_help(name);
+    line_ = parse_command_line(schema_.root(), subcommand_names, arguments);
+    if (line_.action == CommandLine::Action::Help) return print(help(name));
     layers_.insert(layers_.end(), line_.layers.begin(), line_.layers.end());
-    const Value config = with_checkpoint(resolved());
-    if (line_.action == CommandLine::Action::PrintConfig) {
-      std::cout << to_yaml(config);
-    } else {
-      invoke(config);
-    }
+    config_ = resolved();
+    check_sections_agree();
+    for (const char* key : path_keys) take_defaults_from_file(path_in(config_, key));
+    const bool searches =
+        std::ranges::any_of(path_keys, [&](const char* key) { return is_search_word(path_in(config_, key)); });
+    if (line_.action == CommandLine::Action::PrintConfig && !searches) return print(to_yaml(config_));
+    Trainer trainer(Schema::trainer_options(config_));
+    if (line_.action == CommandLine::Action::Run) return invoke(trainer);
+    schema_.add_callbacks_and_loggers(config_, trainer);
+    take_defaults_from_search(trainer, {});
+    print(to_yaml(config_));
   }
 
  private:
-  Value resolved() const { return resolve(schema_.root(), layers_, subcommands_, line_.subcommand); }
+  /// Later ones win.
+  static constexpr std::array path_keys{"weights_path", "ckpt_path"};
 
-  static std::filesystem::path ckpt_path(const Value& config) {
-    const auto* path = config.find("ckpt_path")->get_if<std::string>();
+  Value resolved(std::size_t subcommand = 0) const {
+    return resolve(schema_.root(), layers_, subcommand_names,
+                   line_.subcommands.empty() ? "" : line_.subcommands.at(subcommand));
+  }
+
+  static std::filesystem::path path_in(const Value& config, std::string_view key) {
+    const auto* path = config.find(key)->get_if<std::string>();
     return path ? *path : "";
   }
 
-  void print_help(const std::string& name) const {
-    if (line_.class_help) {
-      std::cout << *line_.class_help;
-      return;
+  void print(const std::string& output) {
+    exit_code_of_error_ = failure;
+    require(!(std::cout << output << std::flush).fail(), "could not write to standard output. Check where it goes.");
+  }
+
+  std::string help(const std::string& name) const {
+    if (line_.class_help) return *line_.class_help;
+    return text("Usage: {} SUBCOMMAND... [--config FILE]... [--OPTION VALUE]...\n{}{}{}", name,
+                options_.description.empty() ? "" : text("\n{}\n", options_.description), usage,
+                flags_help(schema_.root(), resolved()));
+  }
+
+  /// One Trainer, model and data module serve all subcommands.
+  void check_sections_agree() const {
+    for (std::size_t i = 1; i < line_.subcommands.size(); ++i) {
+      const Value other = resolved(i);
+      for (const char* key : {"data", "model", "seed_everything", "trainer"}) {
+        require(*other.find(key) == *config_.find(key),
+                "the config has another {} for {} than for {}. Make them the same, or run the two by themselves.", key,
+                line_.subcommands[i], line_.subcommands[0]);
+      }
     }
-    std::cout << text("Usage: {} SUBCOMMAND [--config FILE]... [--OPTION VALUE]...\n", name)
-              << (options_.description.empty() ? "" : text("\n{}\n", options_.description)) << usage
-              << flags_help(schema_.root(), resolved());
   }
 
   /// A checkpoint's weights fit only its own model, and its seed made the split of the data.
-  Value with_checkpoint(Value config) {
-    const std::filesystem::path path = ckpt_path(config);
-    if (path == "last" || path == "best" || !std::filesystem::is_regular_file(path)) return config;
-    exit_code_of_error_ = failure;
-    const Layer saved = layer_of_checkpoint(path, *find_part(schema_.root(), "model"));
-    exit_code_of_error_ = usage_error;
-    const Value asked = *config.find("seed_everything");
-    layers_.insert(layers_.begin() + 1, saved);
-    config = resolved();
-    const Value* seed = saved.document.value.find("seed_everything");
-    if (asked.get_if<bool>()) entry(config, "seed_everything") = asked == true && seed ? *seed : asked;
-    return config;
+  void take_defaults(const Value& saved, const std::filesystem::path& file) {
+    const Value asked = *config_.find("seed_everything");
+    layers_.insert(layers_.end() - std::ssize(line_.layers), {.document = {.value = saved}, .origin = file.string()});
+    config_ = resolved();
+    const Value* seed = saved.find("seed_everything");
+    if (asked.get_if<bool>()) entry(config_, "seed_everything") = asked == true && seed ? *seed : asked;
   }
 
-  void seed(const Value& asked, Trainer& trainer) {
+  void take_defaults_from_file(const std::filesystem::path& path) {
+    if (path.empty() || is_search_word(path)) return;
+    const Value saved = as_failure([&] {
+      for (const Layer& layer : line_.layers) check_saved_start(layer, path);
+      if (!std::filesystem::is_regular_file(path)) return Value();
+      return config_of(Checkpoint::read_weights(path, Contents::WithoutTensors), model_options());
+    });
+    if (!saved.is_null()) take_defaults(saved, path);
+  }
+
+  /// Collective. The user has not named these files, and so is told what they change.
+  void take_defaults_from_search(Trainer& trainer, const Group& group) {
+    TrainerImpl& impl = TrainerImpl::of(trainer);
+    impl.apply_additions();
+    for (const char* key : path_keys) {
+      const std::filesystem::path word = path_in(config_, key);
+      if (!is_search_word(word) || trainer.options().fast_dev_run > 0) continue;
+      const bool to_resume =
+          key == path_keys.back() && (line_.subcommands.empty() || line_.subcommands.front() == "fit");
+      const auto [file, saved] = as_failure([&] {
+        const auto found = group.rank() == 0
+                               ? CheckpointPaths(impl.state).search(word, to_resume, Contents::WithoutTensors)
+                               : std::nullopt;
+        return group.broadcast(found ? std::pair(found->path(), State(config_of(*found, model_options())))
+                                     : std::pair(word, State()));
+      });
+      if (saved.is_null()) continue;
+      const Value before = config_;
+      take_defaults(saved.as<Value>(), file);
+      const std::string flags = flags_that_differ(config_, before, "");
+      if (!flags.empty()) inform("the run of {:?} had{}, and so has this one.", file.string(), flags);
+    }
+  }
+
+  void seed(Trainer& trainer) {
+    const Value& asked = *config_.find("seed_everything");
     if (const auto* number = asked.get_if<std::int64_t>()) return seed_everything(*number);
-    if (asked == false) return;
-    exit_code_of_error_ = failure;
-    seed_everything(trainer.group().broadcast<std::int64_t>(std::random_device()()));
-    exit_code_of_error_ = usage_error;
+    if (asked == true)
+      seed_everything(as_failure([&] { return trainer.group().broadcast<std::int64_t>(std::random_device()()); }));
   }
 
-  void invoke(const Value& config) {
-    Trainer trainer(Schema::trainer_options(config));
+  /// What follows a fit has its best checkpoint, unless its own section of the config names a file.
+  FitOptions files_for(Stage stage, Trainer& trainer) const {
+    const auto& names = line_.subcommands;
+    const auto own = std::ranges::find(names, subcommand_names.at(static_cast<std::size_t>(stage)));
+    const auto fit = std::ranges::find(names, "fit");
+    const Value config = resolved(own - names.begin());
+    FitOptions files{.ckpt_path = path_in(config, "ckpt_path"),
+                     .restore = read_options<RestoreOptions>(*config.find("restore")),
+                     .strict = *config.find("strict") == true,
+                     .weights_path = path_in(config, "weights_path")};
+    if (own <= fit ||
+        (!files.ckpt_path.empty() && files.ckpt_path != path_in(resolved(fit - names.begin()), "ckpt_path")))
+      return files;
+    return {.ckpt_path = CheckpointPaths(TrainerImpl::of(trainer).state).known_best()};
+  }
+
+  void invoke(Trainer& trainer) {
     require(trainer.world_size() == 1 || !line_.read_once,
             "each of the {} ranks reads the config itself, but {:?} can be read only once. Save it to a file first.",
             trainer.world_size(), line_.read_once.value_or(""));
-    seed(*config.find("seed_everything"), trainer);
-    trainer.add<ConfigSaver>(config, line_.subcommand);
-    schema_.add_callbacks_and_loggers(config, trainer);
-    Optimize optimize = schema_.optimize(config);
+    seed(trainer);
+    trainer.add<ConfigSaver>(config_, TrainerImpl::of(trainer).state);
+    schema_.add_callbacks_and_loggers(config_, trainer);
+    const Value first_seed = *config_.find("seed_everything");
+    take_defaults_from_search(trainer, as_failure([&] { return trainer.group(); }));
+    if (*config_.find("seed_everything") != first_seed) seed(trainer);
+
+    std::vector<Stage> stages;
+    for (const std::string& name : line_.subcommands)
+      stages.push_back(static_cast<Stage>(std::ranges::find(subcommand_names, name) - subcommand_names.begin()));
+    const auto fit = std::ranges::find(stages, Stage::Fit);
+    if (fit != stages.end() && fit != stages.begin()) {
+      const Value of_fit = resolved(fit - stages.begin());
+      for (const char* key : {"lr_scheduler", "optimizer"}) entry(config_, key) = *of_fit.find(key);
+    }
+    Optimize optimize = schema_.optimize(config_);
     require(program_.takes_optimizer || !optimize,
             "optimizer is set, but the model's class is final, so its configure_optimizers can't be replaced. Remove "
             "one of the two.");
     exit_code_of_error_ = failure;
-    program_.invoke(
-        {.ckpt_path = ckpt_path(config),
-         .data = *config.find("data"),
-         .model = *config.find("model"),
-         .optimize = std::move(optimize),
-         .stage = static_cast<Stage>(std::ranges::find(subcommands_, line_.subcommand) - subcommands_.begin()),
-         .trainer = trainer});
+    program_.invoke({.data = *config_.find("data"),
+                     .files = [&](Stage stage) { return files_for(stage, trainer); },
+                     .model = *config_.find("model"),
+                     .optimize = std::move(optimize),
+                     .stages = std::move(stages),
+                     .trainer = trainer});
   }
 
-  /// In the order of `Stage`.
-  const std::vector<std::string> subcommands_{"fit", "validate", "test", "predict"};
+  /// Runs `code`, whose errors are no mistakes in the config.
+  template <class Code>
+  std::invoke_result_t<Code> as_failure(const Code& code) {
+    exit_code_of_error_ = failure;
+    auto result = code();
+    exit_code_of_error_ = usage_error;
+    return result;
+  }
+
+  const Option& model_options() const { return *find_part(schema_.root(), "model"); }
+
   const Program& program_;
   const CliOptions& options_;
   const Schema schema_;
   CommandLine line_;
   /// The program's defaults come first.
   std::vector<Layer> layers_;
+  /// That of the first subcommand.
+  Value config_;
   int exit_code_of_error_ = failure;
 };
 

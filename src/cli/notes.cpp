@@ -29,11 +29,14 @@ struct Note {
 
 const std::initializer_list<Note> notes{
     {"Config", R"(
-ckpt_path: Start from this checkpoint, or from the last. A file also gives the model's options and the seed new defaults
+ckpt_path: Start from this checkpoint, or from the last or the best. It also gives the model's options and the seed new defaults
 data: Data:
 lr_scheduler: Drives the optimizer that --optimizer names
 model: Model:
 optimizer: Takes the place of what the model's configure_optimizers returns
+restore: What fit takes from ckpt_path, besides the weights:
+strict: Whether it is an error, rather than a warning, if a file lacks weights of the model or has others
+weights_path: Start from the weights in this checkpoint or file of weights, as a new run
 seed_everything: The seed. true picks one at random, and false leaves the generators as they are
 trainer: Trainer:
 return_predictions = false

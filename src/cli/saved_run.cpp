@@ -9,14 +9,12 @@
 #include "base/messages.h"
 #include "checkpoint/checkpoint.h"
 #include "config/yaml.h"
+#include "storage/storage.h"
 
 namespace fulgur::detail {
 namespace {
 
-std::optional<std::int64_t> seed_of(const Checkpoint& checkpoint) {
-  const std::optional<std::uint64_t> seed = checkpoint.seed();
-  return seed ? std::optional(static_cast<std::int64_t>(*seed)) : std::nullopt;
-}
+namespace fs = std::filesystem;
 
 bool has_content(const std::filesystem::path& path, const std::string& content) {
   std::ifstream file(path, std::ios::binary);
@@ -25,44 +23,62 @@ bool has_content(const std::filesystem::path& path, const std::string& content) 
 
 }  // namespace
 
-Layer layer_of_checkpoint(const std::filesystem::path& path, const Option& model) {
-  Checkpoint checkpoint = Checkpoint::read(path, Contents::WithoutTensors);
-  Layer layer{.origin = path.string()};
+Value config_of(const Checkpoint& checkpoint, const Option& model) {
+  Value config = Value::Dict();
   checkpoint.restoring([&] {
-    if (const auto seed = seed_of(checkpoint); seed >= 0) entry(layer.document.value, "seed_everything") = *seed;
+    if (const auto seed = checkpoint.seed(); seed && std::in_range<std::int64_t>(*seed))
+      entry(config, "seed_everything") = *seed;
     const State* hparams = checkpoint.state().find("hyper_parameters");
     for (const Option& field : model.parts) {
       const State* saved = hparams ? hparams->find(field.name) : nullptr;
-      if (saved) entry(entry(layer.document.value, "model"), field.name) = saved->as<Value>();
+      if (saved) entry(entry(config, "model"), field.name) = saved->as<Value>();
     }
   });
-  return layer;
+  return config;
 }
 
-void ConfigSaver::setup(Context& context, const Event& /*event*/) {
-  if (context.stage() == Stage::Fit || !context.is_global_zero()) return;
-  save(context);
-  if (context.ckpt_path().empty()) return;
-  const auto seed = seed_of(Checkpoint::read(context.ckpt_path(), Contents::WithoutTensors));
-  if (!seed || static_cast<std::uint64_t>(*seed) == global_seed()) return;
+void check_saved_start(const Layer& layer, const fs::path& ckpt_path) {
+  const fs::path file = layer.origin;
+  const Value* named = layer.document.value.find("ckpt_path");
+  const bool is_saved_config =
+      file.filename().string().starts_with("config.") && fs::exists(file.parent_path() / "hparams.yaml");
+  if (!is_saved_config || !named || *named != ckpt_path.string()) return;
+  constexpr std::string_view remedy = "Add --ckpt_path last to go on, or --ckpt_path null to start afresh.";
+  require(
+      fs::exists(ckpt_path),
+      "{:?} is the config of a run that started from {:?}, and that file is gone: a run deletes a checkpoint once it "
+      "has a later or better one. {}",
+      file.string(), ckpt_path.string(), remedy);
+  if (Checkpoint::read(ckpt_path, Contents::WithoutTensors).saved_at() <= storage_of(file).modified_at(file)) return;
+  warn("{:?} has been saved again since the run of {:?} started from it, so this doesn't repeat that run. {}",
+       ckpt_path.string(), file.string(), remedy);
+}
+
+void ConfigSaver::on_load_checkpoint(Context& context, const Event& event) {
+  const State* own = event.checkpoint->find("fulgur");
+  const State* training = own ? own->find("training") : nullptr;
+  if (context.stage() == Stage::Fit || !training || training->at("seed").as<std::uint64_t>() == global_seed()) return;
   warn(
       "the checkpoint's run had the seed {0}, and this one has {1}, so a random split differs from that run's. Pass "
       "--seed_everything {0}, or that run's config.yaml.",
-      static_cast<std::uint64_t>(*seed), global_seed());
+      training->at("seed").as<std::uint64_t>(), global_seed());
 }
 
 void ConfigSaver::save(Context& context) {
-  if (!context.is_global_zero() || context.options().fast_dev_run > 0) return;
-  // A resumed run has taken the checkpoint's seed by now.
-  if (Value& seed = entry(config_, "seed_everything"); seed != false) seed = global_seed();
+  if (std::exchange(is_saved_, true) || !context.is_global_zero() || context.options().fast_dev_run > 0) return;
+  Value config = config_;
+  // A resumed run has taken the checkpoint's seed by now, and its optimizer's options.
+  if (Value& seed = entry(config, "seed_everything"); seed != false) seed = global_seed();
+  entry(config, "model") = trainer_.kept_options.correct_hparams(*config.find("model"));
+  entry(config, "optimizer") = trainer_.kept_options.correct_arguments(*config.find("optimizer"));
   // What "last" means changes with every save.
-  entry(config_, "ckpt_path") = context.ckpt_path().empty() ? Value() : Value(context.ckpt_path().string());
-  const std::string content = to_yaml(config_);
-  const std::filesystem::path folder = context.log_dir();
-  std::filesystem::path path = folder / "config.yaml";
-  for (int number = 1; std::filesystem::exists(path); ++number) {
+  entry(config, "ckpt_path") = context.ckpt_path().empty() ? Value() : Value(context.ckpt_path().string());
+  const std::string content = to_yaml(config);
+  const fs::path folder = context.log_dir();
+  fs::path path = folder / "config.yaml";
+  for (int number = 1; fs::exists(path); ++number) {
     if (has_content(path, content)) return;
-    path = folder / text("config.{}_{}.yaml", subcommand_, number);
+    path = folder / text("config.{}_{}.yaml", subcommand_names.at(static_cast<std::size_t>(context.stage())), number);
   }
   make_folder(folder);
   replace_file(path, [&](OutputFile& file) { file.write(content); });

@@ -1,6 +1,5 @@
-#pragma once
-
 // What passes from one run to the next: the config that it saves, and what its checkpoints tell about it.
+#pragma once
 
 #include <filesystem>
 #include <string>
@@ -10,26 +9,42 @@
 #include <fulgur/core/callback.h>
 
 #include "config/merge.h"
+#include "loops/trainer_state.h"
 
 namespace fulgur::detail {
 
 /// A config with the seed of a checkpoint, and those of its hyperparameters that are options of `model`.
-Layer layer_of_checkpoint(const std::filesystem::path& path, const Option& model);
+Value config_of(const Checkpoint& checkpoint, const Option& model);
 
-/// Writes the config into the run's folder, which a resumed run doesn't know before it has started. It never replaces a
-/// file: if `config.yaml` has other content, the name is `config.<subcommand>_N.yaml`.
+/// A run's saved config names the checkpoint that it started from, which that run may have deleted or replaced since.
+/// If `layer` is such a config, this throws or warns accordingly.
+void check_saved_start(const Layer& layer, const std::filesystem::path& ckpt_path);
+
+/// Writes the config into the run's folder, once nothing can refuse the call any more. It never replaces a file: if
+/// `config.yaml` has other content, the name is `config.<subcommand>_N.yaml`.
 class ConfigSaver final : public Callback {
  public:
-  ConfigSaver(Value config, std::string subcommand) : config_(std::move(config)), subcommand_(std::move(subcommand)) {}
+  /// Both are borrowed.
+  ConfigSaver(const Value& config, const TrainerState& trainer) : config_(config), trainer_(trainer) {}
 
-  void setup(Context& context, const Event& event) override;
-  void on_fit_start(Context& context, const Event&) override { save(context); }
+  void setup(Context&, const Event&) override { is_saved_ = false; }
+  void on_load_checkpoint(Context& context, const Event& event) override;
+  // Whichever of these comes first.
+  void on_train_start(Context& context, const Event&) override { save(context); }
+  void on_validation_start(Context& context, const Event&) override { save(context); }
+  void on_test_start(Context& context, const Event&) override { save(context); }
+  void on_predict_start(Context& context, const Event&) override { save(context); }
+  void teardown(Context& context, const Event&) override { save(context); }
 
  private:
   void save(Context& context);
 
-  Value config_;
-  std::string subcommand_;
+  const Value& config_;
+  const TrainerState& trainer_;
+  bool is_saved_ = false;
 };
+
+/// In the order of `Stage`.
+inline const std::vector<std::string> subcommand_names{"fit", "validate", "test", "predict"};
 
 }  // namespace fulgur::detail

@@ -78,6 +78,11 @@ Schema::Schema(const Program& program, const std::vector<CliClass>& own_classes)
   for (const CliClass& own : own_classes) add_class(own, /*is_built_in=*/false);
   add_field(root_, "seed_everything", scalar_option(true, "bool or int", check_seed));
   add_field(root_, "ckpt_path", describe(std::optional<std::filesystem::path>()));
+  add_field(root_, "weights_path", describe(std::optional<std::filesystem::path>()));
+  add_field(root_, "strict", describe(true));
+  Option restore = describe(RestoreOptions());
+  add_notes(restore, "Restore");
+  add_field(root_, "restore", std::move(restore));
   add_field(root_, "optimizer", nullable_option(choice<OptimizerMaker>(), /*is_set=*/false));
   add_field(root_, "lr_scheduler", nullable_option(choice<SchedulerMaker>(), /*is_set=*/false));
   add_field(root_, "model", program.model());

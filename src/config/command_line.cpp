@@ -53,11 +53,12 @@ void add_flag(CommandLine& line, const Option& root, const std::string& flag, co
 }
 
 void add_word(CommandLine& line, std::span<const std::string> subcommands, const std::string& word) {
-  require(line.subcommand.empty(),
+  require(line.subcommands.empty() ||
+              (std::ranges::count(subcommands, word) > 0 && std::ranges::count(line.subcommands, word) == 0),
           "{:?} belongs to no flag. Write --name VALUE, with quotes round a value that has spaces.", word);
   require(std::ranges::count(subcommands, word) > 0, "{:?} is not a subcommand. Use one of {}.{}", word,
           join(subcommands), did_you_mean(word, subcommands));
-  line.subcommand = word;
+  line.subcommands.push_back(word);
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ CommandLine parse_command_line(const Option& root, std::span<const std::string> 
       add_flag(line, root, word, has_value ? std::optional(arguments[++i]) : std::nullopt);
     }
   }
-  require(!line.subcommand.empty() || line.action != CommandLine::Action::Run,
+  require(!line.subcommands.empty() || line.action != CommandLine::Action::Run,
           "there is no subcommand. Use one of {}, or --help.", join(subcommands));
   return line;
 }

@@ -20,8 +20,8 @@ struct CommandLine {
   std::vector<Layer> layers{};
   /// A config that another process couldn't read again, such as a pipe.
   std::optional<std::string> read_once{};
-  /// Empty only if the action isn't to run.
-  std::string subcommand{};
+  /// In the order in which to run them. Empty only if the action isn't to run.
+  std::vector<std::string> subcommands{};
 };
 
 /// Reads the files that `arguments` name, but leaves their keys and values to `resolve`.

@@ -18,6 +18,10 @@ struct Cursor {
   /// Batches trained on in this epoch, and whether the latest was its last.
   std::int64_t batches = 0;
   bool exhausted = false;
+  /// Both are 0 unless this epoch began with another batch size or accumulation. See `Pass::shift` for the first. The
+  /// second is the count of batches at which some group of accumulated batches began.
+  std::int64_t sample_shift = 0;
+  std::int64_t group_start = 0;
   /// Batches trained on in all epochs.
   std::int64_t total_batches = 0;
   /// Steps of all optimizers.
@@ -26,6 +30,8 @@ struct Cursor {
   /// than `global_step`.
   std::int64_t logger_step = 0;
   std::int64_t accumulate_grad_batches = 1;
+  /// How many more groups the run has had than its present settings would have given.
+  std::int64_t extra_groups = 0;
   /// The reasons for which a stop has been requested.
   std::set<std::string, std::less<>> stop_requests;
 
@@ -36,7 +42,10 @@ struct Cursor {
   std::map<std::int64_t, std::int64_t> evaluated;
 
   /// Whether the latest batch left its gradients for a later one to step on.
-  bool accumulating() const { return !exhausted && batches % accumulate_grad_batches != 0; }
+  bool accumulating() const { return !exhausted && batches_in_group() != 0; }
+  std::int64_t batches_in_group() const { return (batches - group_start) % accumulate_grad_batches; }
+  /// Whether a limit or a request ended the latest epoch before its data did.
+  bool was_cut_short() const { return next == Next::EpochStart && (batches > 0 || sample_shift > 0) && !exhausted; }
 };
 
 }  // namespace fulgur::detail

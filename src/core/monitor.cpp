@@ -14,6 +14,10 @@ std::optional<double> monitored_value(Context& context, std::string_view owner, 
        guess.empty() ? " Log it, or monitor another key." : guess);
 }
 
+bool starts_over(const Context& context) {
+  return !context.ckpt_path().empty() || (context.global_step() == 0 && context.current_epoch() == 0);
+}
+
 // As in Lightning, an interval of one batch counts like one of a whole epoch.
 bool monitors_at_epoch_end(const TrainerOptions& options) {
   const Amount* batches = options.val_check_interval.batches();

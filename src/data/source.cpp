@@ -26,6 +26,8 @@ DataLoaderOptions checked(DataLoaderOptions options) {
   require_at_least("DataLoader", "num_workers", options.num_workers, 0);
   require_at_least("DataLoader", "prefetch_factor", options.prefetch_factor, 1);
   require(!options.shuffle || !options.sampler, "DataLoader: shuffle and sampler both choose the order. Set only one.");
+  require(options.read_ahead || options.num_workers == 0,
+          "DataLoader: workers make batches ahead, and read_ahead is off. Leave num_workers at 0.");
   return options;
 }
 
@@ -76,23 +78,29 @@ class IndexedSource final : public Source {
         options_(checked(std::move(options))),
         batch_size_(options_.batch_size.value_or(1)) {}
 
-  std::optional<std::int64_t> size(const Pass& pass) const override {
-    const std::int64_t draws = options_.sampler && !pass.in_order ? options_.sampler->count(samples_()) : samples_();
-    return batches(RoundRobin(pass.shard, batch_size_).count(draws));
+  std::optional<std::int64_t> size(const Pass& pass) const override { return batches_left(pass, 0); }
+
+  std::int64_t samples_per_batch(const Shard& shard) const override {
+    return batch_size_ * RoundRobin(shard, batch_size_).ranks;
+  }
+
+  // The epoch's last batch keeps its number.
+  std::int64_t batch_after(const Pass& pass, std::int64_t samples) const override {
+    return batches_left(pass, 0) - batches_left(pass, samples);
   }
 
   std::unique_ptr<Reader> open(const Pass& pass) const override {
     const Epoch epoch = epoch_of(pass, options_);
     std::vector<std::int64_t> order = order_of(epoch, pass.in_order);
     const RoundRobin shares(pass.shard, batch_size_);
-    const std::int64_t draws = shares.count(std::ssize(order));
+    const std::int64_t draws = shares.count(std::ssize(order) - pass.shift);
     const std::int64_t end = std::min(batches(draws), pass.limit.value_or(unlimited));
-    auto make = [this, epoch, shares, draws, order = std::move(order)](std::int64_t number) {
+    auto make = [this, epoch, shares, draws, shift = pass.shift, order = std::move(order)](std::int64_t number) {
       const std::int64_t first = number * batch_size_;
       std::vector<std::int64_t> places(std::min(batch_size_, draws - first));
       std::vector<std::int64_t> indices(places.size());
       for (std::int64_t i = 0; i < std::ssize(places); ++i) {
-        places[i] = shares.place(first + i);
+        places[i] = shares.place(first + i) + shift;
         indices[i] = order[places[i] % std::ssize(order)];
       }
       return Fetched{.batch = fetch_(indices, places, epoch)};
@@ -104,6 +112,11 @@ class IndexedSource final : public Source {
  private:
   std::int64_t batches(std::int64_t draws) const {
     return draws / batch_size_ + (options_.drop_last || draws % batch_size_ == 0 ? 0 : 1);
+  }
+
+  std::int64_t batches_left(const Pass& pass, std::int64_t done) const {
+    const std::int64_t draws = options_.sampler && !pass.in_order ? options_.sampler->count(samples_()) : samples_();
+    return batches(RoundRobin(pass.shard, batch_size_).count(std::max<std::int64_t>(draws - done, 0)));
   }
 
   std::vector<std::int64_t> order_of(const Epoch& epoch, bool in_order) const {
@@ -136,21 +149,26 @@ class IndexedSource final : public Source {
 
 class StreamSource final : public Source {
  public:
-  StreamSource(std::shared_ptr<Stateful> stream, std::function<void(const Epoch&)> start,
-               std::function<AnyBatch()> next, bool shards_itself, Collate collate, DataLoaderOptions options)
-      : stream_(std::move(stream)),
+  StreamSource(StreamTraits traits, std::function<void(const Epoch&)> start, std::function<AnyBatch()> next,
+               Collate collate, DataLoaderOptions options)
+      : traits_(std::move(traits)),
         start_(std::move(start)),
         next_(std::move(next)),
-        shards_itself_(shards_itself),
         options_(checked(std::move(options))),
         collate_(or_default(std::move(collate), options_)) {
     require(!options_.shuffle && !options_.sampler,
             "DataLoader: a stream has no indices for shuffle or a sampler. Shuffle in the stream, from the seed that "
             "start() receives, or use a Dataset.");
+    traits_.reads_ahead = options_.read_ahead;
+    traits_.has_workers = options_.num_workers > 0;
   }
 
   std::optional<std::int64_t> size(const Pass& /*pass*/) const override { return std::nullopt; }
-  bool shards_itself() const override { return shards_itself_; }
+  const StreamTraits* stream() const override { return &traits_; }
+
+  std::int64_t samples_per_batch(const Shard& shard) const override {
+    return options_.batch_size.value_or(1) * shares_of(shard).ranks;
+  }
 
   std::unique_ptr<Reader> open(const Pass& pass) const override {
     require(ended_.expired(),
@@ -158,22 +176,26 @@ class StreamSource final : public Source {
             "each.");
     const auto ended = std::make_shared<bool>(false);
     ended_ = ended;
-    const RoundRobin shares(shards_itself_ ? Shard() : pass.shard, options_.batch_size.value_or(1));
-    seek(pass, shares, *ended);
-    const auto make = [this, shares, ended](std::int64_t) {
-      return Fetched{read_batch(shares, *ended), stream_->state_dict()};
+    seek(pass, *ended);
+    const auto make = [this, shares = shares_of(pass.shard), ended, with_position = pass.with_positions](std::int64_t) {
+      return Fetched{read_batch(shares, *ended), with_position ? traits_.stream->state_dict() : State()};
     };
     return make_reader({make, pass.first, pass.limit.value_or(unlimited),
                         std::min<std::int64_t>(options_.num_workers, 1), options_.prefetch_factor, pass.destination});
   }
 
  private:
-  void seek(const Pass& pass, const RoundRobin& shares, bool& ended) const {
+  RoundRobin shares_of(const Shard& shard) const {
+    return {traits_.shards_itself ? Shard() : shard, options_.batch_size.value_or(1)};
+  }
+
+  void seek(const Pass& pass, bool& ended) const {
     const bool has_position = !pass.position.is_null();
-    if (has_position && pass.first == 0) stream_->load_state_dict(pass.position);
+    const std::int64_t done = pass.first * samples_per_batch(pass.shard) + pass.shift;
+    if (has_position && done == 0) traits_.stream->load_state_dict(pass.position);
     start_(epoch_of(pass, options_));
-    if (has_position && pass.first > 0) stream_->load_state_dict(pass.position);
-    for (std::int64_t skipped = 0; !has_position && skipped < pass.first; ++skipped) read_batch(shares, ended);
+    if (has_position && done > 0) traits_.stream->load_state_dict(pass.position);
+    for (std::int64_t skipped = 0; !has_position && !ended && skipped < done; ++skipped) ended = !next_();
   }
 
   // It reads a batch for every rank, so that the stream stands at the same place on all.
@@ -189,10 +211,9 @@ class StreamSource final : public Source {
                                                                                    : collate_(std::move(samples));
   }
 
-  std::shared_ptr<Stateful> stream_;
+  StreamTraits traits_;
   std::function<void(const Epoch&)> start_;
   std::function<AnyBatch()> next_;
-  bool shards_itself_;
   DataLoaderOptions options_;
   Collate collate_;
   /// Owned by the open reader, if there is one.
@@ -225,11 +246,10 @@ SourcePtr dataset_source(std::function<std::int64_t()> size, std::function<AnyBa
   return std::make_shared<IndexedSource>(std::move(size), std::move(fetch), std::move(options));
 }
 
-SourcePtr stream_source(std::shared_ptr<Stateful> stream, std::function<void(const Epoch&)> start,
-                        std::function<AnyBatch()> next, bool shards_itself, Collate collate,
-                        DataLoaderOptions options) {
-  return std::make_shared<StreamSource>(std::move(stream), std::move(start), std::move(next), shards_itself,
-                                        std::move(collate), std::move(options));
+SourcePtr stream_source(StreamTraits traits, std::function<void(const Epoch&)> start, std::function<AnyBatch()> next,
+                        Collate collate, DataLoaderOptions options) {
+  return std::make_shared<StreamSource>(std::move(traits), std::move(start), std::move(next), std::move(collate),
+                                        std::move(options));
 }
 
 void check_not_null(const void* data) {

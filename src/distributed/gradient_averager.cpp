@@ -46,6 +46,13 @@ GradientAverager::~GradientAverager() {
   }
 }
 
+void GradientAverager::add(const NamedTensors& parameters) {
+  parameters_.insert(parameters_.end(), parameters.begin(), parameters.end());
+  unhook_.resize(parameters_.size());
+  plans_.clear();
+  choose_plan();
+}
+
 void GradientAverager::choose_plan() {
   std::vector<bool> included(parameters_.size());
   for (std::size_t i = 0; i < parameters_.size(); ++i) {

@@ -26,6 +26,8 @@ class GradientAverager {
   GradientAverager& operator=(const GradientAverager&) = delete;
   ~GradientAverager();
 
+  /// Collective. Call it between backward passes.
+  void add(const NamedTensors& parameters);
   /// Lets the backward pass that follows send buckets. `finish` must come next.
   void begin();
 

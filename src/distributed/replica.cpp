@@ -83,15 +83,19 @@ void copy_from_rank_zero(const Group& group, const NamedTensors& tensors) {
   }
 }
 
+void adopt_rank_zeros(const Group& group, NamedTensors tensors) {
+  check_alike(group, tensors);
+  for (auto& [name, tensor] : tensors) tensor = tensor.variable_data();  // The same memory, with a version of its own.
+  copy_from_rank_zero(group, tensors);
+}
+
 BorrowedBuffers::BorrowedBuffers(const Group& group, const torch::nn::Module& module) {
   if (group.size() == 1) return;
-  NamedTensors buffers = distinct_buffers(module);
-  check_alike(group, buffers);
-  for (auto& [name, buffer] : buffers) {
+  const NamedTensors buffers = distinct_buffers(module);
+  for (const auto& [name, buffer] : buffers) {
     if (group.rank() != 0) own_.push_back({buffer, buffer.clone(), buffer._version()});
-    buffer = buffer.variable_data();  // The same memory, with a version of its own.
   }
-  copy_from_rank_zero(group, buffers);
+  adopt_rank_zeros(group, buffers);
 }
 
 BorrowedBuffers::~BorrowedBuffers() {

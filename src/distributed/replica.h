@@ -26,6 +26,9 @@ void check_alike(const Group& group, const NamedTensors& tensors);
 /// Collective. Gives all ranks the values of rank 0.
 void copy_from_rank_zero(const Group& group, const NamedTensors& tensors);
 
+/// Collective. Both of those, in a way that doesn't count as a write: a graph that has used the tensors stays usable.
+void adopt_rank_zeros(const Group& group, NamedTensors tensors);
+
 /// While it lives, all ranks have rank 0's buffers, so that they evaluate the model that a checkpoint would hold. A
 /// buffer that is written to meanwhile stays as it then is.
 class BorrowedBuffers {

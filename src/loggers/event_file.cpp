@@ -63,9 +63,7 @@ bool starts_with(const fs::path& file, const EventFile::Mark& mark) {
 }
 
 fs::path superseded_name(const fs::path& folder) {
-  for (int number = 0;; ++number) {
-    if (fs::path name = folder / text("events.superseded_{}", number); !fs::exists(name)) return name;
-  }
+  return first_free([&](int number) { return folder / text("events.superseded_{}", number); });
 }
 
 }  // namespace
@@ -81,22 +79,31 @@ void EventFile::append(const Message& summary, std::int64_t step) {
 }
 
 EventFile::Mark EventFile::mark() {
+  file_.put_back();
   file_.sync();
   return written_;
 }
 
-bool EventFile::rewind(const fs::path& folder, const Mark& mark) {
-  const std::vector<fs::path> files = event_files(folder);
-  const auto marked = std::ranges::find(files, folder / mark.file);
-  if (marked == files.end() || !starts_with(*marked, mark)) return false;
-  if (std::cmp_greater(fs::file_size(*marked), mark.bytes)) {
-    fs::copy_file(*marked, superseded_name(folder));
-    fs::resize_file(*marked, mark.bytes);
+bool EventFile::reaches(const fs::path& folder, const Mark& mark) {
+  return std::ranges::count(event_files(folder), folder / mark.file) > 0 && starts_with(folder / mark.file, mark);
+}
+
+void EventFile::rewind(const fs::path& folder, const Mark& mark) {
+  const fs::path marked = folder / mark.file;
+  if (std::cmp_greater(fs::file_size(marked), mark.bytes)) {
+    fs::copy_file(marked, superseded_name(folder));
+    fs::resize_file(marked, mark.bytes);
   }
-  for (const fs::path& later : std::span(marked + 1, files.end())) {
-    if (later.extension() == own_ending) fs::rename(later, superseded_name(folder));
+  for (const fs::path& file : event_files(folder)) {
+    if (file > marked && file.extension() == own_ending) fs::rename(file, superseded_name(folder));
   }
-  return true;
+}
+
+void EventFile::copy(const fs::path& folder, const Mark& mark, const fs::path& destination) {
+  for (const fs::path& file : event_files(folder)) {
+    if (file <= folder / mark.file) fs::copy_file(file, destination / file.filename());
+  }
+  fs::resize_file(destination / mark.file, mark.bytes);
 }
 
 void EventFile::announce_restart(const Mark& mark) {
@@ -117,6 +124,7 @@ void EventFile::write(Message event) {
   append_bytes(record, size, masked_checksum(&size, sizeof size));
   record += content;
   append_bytes(record, masked_checksum(content.data(), size));
+  file_.put_back();
   file_.write(record);
   written_.bytes += std::ssize(record);
   written_.checksum = crc32_of(record, static_cast<std::uint32_t>(written_.checksum));

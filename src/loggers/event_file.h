@@ -30,10 +30,13 @@ class EventFile {
   /// All events so far, which are on the disk when this returns.
   Mark mark();
 
-  /// Takes `folder` back to `mark`, if it has those events. Files that have later ones are kept under names that
-  /// TensorBoard ignores.
-  static bool rewind(const std::filesystem::path& folder, const Mark& mark);
-
+  /// Whether `folder` has the events of `mark`.
+  static bool reaches(const std::filesystem::path& folder, const Mark& mark);
+  /// Takes a folder that does back to `mark`. Files that have later events are kept under names that TensorBoard
+  /// ignores.
+  static void rewind(const std::filesystem::path& folder, const Mark& mark);
+  /// Or copies its events up to there into another.
+  static void copy(const std::filesystem::path& folder, const Mark& mark, const std::filesystem::path& destination);
   /// Tells a TensorBoard that is already running to forget the steps after `mark`.
   void announce_restart(const Mark& mark);
 

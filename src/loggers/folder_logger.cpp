@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <typeindex>
+#include <utility>
 
 #include "base/file.h"
 #include "config/yaml.h"
@@ -15,6 +16,7 @@ namespace fulgur::detail {
 struct FolderLogger::Claim {
   std::optional<std::filesystem::path> folder;
   bool is_continued = false;
+  bool is_branch = false;
   /// Two loggers of one kind would write the same files.
   std::set<std::type_index> kinds;
 };
@@ -30,11 +32,13 @@ void FolderLogger::log_hyperparams(const Value& hparams) {
     const auto known = std::ranges::find(hparams_, entry.first, &Value::Dict::value_type::first);
     (known == hparams_.end() ? hparams_.emplace_back() : *known) = entry;
   }
+  is_tentative_ = false;
+  make_folder(*log_dir());
   replace_file(*log_dir() / "hparams.yaml", [this](OutputFile& file) { file.write(to_yaml(hparams_)); });
 }
 
 std::optional<std::filesystem::path> FolderLogger::log_dir() {
-  if (!claim_->folder) claim_->folder = claim_run_folder(experiment_, version_);
+  if (!claim_->folder) claim_->folder = claim_run_folder(experiment_, version_, claim_->is_branch);
   if (!folder_) folder_ = claim_->folder;
   return folder_;
 }
@@ -42,6 +46,7 @@ std::optional<std::filesystem::path> FolderLogger::log_dir() {
 std::vector<std::filesystem::path> FolderLogger::earlier_log_dirs() { return run_folders(experiment_, version_); }
 
 void FolderLogger::continue_in(const std::filesystem::path& folder) {
+  is_tentative_ = folder_ != folder;
   folder_ = claim_->folder = folder;
   claim_->is_continued = true;
 }
@@ -51,12 +56,38 @@ std::filesystem::path FolderLogger::start_anew() {
   return *log_dir();
 }
 
+void FolderLogger::leave_folder() {
+  // Of the loggers that share a folder, only the first does this. A hook may have asked for a new one already.
+  const bool is_new = claim_->folder && is_unused(*claim_->folder);
+  if (!is_new) claim_->folder.reset();
+  claim_->is_branch = true;
+  claim_->is_continued = false;
+  folder_.reset();
+}
+
+void FolderLogger::finalize(Status status) {
+  if (status != Status::Failed || !folder_) return;
+  if (is_unused(*folder_)) {
+    std::error_code is_in_use;
+    for (const auto& folder : {*folder_ / "checkpoints", *folder_}) std::filesystem::remove(folder, is_in_use);
+  } else if (!std::exchange(is_tentative_, false)) {
+    return;
+  }
+  folder_ = claim_->folder = std::nullopt;
+  claim_->is_continued = false;
+}
+
+std::optional<std::filesystem::path> folder_of_versions(const Logger& logger) {
+  const auto* known = dynamic_cast<const FolderLogger*>(&logger);
+  return known && !known->version_ ? std::optional(known->experiment_) : std::nullopt;
+}
+
 void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others) {
   auto* joining = dynamic_cast<FolderLogger*>(&logger);
-  if (!joining || joining->folder_ || joining->version_) return;
+  if (!joining || joining->folder_) return;
   for (const auto& candidate : others) {
     const auto* other = dynamic_cast<const FolderLogger*>(candidate.get());
-    if (!other || other->version_ || other->experiment_ != joining->experiment_) continue;
+    if (!other || other->version_ != joining->version_ || other->experiment_ != joining->experiment_) continue;
     other->claim_->kinds.emplace(typeid(*other));
     if (!other->claim_->kinds.emplace(typeid(logger)).second) continue;
     joining->claim_ = other->claim_;

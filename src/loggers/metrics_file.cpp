@@ -2,158 +2,180 @@
 
 #include <algorithm>
 #include <fstream>
-#include <set>
 #include <utility>
 
 #include "base/messages.h"
 #include "base/zip.h"
+#include "loggers/csv.h"
 
 namespace fulgur::detail {
 namespace {
 
-std::string quoted_if_needed(const std::string& column) {
-  // Spreadsheets in some languages split at semicolons and tabs too.
-  if (column.find_first_of(",;\t\"\r\n") == std::string::npos) return column;
-  std::string cell = "\"";
-  for (const char letter : column) cell.append(letter == '"' ? 2 : 1, letter);
-  return cell + '"';
-}
+namespace fs = std::filesystem;
 
-std::string header_line(std::vector<std::string> columns) {
-  std::ranges::transform(columns, columns.begin(), quoted_if_needed);
-  return join(columns, ",") + '\n';
-}
-
-std::string row_line(const MetricsFile::Row& row, const std::vector<std::string>& columns) {
-  std::string line;
-  for (const std::string& column : columns) {
-    if (const auto cell = row.find(column); cell != row.end()) line += cell->second;
-    line += ',';
+/// The rows of a file that may not exist.
+class RowReader {
+ public:
+  explicit RowReader(const fs::path& path) : path_(path), in_(path, std::ios::binary) {
+    require(in_ || !fs::exists(path), "CSVLogger: can't read {:?}. Check its permissions.", path.string());
+    columns_ = read_header(in_);
+    require(columns_.empty() || std::ranges::count(columns_, "step") == 1,
+            "CSVLogger: can't add rows to {:?}, because its first line is not a comma-separated header with a \"step\" "
+            "column. Move the file away, or choose another version.",
+            path.string());
   }
-  line.back() = '\n';
-  return line;
-}
+
+  const std::vector<std::string>& columns() const { return columns_; }
+
+  /// Whether anything but blank lines is left.
+  bool has_more() {
+    while (std::ranges::all_of(cells_, &std::string::empty) && in_.peek() != EOF) cells_ = read_record(in_);
+    return !std::ranges::all_of(cells_, &std::string::empty);
+  }
+
+  /// After `has_more`.
+  CsvRow next() {
+    const std::vector<std::string> cells = std::exchange(cells_, {});
+    require(cells.size() <= columns_.size(),
+            "CSVLogger: a row of {:?} has more cells than the header. Move the file away, or choose another version.",
+            path_.string());
+    CsvRow row;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      if (!cells[i].empty()) row[columns_[i]] = quoted_if_needed(cells[i]);
+    }
+    return row;
+  }
+
+ private:
+  fs::path path_;
+  std::ifstream in_;
+  std::vector<std::string> columns_;
+  std::vector<std::string> cells_;
+};
 
 }  // namespace
 
-std::vector<std::string> read_record(std::istream& in) {
-  if (in.peek() == std::istream::traits_type::eof()) return {};
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  for (char letter = 0; in.get(letter) && (quoted || letter != '\n');) {
-    if (letter == '"' && quoted && in.peek() == '"') {
-      cells.back() += static_cast<char>(in.get());
-    } else if (letter == '"') {
-      quoted = !quoted;
-    } else if (letter == ',' && !quoted) {
-      cells.emplace_back();
-    } else if (letter != '\r' || quoted) {
-      cells.back() += letter;
-    }
-  }
-  return cells;
-}
-
-std::vector<std::string> read_header(std::istream& in) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  std::vector<std::string> columns = read_record(in);
-  if (!columns.empty() && columns.front().starts_with(byte_order_mark))
-    columns.front().erase(0, byte_order_mark.size());
-  return columns;
-}
-
-MetricsFile::MetricsFile(std::filesystem::path path) : path_(std::move(path)) {
-  std::ifstream in(path_, std::ios::binary);
-  columns_ = read_header(in);
-  if (columns_.empty()) return;
-  require(std::ranges::count(columns_, "step") == 1,
-          "CSVLogger: can't add rows to {:?}, because its first line is not a comma-separated header with a \"step\" "
-          "column. Move the file away, or choose another version.",
-          path_.string());
-}
-
-void MetricsFile::append(const Row& row) {
-  const auto is_known = [this](const auto& cell) { return std::ranges::binary_search(columns_, cell.first); };
-  // A file from an earlier run is rewritten once too, which sorts its columns and ends its last line.
-  if (!file_ || !std::ranges::all_of(row, is_known)) {
-    std::set<std::string> columns(columns_.begin(), columns_.end());
-    for (const auto& [column, cell] : row) columns.insert(column);
-    rewrite({columns.begin(), columns.end()});
-  }
-  file_->write(row_line(row, columns_));
-  written_.add(row);
-}
-
-std::string MetricsFile::column_for(std::string key) {
-  if (key.find_first_of("=+-@\t\r'") == 0) key.insert(key.begin(), '\'');
-  return key;
-}
-
-std::string MetricsFile::key_of(std::string column) {
-  if (column.starts_with('\'') && column_for(column.substr(1)) == column) column.erase(0, 1);
-  return column;
-}
-
-void MetricsFile::Mark::add(const Row& row) {
+void MetricsFile::Mark::add(const CsvRow& row) {
   for (const auto& [column, cell] : row)
     checksum = crc32_of(text("{}={};", column, cell), static_cast<std::uint32_t>(checksum));
   ++rows;
 }
 
+bool MetricsFile::reaches(const fs::path& path, const Mark& mark) {
+  Mark found;
+  for (RowReader reader(path); found.rows < mark.rows && reader.has_more();) found.add(reader.next());
+  return found == mark;
+}
+
+MetricsFile::MetricsFile(fs::path path, const fs::path& source, std::int64_t rows)
+    : path_(std::move(path)), journal_(path_) {
+  RowReader reader(source);
+  for (const std::string& column : reader.columns()) places_.emplace(column, 0);
+  while (written_.rows < rows && reader.has_more()) {
+    const CsvRow row = reader.next();
+    journal_.append(row);
+    written_.add(row);
+  }
+  if (source == path_ ? reader.has_more() : fs::exists(path_)) keep_superseded();
+  if (!places_.empty()) rewrite();
+}
+
+void MetricsFile::append(const CsvRow& row) {
+  repair();
+  std::vector<std::string> unknown;
+  for (const auto& [column, cell] : row) {
+    if (!places_.contains(column)) unknown.push_back(column);
+  }
+  if (!unknown.empty()) add_columns(unknown);
+  file_->write(line_of(row));
+  journal_.append(row);
+  written_.add(row);
+}
+
+// Writing the file again for each new column would take quadratic time. If they come that fast, the header grows in
+// place, and the earlier rows stay short until `tidy`.
+void MetricsFile::add_columns(const std::vector<std::string>& columns) {
+  constexpr std::int64_t small = 4096;
+  std::string addition;
+  for (const std::string& column : columns) {
+    places_.emplace(column, places_.size());
+    addition += ',' + quoted_if_needed(column);
+  }
+  if (!file_ || file_->size() < small || file_->size() >= 2 * rewritten_size_) return rewrite();
+  if (std::ssize(addition) > room_) return rewrite(std::max(header_size_, small));
+  std::fstream header(path_, std::ios::binary | std::ios::in | std::ios::out);
+  if (!(header.seekp(header_size_) << addition << std::flush)) return rewrite();
+  header_size_ += std::ssize(addition);
+  room_ -= std::ssize(addition);
+}
+
 MetricsFile::Mark MetricsFile::mark() {
-  if (!file_ && !columns_.empty()) rewrite(columns_);
+  repair();
   if (file_) file_->sync();
   return written_;
 }
 
-bool MetricsFile::rewind(const Mark& mark) {
-  Mark found;
-  const bool has_more = read_rows(mark.rows, [&](const Row& row) { found.add(row); });
-  if (found != mark) return false;
-  if (!has_more) return true;
-  std::filesystem::path copy;
-  for (int number = 0; copy.empty() || std::filesystem::exists(copy); ++number) {
-    copy = path_.parent_path() / text("metrics.superseded_{}.csv", number);
-  }
-  std::filesystem::copy_file(path_, copy);
-  rewrite(columns_, mark.rows);
-  return true;
+void MetricsFile::tidy() {
+  repair();
+  if (!is_tidy_) rewrite();
 }
 
-bool MetricsFile::read_rows(std::int64_t limit, const std::function<void(const Row&)>& visit) const {
-  std::ifstream in(path_, std::ios::binary);
-  require(in || !std::filesystem::exists(path_), "CSVLogger: can't read {:?}. Check its permissions.", path_.string());
-  read_record(in);
-  for (auto cells = read_record(in); !cells.empty(); cells = read_record(in)) {
-    if (std::ranges::all_of(cells, &std::string::empty)) continue;
-    if (limit-- == 0) return true;
-    require(cells.size() <= columns_.size(),
-            "CSVLogger: a row of {:?} has more cells than the header. Move the file away, or choose another version.",
-            path_.string());
-    Row row;
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      if (!cells[i].empty()) row[columns_[i]] = quoted_if_needed(cells[i]);
-    }
-    visit(row);
+void MetricsFile::rewrite(std::int64_t room) {
+  std::vector<std::string> header;
+  for (auto& [column, place] : places_) {
+    place = header.size();
+    header.push_back(quoted_if_needed(column));
   }
-  return false;
-}
-
-void MetricsFile::rewrite(std::vector<std::string> columns, std::int64_t limit) {
-  std::ranges::sort(columns);
-  file_.reset();
-  written_ = {};
+  std::string pending = join(header, ",");
+  header_size_ = std::ssize(pending);
+  pending.append(room + 1, '\n');
   replace_file(path_, [&](OutputFile& out) {
-    std::string pending = header_line(columns);
-    read_rows(limit, [&](const Row& row) {
-      pending += row_line(row, columns);
-      written_.add(row);
+    journal_.replay([&](const CsvRow& row) {
+      pending += line_of(row);
       if (pending.size() >= 1U << 16U) out.write(std::exchange(pending, {}));
     });
     out.write(pending);
   });
-  columns_ = std::move(columns);
   file_.emplace(path_, OutputFile::Start::AtEnd);
+  room_ = room;
+  rewritten_size_ = file_->size();
+  is_tidy_ = room == 0;
+}
+
+void MetricsFile::repair() {
+  if (is_untouched()) return;
+  make_folder(path_.parent_path());
+  if (!holds_only_own_rows()) {
+    keep_superseded();
+    warn(
+        "CSVLogger: {:?} was edited during the run. It has the logged rows again, and the edited file is kept beside "
+        "it.",
+        path_.string());
+  }
+  rewrite();
+}
+
+bool MetricsFile::holds_only_own_rows() try {
+  RowReader reader(path_);
+  bool are_own = true;
+  journal_.replay([&](const CsvRow& row) { are_own = are_own && (!reader.has_more() || reader.next() == row); });
+  return are_own && !reader.has_more();
+} catch (const Error&) {
+  return false;
+}
+
+void MetricsFile::keep_superseded() const {
+  fs::copy_file(
+      path_, first_free([&](int number) { return path_.parent_path() / text("metrics.superseded_{}.csv", number); }));
+}
+
+std::string MetricsFile::line_of(const CsvRow& row) const {
+  std::map<std::size_t, std::string_view> cells;
+  for (const auto& [column, cell] : row) cells[places_.at(column)] = cell;
+  std::string line;
+  std::size_t commas = 0;
+  for (const auto& [place, cell] : cells) line.append(place - std::exchange(commas, place), ',').append(cell);
+  return line.append(places_.size() - 1 - commas, ',') + '\n';
 }
 
 }  // namespace fulgur::detail

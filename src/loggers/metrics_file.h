@@ -2,63 +2,64 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
-#include <istream>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
+#include "loggers/row_journal.h"
 
 namespace fulgur::detail {
 
-/// The cells of the next record of a CSV file, or none at its end.
-std::vector<std::string> read_record(std::istream& in);
-/// The same for the first record.
-std::vector<std::string> read_header(std::istream& in);
-
-/// A CSV file with one header of sorted columns, which grows when a row brings a new one.
+/// A CSV file with one header of sorted columns, which grows when a row brings a new one. If something else replaces or
+/// deletes the file, it is written again from a journal.
 class MetricsFile {
  public:
-  /// Cells by column name. A cell is a number, so it needs no quotes.
-  using Row = std::map<std::string, std::string>;
-
   /// The first rows of a file. The checksum covers their cells, so it stays the same when columns are added.
   struct Mark {
     std::int64_t checksum = 0;
     std::int64_t rows = 0;
 
-    void add(const Row& row);
+    void add(const CsvRow& row);
     bool operator==(const Mark&) const = default;
   };
 
-  /// Goes on after the rows that `path` already has.
-  explicit MetricsFile(std::filesystem::path path);
+  /// Whether the file at `path` starts with the rows of `mark`.
+  static bool reaches(const std::filesystem::path& path, const Mark& mark);
 
-  void append(const Row& row);
+  /// Starts with the first `rows` of `source`, which may be `path` itself. If that has other rows, it is first copied
+  /// to another name.
+  MetricsFile(std::filesystem::path path, const std::filesystem::path& source, std::int64_t rows);
 
+  void append(const CsvRow& row);
   /// All rows so far, which are on the disk when this returns.
   Mark mark();
-
-  /// Goes back to `mark`, if the file starts with its rows. A file that has more is first copied to another name.
-  bool rewind(const Mark& mark);
-
-  /// The column that holds `key`. An apostrophe keeps a spreadsheet from running the key as a formula.
-  static std::string column_for(std::string key);
-  /// The inverse.
-  static std::string key_of(std::string column);
+  /// Leaves the file with all rows, sorted columns and no blank lines.
+  void tidy();
+  bool is_untouched() const { return !file_ || file_->is_untouched(); }
 
  private:
-  /// Visits at most `limit` rows of the file, and returns whether it has more.
-  bool read_rows(std::int64_t limit, const std::function<void(const Row&)>& visit) const;
-  void rewrite(std::vector<std::string> columns, std::int64_t limit = INT64_MAX);
+  void add_columns(const std::vector<std::string>& columns);
+  /// Leaves `room` blank lines after the header, for it to grow into.
+  void rewrite(std::int64_t room = 0);
+  void repair();
+  bool holds_only_own_rows();
+  void keep_superseded() const;
+  std::string line_of(const CsvRow& row) const;
 
   std::filesystem::path path_;
-  std::vector<std::string> columns_;
-  /// Both are set by the first `rewrite`.
-  std::optional<OutputFile> file_;
+  RowJournal journal_;
   Mark written_;
+  /// Each column's place in a line.
+  std::map<std::string, std::size_t> places_;
+  /// Unset while there are no columns.
+  std::optional<OutputFile> file_;
+  /// In bytes.
+  std::int64_t header_size_ = 0;
+  std::int64_t room_ = 0;
+  std::int64_t rewritten_size_ = 0;
+  bool is_tidy_ = true;
 };
 
 }  // namespace fulgur::detail

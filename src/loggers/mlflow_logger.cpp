@@ -59,6 +59,7 @@ std::string_view mlflow_status(Status status) {
 struct MLFlowLogger::Impl {
   detail::MLFlowSender& started() {
     if (!sender) sender.emplace(server, options, token, tags_of(options));
+    if (!unsent.empty()) sender->add_points(std::exchange(unsent, {}));
     return *sender;
   }
 
@@ -67,6 +68,8 @@ struct MLFlowLogger::Impl {
   std::string token = new_token();
   detail::MLFlowNames metric_names;
   detail::MLFlowNames param_names;
+  /// From a checkpoint. They wait until something is logged, since the resume may yet be refused.
+  std::vector<detail::MLFlowPoint> unsent;
   std::optional<detail::MLFlowSender> sender;
 };
 
@@ -98,11 +101,12 @@ void MLFlowLogger::log_hyperparams(const Value& hparams) {
 }
 
 void MLFlowLogger::finalize(Status status) {
-  if (impl_->sender) impl_->sender->finish(mlflow_status(status));
+  if (impl_->sender || (status != Status::Failed && !impl_->unsent.empty()))
+    impl_->started().finish(mlflow_status(status));
 }
 
 Value MLFlowLogger::state_dict() {
-  std::vector<detail::MLFlowPoint> unsent;
+  std::vector<detail::MLFlowPoint> unsent = impl_->unsent;
   if (impl_->sender) unsent = impl_->sender->unsent_points(max_points_in_checkpoint);
   return Value::Dict{{"metric_names", detail::to_value(impl_->metric_names.given())},
                      {"run", run_chosen_by(impl_->options)},
@@ -128,8 +132,15 @@ void MLFlowLogger::load_state_dict(const Value& state) {
   impl_->sender.reset();
   impl_->token = std::move(token);
   impl_->metric_names = detail::MLFlowNames(std::move(metric_names));
-  impl_->started().add_points(std::move(unsent));
+  impl_->unsent = std::move(unsent);
 }
+
+void MLFlowLogger::branch_from(const Value& /*state*/) {
+  impl_->sender.reset();
+  impl_->token = new_token();
+}
+
+const MLFlowLogger::Options& MLFlowLogger::options() const { return impl_->options; }
 
 std::optional<std::string> MLFlowLogger::run_id() const {
   return impl_->sender ? impl_->sender->run_id() : std::nullopt;

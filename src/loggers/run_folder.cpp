@@ -12,43 +12,57 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view version_prefix = "version_";
+constexpr const char* branch_infix = ".branch_";
 
 std::optional<std::uint32_t> as_number(std::string_view digits) { return parse_number<std::uint32_t>(digits); }
 
-std::optional<std::uint32_t> version_of(const fs::path& folder) {
+std::optional<std::uint32_t> number_after(std::string_view prefix, const fs::path& folder) {
   const std::string name = folder.filename();
-  return name.starts_with(version_prefix) ? as_number(name.substr(version_prefix.size())) : std::nullopt;
+  return name.starts_with(prefix) ? as_number(name.substr(prefix.size())) : std::nullopt;
+}
+
+/// Of several processes that race for a number, each gets its own.
+fs::path claim_numbered(const std::string& prefix, std::int64_t number) {
+  while (!make_folder(text("{}{}", prefix, number))) ++number;
+  return text("{}{}", prefix, number);
 }
 
 std::int64_t newest_version(const fs::path& experiment) {
   std::int64_t newest = -1;
   for (const fs::path& folder : run_folders(experiment, {}))
-    newest = std::max<std::int64_t>(newest, *version_of(folder));
+    newest = std::max<std::int64_t>(newest, *number_after(version_prefix, folder));
   return newest;
 }
 
 }  // namespace
 
 std::vector<fs::path> run_folders(const fs::path& experiment, const std::optional<std::string>& version) {
-  if (version) return {experiment / (as_number(*version) ? text("{}{}", version_prefix, *version) : *version)};
   std::vector<fs::path> folders;
-  if (!fs::is_directory(experiment)) return folders;
-  for (const auto& entry : fs::directory_iterator(experiment)) {
-    if (version_of(entry.path())) folders.push_back(entry.path());
+  if (version)
+    folders.push_back(experiment / (as_number(*version) ? text("{}{}", version_prefix, *version) : *version));
+  const fs::path parent = version ? folders.front().parent_path() : experiment;
+  const std::string branch_prefix = version ? folders.front().filename().string() + branch_infix : "";
+  if (!fs::is_directory(parent)) return folders;
+  for (const auto& entry : fs::directory_iterator(parent)) {
+    if (version ? number_after(branch_prefix, entry.path()) : number_after(version_prefix, entry.path()))
+      folders.push_back(entry.path());
   }
   return folders;
 }
 
-fs::path claim_run_folder(const fs::path& experiment, const std::optional<std::string>& version) {
+fs::path claim_run_folder(const fs::path& experiment, const std::optional<std::string>& version, bool is_branch) {
   make_folder(experiment);
-  if (version) {
-    fs::path folder = run_folders(experiment, version).front();
-    make_folder(folder);
-    return folder;
-  }
-  for (std::int64_t number = newest_version(experiment) + 1;; ++number) {
-    if (fs::path folder = experiment / text("{}{}", version_prefix, number); make_folder(folder)) return folder;
-  }
+  if (!version) return claim_numbered(experiment / version_prefix, newest_version(experiment) + 1);
+  fs::path named = run_folders(experiment, version).front();
+  if (is_branch && !is_unused(named)) return claim_numbered(named.string() + branch_infix, 1);
+  make_folder(named);
+  return named;
+}
+
+bool is_unused(const fs::path& folder) {
+  std::error_code missing;
+  const fs::recursive_directory_iterator entries(folder, missing);
+  return std::all_of(begin(entries), end(entries), [](const auto& entry) { return entry.is_directory(); });
 }
 
 }  // namespace fulgur::detail

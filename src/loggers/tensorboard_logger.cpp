@@ -9,6 +9,11 @@
 
 namespace fulgur {
 
+struct TensorBoardLogger::Origin {
+  std::filesystem::path folder;
+  detail::EventFile::Mark mark;
+};
+
 TensorBoardLogger::TensorBoardLogger(Options options)
     : FolderLogger(options.save_dir / options.name, options.version), options_(std::move(options)) {}
 
@@ -24,6 +29,12 @@ void TensorBoardLogger::log_hyperparams(const Value& hparams) {
   const Value::Dict earlier = this->hparams();
   FolderLogger::log_hyperparams(hparams);
   if (this->hparams() != earlier) event_file().append(detail::hparams_summary(detail::flattened(this->hparams())), 0);
+}
+
+void TensorBoardLogger::finalize(Status status) {
+  if (events_) events_->mark();
+  if (status == Status::Failed) origin_.reset();
+  FolderLogger::finalize(status);
 }
 
 void TensorBoardLogger::log_text(std::string_view key, std::string_view text, std::int64_t step) {
@@ -47,6 +58,20 @@ Value TensorBoardLogger::state_dict() {
 }
 
 void TensorBoardLogger::load_state_dict(const Value& state) {
+  origin_ = find_events(state);
+  if (origin_) return continue_in(origin_->folder);
+  detail::inform(
+      "TensorBoardLogger: the checkpoint's events are not here, so {:?} starts without them. They were in {:?}.",
+      start_anew().string(), detail::SavedState(state, "TensorBoardLogger").get<std::string>("folder"));
+}
+
+void TensorBoardLogger::branch_from(const Value& state) {
+  origin_ = find_events(state);
+  events_.reset();
+  leave_folder();
+}
+
+std::unique_ptr<TensorBoardLogger::Origin> TensorBoardLogger::find_events(const Value& state) {
   const detail::SavedState saved(state, "TensorBoardLogger");
   const auto saved_folder = saved.get<std::filesystem::path>("folder");
   const detail::SavedState events = saved.part("events");
@@ -56,19 +81,20 @@ void TensorBoardLogger::load_state_dict(const Value& state) {
                                      .highest_step = events.get<std::int64_t>("highest_step")};
   for (const std::filesystem::path& folder : earlier_log_dirs()) {
     // The experiment may have moved. The events tell whether this is the same run.
-    if (folder.filename() != saved_folder.filename() || !detail::EventFile::rewind(folder, mark)) continue;
-    continue_in(folder);
-    events_ = std::make_unique<detail::EventFile>(folder);
-    events_->announce_restart(mark);
-    return;
+    if (folder.filename() == saved_folder.filename() && detail::EventFile::reaches(folder, mark))
+      return std::make_unique<Origin>(folder, mark);
   }
-  detail::inform(
-      "TensorBoardLogger: the checkpoint's events are not here, so {:?} starts without them. They were in {:?}.",
-      start_anew().string(), saved_folder.string());
+  return nullptr;
 }
 
 detail::EventFile& TensorBoardLogger::event_file() {
-  if (!events_) events_ = std::make_unique<detail::EventFile>(*log_dir());
+  if (events_ && !origin_) return *events_;
+  const std::filesystem::path folder = *log_dir();
+  const std::unique_ptr<Origin> origin = std::move(origin_);
+  if (origin && origin->folder == folder) detail::EventFile::rewind(folder, origin->mark);
+  if (origin && origin->folder != folder) detail::EventFile::copy(origin->folder, origin->mark, folder);
+  events_ = std::make_unique<detail::EventFile>(folder);
+  if (origin) events_->announce_restart(origin->mark);
   return *events_;
 }
 

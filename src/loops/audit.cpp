@@ -7,9 +7,9 @@
 
 #include "base/messages.h"
 #include "base/terminal.h"
-#include "base/zip.h"
 #include "device/random_state.h"
 #include "distributed/access.h"
+#include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
@@ -18,13 +18,7 @@ namespace fs = std::filesystem;
 
 std::string fingerprint(const std::vector<at::Tensor>& tensors) {
   const at::DisableRecordFunctionGuard unrecorded;
-  std::uint32_t checksum = 0;
-  for (const at::Tensor& tensor : tensors) {
-    if (!tensor.defined() || tensor.is_meta() || tensor.is_nested() || tensor._is_zerotensor()) continue;
-    const at::Tensor plain = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous();
-    checksum = crc32_of({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()}, checksum);
-  }
-  return text("{:08x}", checksum);
+  return text("{:08x}", checksum_of(tensors));
 }
 
 /// Each start of a run has files of its own, since it may have another number of processes.
@@ -141,6 +135,7 @@ void Audit::pause() {
 }
 
 void Audit::write(std::string_view what, const std::vector<std::string>& fields) {
+  file_.put_back();
   file_.write(text("{}\t{}\t{}\t{}\t{}\n", run_.trainer.cursor.total_batches, step_, run_.virtual_rank(), what,
                    join(fields, "\t")));
 }

@@ -56,20 +56,39 @@ AnyBatch run_evaluation_step(Run& run, Stage stage, const Site& site) {
   return run.within(site, [&] { return ModuleAccess::evaluate_on(run.model, stage, run.event.batch, run.event.step); });
 }
 
+void check_can_replay(Run& run) {
+  require(run.model.automatic_optimization(),
+          "replay_training_data: a manual training_step can't be run without training. Optimize automatically.");
+  if (run.stage() != Stage::Fit || !run.loaders.of(Stage::Fit)) return;
+  const LimitedLoader& loader = run.loaders.training();
+  require(!loader.is_stream() || loader.stream() != nullptr,
+          "replay_training_data: the batches that are given to step() can't be gone over again. Use fit.");
+  require(
+      loader.size() || *run.options().max_epochs >= 0,
+      "replay_training_data: the training stream may be endless. Give an epoch a length with limit_train_batches, or "
+      "set max_epochs if the stream ends.");
+}
+
 Group replay_epoch(Run& run) {
   require(run.logs.in_training() && !run.event.batch,
           "replay_training_data: no training is under way, or a batch or an evaluation is. Call it in a hook such as "
           "on_train_epoch_end or on_train_end.");
-  require(run.model.automatic_optimization(),
-          "replay_training_data: a manual training_step can't be run without training. Optimize automatically.");
+  const LimitedLoader& loader = run.loaders.training();
+  if (!loader.stream() || !run.model.automatic_optimization()) check_can_replay(run);
+  // A stream that has yet to show its end gives as many batches as were trained on.
+  const Cursor& cursor = run.trainer.cursor;
+  const bool may_be_endless =
+      !loader.size() && !cursor.exhausted && cursor.batches == cursor.total_batches && cursor.batches > 0;
+  const std::optional<std::int64_t> limit = may_be_endless ? std::optional(cursor.batches) : std::nullopt;
+  const State position = loader.stream() && cursor.total_batches > 0 ? loader.stream()->stream->state_dict() : State();
   const IsolatedRandomState isolated(run.device());
   const at::NoGradGuard no_grad;
   LatestValues unseen;
   Tracker tracker(unseen, {}, run.parallelism->ranks(), /*training=*/true);
   const auto logging = run.logs.log_into(tracker);
   const ScopedValue callers_event(run.event, {});
-  return run.parallelism->replay([&] {
-    Feed feed(run.loaders.training(), {.epoch = run.current_epoch(), .seed = run.trainer.seed}, 0);
+  Group peers = run.parallelism->replay([&] {
+    Feed feed(loader, {.epoch = run.current_epoch(), .limit = limit, .seed = run.trainer.seed}, 0);
     for (bool more = true; more;) {
       Feed::Item item = fetch(run, feed);
       more = !item.step.is_last_batch;
@@ -78,6 +97,8 @@ Group replay_epoch(Run& run) {
       run_training_step(run);
     }
   });
+  if (!position.is_null()) loader.stream()->stream->load_state_dict(position);
+  return peers;
 }
 
 }  // namespace fulgur::detail

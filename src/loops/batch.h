@@ -36,5 +36,7 @@ AnyBatch run_evaluation_step(Run& run, Stage stage, const Site& site);
 
 /// `Context::replay_training_data`.
 Group replay_epoch(Run& run);
+/// See `Context::check_replay`.
+void check_can_replay(Run& run);
 
 }  // namespace fulgur::detail

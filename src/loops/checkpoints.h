@@ -12,7 +12,7 @@ namespace fulgur::detail {
 /// Call it only at a safe point.
 void save_requested(Run& run, const std::optional<FitState>& fit);
 
-/// Shows `checkpoint` to the hooks, and then restores the weights and the data module.
-void load_weights(Run& run, Checkpoint& checkpoint, const LoadOptions& options = {});
+/// Shows `checkpoint` to the hooks, and then restores the weights, and with the position the data module.
+void load_weights(Run& run, Checkpoint& checkpoint, const LoadOptions& options, const RestoreOptions& restore = {});
 
 }  // namespace fulgur::detail

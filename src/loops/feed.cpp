@@ -62,6 +62,9 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
                          ? std::vector{source_->size({.in_order = in_order_, .shard = {shard_.by, 0, shard_.ranks}})}
                          : from_all(group, "opening a loader", own);
   const std::optional<std::int64_t> whole = stage == Stage::Fit ? std::ranges::min(sizes) : std::ranges::max(sizes);
+  samples_per_batch_ = source_->samples_per_batch(shard_);
+  if (!options.use_distributed_sampler)
+    samples_per_batch_ = from_rank_zero(group, "opening a loader", samples_per_batch_);
   is_stream_ = !own;
   require(is_stream_ == !whole, "Trainer: {} is a stream on some ranks only. Use one kind of data on all.",
           describe(stage, index));
@@ -81,7 +84,7 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
   for (std::optional<std::int64_t>& size : sizes_) size = std::min(*size, limit.of(*whole));
 }
 
-Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t index)
+Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t index, AnyBatch ahead)
     : loader_(std::move(loader)), size_(loader_.sizes_.at(index)), epoch_(pass.epoch), given_(pass.first) {
   if (pass.limit) size_ = std::min(*pass.limit, size_.value_or(*pass.limit));
   pass.limit = size_;
@@ -93,13 +96,26 @@ Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t index)
   if (loader_.stage_ != Stage::Fit) {
     pass.seed = derive_seed(derive_seed(pass.seed, ~static_cast<std::uint64_t>(loader_.stage_)), loader_.index_);
   }
+  if (ahead) {
+    ahead_ = {std::move(ahead), pass.position};
+    ++pass.first;
+  }
   reader_ = loader_.source_->open(pass);
 }
 
 bool Feed::is_idle() { return loader_.shard_.ranks > 1 && !(ahead_ = reader_->next()).batch; }
 
-Feed::Item Feed::next() {
+bool Feed::is_over() {
+  if (size_ && given_ >= *size_) return true;
+  if (reads_ahead_ || ahead_.batch || given_ == 0) return false;
   const double began = now();
+  ahead_ = reader_->next();
+  waited_ = now() - began;
+  return !ahead_.batch;
+}
+
+Feed::Item Feed::next() {
+  const double began = now() - std::exchange(waited_, 0);
   auto [batch, position] = ahead_.batch ? std::exchange(ahead_, {}) : reader_->next();
   if (!batch) {
     fail("Trainer: {} has no batch {} in epoch {}. {}", describe(loader_.stage_, loader_.index_), given_, epoch_,
@@ -108,7 +124,7 @@ Feed::Item Feed::next() {
   }
   Step step{.batch_idx = given_++, .dataloader_idx = loader_.index_, .num_batches = size_};
   step.is_last_batch = given_ == size_;
-  if (loader_.is_stream_ && !step.is_last_batch) {
+  if (loader_.is_stream_ && reads_ahead_ && !step.is_last_batch) {
     ahead_ = reader_->next();
     step.is_last_batch = !ahead_.batch;
     if (step.is_last_batch) position = ahead_.position;  // Finding its end may have moved the stream on.

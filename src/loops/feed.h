@@ -27,7 +27,14 @@ class LimitedLoader {
   bool is_stream() const { return is_stream_; }
 
   /// Whether all ranks read the same data, and each keeps its part.
-  bool is_shared() const { return shard_.by != Shard::By::Nothing && !source_->shards_itself(); }
+  bool is_shared() const { return shard_.by != Shard::By::Nothing && !(stream() && stream()->shards_itself); }
+  /// Null unless it reads a `Stream`.
+  const StreamTraits* stream() const { return source_->stream(); }
+  /// See `Source`. Where the ranks load different data, the first is rank 0's.
+  std::int64_t samples_per_batch() const { return samples_per_batch_; }
+  std::int64_t batch_after(std::int64_t samples) const {
+    return source_->batch_after({.in_order = in_order_, .shard = shard_}, samples);
+  }
 
  private:
   friend class Feed;
@@ -39,6 +46,7 @@ class LimitedLoader {
   Shard shard_;
   Destination destination_;
   bool is_stream_;
+  std::int64_t samples_per_batch_;
   /// By own rank.
   std::vector<std::optional<std::int64_t>> sizes_;
 };
@@ -59,13 +67,20 @@ class Feed {
   };
 
   /// The loader's own limit and order are added to `pass`. It feeds the own rank at `index`.
-  Feed(LimitedLoader loader, Pass pass, std::int64_t index);
+  /// If the first batch has been read already, it is `ahead`, and the pass has the position after it.
+  Feed(LimitedLoader loader, Pass pass, std::int64_t index, AnyBatch ahead = {});
 
   /// Whether there is nothing at all for this rank to evaluate. Ask before the first item.
   bool is_idle();
 
   /// Otherwise there is at least one item, and none after the one marked as last.
   Item next();
+
+  /// From now on nothing is read ahead, and so an item may be the last without being marked. Ask `is_over` before each.
+  void stop_reading_ahead() { reads_ahead_ = false; }
+  bool is_over();
+  /// The batch that has been read and not yet given, if any.
+  const AnyBatch& ahead() const { return ahead_.batch; }
 
  private:
   LimitedLoader loader_;
@@ -74,6 +89,8 @@ class Feed {
   std::unique_ptr<Reader> reader_;
   Fetched ahead_;
   std::int64_t given_;
+  bool reads_ahead_ = true;
+  double waited_ = 0;
 };
 
 }  // namespace fulgur::detail

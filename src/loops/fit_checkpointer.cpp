@@ -2,10 +2,12 @@
 
 #include "checkpoint/check.h"
 #include "checkpoint/compose.h"
+#include "checkpoint/parameters.h"
 #include "core/monitor.h"
 #include "device/streams.h"
 #include "distributed/access.h"
 #include "loops/conditions.h"
+#include "loops/position.h"
 
 namespace fulgur::detail {
 namespace {
@@ -27,21 +29,35 @@ FitState FitCheckpointer::capture() {
   // If a rank dies first, the collectives below throw, rather than let its unfinished average into a checkpoint.
   if (run_.world_size() > 1) wait_for(run_.device());
   tracker_.reduce_epoch();
+  learner_.follow_optimizers();
   FitState fit{.cursor = run_.trainer.cursor,
                .accumulate_grad_batches = run_.options().accumulate_grad_batches,
+               .has_accumulation_plan = accumulation_plan(run_) != nullptr,
                .seed = run_.trainer.seed};
   const std::vector<State> own = own_ranks();
   for (const State& rank : own) fit.ranks.push_back(decode_rank_state(rank));
   for (const auto& others :
        to_rank_zero(run_.group(), "saving a checkpoint", run_.is_global_zero() ? State::List() : own)) {
-    for (const State& rank : others) fit.ranks.push_back(decode_rank_state(rank));
+    for (const State& rank : others) {
+      fit.ranks.push_back(decode_rank_state(rank));
+      share_equal_gradients(fit.ranks.back().replica.gradients, fit.ranks.front().replica.gradients);
+    }
   }
   fit.epoch_batches = run_.loaders.training().size();
+  fit.samples_per_batch = run_.loaders.training().samples_per_batch();
   fit.module_flags = flags_.changes();
   fit.pending_stops = run_.consensus.pending_stops();
   fit.environment = conditions_of(run_);
   fit.shared_random_state = run_.parallelism->shared_random_state();
   for (const auto& optimizer : run_.optimization().optimizers()) fit.optimizer_names.push_back(optimizer->name());
+  fit.optimizer_options = optimizer_options_;
+  fit.optimized = names_in_optimizers(run_.module(), run_.optimization());
+  for (const Schedule& schedule : run_.optimization().schedules()) {
+    const optim::Scheduler& scheduler = *schedule.scheduler;
+    fit.scheduler_names.push_back(short_type_name(typeid(scheduler)));
+    fit.scheduler_intervals.push_back(interval_of(schedule));
+  }
+  fit.untrained = run_.trainer.untrained.names();
   fit.loggers = states_of_loggers(run_.loggers());
   if (learner_.scaler()) fit.top_entries.emplace_back(scaler_key, learner_.scaler()->state_dict());
   std::ranges::move(entries_of_data_module(run_.data), std::back_inserter(fit.top_entries));
@@ -50,58 +66,95 @@ FitState FitCheckpointer::capture() {
 
 std::vector<State> FitCheckpointer::own_ranks() {
   // Once they have been stepped on, gradients matter only to a module that zeroes them itself.
-  const bool gradients_matter = run_.trainer.cursor.accumulating() || !run_.model.automatic_optimization();
+  const NamedTensors with_gradients = learner_.holds_gradients() ? learner_.parameters() : NamedTensors();
+  const auto [stream, next_batch] = feeds_.position();
   const LatestValues& latest = run_.trainer.latest;
   std::vector<State> ranks;
-  for (ReplicaState& replica : run_.parallelism->save_replicas(run_.module(), gradients_matter)) {
+  for (ReplicaState& replica : run_.parallelism->save_replicas(run_.module(), with_gradients)) {
     ranks.push_back(encode(RankState{.replica = std::move(replica),
-                                     .stream = feeds_.position(),
+                                     .stream = stream,
+                                     .next_batch = next_batch,
                                      .accumulation = learner_.accumulation().state_dict(),
                                      .epoch_values = tracker_.state_dict(std::ssize(ranks)),
                                      .callback_metrics = state_of(latest.callbacks),
                                      .logged_metrics = state_of(latest.loggers),
-                                     .progress_bar_metrics = state_of(latest.progress_bar)}));
+                                     .progress_bar_metrics = state_of(latest.progress_bar),
+                                     .measured_after = latest.measured_after}));
   }
   return ranks;
 }
 
-void FitCheckpointer::restore_callbacks(const Checkpoint& checkpoint) {
-  checkpoint.cursor();
-  check_optimization_fits(checkpoint, run_.optimization());
-  if (const std::optional<FitState> saved = checkpoint.fit_state(); saved && run_.parallelism->has_ranks_of(*saved)) {
-    for (const RankState& rank : saved->ranks) {
+void FitCheckpointer::restore_callbacks(const StartingPoint& start) {
+  const Checkpoint& checkpoint = start.checkpoint;
+  if (start.restore.position) checkpoint.cursor();
+  check_optimization_fits(checkpoint, run_.optimization(), start.restore);
+  if (run_.resumed) {
+    for (const RankState& rank : run_.resumed->ranks) {
       check_replica_fits(rank.replica, run_.module());
       Learner::Accumulation::from_state(rank.accumulation);
     }
   }
-  const State* scaler = checkpoint.state().find(scaler_key);
+  // Half-accumulated gradients carry the scale too.
+  const State* scaler =
+      start.restore.optimizers || start.restore.position ? checkpoint.state().find(scaler_key) : nullptr;
   if (scaler && learner_.scaler() && !scaler->entries().empty()) learner_.scaler()->load_state_dict(*scaler);
-  detail::restore_callbacks(checkpoint, run_.trainer.callbacks);
+  if (start.restore.callbacks) detail::restore_callbacks(checkpoint, run_.trainer.callbacks);
 }
 
-void FitCheckpointer::restore_position(const Checkpoint& checkpoint) {
-  restore_optimization(checkpoint, run_.optimization(), run_.model.hparams());
+void FitCheckpointer::restore_position(const StartingPoint& start) {
+  const Checkpoint& checkpoint = start.checkpoint;
   const std::optional<FitState> saved = checkpoint.fit_state();
+  optimizers_wait_ = run_.resumed && start.restore.optimizers && lacks_groups(checkpoint, *saved, run_.optimization());
+  if (!optimizers_wait_) restore_optimizers(start, saved);
+  if (!start.restore.position) return;
   if (saved) {
-    restore_loggers(*saved, run_.loggers());
+    restore_loggers(*saved, run_.loggers(), run_.is_branch());
     run_.trainer.saved_at = checkpoint.saved_at();
   }
-  Cursor& cursor = run_.trainer.cursor = checkpoint.cursor();
+  Cursor& cursor = run_.trainer.cursor = with_present_accumulation(run_, checkpoint.cursor(), saved);
   // A Timer asks again if its time is still up, and the run may have been given more.
   cursor.stop_requests.erase(std::string(time_is_up));
-  // The saved factor may be a callback's, and stays unless the option itself has changed.
-  const std::int64_t option = run_.options().accumulate_grad_batches;
-  if (!saved || saved->accumulate_grad_batches != option) cursor.accumulate_grad_batches = option;
+  if (!start.restore.callbacks) cursor.stop_requests.clear();
 }
 
-void FitCheckpointer::restore_ranks(const FitState& saved) {
+void FitCheckpointer::restore_optimizers(const StartingPoint& start, const std::optional<FitState>& saved) {
+  const auto& [checkpoint, restore, rollback] = start;
+  const Optimization& optimization = run_.optimization();
+  if (saved && restore.optimizers) check_same_order(*saved, names_in_optimizers(run_.module(), optimization));
+  restore_optimization(checkpoint, optimization, restore, optimizer_options_);
+  restore_unregistered(checkpoint, unregistered_parameters(run_.module(), optimization), restore.optimizers);
+  if (!restore.optimizers || !restore.optimizer_options) return;
+
+  const State* hparams = checkpoint.state().find("hyper_parameters");
+  const bool is_recorded = saved && !saved->optimizer_options.is_null();
+  run_.trainer.kept_options = KeptOptions(
+      optimizer_options_,
+      is_recorded ? saved->optimizer_options : options_in(checkpoint.state().at("optimizer_states")),
+      [&](std::string_view name) { return restores_option(checkpoint, optimization, restore, name); },
+      hparams ? hparams->as<Value>() : Value());
+  run_.trainer.kept_options.report(run_.model.hparams());
+}
+
+void FitCheckpointer::restore_ranks(const StartingPoint& start, const FitState& saved) {
+  if (optimizers_wait_) {
+    add_missing_groups(start.checkpoint, saved, run_.module(), run_.optimization());
+    restore_optimizers(start, saved);
+  }
   compare_conditions(run_, saved.environment);
   const bool same_ranks = run_.parallelism->has_ranks_of(saved);
   const RankState& first = saved.ranks[same_ranks ? run_.parallelism->ranks().first : 0];
   tracker_.clear();
   run_.trainer.latest = {.callbacks = values_from(first.callback_metrics),
                          .loggers = values_from(first.logged_metrics),
-                         .progress_bar = values_from(first.progress_bar_metrics)};
+                         .progress_bar = values_from(first.progress_bar_metrics),
+                         .batches = saved.cursor.total_batches,
+                         .measured_after = first.measured_after};
+  Cursor& cursor = run_.trainer.cursor;
+  const Cursor moved = in_present_batches(run_, saved);
+  std::tie(cursor.batches, cursor.sample_shift, cursor.group_start, cursor.extra_groups) =
+      std::tuple(moved.batches, moved.sample_shift, moved.group_start, moved.extra_groups);
+  if (saved.cursor.accumulating() && !cursor.accumulating()) learner_.keep_gradients();
+  learner_.follow_optimizers();
   same_ranks ? restore_same_ranks(saved) : start_other_ranks(saved);
   flags_.apply(saved.module_flags);
   for (const auto& [reason, wanted] : saved.pending_stops) run_.consensus.request_stop(reason, wanted);
@@ -110,9 +163,9 @@ void FitCheckpointer::restore_ranks(const FitState& saved) {
 
 void FitCheckpointer::restore_same_ranks(const FitState& saved) {
   const OwnRanks& ranks = run_.parallelism->ranks();
-  feeds_.resume_at(saved.ranks[ranks.first].stream);
+  feeds_.resume_at({saved.ranks[ranks.first].stream, saved.ranks[ranks.first].next_batch});
   learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks[ranks.first].accumulation);
-  run_.parallelism->restore_replicas(run_.module(), saved);
+  run_.parallelism->restore_replicas(run_.module(), learner_.parameters(), saved);
   const Cursor& cursor = run_.trainer.cursor;
   const bool within_epoch = cursor.batches > 0 && cursor.next != Cursor::Next::EpochStart;
   for (std::int64_t index = 0; index < ranks.count; ++index)
@@ -122,12 +175,14 @@ void FitCheckpointer::restore_same_ranks(const FitState& saved) {
 }
 
 void FitCheckpointer::start_other_ranks(const FitState& saved) {
-  run_.parallelism->restart_ranks(run_.module(), saved);
-  // About as many samples of the epoch are behind.
-  Cursor& cursor = run_.trainer.cursor;
-  const std::optional<std::int64_t> size = run_.loaders.training().size();
-  cursor.batches = cursor.batches * std::ssize(saved.ranks) / run_.parallelism->ranks().total;
-  if (size && (cursor.exhausted || cursor.batches > *size)) cursor.batches = *size;
+  run_.parallelism->restart_ranks(run_.module(), learner_.parameters(), saved);
+  double weight = 0;
+  for (const RankState& rank : saved.ranks)
+    weight += Learner::Accumulation::from_state(rank.accumulation).weight.read();
+  learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks.front().accumulation);
+  learner_.accumulation().weight = weight / static_cast<double>(saved.ranks.size());
+  // Ranks that share a stream all stand at the same place in it.
+  if (run_.loaders.training().is_shared()) feeds_.resume_at({saved.ranks.front().stream, {}});
 }
 
 }  // namespace fulgur::detail

@@ -9,9 +9,11 @@ namespace fulgur::detail {
 
 /// The checkpoint that a call starts from.
 struct StartingPoint {
-  StartingPoint(Checkpoint file, at::Device device) : checkpoint(std::move(file)), rollback(device) {}
+  StartingPoint(Checkpoint file, RestoreOptions parts, at::Device device)
+      : checkpoint(std::move(file)), restore(parts), rollback(device) {}
 
   Checkpoint checkpoint;
+  RestoreOptions restore;
   Rollback rollback;
 };
 
@@ -19,24 +21,31 @@ struct StartingPoint {
 class FitCheckpointer {
  public:
   FitCheckpointer(Run& run, ModuleFlags& flags, Learner& learner, Tracker& tracker, TrainingFeeds& feeds)
-      : run_(run), flags_(flags), learner_(learner), tracker_(tracker), feeds_(feeds) {}
+      : run_(run),
+        flags_(flags),
+        learner_(learner),
+        tracker_(tracker),
+        feeds_(feeds),
+        optimizer_options_(configured_options(run.optimization())) {}
 
   /// Collective. The result is whole only on rank 0.
   FitState capture();
 
   /// A resume has these steps, in this order, and user code runs between them. The first does all checks that are left,
   /// before it restores the callbacks. Those may then add parameter groups.
-  void restore_callbacks(const Checkpoint& checkpoint);
+  void restore_callbacks(const StartingPoint& start);
 
-  /// The second restores the optimizers, the loggers and the cursor.
-  void restore_position(const Checkpoint& checkpoint);
+  /// The second restores the optimizers, the loggers and the cursor. Optimizers that still lack groups wait for the
+  /// third.
+  void restore_position(const StartingPoint& start);
 
   /// The third is collective. It comes after the hooks that start a fit, so that what they draw and log again doesn't
   /// count twice.
-  void restore_ranks(const FitState& saved);
+  void restore_ranks(const StartingPoint& start, const FitState& saved);
 
  private:
   std::vector<State> own_ranks();
+  void restore_optimizers(const StartingPoint& start, const std::optional<FitState>& saved);
   void restore_same_ranks(const FitState& saved);
   void start_other_ranks(const FitState& saved);
 
@@ -45,6 +54,9 @@ class FitCheckpointer {
   Learner& learner_;
   Tracker& tracker_;
   TrainingFeeds& feeds_;
+  /// See `configured_options`. After a resume, they are those in use.
+  Value optimizer_options_;
+  bool optimizers_wait_ = false;
 };
 
 }  // namespace fulgur::detail

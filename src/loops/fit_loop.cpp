@@ -9,6 +9,7 @@
 #include "distributed/access.h"
 #include "distributed/world.h"
 #include "loops/conditions.h"
+#include "loops/optimization_checks.h"
 
 namespace fulgur::detail {
 namespace {
@@ -23,11 +24,11 @@ void warn_of_eval_mode(const torch::nn::Module& module) {
 
 }  // namespace
 
-FitLoop::FitLoop(Run& run, std::function<std::filesystem::path()> save_for_signal, Stateful* source)
+FitLoop::FitLoop(Run& run, RunFiles& files, Stateful* source)
     : run_(run),
       options_(run.options()),
       cursor_(run.trainer.cursor),
-      save_for_signal_(std::move(save_for_signal)),
+      files_(files),
       flags_(run.module()),
       learner_(run),
       validation_(run, Stage::Validate),
@@ -46,14 +47,24 @@ void FitLoop::train_on(AnyBatch batch) {
   while (cursor_.next != Next::Batch && !done()) advance();
   if (done()) return;
   const std::optional<std::int64_t> size = run_.loaders.training().size();
-  const Step step{.batch_idx = cursor_.batches, .is_last_batch = cursor_.batches + 1 == size, .num_batches = size};
+  const Step step{
+      .batch_idx = cursor_.batches, .is_last_batch = size && cursor_.batches + 1 >= *size, .num_batches = size};
   items_.push_back({.batch = std::move(batch), .step = step, .position = {}, .waited = 0});
   advance();
   while (cursor_.next == Next::Validation || cursor_.next == Next::EpochEnd) advance();
 }
 
+void FitLoop::save_now(const std::filesystem::path& path, const SaveOptions& options) {
+  run_.request_collective_checkpoint(
+      {.path = path, .trained_only = options.trained_only, .weights_only = options.weights_only});
+  run_.consensus.reach();
+  save_requested(run_, training_ ? std::optional(checkpointer_.capture()) : std::nullopt);
+  run_.saver.wait();
+  meet(run_.group(), "saving a checkpoint");
+}
+
 void FitLoop::end() {
-  ends_early_ = true;
+  ends_early_ = !done();
   if (!done() && cursor_.next == Next::Batch) {
     if (schedule_ && schedule_->includes_epoch(cursor_.epoch) && validated_after_ != cursor_.total_batches)
       run_validation();
@@ -65,21 +76,19 @@ void FitLoop::end() {
 }
 
 void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
-  if (start) start->checkpoint.restoring([&] { checkpointer_.restore_callbacks(start->checkpoint); });
-  announce_optimizers();
-  if (start) {
-    start->checkpoint.restoring([&] { checkpointer_.restore_position(start->checkpoint); });
-    start->rollback.commit();
-    run_.logs.share_log_dir();
-  }
-  learner_.attach();
+  configure(start.get());
+  if (start && !start->restore.position) start.reset();
   run_.consensus.reach();
   run_.call(site::on_fit_start);
   run_.consensus.reach();
-  run_.logs.log_hyperparameters(run_.model.hparams(), run_.data.hparams());
-  record_conditions(run_);
   const bool has_data = batch_limit(options_, Stage::Fit).value() > 0;
   if (has_data) load_data();
+
+  // Nothing after this refuses the call, and nothing before it has changed a file.
+  run_.logs.log_hyperparameters(run_.hparams(), run_.data.hparams());
+  record_conditions(run_);
+  files_.tidy(start ? &start->checkpoint : nullptr);
+  run_.consensus.reach();
   if (!start && options_.num_sanity_val_steps != 0 && validates()) check_sanity();
   // A resumed run may have nothing left but on_train_end.
   if (has_data && (start || !finished())) {
@@ -90,10 +99,25 @@ void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
   }
 }
 
-void FitLoop::announce_optimizers() {
+void FitLoop::configure(StartingPoint* start) {
+  if (start) start->checkpoint.restoring([&] { checkpointer_.restore_callbacks(*start); });
   run_.within(site::configure_optimizers, [&] {
     for (const auto& callback : run_.trainer.callbacks) callback->on_optimizers_configured(run_, run_.event);
   });
+  std::optional<std::vector<std::string>> untrained;
+  if (start) {
+    start->checkpoint.restoring([&] { checkpointer_.restore_position(*start); });
+    if (const std::optional<FitState> saved = start->checkpoint.fit_state()) untrained = saved->untrained;
+    files_.lock();
+    start->rollback.commit();
+    run_.logs.share_log_dir();
+  }
+  learner_.attach();
+  run_.trainer.latest.batches = cursor_.total_batches;
+  // What an earlier fit of this Trainer has trained stays so.
+  if (std::exchange(run_.trainer.fitted, &run_.model) == &run_.model && !start)
+    untrained = run_.trainer.untrained.names();
+  run_.trainer.untrained = UntrainedParameters(run_.module(), untrained);
 }
 
 void FitLoop::load_data() {
@@ -105,6 +129,7 @@ void FitLoop::load_data() {
     const ScopedValue as_at_first(cursor_.epoch, resumed ? 0 : cursor_.epoch);
     plan_validation();
   }
+  warn_of_idle_schedulers(run_);
   if (resumed) return;
   cursor_.training_loaded_in = cursor_.epoch;
   if (schedule_ && schedule_->includes_epoch(cursor_.epoch)) cursor_.validation_loaded_in = cursor_.epoch;
@@ -117,7 +142,8 @@ void FitLoop::plan_validation() {
             "Trainer: the training loader has another length on another rank. Give all ranks the whole data, or turn "
             "use_distributed_sampler off.");
   }
-  if (validates()) schedule_.emplace(options_, batches, run_.shared_time());
+  const double clock_start = schedule_ ? schedule_->clock_start() : run_.shared_time();
+  if (validates()) schedule_.emplace(options_, batches, clock_start);
 }
 
 void FitLoop::check_sanity() {
@@ -139,27 +165,27 @@ void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
 
   run_.call(site::on_train_start);
   run_.consensus.reach();
-  if (start) start->checkpoint.restoring([&] { resume(start->checkpoint); });
+  if (start) start->checkpoint.restoring([&] { resume(*start); });
   start.reset();
+  run_.resumed.reset();
   if (options_.audit) learner_.start_audit();
   if (schedule_) schedule_->restart_clock(run_.shared_time());
   pass_safe_point();
 }
 
-void FitLoop::resume(const Checkpoint& checkpoint) {
-  const std::optional<FitState> saved = checkpoint.fit_state();
-  if (saved) checkpointer_.restore_ranks(*saved);
-  const std::optional<std::int64_t> size = run_.loaders.training().size();
-  cursor_.exhausted |= size && cursor_.batches >= *size;
+void FitLoop::resume(const StartingPoint& start) {
+  const std::optional<FitState>& saved = run_.resumed;
+  if (saved) checkpointer_.restore_ranks(start, *saved);
   if (!saved) {
+    const std::optional<std::int64_t> size = run_.loaders.training().size();
+    cursor_.exhausted |= size && cursor_.batches >= *size;
     inform("this checkpoint has no random state or partial sums, so the run won't repeat the first one bit for bit.");
     if (cursor_.next == Next::Validation && !validation_is_due()) cursor_.next = Next::Batch;
     if (cursor_.next == Next::Batch && !cursor_.accumulating()) ++cursor_.logger_step;
   }
 
   // The limits may have changed. An epoch that they cut short goes on, and one that they now cut short ends.
-  const bool was_cut_short = cursor_.next == Next::EpochStart && cursor_.batches > 0 && !cursor_.exhausted;
-  if (was_cut_short && cursor_.stop_requests.empty() && !out_of_steps() && cursor_.epoch > 0) {
+  if (cursor_.was_cut_short() && cursor_.stop_requests.empty() && !out_of_steps() && cursor_.epoch > 0) {
     --cursor_.epoch;
     cursor_.next = Next::Batch;
   }
@@ -178,13 +204,15 @@ void FitLoop::end_training() {
   run_.consensus.reach();
   pass_safe_point();
   run_.consensus.listen_for_signals(false);
+  // A run that has come to its end has no use for what a signal saved, unless that is further on than it may now go.
+  if (!cursor_.stop_requests.contains(time_is_up) && !ends_early_ && !is_past_its_limits()) run_.saver.drop_stopgap();
   run_.trainer.last_fit = checkpointer_.capture();
   run_.parallelism->finish_training(run_.module());
 }
 
 void FitLoop::pass_safe_point() {
   const int signal = run_.consensus.signal();
-  const std::filesystem::path path = signal != 0 && options_.fast_dev_run == 0 ? save_for_signal_() : "";
+  const std::filesystem::path path = signal != 0 && options_.fast_dev_run == 0 ? files_.save_for_signal() : "";
   // The state holds until training goes on. If this throws, `Trainer::save_checkpoint` can still save it.
   std::optional<FitState>& fit = run_.trainer.last_fit;
   if (run_.saver.is_wanted()) fit = checkpointer_.capture();
@@ -209,7 +237,7 @@ void FitLoop::advance() {
 
 void FitLoop::start_epoch() {
   if (run_.loaders.reload_if_due(Stage::Fit)) plan_validation();
-  cursor_.batches = 0;
+  cursor_.batches = cursor_.sample_shift = cursor_.group_start = 0;
   cursor_.exhausted = false;
   run_.call(site::on_train_epoch_start);
   run_.consensus.reach();
@@ -218,9 +246,9 @@ void FitLoop::start_epoch() {
 
 void FitLoop::train_batch() {
   if (run_.profiler) run_.profiler->next_batch();
-  if (items_.empty()) feeds_.fetch_into(items_);
+  if (items_.empty() && !feeds_.fetch_into(items_)) return end_data();
   ++cursor_.batches;
-  ++cursor_.total_batches;
+  run_.trainer.latest.batches = ++cursor_.total_batches;
   cursor_.exhausted = items_.front().step.is_last_batch;
   if (cursor_.exhausted) feeds_.close();
   run_.parallelism->for_each_rank([&](std::int64_t index) { transfer(run_, items_[index]); });
@@ -230,6 +258,7 @@ void FitLoop::train_batch() {
     run_.event.loss = learner_.learn(batch);
     if (!cursor_.accumulating()) learner_.step_schedulers(Interval::Step, /*with_metric=*/false);
     if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
+    run_.event.validation_follows = validation_is_due();
     run_.call(site::on_train_batch_end);
   }
   items_.clear();
@@ -240,6 +269,27 @@ void FitLoop::train_batch() {
   } else {
     finish_batch();
   }
+}
+
+// This does what the batch before would have, had it been known to be the last.
+void FitLoop::end_data() {
+  feeds_.close();
+  const bool has_validated = validation_is_due();
+  const bool has_gradients = run_.model.automatic_optimization() && learner_.holds_gradients();
+  cursor_.exhausted = true;
+  if (has_gradients) {
+    learner_.step_on_accumulated();
+    learner_.step_schedulers(Interval::Step, /*with_metric=*/false);
+    learner_.reducer().agree();
+  }
+  learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
+  if (!has_validated && validation_is_due()) {
+    // Its row belongs to the step that has been counted already.
+    const ScopedValue step(cursor_.logger_step, cursor_.logger_step - (has_gradients ? 0 : 1));
+    run_validation();
+  }
+  if (has_gradients) finish_batch();
+  cursor_.next = Next::EpochEnd;
 }
 
 void FitLoop::write_step_row() {
@@ -300,6 +350,11 @@ bool FitLoop::stopping() const {
 }
 
 bool FitLoop::out_of_steps() const { return options_.max_steps >= 0 && cursor_.global_step >= options_.max_steps; }
+
+bool FitLoop::is_past_its_limits() const {
+  return (options_.max_steps >= 0 && cursor_.global_step > options_.max_steps) ||
+         (*options_.max_epochs >= 0 && cursor_.epoch > *options_.max_epochs);
+}
 
 bool FitLoop::finished() const {
   return ends_early_ || out_of_steps() || stopping() ||

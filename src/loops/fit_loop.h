@@ -1,7 +1,5 @@
 #pragma once
 
-#include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 
@@ -10,6 +8,7 @@
 #include "launch/signals.h"
 #include "loops/evaluation_loop.h"
 #include "loops/fit_checkpointer.h"
+#include "loops/run_files.h"
 #include "loops/validation_schedule.h"
 
 namespace fulgur::detail {
@@ -17,8 +16,8 @@ namespace fulgur::detail {
 /// Trains by moving the run's cursor on, one piece of work at a time.
 class FitLoop {
  public:
-  /// `save_for_signal` requests a checkpoint, and returns its path. See `TrainingFeeds` for `source`.
-  FitLoop(Run& run, std::function<std::filesystem::path()> save_for_signal, Stateful* source);
+  /// See `TrainingFeeds` for `source`.
+  FitLoop(Run& run, RunFiles& files, Stateful* source);
 
   /// Resumes from `start` unless that is null. Its weights have been loaded.
   void begin(std::unique_ptr<StartingPoint> start);
@@ -31,19 +30,22 @@ class FitLoop {
   /// In place of `advance`, for a caller that brings the batches.
   void train_on(AnyBatch batch);
 
+  /// Collective, between two of those. Returns once the file is there.
+  void save_now(const std::filesystem::path& path, const SaveOptions& options);
   void end();
 
  private:
-  void announce_optimizers();
+  void configure(StartingPoint* start);
   void load_data();
   void plan_validation();
   void check_sanity();
   void begin_training(std::unique_ptr<StartingPoint> start);
-  void resume(const Checkpoint& checkpoint);
+  void resume(const StartingPoint& start);
   void end_training();
 
   void start_epoch();
   void train_batch();
+  void end_data();
   void write_step_row();
   void validate();
   void run_validation();
@@ -57,6 +59,7 @@ class FitLoop {
   bool validation_is_due() const;
   bool stopping() const;
   bool out_of_steps() const;
+  bool is_past_its_limits() const;
   bool finished() const;
   Cursor::Next batch_or_epoch_end() const;
 
@@ -72,7 +75,7 @@ class FitLoop {
   Run& run_;
   const TrainerOptions& options_;
   Cursor& cursor_;
-  std::function<std::filesystem::path()> save_for_signal_;
+  RunFiles& files_;
   ModuleFlags flags_;
   Learner learner_;
   EvaluationLoop validation_;

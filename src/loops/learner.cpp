@@ -8,6 +8,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "checkpoint/parameters.h"
 #include "core/monitor.h"
 #include "device/capabilities.h"
 #include "loops/optimization_checks.h"
@@ -25,16 +26,10 @@ class NoOptimizer final : public optim::BasicOptimizer<NoOptions> {
   void update(const Options&, const std::vector<optim::Slot>&) override {}
 };
 
-NamedTensors all_parameters(Run& run) {
-  NamedTensors found = distinct_parameters(run.module());
-  std::unordered_set<const void*> seen;
-  for (const auto& [name, parameter] : found) seen.insert(parameter.unsafeGetTensorImpl());
-  for (const auto& optimizer : run.optimization().optimizers()) {
-    for (const at::Tensor& parameter : parameters_of(*optimizer)) {
-      if (seen.insert(parameter.unsafeGetTensorImpl()).second) found.emplace_back("(not in the module)", parameter);
-    }
-  }
-  return found;
+std::size_t count_groups(const Optimization& optimization) {
+  std::size_t count = 0;
+  for (const auto& optimizer : optimization.optimizers()) count += optimizer->param_groups().size();
+  return count;
 }
 
 std::vector<at::Tensor> tensors_of(const NamedTensors& named) {
@@ -89,7 +84,6 @@ Learner::Learner(Run& run)
   run.trainer.optimization = run.within(site::configure_optimizers, [&] { return run.model.configure_optimizers(); });
   for (const auto& optimizer : run.optimization().optimizers()) run.settings.transfer.bring_along(optimizer);
   check_optimization(run);
-  parameters_ = all_parameters(run);
   if (run.options().precision == Precision::Mixed16) scaler_.emplace(run.device());
   const auto& optimizers = run.optimization().optimizers();
   optimizer_ = optimizers.empty() ? std::make_shared<NoOptimizer>() : optimizers.front();
@@ -101,12 +95,29 @@ Learner::~Learner() {
   for (const auto& optimizer : run_.optimization().optimizers()) OptimizerAccess::observe(*optimizer, nullptr);
 }
 
+void Learner::follow_optimizers() {
+  const Optimization& optimization = run_.trainer.optimization;
+  const std::size_t count = count_groups(optimization);
+  if (std::exchange(group_count_, count) == count) return;
+  std::unordered_set<const void*> known;
+  for (const auto& [name, parameter] : parameters_) known.insert(parameter.unsafeGetTensorImpl());
+  NamedTensors added = all_parameters(run_.module(), optimization);
+  std::erase_if(added, [&](const auto& named) { return known.contains(named.second.unsafeGetTensorImpl()); });
+  if (added.empty()) return;
+  parameters_.insert(parameters_.end(), added.begin(), added.end());
+  mask_.reset();
+  reducer_->add_parameters(added);
+}
+
 void Learner::attach() {
+  parameters_ = all_parameters(run_.module(), run_.optimization());
+  group_count_ = count_groups(run_.optimization());
   reducer_ = run_.parallelism->attach({run_.module(), parameters_, accumulation_.weight, automatic_}, run_.consensus);
 }
 
 at::Tensor Learner::learn(BatchScope& batch) {
   const ScopedValue current(batch_, &batch);
+  follow_optimizers();
   at::Tensor loss;
   if (!automatic_) {
     loss = forward(0).tensor();
@@ -124,6 +135,13 @@ at::Tensor Learner::learn(BatchScope& batch) {
   return loss.defined() ? loss.detach() : loss;
 }
 
+void Learner::step_on_accumulated() {
+  keeps_gradients_ = false;
+  reducer_->expect_step();
+  run_.within(site::optimizer_step, [&] { optimizer_->step(); });
+  if (audit_) audit_->pause();
+}
+
 at::Tensor Learner::compute_gradients() {
   at::Tensor loss = reducer_->accumulate(*this, accumulation_.weight);
   batch_->show(0);
@@ -131,7 +149,10 @@ at::Tensor Learner::compute_gradients() {
 }
 
 void Learner::zero_grad() {
-  if (run_.event.step.batch_idx % run_.accumulate_grad_batches() != 0) return;
+  const Cursor& cursor = run_.trainer.cursor;
+  if (std::exchange(keeps_gradients_, false) ||
+      (run_.event.step.batch_idx - cursor.group_start) % cursor.accumulate_grad_batches != 0)
+    return;
   const ScopedValue about(run_.event.optimizer, optimizer_.get());
   run_.call(site::on_before_zero_grad);
   optimizer_->zero_grad();
@@ -142,6 +163,7 @@ Loss Learner::forward(std::int64_t index) {
   batch_->show(index);
   if (audit_) audit_->step_begins();
   Loss loss = run_training_step(run_);
+  follow_optimizers();
   if (audit_ && automatic_) audit_->loss_is(loss.tensor());
   return loss;
 }
@@ -189,6 +211,7 @@ void Learner::backward_share(const at::Tensor& share, const DeviceScalar& weight
 void Learner::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
   const auto not_mixing = run_.settings.precision.not_mixing();
   if (audit_) audit_->loss_is(loss);
+  follow_optimizers();
   run_backward(loss, 1, options);
 }
 
@@ -214,6 +237,7 @@ void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
 void Learner::gradients_ready(optim::Optimizer& optimizer) {
   if (audit_) audit_->pause();
   reducer_->finish();
+  run_.trainer.untrained.note_gradients();
   const DeviceScalar& weight = accumulation_.weight;
   // Where the host knows of weights that are all 0, there has been no backward pass.
   const DeviceScalar is_empty = weight.on_device().defined() ? weight.is_zero() : 0;

@@ -29,6 +29,15 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   /// Returns the loss, detached, if there is one. The cursor already counts the batch.
   at::Tensor learn(BatchScope& batch);
 
+  /// For an epoch that ends within a group of accumulated batches without having said so.
+  void step_on_accumulated();
+  /// The next batch adds to the gradients that there are, even if it is the first of a group.
+  void keep_gradients() { keeps_gradients_ = true; }
+  bool holds_gradients() const { return keeps_gradients_ || run_.trainer.cursor.accumulating() || !automatic_; }
+  /// The module's, and any others that an optimizer has.
+  const NamedTensors& parameters() const { return parameters_; }
+  /// Collective if an optimizer has gained parameters, which this takes up.
+  void follow_optimizers();
   /// Steps those schedulers of `interval` that are due, and that need a metric or don't.
   void step_schedulers(Interval interval, bool with_metric);
 
@@ -64,8 +73,9 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   bool automatic_;
   /// The one that automatic optimization steps.
   std::shared_ptr<optim::Optimizer> optimizer_;
-  /// The module's, and any others that an optimizer has.
   NamedTensors parameters_;
+  /// Of all optimizers, when `parameters_` was last brought up to date.
+  std::size_t group_count_ = 0;
   Accumulation accumulation_;
   std::optional<GradientMask> mask_;
   std::optional<GradientScaler> scaler_;
@@ -73,6 +83,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   std::optional<Audit> audit_;
   ScopedValue<ManualBackward*> attachment_;
   BatchScope* batch_ = nullptr;
+  bool keeps_gradients_ = false;
   bool warned_of_monitor_ = false;
 };
 

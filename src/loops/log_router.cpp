@@ -49,6 +49,13 @@ std::optional<double> LogRouter::shared_metric(std::string_view name) {
   return std::nullopt;
 }
 
+bool LogRouter::is_current(std::string_view name) {
+  if (tracker_) tracker_->synchronize();
+  const std::vector<int> by_rank =
+      from_all(group_, "reading a monitored value", trainer_.latest.is_current(name) ? 1 : 0);
+  return std::ranges::max(by_rank) == 1;
+}
+
 void LogRouter::write(const DeviceScalars& row, std::int64_t step) {
   if (row.empty() || trainer_.loggers.empty()) return;
   const Profiler::Span timed(profiler_, site::loggers.name);

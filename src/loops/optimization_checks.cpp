@@ -1,8 +1,11 @@
 #include "loops/optimization_checks.h"
 
+#include <ranges>
+
 #include <fulgur/optim/schedulers.h>
 
 #include "base/messages.h"
+#include "loops/position.h"
 #include "optim/access.h"
 
 namespace fulgur::detail {
@@ -43,7 +46,30 @@ void check_optimization(const Run& run) {
   const bool automatic = run.model.automatic_optimization();
   automatic ? check_automatic(run.optimization()) : check_manual(options);
   run.parallelism->check_optimization(run.optimization(), automatic);
-  if (options.precision == Precision::Mixed16) refuse_line_search(run.optimization());
+  if (options.precision == Precision::Mixed16)
+    refuse_line_search(run.optimization(), "the gradient scaler of 16-mixed");
+  const auto* plan = accumulation_plan(run);
+  require(
+      automatic || !plan,
+      "GradientAccumulationScheduler: can't accumulate gradients in manual optimization. Step the optimizers every few "
+      "batches in training_step instead.");
+  if (options.accumulate_grad_batches > 1 || (plan && std::ranges::max(std::views::values(*plan)) > 1))
+    refuse_line_search(run.optimization(), "accumulate_grad_batches");
+}
+
+void warn_of_idle_schedulers(Run& run) {
+  const std::optional<std::int64_t> batches = run.loaders.training().size();
+  for (const auto& [optimizer, options, scheduler] : run.optimization().schedules()) {
+    if (!run.model.automatic_optimization() || options.interval != Interval::Step ||
+        options.frequency <= batches.value_or(options.frequency))
+      continue;
+    const optim::Scheduler& idle = *scheduler;
+    warn(
+        "{} has the frequency {}, which counts within an epoch, and an epoch has {} batches. So it is never stepped. "
+        "Lower the "
+        "frequency, or step it every few epochs.",
+        short_type_name(typeid(idle)), options.frequency, *batches);
+  }
 }
 
 }  // namespace fulgur::detail

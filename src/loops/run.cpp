@@ -4,6 +4,8 @@
 
 #include "base/messages.h"
 #include "loops/batch.h"
+#include "loops/position.h"
+#include "optim/access.h"
 
 namespace fulgur::detail {
 namespace {
@@ -50,14 +52,7 @@ const Optimization& Run::optimization() const {
 
 std::optional<std::int64_t> Run::estimated_stepping_batches() {
   require(stage_ == Stage::Fit, "estimated_stepping_batches: there is no training to estimate. Call it during fit.");
-  const auto max_steps = options().max_steps < 0 ? std::nullopt : std::optional(options().max_steps);
-  if (*options().max_epochs < 0) return max_steps;
-  const auto& training = loaders.of(Stage::Fit);
-  const std::optional<std::int64_t> batches = training ? training->front().size() : 0;
-  if (!batches) return max_steps;
-  const std::int64_t groups = (*batches + accumulate_grad_batches() - 1) / accumulate_grad_batches();
-  const std::int64_t steps = groups * std::max<std::int64_t>(*options().max_epochs, 1);
-  return std::min(steps, max_steps.value_or(steps));
+  return estimate_steps(*this);
 }
 
 void Run::set_accumulate_grad_batches(std::int64_t batches) {
@@ -65,17 +60,25 @@ void Run::set_accumulate_grad_batches(std::int64_t batches) {
   require(model.automatic_optimization(),
           "Trainer: can't accumulate gradients in manual optimization. Step the optimizers every few batches in "
           "training_step instead.");
+  if (batches > 1) refuse_line_search(optimization(), "accumulate_grad_batches");
   trainer.cursor.accumulate_grad_batches = batches;
 }
 
 Group Run::replay_training_data() { return replay_epoch(*this); }
+
+void Run::check_replay() { check_can_replay(*this); }
+
+Value Run::hparams() const {
+  return trainer.fitted == &model ? trainer.kept_options.correct_hparams(model.hparams()) : model.hparams();
+}
 
 void Run::log(std::string_view name, const LogValue& value, const LogOptions& options) {
   logs.log(*site_, name, value, options);
 }
 
 void Run::request_checkpoint(const std::filesystem::path& path, const SaveOptions& options) {
-  consensus.request_save({{.path = path, .weights_only = options.weights_only}, current_epoch()});
+  consensus.request_save(
+      {{.path = path, .trained_only = options.trained_only, .weights_only = options.weights_only}, current_epoch()});
 }
 
 void Run::request_collective_checkpoint(CheckpointRequest request) {
@@ -83,14 +86,14 @@ void Run::request_collective_checkpoint(CheckpointRequest request) {
 }
 
 void Run::call(const Hook& hook) {
-  const bool monitors_last = &hook == &site::on_train_epoch_end;
+  const bool monitors_last = &hook == &site::on_train_epoch_end || &hook == &site::on_train_batch_end;
   within(hook, [&] {
     for (const auto& callback : trainer.callbacks) {
       if (!monitors_last || !callback->monitors_metrics()) std::invoke(hook.method, *callback, *this, event);
     }
     std::invoke(hook.method, model, *this, event);
     if (!monitors_last) return;
-    logs.tracker().synchronize();
+    if (&hook == &site::on_train_epoch_end) logs.tracker().synchronize();
     for (const auto& callback : trainer.callbacks) {
       if (callback->monitors_metrics()) std::invoke(hook.method, *callback, *this, event);
     }

@@ -38,6 +38,7 @@ class Run final : public Context {
   std::int64_t accumulate_grad_batches() const override { return trainer.cursor.accumulate_grad_batches; }
   void set_accumulate_grad_batches(std::int64_t batches) override;
   Group replay_training_data() override;
+  void check_replay() override;
   void log(std::string_view name, const LogValue& value, const LogOptions& options) override;
   void log_metrics(const Scalars& metrics) override { logs.log_metrics(metrics); }
   std::int64_t logger_step() const override { return logs.step(); }
@@ -47,6 +48,7 @@ class Run final : public Context {
   Scalars progress_bar_metrics() override { return read_all(trainer.latest.progress_bar); }
   Scalars peek_progress_bar_metrics() override { return logs.peek_progress_bar_metrics(); }
   std::optional<double> shared_metric(std::string_view name) override { return logs.shared_metric(name); }
+  bool metric_is_current(std::string_view name) override { return logs.is_current(name); }
   const std::vector<std::shared_ptr<Logger>>& loggers() const override { return trainer.loggers; }
   std::filesystem::path log_dir() override { return trainer.log_dir(); }
   void request_checkpoint(const std::filesystem::path& path, const SaveOptions& options) override;
@@ -54,9 +56,13 @@ class Run final : public Context {
   void request_snapshot(std::function<void(State)> take) override { saver.request_snapshot(std::move(take)); }
   bool checkpoint_exists(const std::filesystem::path& path) override { return saver.is_taken(path); }
   const std::filesystem::path& ckpt_path() const override { return started_from; }
+  bool is_branch() const override { return branches_off; }
   void request_stop(std::string_view reason) override { consensus.request_stop(reason, true); }
   void withdraw_stop(std::string_view reason) override { consensus.request_stop(reason, false); }
   bool stop_requested() const override { return !trainer.cursor.stop_requests.empty(); }
+
+  /// The module's, with the values that are really in use.
+  Value hparams() const;
 
   /// Calls the callbacks and the module.
   void call(const Hook& hook);
@@ -102,6 +108,9 @@ class Run final : public Context {
   Event event;
   bool is_sanity_check = false;
   std::filesystem::path started_from;
+  bool branches_off = false;
+  /// Until a fit has taken up the position of its checkpoint, the state that has it.
+  std::optional<FitState> resumed;
 };
 
 }  // namespace fulgur::detail

@@ -4,7 +4,11 @@
 #include <optional>
 #include <vector>
 
+#include <fulgur/core/module_base.h>
+
 #include "checkpoint/format.h"
+#include "checkpoint/kept_options.h"
+#include "checkpoint/trained_only.h"
 #include "device/hardware.h"
 #include "metrics/latest_values.h"
 
@@ -12,6 +16,7 @@ namespace fulgur::detail {
 
 /// What a Trainer keeps from one call to the next.
 struct TrainerState {
+  /// The Trainer's, with `max_epochs` as the latest `fit` has filled it in.
   TrainerOptions options;
   Hardware hardware{};
   std::vector<std::shared_ptr<Callback>> callbacks{};
@@ -28,7 +33,11 @@ struct TrainerState {
   bool has_loggers = false;
 
   // What a checkpoint needs of the latest `fit`, also after that has returned.
+  /// Only compared.
+  const ModuleBase* fitted = nullptr;
   Optimization optimization{};
+  KeptOptions kept_options{};
+  UntrainedParameters untrained{};
   /// Set if it ended at a safe point.
   std::optional<FitState> last_fit{};
   std::int64_t saved_at = 0;

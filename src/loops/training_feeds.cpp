@@ -3,25 +3,93 @@
 #include "base/messages.h"
 #include "distributed/access.h"
 #include "loops/batch.h"
+#include "state/formats.h"
+#include "state/tree.h"
 
 namespace fulgur::detail {
 
-void TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
+bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
   if (feeds_.empty()) open();
+  const LimitedLoader& loader = run_.loaders.training();
+  const bool reads_ahead = !loader.stream() || loader.stream()->reads_ahead;
+  const bool must_agree = run_.world_size() > 1 && loader.is_stream();
+  bool is_over =
+      reads_ahead ? feeds_.front().is_over() : run_.within(site::loading, [&] { return feeds_.front().is_over(); });
+  if (must_agree && !reads_ahead) is_over = run_.group().all_reduce(is_over ? 1 : 0) > 0;
+  if (is_over) return false;
+
   for (Feed& feed : feeds_) items.push_back(fetch(run_, feed));
   position_ = std::move(items.front().position);
-  if (run_.world_size() > 1 && run_.loaders.training().is_stream()) end_with_shortest_stream(items.front().step);
+  if (must_agree && reads_ahead) end_with_shortest_stream(items.front().step);
+  const State saved = std::exchange(saved_ahead_, {});
+  if (const State* checksum = saved.find("checksum");
+      checksum && checksum->as<std::uint32_t>() != checksum_of(items.front().batch.tensors())) {
+    warn(
+        "the training stream gives another batch than it had read ahead, so the run won't repeat the first one. If it "
+        "reads "
+        "the model, turn the loader's read_ahead off. Otherwise its state_dict lacks something.");
+  }
+  return true;
 }
 
 void TrainingFeeds::open() {
   const LimitedLoader& loader = run_.loaders.training();
+  const StreamTraits* stream = loader.stream();
   const Cursor& cursor = run_.trainer.cursor;
-  const State position = std::exchange(must_seek_, false) ? position_ : State();
-  const Pass pass{.epoch = cursor.epoch, .first = cursor.batches, .position = position, .seed = run_.trainer.seed};
+  const bool seeks = std::exchange(must_seek_, false);
+  if (!seeks || (cursor.batches == 0 && cursor.sample_shift == 0)) saved_ahead_ = {};
+  left_ahead_ = {};
+  live_ = stream && can_save_batches(*stream) ? stream->stream : nullptr;
+  const Pass pass{.epoch = cursor.epoch,
+                  .first = cursor.batches,
+                  .position = seeks ? position_ : State(),
+                  .shift = cursor.sample_shift,
+                  .with_positions = !live_,
+                  .seed = run_.trainer.seed};
   run_.within(site::loading, [&] {
     for (std::int64_t index = 0; index < run_.parallelism->ranks().count; ++index)
-      feeds_.emplace_back(loader, pass, index);
+      feeds_.emplace_back(loader, pass, index, restored_batch(saved_ahead_));
   });
+  if (stream && !stream->reads_ahead) feeds_.front().stop_reading_ahead();
+}
+
+void TrainingFeeds::close() {
+  if (!feeds_.empty()) left_ahead_ = feeds_.front().ahead();
+  feeds_.clear();
+}
+
+// Of several ranks' streams, the longer ones have to go back at an epoch's end.
+bool TrainingFeeds::can_save_batches(const StreamTraits& stream) const {
+  return !stream.reads_ahead || (stream.slots && !stream.has_workers && run_.world_size() == 1);
+}
+
+AnyBatch TrainingFeeds::restored_batch(const State& next_batch) const {
+  const State* tensors = next_batch.find("tensors");
+  if (!tensors) return {};
+  const StreamTraits* stream = run_.loaders.training().stream();
+  AnyBatch batch = stream && stream->slots ? stream->slots->blank() : AnyBatch();
+  const std::vector<at::Tensor*> slots = batch ? stream->slots->of(batch) : std::vector<at::Tensor*>();
+  if (!batch || tensors->items().size() != slots.size()) {
+    warn("the batch that the training stream had read ahead can't be restored, and is left out.");
+    return {};
+  }
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (!tensors->items()[i].is_null()) *slots[i] = tensors->items()[i].as<at::Tensor>().clone();
+  }
+  return batch;
+}
+
+TrainingFeeds::Position TrainingFeeds::position() const {
+  if (source_) return {source_->state_dict(), {}};
+  Position position{live_ ? live_->state_dict() : position_, saved_ahead_};
+  const AnyBatch& ahead = feeds_.empty() ? left_ahead_ : feeds_.front().ahead();
+  if (position.stream.is_null() || !ahead || run_.trainer.cursor.exhausted) return position;
+  if (!live_) return {position.stream, State::Dict{{"checksum", checksum_of(ahead.tensors())}}};
+  State::List tensors;
+  for (const at::Tensor* slot : run_.loaders.training().stream()->slots->of(ahead)) {
+    if (!slot->defined() || is_writable(*slot)) tensors.emplace_back(*slot);
+  }
+  return {position.stream, State::Dict{{"tensors", std::move(tensors)}}};
 }
 
 // A longer stream has been read ahead, and goes back if it can.
@@ -35,10 +103,11 @@ void TrainingFeeds::end_with_shortest_stream(Step& step) {
   step.is_last_batch = ends;
 }
 
-void TrainingFeeds::resume_at(const State& position) {
-  position_ = position;
+void TrainingFeeds::resume_at(const Position& position) {
+  position_ = position.stream;
+  saved_ahead_ = position.next_batch;
   must_seek_ = true;
-  if (source_ && !position.is_null()) source_->load_state_dict(position);
+  if (source_ && !position_.is_null()) source_->load_state_dict(position_);
 }
 
 void TrainingFeeds::warn_if_inexact(std::optional<std::int64_t> earlier_size) const {

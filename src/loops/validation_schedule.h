@@ -20,6 +20,7 @@ class ValidationSchedule {
   /// Whether the interval is up after the cursor's latest batch, in an epoch that is included.
   bool interval_is_up(const Cursor& cursor, double time) const;
 
+  double clock_start() const { return clock_start_; }
   void restart_clock(double time) { clock_start_ = time; }
 
  private:

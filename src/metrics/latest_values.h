@@ -22,6 +22,16 @@ struct LatestValues {
   DeviceScalars callbacks;
   DeviceScalars loggers;
   DeviceScalars progress_bar;
+
+  /// The training batches so far, and what that was when each result of an evaluation or an epoch came about.
+  std::int64_t batches = 0;
+  std::map<std::string, std::int64_t, std::less<>> measured_after{};
+
+  /// Whether `key` has a value, and one that training has not left behind.
+  bool is_current(std::string_view key) const {
+    const auto measured = measured_after.find(key);
+    return callbacks.contains(key) && (measured == measured_after.end() || measured->second == batches);
+  }
 };
 
 }  // namespace fulgur::detail

@@ -291,6 +291,9 @@ std::vector<DeviceScalar*> Tracker::slots(const Series& series, std::string_view
 void Tracker::publish(const Series& series) {
   if (!series.epoch_value) return;
   for (DeviceScalar* slot : slots(series, "_epoch", true)) *slot = *series.epoch_value;
+  if (training_ && !series.in_batches && series.site != "on_train_epoch_end") return;
+  latest_.measured_after[series.key("_epoch")] = latest_.batches;
+  if (!training_) latest_.measured_after[series.key()] = latest_.batches;
 }
 
 std::int64_t Tracker::inferred_batch_size(std::string_view name) {

@@ -33,10 +33,25 @@ struct OptimizerAccess {
   static const at::Tensor& skip_flag(const optim::Optimizer& optimizer) { return optimizer.skip_; }
 };
 
-/// Throws unless `state` has the optimizer's groups, each with as many parameters.
+struct SchedulerAccess {
+  using Scheduler = optim::Scheduler;
+
+  static bool can_replay(const Scheduler& scheduler) { return scheduler.can_replay(); }
+  static std::int64_t steps(const Scheduler& scheduler) { return scheduler.steps_; }
+  static double replay(const Scheduler& scheduler, std::size_t group, double base_lr, std::int64_t step) {
+    return scheduler.replay(group, base_lr, step);
+  }
+  static std::vector<double>& own_lrs(Scheduler& scheduler) { return scheduler.own_lrs_; }
+  static Scalars notes(const Scheduler& scheduler, std::size_t group) { return scheduler.notes(group); }
+  static std::optional<double> momentum_at(const Scheduler& scheduler, const optim::Tick& tick) {
+    return scheduler.momentum_at(tick);
+  }
+};
+
+/// Throws unless `state` has the optimizer's groups, each with as many parameters and the same kind of weight decay.
 void check_saved_groups(const optim::Optimizer& optimizer, const State& state, bool may_gain_groups = false);
 
 /// Throws if an optimizer searches along a line, for those who can't run a step's closure again.
-void refuse_line_search(const Optimization& optimization);
+void refuse_line_search(const Optimization& optimization, std::string_view other_option);
 
 }  // namespace fulgur::detail

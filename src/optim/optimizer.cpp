@@ -136,13 +136,23 @@ void check_saved_groups(const optim::Optimizer& optimizer, const State& state, b
     require(count == groups[group].params.size(),
             "{}: group {} has {} parameters in the saved state, and {} here. Give it the same parameters.",
             optimizer.name(), group, count, groups[group].params.size());
+    // Python's Adam and AdamW differ in nothing else.
+    const State* decoupled = saved[group].find("decoupled_weight_decay");
+    if (!decoupled || !optimizer.name().starts_with("Adam") || saved[group].at("weight_decay").as<double>() == 0)
+      continue;
+    const std::string_view saved_name = decoupled->as<bool>() ? "AdamW" : "Adam";
+    require(optimizer.name() == saved_name,
+            "{0}: the saved state has the weight decay of {1} (decoupled_weight_decay). Use {1}.", optimizer.name(),
+            saved_name);
   }
 }
 
-void refuse_line_search(const Optimization& optimization) {
+void refuse_line_search(const Optimization& optimization, std::string_view other_option) {
   for (const auto& optimizer : optimization.optimizers()) {
     require(!OptimizerAccess::searches_line(*optimizer),
-            "Trainer: LBFGS works with neither a gradient scaler nor virtual_ranks. Use another optimizer.");
+            "Trainer: LBFGS runs a batch several times in one step, and so doesn't work with {}. Leave that out, or "
+            "use another optimizer.",
+            other_option);
   }
 }
 

@@ -184,6 +184,10 @@ SequentialLR::SequentialLR(Options options) : options_(std::move(options)) {
   }
 }
 
+bool SequentialLR::can_replay() const {
+  return std::ranges::all_of(options_.schedulers, [](const auto& scheduler) { return scheduler->can_replay(); });
+}
+
 void SequentialLR::check(const Optimizer& optimizer) const {
   for (const auto& scheduler : options_.schedulers) scheduler->check(optimizer);
 }
@@ -219,7 +223,12 @@ double SequentialLR::lr_at(const Tick& tick) const {
 
 std::optional<double> SequentialLR::momentum_at(const Tick& tick) const {
   const auto [scheduler, own] = in_charge(tick);
-  return scheduler.momentum_at(own);
+  std::optional<double> momentum = scheduler.momentum_at(own);
+  // As in PyTorch, a scheduler that comes later sets its first momentum from the start.
+  for (auto later = options_.schedulers.rbegin(); !momentum && tick.step == 0 && later != options_.schedulers.rend();
+       ++later)
+    momentum = (*later)->momentum_at(tick);
+  return momentum;
 }
 
 std::pair<const Scheduler&, Tick> SequentialLR::in_charge(Tick tick) const {

@@ -29,7 +29,8 @@ void Consensus::apply_stop(const std::string& reason, bool wanted) {
 
 void Consensus::request_save(SaveRequest request) {
   if (group_.size() == 1) return saver_.request(std::move(request));
-  own_.saves.push_back({resolve(request.path), request.weights_only, request.epoch, std::move(request.replaces)});
+  own_.saves.push_back(
+      {resolve(request.path), request.trained_only, request.weights_only, request.epoch, std::move(request.replaces)});
 }
 
 int Consensus::signal() const { return group_.size() == 1 && listening_ ? SignalScope::received() : signal_; }
@@ -75,7 +76,11 @@ void Consensus::exchange() {
     for (const auto& [reason, wanted] : requests.stops) apply_stop(reason, wanted);
     for (const Save& save : requests.saves) {
       if (std::ranges::count(saver_.requests(), save.path, &SaveRequest::path) > 0) continue;
-      saver_.request({{.path = save.path, .replaces = save.replaces, .weights_only = save.weights_only}, save.epoch});
+      saver_.request({{.path = save.path,
+                       .replaces = save.replaces,
+                       .trained_only = save.trained_only,
+                       .weights_only = save.weights_only},
+                      save.epoch});
     }
     if (signal_ == 0) signal_ = requests.signal;
     shares_steps_ = shares_steps_ || requests.shares_steps;

@@ -56,6 +56,7 @@ class Consensus {
  private:
   struct Save {
     std::filesystem::path path;
+    bool trained_only = false;
     bool weights_only = false;
     std::int64_t epoch = 0;
     std::vector<std::filesystem::path> replaces;

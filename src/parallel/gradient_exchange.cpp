@@ -19,6 +19,11 @@ GradientExchange::GradientExchange(const Group& group, const Trainee& trainee, c
   if (options.sync_batchnorm) sync_batch_norm_.emplace(group, trainee.module);
 }
 
+void GradientExchange::add_parameters(const NamedTensors& added) {
+  adopt_rank_zeros(group_, added);
+  averager_.add(added);
+}
+
 void GradientExchange::backward(c10::function_ref<void()> pass, bool is_last) {
   if (!is_last) return pass();
   // Buckets have no envelope, so a rank that leaves a backward pass out would only show as a timeout.

@@ -15,6 +15,7 @@ class GradientExchange final : public GradientReducer {
   /// Collective.
   GradientExchange(const Group& group, const Trainee& trainee, const TrainerOptions& options, Consensus& consensus);
 
+  void add_parameters(const NamedTensors& added) override;
   void expect_step() override { is_due_ = true; }
   void backward(c10::function_ref<void()> pass, bool is_last) override;
   void finish() override;

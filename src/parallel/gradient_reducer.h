@@ -5,6 +5,7 @@
 #include <fulgur/core/module_base.h>
 
 #include "device/device_scalar.h"
+#include "distributed/replica.h"
 
 namespace fulgur::detail {
 
@@ -33,6 +34,8 @@ class GradientReducer {
   GradientReducer& operator=(const GradientReducer&) = delete;
   virtual ~GradientReducer() = default;
 
+  /// An optimizer has gained these. All ranks get the values of rank 0, and keep them alike from now on.
+  virtual void add_parameters(const NamedTensors& /*added*/) {}
   /// An optimizer will step after this batch, even if this rank runs no backward pass.
   virtual void expect_step() {}
 

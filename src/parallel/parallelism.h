@@ -74,20 +74,21 @@ class Parallelism {
 
   // Checkpoints
 
-  /// By own rank.
-  virtual std::vector<ReplicaState> save_replicas(const Module& module, bool with_gradients) = 0;
+  /// By own rank, with the gradients of `parameters`.
+  virtual std::vector<ReplicaState> save_replicas(const Module& module, const NamedTensors& parameters) = 0;
 
   /// Null unless there is a random stream that is no rank's.
   virtual State shared_random_state() const = 0;
 
   /// For a state that `has_ranks_of`.
-  virtual void restore_replicas(Module& module, const FitState& saved) = 0;
+  virtual void restore_replicas(Module& module, const NamedTensors& parameters, const FitState& saved) = 0;
 
   /// Whether `saved` is of as many ranks as there are now, and of the same kind.
   bool has_ranks_of(const FitState& saved) const;
 
-  /// Collective. For any other state: warns, and starts the ranks anew from its random state.
-  void restart_ranks(const Module& module, const FitState& saved);
+  /// Collective. For any other state: warns, and starts the ranks anew from its random state and the mean of its
+  /// gradients.
+  void restart_ranks(const Module& module, const NamedTensors& parameters, const FitState& saved);
 
  protected:
   virtual void set_random_state(const State& state) const = 0;

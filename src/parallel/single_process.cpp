@@ -2,7 +2,7 @@
 
 #include <fulgur/state/state_dict.h>
 
-#include "checkpoint/module_state.h"
+#include "checkpoint/parameters.h"
 #include "device/random_state.h"
 
 namespace fulgur::detail {
@@ -16,17 +16,17 @@ Group SingleProcess::replay(Code code) {
   return {};
 }
 
-std::vector<ReplicaState> SingleProcess::save_replicas(const Module& module, bool with_gradients) {
+std::vector<ReplicaState> SingleProcess::save_replicas(const Module& module, const NamedTensors& parameters) {
   return {{.random_state = RandomState(device_).state_dict(),
            .buffers = saved_buffers(0, distinct_buffers(module)),
-           .gradients = with_gradients ? gradients_of(module) : State::Dict()}};
+           .gradients = gradients_of(parameters)}};
 }
 
-void SingleProcess::restore_replicas(Module& module, const FitState& saved) {
+void SingleProcess::restore_replicas(Module& module, const NamedTensors& parameters, const FitState& saved) {
   const ReplicaState& own = saved.ranks[ranks_.first].replica;
   set_random_state(own.random_state);
   load_state_dict(module, own.buffers, {.strict = false});
-  restore_gradients(module, own.gradients);
+  restore_gradients(parameters, own.gradients);
 }
 
 void SingleProcess::set_random_state(const State& state) const {

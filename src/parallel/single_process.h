@@ -23,9 +23,9 @@ class SingleProcess : public Parallelism {
   void evaluate(const Module&, Code code) override { code(); }
   void evaluate_as(std::int64_t, std::uint64_t, Code code) override { code(); }
 
-  std::vector<ReplicaState> save_replicas(const Module& module, bool with_gradients) override;
+  std::vector<ReplicaState> save_replicas(const Module& module, const NamedTensors& parameters) override;
   State shared_random_state() const override { return {}; }
-  void restore_replicas(Module& module, const FitState& saved) override;
+  void restore_replicas(Module& module, const NamedTensors& parameters, const FitState& saved) override;
 
  protected:
   void set_random_state(const State& state) const final;

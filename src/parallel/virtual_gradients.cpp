@@ -12,6 +12,15 @@
 
 namespace fulgur::detail {
 
+// This may come after the first rank's forward pass, and so they also join the batch that is under way.
+void VirtualGradients::add_parameters(const NamedTensors& added) {
+  adopt_rank_zeros(group_, added);
+  for (const auto& named : added) {
+    parameters_.push_back(named);
+    set_earlier_aside(named.second);
+  }
+}
+
 at::Tensor VirtualGradients::accumulate(BatchWork& work, DeviceScalar& weight) {
   work.zero_grad();
   set_earlier_aside();
@@ -29,13 +38,16 @@ at::Tensor VirtualGradients::accumulate(BatchWork& work, DeviceScalar& weight) {
 void VirtualGradients::set_earlier_aside() {
   trained_.clear();
   earlier_.clear();
-  for (const auto& [name, parameter] : parameters_) {
-    if (!parameter.requires_grad()) continue;
-    trained_.push_back(parameter);
-    earlier_.push_back(std::exchange(parameter.mutable_grad(), {}));
-  }
   weights_.clear();
-  report_ = {.weights = std::vector<double>(), .used = std::vector<bool>(trained_.size())};
+  report_ = {.weights = std::vector<double>(), .used = {}};
+  for (const auto& [name, parameter] : parameters_) set_earlier_aside(parameter);
+}
+
+void VirtualGradients::set_earlier_aside(const at::Tensor& parameter) {
+  if (!parameter.requires_grad()) return;
+  trained_.push_back(parameter);
+  earlier_.push_back(std::exchange(parameter.mutable_grad(), {}));
+  report_.used.push_back(false);
 }
 
 void VirtualGradients::take(const DeviceScalar& weight) {

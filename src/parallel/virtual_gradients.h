@@ -21,6 +21,7 @@ class VirtualGradients final : public GradientReducer {
         consensus_(consensus),
         sum_(group, ranks.ranks().total) {}
 
+  void add_parameters(const NamedTensors& added) override;
   at::Tensor accumulate(BatchWork& work, DeviceScalar& weight) override;
 
   /// The gradients are only summed, and dividing a loss costs less than dividing them.
@@ -39,6 +40,7 @@ class VirtualGradients final : public GradientReducer {
 
   double total() const { return static_cast<double>(ranks_.ranks().total); }
   void set_earlier_aside();
+  void set_earlier_aside(const at::Tensor& parameter);
   /// Takes what a rank's backward pass has left in the parameters, with the weight of its loss.
   void take(const DeviceScalar& weight);
   /// Collective. Returns the mean of the weights.

@@ -5,7 +5,7 @@
 #include "base/messages.h"
 #include "base/random.h"
 #include "base/scope.h"
-#include "checkpoint/module_state.h"
+#include "checkpoint/parameters.h"
 #include "optim/access.h"
 #include "parallel/virtual_gradients.h"
 
@@ -21,7 +21,7 @@ void VirtualRanks::check_optimization(const Optimization& optimization, bool aut
   require(automatic,
           "Trainer: virtual ranks take turns at training_step, so it can't step optimizers itself. Leave virtual_ranks "
           "unset, or optimize automatically.");
-  refuse_line_search(optimization);
+  refuse_line_search(optimization, "virtual_ranks");
 }
 
 void VirtualRanks::check_training_on_stream() const {
@@ -80,22 +80,21 @@ void VirtualRanks::evaluate_as(std::int64_t index, std::uint64_t key, Code code)
 }
 
 // All ranks have the same gradients, so only rank 0 stores them.
-std::vector<ReplicaState> VirtualRanks::save_replicas(const Module& module, bool with_gradients) {
+std::vector<ReplicaState> VirtualRanks::save_replicas(const Module& module, const NamedTensors& parameters) {
   spread_changes();
   std::vector<ReplicaState> replicas;
   replicas.reserve(lanes_.size());
   for (std::int64_t index = 0; index < ranks_.count; ++index) {
-    replicas.push_back(
-        {.random_state = lanes_[index].random.state_dict(),
-         .buffers = saved_buffers(index, buffers_of(module, index)),
-         .gradients = with_gradients && ranks_.rank_at(index) == 0 ? gradients_of(module) : State::Dict()});
+    replicas.push_back({.random_state = lanes_[index].random.state_dict(),
+                        .buffers = saved_buffers(index, buffers_of(module, index)),
+                        .gradients = ranks_.rank_at(index) == 0 ? gradients_of(parameters) : State::Dict()});
   }
   return replicas;
 }
 
-void VirtualRanks::restore_replicas(Module& module, const FitState& saved) {
+void VirtualRanks::restore_replicas(Module& module, const NamedTensors& parameters, const FitState& saved) {
   set_random_state(saved.shared_random_state);
-  restore_gradients(module, saved.ranks.front().replica.gradients);
+  restore_gradients(parameters, saved.ranks.front().replica.gradients);
   for_each_rank([&](std::int64_t index) {
     const ReplicaState& own = saved.ranks[ranks_.rank_at(index)].replica;
     set_random_state(own.random_state);

@@ -26,9 +26,9 @@ class VirtualRanks final : public Replicated {
   void evaluate(const Module& module, Code code) override;
   void evaluate_as(std::int64_t index, std::uint64_t key, Code code) override;
 
-  std::vector<ReplicaState> save_replicas(const Module& module, bool with_gradients) override;
+  std::vector<ReplicaState> save_replicas(const Module& module, const NamedTensors& parameters) override;
   State shared_random_state() const override { return RandomState(device_).state_dict(); }
-  void restore_replicas(Module& module, const FitState& saved) override;
+  void restore_replicas(Module& module, const NamedTensors& parameters, const FitState& saved) override;
 
  private:
   struct Lane {

@@ -1,5 +1,10 @@
 #include <fulgur/state/files.h>
 
+#include <cerrno>
+
+#include <ATen/ATen.h>
+
+#include "base/mapped_file.h"
 #include "base/messages.h"
 #include "state/formats.h"
 #include "storage/storage.h"
@@ -25,9 +30,10 @@ State read_by_signature(Input& input, Contents contents) {
        start);
 }
 
-void write_file(const State& state, const std::filesystem::path& path, void (*format)(const State&, const Sink&)) {
+void write_file(const State& state, const std::filesystem::path& path, void (*format)(const State&, const Sink&),
+                Existing existing = Existing::Replace) {
   try {
-    storage_of(path).replace(path, [&](const Sink& sink) { format(state, sink); });
+    storage_of(path).replace(path, [&](const Sink& sink) { format(state, sink); }, existing);
   } catch (const Error& error) {
     fail("Can't save {:?}: {}", path.string(), error.what());
   }
@@ -35,29 +41,59 @@ void write_file(const State& state, const std::filesystem::path& path, void (*fo
 
 }  // namespace
 
+at::Tensor take_bytes(Input& input, std::uint64_t count) {
+  input.require_available(count);
+  const auto size = static_cast<std::int64_t>(count);
+  if (input.mapping) {
+    const std::string_view all = input.mapping->bytes();
+    require(all.size() == input.size(), "it was replaced while it was read. Try again.");
+    const char* start = all.data() + input.position();
+    input.seek(input.position() + count);
+    return at::from_blob(const_cast<char*>(start), {size}, at::kByte);  // NOLINT(*-const-cast): it has no other form
+  }
+  at::Tensor bytes;
+  try {
+    bytes = at::empty({size}, at::kByte);
+  } catch (const c10::Error&) {
+    throw Unreadable(ENOMEM);
+  }
+  input.read_into(bytes.mutable_data_ptr(), count);
+  return bytes;
+}
+
 State read_state(Input& input, Contents contents) {
   const c10::InferenceMode ordinary_tensors(false);
   try {
     return read_by_signature(input, contents);
   } catch (const c10::Error& error) {
     fail("it is damaged: {}", error.msg());
+  } catch (const std::bad_alloc&) {
+    throw Unreadable(ENOMEM);
   } catch (const std::out_of_range&) {
     fail("it is damaged: a value lacks one of its parts.");
   }
 }
 
-State read_state_file(const std::filesystem::path& path, Contents contents) {
+State read_state_file(const std::filesystem::path& path, Contents contents, MappedFile* mapping) {
+  const auto message = [&](const std::exception& error) {
+    return text("Can't load {:?}: {}", path.string(), error.what());
+  };
   try {
     State state;
-    storage_of(path).read(path, [&](Input& input) { state = read_state(input, contents); });
+    storage_of(path).read(path, [&](Input& input) {
+      input.mapping = mapping;
+      state = read_state(input, contents);
+    });
     return state;
+  } catch (const Unreadable& error) {
+    throw Unreadable(error, message(error));
   } catch (const std::runtime_error& error) {
-    fail("Can't load {:?}: {}", path.string(), error.what());
+    throw Error(message(error));
   }
 }
 
-void write_torch_file(const State& state, const std::filesystem::path& path) {
-  write_file(state, path, write_torch_zip);
+void write_torch_file(const State& state, const std::filesystem::path& path, Existing existing) {
+  write_file(state, path, write_torch_zip, existing);
 }
 
 }  // namespace detail

@@ -6,6 +6,7 @@
 
 #include <fulgur/state/state.h>
 
+#include "base/file.h"
 #include "base/input.h"
 #include "base/zip.h"
 
@@ -16,6 +17,9 @@ enum class Contents { All, WithoutTensors };
 /// Tells the format from the first bytes. Throws only `Error`, whatever the bytes are.
 State read_state(Input& input, Contents contents = Contents::All);
 
+/// The next `count` bytes as a flat tensor, which points into the input's mapping if it has one.
+at::Tensor take_bytes(Input& input, std::uint64_t count);
+
 State read_torch_zip(Input& input, Contents contents);
 /// What torch.save wrote before PyTorch 1.6, and still does on request.
 State read_torch_legacy(Input& input, Contents contents);
@@ -23,12 +27,15 @@ State read_safetensors(Input& input);
 
 /// Writes only what `torch.load(weights_only=True)` accepts.
 void write_torch_zip(const State& state, const Sink& sink);
+/// Throws if that would, and reads no tensor.
+void check_writable(const State& state);
+bool is_writable(const at::Tensor& tensor);
 void write_safetensors(const State& state, const Sink& sink);
 
-/// `load_file`, with a choice of what to read.
-State read_state_file(const std::filesystem::path& path, Contents contents);
-
+/// `load_file`, with a choice of what to read. Given the file's `mapping`, the tensors are read-only views of that.
+/// Throws `Unreadable` if the content is not at fault.
+State read_state_file(const std::filesystem::path& path, Contents contents, MappedFile* mapping = nullptr);
 /// `save_file` in torch.save's format, whatever the name.
-void write_torch_file(const State& state, const std::filesystem::path& path);
+void write_torch_file(const State& state, const std::filesystem::path& path, Existing existing);
 
 }  // namespace fulgur::detail

@@ -33,9 +33,8 @@ at::Tensor read_tensor(Input& input, const std::string& name, const SafetensorsE
           "it is damaged: the shape of {:?} doesn't fit its bytes.", name);
   require(std::cmp_less_equal(bytes, input.size() - input.position()), "it is truncated, within the tensor {:?}.",
           name);
-  at::Tensor tensor = at::empty(entry.shape, *dtype);
-  input.read_into(tensor.mutable_data_ptr(), bytes);
-  return tensor;
+  if (bytes == 0) return at::empty(entry.shape, *dtype);
+  return at::empty({0}, *dtype).set_(take_bytes(input, bytes).storage(), 0, entry.shape);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include <fulgur/state/state_dict.h>
 
 #include <unordered_map>
-#include <unordered_set>
 
 #include <fmt/ranges.h>
 #include <torch/nn/module.h>
@@ -34,6 +33,12 @@ std::optional<std::string> misfit(const State& given, const at::Tensor& target) 
   return text("is a {}, which can't be copied into the module's {}", source->toString(), target.toString());
 }
 
+bool differ(const at::Tensor& one, const at::Tensor& other) {
+  if (detail::view_identity(one) == detail::view_identity(other) || one.layout() != at::kStrided) return false;
+  const at::Tensor alike = other.to(one.options());
+  return !one.equal(alike) && one.ne(alike).logical_and(one.eq(one).logical_or(alike.eq(alike))).any().item<bool>();
+}
+
 std::string listed(std::string_view title, std::span<const std::string> items, std::string_view separator) {
   constexpr std::size_t most = 50;
   if (items.empty()) return {};
@@ -43,6 +48,8 @@ std::string listed(std::string_view title, std::span<const std::string> items, s
 
 std::string remedy(const State& weights, const IncompatibleKeys& keys) {
   if (weights.find("state_dict")) return R"(This is a whole checkpoint; pass its at("state_dict").)";
+  if (keys.missing_keys.empty() && keys.unexpected_keys.empty())
+    return "Make the module as it was when they were saved.";
   if (!keys.missing_keys.empty()) {
     const std::string& wanted = keys.missing_keys.front();
     for (const std::string& key : keys.unexpected_keys) {
@@ -76,16 +83,22 @@ IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights
   IncompatibleKeys keys;
   std::vector<std::string> misfits;
   std::vector<std::pair<at::Tensor, at::Tensor>> copies;
-  std::unordered_set<const void*> covered;
+  // By tensor, the first of its entries.
+  std::unordered_map<const void*, std::pair<std::string, const State*>> covered;
   for (const auto& [key, given] : weights.entries()) {
     const auto target = by_name.find(detail::key_text(key));
     if (target == by_name.end()) {
       keys.unexpected_keys.push_back(detail::key_text(key));
       continue;
     }
-    covered.insert(target->second.unsafeGetTensorImpl());
+    const auto& [first_name, first] =
+        covered.try_emplace(target->second.unsafeGetTensorImpl(), target->first, &given).first->second;
     if (const auto problem = misfit(given, target->second)) {
       misfits.push_back(target->first + ' ' + *problem);
+    } else if (!misfit(*first, target->second) && differ(first->as<at::Tensor>(), given.as<at::Tensor>())) {
+      misfits.push_back(text(
+          "{} and {} are one tensor in the module, and have different values; untie them, or erase one of the keys",
+          first_name, target->first));
     } else {
       copies.emplace_back(target->second, given.as<at::Tensor>());
     }
@@ -102,7 +115,7 @@ IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights
                                listed("Don't fit", misfits, "; ");
   if (!problems.empty()) {
     detail::fail("load_state_dict: the weights don't fit the module, which was left as it was.{}\n{}", problems,
-                 remedy(weights, keys));
+                 remedy(weights, refused));
   }
   const at::NoGradGuard no_grad;
   for (const auto& [target, source] : copies) target.copy_(source);

@@ -4,13 +4,12 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "state/dtypes.h"
 #include "state/formats.h"
 #include "state/unpickle.h"
 
 namespace fulgur::detail {
 namespace {
-
-at::Tensor allocate(std::uint64_t bytes) { return at::empty({static_cast<std::int64_t>(bytes)}, at::kByte); }
 
 void require_little_endian(bool is_little) {
   require(is_little, "it was saved on a big-endian machine. Load and save it once in Python.");
@@ -30,7 +29,7 @@ std::unordered_map<std::string, at::Tensor> read_legacy_storages(Input& input, c
     require(input.read<std::uint64_t>() == bytes / c10::elementSize(id->second.dtype),
             "it is damaged: the storage {:?} has another size than its tensor says.", key);
     require(bytes <= input.size() - input.position(), "it is truncated, within the storage {:?}.", key);
-    input.read_into((storages[key] = allocate(bytes)).mutable_data_ptr(), bytes);
+    storages[key] = take_bytes(input, bytes);
   }
   return storages;
 }
@@ -50,7 +49,7 @@ State read_torch_zip(Input& input, Contents contents) {
 
   std::istringstream stream(zip.read(*record));
   Input bytes(stream);
-  const Pickle pickle = read_pickle(bytes);
+  const Pickle pickle = read_pickle(bytes, zip.record_count());
   if (contents == Contents::WithoutTensors) return unpickle(pickle, {});
 
   std::unordered_map<std::string, at::Tensor> storages;
@@ -60,8 +59,9 @@ State read_torch_zip(Input& input, Contents contents) {
     const ZipReader::Record* data = zip.find("data/" + id.key);
     require(data != nullptr && data->size == id.bytes,
             R"(it is damaged: the record "data/{}" is missing or has the wrong size.)", id.key);
-    storage = allocate(data->size);
-    zip.read_into(*data, static_cast<char*>(storage.mutable_data_ptr()));
+    zip.seek_to(*data);
+    storage = take_bytes(input, data->size);
+    zip.verify(*data, bytes_of(storage));
     return storage;
   });
 }

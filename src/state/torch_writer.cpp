@@ -23,9 +23,10 @@ class Pickler {
     write(state);
     bytes_ += '.';
     // What is written must be readable.
-    require(values_ <= Pickle::max_values && bytes_.size() <= Pickle::max_bytes,
-            "it has more than {} values or {} MiB of text, which is the limit. Keep long lists in tensors.",
-            Pickle::max_values, Pickle::max_bytes >> 20U);
+    const std::size_t max_values = Pickle::max_values_for(storages_.size());
+    require(values_ <= max_values && bytes_.size() <= Pickle::max_bytes,
+            "it has more than {} values or {} MiB of text, which is the limit. Keep long lists in tensors.", max_values,
+            Pickle::max_bytes >> 20U);
   }
 
   const std::string& bytes() const { return bytes_; }
@@ -124,7 +125,7 @@ class Pickler {
 
   void write_tensor(const at::Tensor& tensor) {
     if (tensor.is_sparse()) return write_sparse(tensor);
-    require(tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested() && !tensor.is_meta(),
+    require(is_writable(tensor),
             "it holds a quantized, nested, compressed or meta tensor. Convert that to a dense one.");
     const std::optional<std::string_view> typed = storage_class(tensor.scalar_type());
     write_call("torch._utils", typed ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3", [&] {
@@ -171,6 +172,13 @@ class Pickler {
 };
 
 }  // namespace
+
+bool is_writable(const at::Tensor& tensor) {
+  return tensor.is_sparse() ||
+         (tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested() && !tensor.is_meta());
+}
+
+void check_writable(const State& state) { const Pickler trial(state); }
 
 void write_torch_zip(const State& state, const Sink& sink) {
   const Pickler pickler(state);

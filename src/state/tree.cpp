@@ -5,7 +5,9 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
+#include "base/zip.h"
 #include "config/json.h"
+#include "state/dtypes.h"
 
 namespace fulgur::detail {
 namespace {
@@ -59,6 +61,15 @@ State snapshot(State state) {
     tensor = copy;
   });
   return state;
+}
+
+std::uint32_t checksum_of(const std::vector<at::Tensor>& tensors) {
+  std::uint32_t checksum = 0;
+  for (const at::Tensor& tensor : tensors) {
+    if (!tensor.defined() || tensor.is_meta() || tensor.is_nested() || tensor._is_zerotensor()) continue;
+    checksum = crc32_of(bytes_of(tensor.detach().to_dense().cpu().resolve_conj().resolve_neg().contiguous()), checksum);
+  }
+  return checksum;
 }
 
 std::string view_identity(const at::Tensor& tensor) {

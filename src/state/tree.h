@@ -19,6 +19,9 @@ void for_each_tensor(const State& state, const std::function<void(const std::str
 /// A copy that shares no memory with `state`, on the CPU. Tied tensors stay tied.
 State snapshot(State state);
 
+/// The CRC-32 of the tensors' values.
+std::uint32_t checksum_of(const std::vector<at::Tensor>& tensors);
+
 /// Equal for two tensors that show the same memory in the same way.
 std::string view_identity(const at::Tensor& tensor);
 

@@ -62,8 +62,8 @@ class Converter {
     const PickleNode& node = pickle_[id];
     // A pickle can use one value many times, and a tree has a copy for each.
     bytes_ += node.bytes.size();
-    require(++values_ <= 2 * Pickle::max_values && bytes_ <= Pickle::max_bytes,
-            "it expands beyond the limit of {} values or {} MiB of text.", 2 * Pickle::max_values,
+    require(++values_ <= 2 * pickle_.max_values && bytes_ <= Pickle::max_bytes,
+            "it expands beyond the limit of {} values or {} MiB of text.", 2 * pickle_.max_values,
             Pickle::max_bytes >> 20U);
     if (node.items.empty()) return convert_node(node);
 

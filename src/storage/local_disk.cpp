@@ -1,8 +1,10 @@
 #include "storage/local_disk.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <utility>
 
 #include "base/file.h"
@@ -15,16 +17,17 @@ namespace fs = std::filesystem;
 fs::path LocalDisk::resolve(const Location& location) const { return fs::absolute(location).lexically_normal(); }
 
 void LocalDisk::read(const Location& file, const std::function<void(Input&)>& use) const {
-  require(!fs::is_directory(file), "it is a folder. Name a file in it.");
+  std::error_code shows_on_opening;
+  require(!fs::is_directory(file, shows_on_opening), "it is a folder. Name a file in it.");
   std::ifstream stream(file, std::ios::binary);
-  if (!stream) fail("{}. Check the path.", std::generic_category().message(errno));
+  if (!stream) throw Unreadable(errno);
   Input input(stream);
   use(input);
 }
 
-void LocalDisk::replace(const Location& file, const std::function<void(const Sink&)>& fill) const {
+void LocalDisk::replace(const Location& file, const std::function<void(const Sink&)>& fill, Existing existing) const {
   make_folder(fs::absolute(file).parent_path());
-  replace_file(file, [&](OutputFile& output) {
+  const auto write = [&](OutputFile& output) {
     // Headers and small tensors are gathered; large ones are written from where they are.
     constexpr std::size_t buffer_size = 1U << 16U;
     std::string buffer;
@@ -34,21 +37,34 @@ void LocalDisk::replace(const Location& file, const std::function<void(const Sin
       buffer += bytes;
     });
     output.write(buffer);
-  });
+  };
+  replace_file(file, write, existing);
 }
 
-void LocalDisk::remove(const Location& file) const {
+void LocalDisk::remove(const Location& file, const Location& root) const {
   std::error_code error;
   fs::remove(file, error);
   if (error) fail("{}.", error.message());
+  fs::path folder = file.parent_path();
+  while (!root.empty() && folder != root && is_within(folder, root) && ::rmdir(folder.c_str()) == 0)
+    folder = folder.parent_path();
+}
+
+std::shared_ptr<void> LocalDisk::lock(const Location& folder, Sharing sharing) const {
+  return FolderLock::try_to_take(folder, sharing);
 }
 
 std::vector<fs::path> LocalDisk::list(const Location& folder, std::int64_t depth) const {
   std::vector<fs::path> files;
-  if (!fs::is_directory(folder)) return files;
-  for (fs::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
-    if (entry.depth() >= depth) entry.disable_recursion_pending();
-    if (entry->is_regular_file()) files.push_back(entry->path());
+  std::error_code error;
+  // A run that is under way may remove a folder at any time.
+  const fs::directory_iterator entries(folder, error);
+  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
+    fail("Can't look into {:?}: {}. Check the folder's permissions.", folder.string(), error.message());
+  for (const fs::directory_entry& entry : entries) {
+    if (entry.is_regular_file(error)) files.push_back(entry.path());
+    if (depth > 0 && entry.is_directory(error))
+      std::ranges::move(list(entry.path(), depth - 1), std::back_inserter(files));
   }
   return files;
 }

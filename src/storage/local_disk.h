@@ -9,8 +9,9 @@ class LocalDisk final : public Storage {
  public:
   Location resolve(const Location& location) const override;
   void read(const Location& file, const std::function<void(Input&)>& use) const override;
-  void replace(const Location& file, const std::function<void(const Sink&)>& fill) const override;
-  void remove(const Location& file) const override;
+  void replace(const Location& file, const std::function<void(const Sink&)>& fill, Existing existing) const override;
+  void remove(const Location& file, const Location& root) const override;
+  std::shared_ptr<void> lock(const Location& folder, Sharing sharing) const override;
   std::vector<Location> list(const Location& folder, std::int64_t depth) const override;
   bool exists(const Location& location) const override;
   bool is_same_file(const Location& one, const Location& other) const override;

@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "base/file.h"
+#include "base/folder_lock.h"
 #include "base/input.h"
 #include "base/zip.h"
 
@@ -24,10 +26,13 @@ class Storage {
 
   /// Creates or replaces `file`, and the folders that it needs, with what `fill` writes. Whenever the process or the
   /// machine dies, it has either its old content or all of the new.
-  virtual void replace(const Location& file, const std::function<void(const Sink&)>& fill) const = 0;
+  virtual void replace(const Location& file, const std::function<void(const Sink&)>& fill, Existing existing) const = 0;
 
-  /// Does nothing if there is no such file.
-  virtual void remove(const Location& file) const = 0;
+  /// Does nothing if there is no such file. Folders below `root` that this leaves empty go too.
+  virtual void remove(const Location& file, const Location& root) const = 0;
+  /// Keeps other writers out of `folder` while the result lives, and no longer than this process does. Null if one of
+  /// them was first.
+  virtual std::shared_ptr<void> lock(const Location& folder, Sharing sharing) const = 0;
 
   /// The files in `folder`, and in up to `depth` levels of folders below it. None if there is no such folder.
   virtual std::vector<Location> list(const Location& folder, std::int64_t depth) const = 0;
@@ -52,6 +57,6 @@ const Storage& storage_of(const Storage::Location& location);
 inline Storage::Location resolve(const Storage::Location& location) { return storage_of(location).resolve(location); }
 
 /// Deletes what it can, and warns of the rest: a leftover file is no reason to end a run.
-void remove_files(const std::vector<Storage::Location>& files);
+void remove_files(const std::vector<Storage::Location>& files, const Storage::Location& root = {});
 
 }  // namespace fulgur::detail

@@ -6,18 +6,19 @@
 #include "checkpoint/check.h"
 #include "distributed/access.h"
 #include "distributed/world.h"
-#include "trainer/checkpoint_paths.h"
 
 namespace fulgur::detail {
 
 Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
-           const std::set<Stage>& missing_steps, const std::filesystem::path& ckpt_path)
+           const std::set<Stage>& missing_steps, FitOptions options)
     : run{stage, trainer.state_for(stage, missing_steps), module, data, trainer.join()},
       lacks_validation_step_(missing_steps.contains(Stage::Validate)),
-      busy_(trainer.running, &run) {
+      busy_(trainer.running, &run),
+      options_(std::move(options)) {
   run.trainer.seed = global_seed();
   try {
-    if (std::optional<Checkpoint> checkpoint = CheckpointPaths(run).open(ckpt_path)) start_from(*std::move(checkpoint));
+    const auto restore = stage == Stage::Fit ? std::optional(options_.restore) : std::nullopt;
+    if (auto checkpoint = folders_.open_checkpoint(options_.ckpt_path, restore)) start_from(*std::move(checkpoint));
   } catch (...) {
     if (run.world_size() > 1) abandon_world(std::current_exception());
     throw;
@@ -26,10 +27,12 @@ Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase
 
 void Call::start_from(Checkpoint checkpoint) {
   run.started_from = checkpoint.path();
-  start_ = std::make_unique<StartingPoint>(std::move(checkpoint), run.device());
+  start_ = std::make_unique<StartingPoint>(std::move(checkpoint), options_.restore, run.device());
   if (run.stage() != Stage::Fit) return start_->rollback.commit();  // Loading weights is all or nothing by itself.
   start_->checkpoint.restoring([&] {
-    check_resumable(start_->checkpoint);
+    check_resumable(start_->checkpoint, options_.restore);
+    if (!options_.restore.position) return;
+    run.resumed = start_->checkpoint.fit_state();
     run.trainer.seed = restore_seed(start_->checkpoint, run.trainer.seed);
   });
 }
@@ -50,8 +53,12 @@ void Call::prepare() {
   const bool resumes = start_ && run.stage() == Stage::Fit;
   run.trainer.latest = {};
   agree_on_seed();
-  run.consensus.reach();                   // Which sets the shared clock.
-  if (!resumes) run.logs.share_log_dir();  // A resumed run learns its folder from the checkpoint.
+  run.consensus.reach();  // Which sets the shared clock.
+  // A resumed run learns its folder from the checkpoint.
+  if (!resumes) {
+    folders_.lock();
+    run.logs.share_log_dir();
+  }
   if (run.local_rank() == 0) {
     run.within(site::prepare_data, [&] {
       run.data.prepare_data();
@@ -65,10 +72,24 @@ void Call::prepare() {
   run.module().zero_grad();
   run.settings.transfer.bring(run.module());
   if (resumes) start_->rollback.keep(run.module());
-  if (start_) load_weights(run, start_->checkpoint);
+  load_files();
   if (run.stage() == Stage::Fit) return;
   start_.reset();
   run.parallelism->share_weights(run.module());
+}
+
+void Call::load_files() {
+  const bool is_replaced = start_ && !start_->checkpoint.omitted() && options_.strict;
+  const bool finds_nothing = run.options().fast_dev_run > 0 && is_search_word(options_.weights_path);
+  if (!options_.weights_path.empty() && !is_replaced && !finds_nothing) {
+    Checkpoint weights = folders_.open_weights(options_.weights_path);
+    load_weights(run, weights, {.strict = options_.strict}, {.callbacks = false, .position = false});
+    weights.restoring([&] { restore_unregistered(weights, {}, /*strict=*/false); });
+  }
+  if (!start_) return;
+  Checkpoint& checkpoint = start_->checkpoint;
+  load_weights(run, checkpoint, {.strict = options_.strict}, options_.restore);
+  if (run.stage() != Stage::Fit) checkpoint.restoring([&] { restore_unregistered(checkpoint, {}, /*strict=*/false); });
 }
 
 // The ranks must shuffle alike, or their shards would overlap.
@@ -84,8 +105,7 @@ void Call::agree_on_seed() {
 
 std::unique_ptr<FitLoop> Call::begin_fit(Stateful* source) {
   if (lacks_validation_step_ && run.has_validation()) fail_for_missing_step(Stage::Validate);
-  auto loop =
-      std::make_unique<FitLoop>(run, [paths = CheckpointPaths(run)] { return paths.save_for_signal(); }, source);
+  auto loop = std::make_unique<FitLoop>(run, folders_, source);
   loop->begin(std::move(start_));
   return loop;
 }

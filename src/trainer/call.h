@@ -1,6 +1,7 @@
 #pragma once
 
 #include "loops/fit_loop.h"
+#include "trainer/run_folders.h"
 #include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
@@ -8,9 +9,9 @@ namespace fulgur::detail {
 /// What comes before and after the loop in one call of the Trainer, which is busy for as long as this lives.
 class Call {
  public:
-  /// Joins the other ranks, and finds and checks the checkpoint.
+  /// Joins the other ranks, and finds and checks the checkpoint. Only a fit heeds `options.restore`.
   Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
-       const std::set<Stage>& missing_steps, const std::filesystem::path& ckpt_path);
+       const std::set<Stage>& missing_steps, FitOptions options);
 
   /// Runs `loop` between the setup and teardown hooks, and sees to `on_exception` and the loggers however it ends.
   void execute(const std::function<void()>& loop);
@@ -29,10 +30,13 @@ class Call {
  private:
   void start_from(Checkpoint checkpoint);
   void agree_on_seed();
+  void load_files();
   void report(const std::exception_ptr& exception, Status status);
 
   bool lacks_validation_step_;
   ScopedValue<Run*> busy_;
+  FitOptions options_;
+  RunFolders folders_{run};
   std::unique_ptr<StartingPoint> start_;
 };
 

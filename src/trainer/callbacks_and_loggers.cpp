@@ -10,6 +10,7 @@
 
 #include "base/messages.h"
 #include "callbacks/gpu_memory_monitor.h"
+#include "loggers/mlflow_folder.h"
 
 namespace fulgur::detail {
 namespace {
@@ -46,6 +47,8 @@ void CallbacksAndLoggers::add(std::shared_ptr<Callback> callback) {
 void CallbacksAndLoggers::add(std::shared_ptr<Logger> logger) {
   check_new(added_loggers_, logger);
   share_run_folder(*logger, added_loggers_);
+  if (const auto* mlflow = dynamic_cast<const MLFlowLogger*>(logger.get()); mlflow && !mlflow_folder_)
+    mlflow_folder_ = std::make_shared<MLFlowFolder>(options_.default_root_dir, mlflow->options());
   added_loggers_.push_back(std::move(logger));
 }
 
@@ -63,7 +66,12 @@ std::vector<std::shared_ptr<Callback>> CallbacksAndLoggers::callbacks() const {
 
 std::vector<std::shared_ptr<Logger>> CallbacksAndLoggers::loggers() const {
   if (options_.fast_dev_run > 0) return {};
-  return added_loggers_.empty() ? default_loggers_ : added_loggers_;
+  std::vector<std::shared_ptr<Logger>> all = added_loggers_.empty() ? default_loggers_ : added_loggers_;
+  const auto has_folder = [](const auto& logger) {
+    return dynamic_cast<FolderLogger*>(logger.get()) != nullptr || logger->log_dir();
+  };
+  if (mlflow_folder_ && std::ranges::none_of(all, has_folder)) all.push_back(mlflow_folder_);
+  return all;
 }
 
 bool CallbacksAndLoggers::has_time_limit() const {

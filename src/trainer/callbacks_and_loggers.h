@@ -32,6 +32,8 @@ class CallbacksAndLoggers {
   std::vector<std::shared_ptr<Callback>> default_callbacks_;
   std::vector<std::shared_ptr<Logger>> added_loggers_;
   std::vector<std::shared_ptr<Logger>> default_loggers_;
+  /// For a run whose only loggers have no folder, and one of which is MLflow's.
+  std::shared_ptr<Logger> mlflow_folder_;
 };
 
 }  // namespace fulgur::detail

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "base/messages.h"
+#include "checkpoint/parameters.h"
 #include "trainer/call.h"
 #include "trainer/results_table.h"
 #include "trainer/steps.h"
@@ -17,15 +18,22 @@ void prepare_evaluation(detail::Run& run) {
     constexpr std::array methods{"train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader"};
     detail::fail_for_missing_loader(methods.at(static_cast<std::size_t>(stage)));
   }
-  run.logs.log_hyperparameters(run.model.hparams(), run.data.hparams());
+  run.logs.log_hyperparameters(run.hparams(), run.data.hparams());
+}
+
+FitOptions files_of(const auto& options) {
+  return {.ckpt_path = options.ckpt_path, .strict = options.strict, .weights_path = options.weights_path};
 }
 
 /// Whether `optimization` is of some other model than `module`.
-bool is_foreign(const Optimization& optimization, const torch::nn::Module& module) {
+bool is_foreign(const Optimization& optimization, const torch::nn::Module& module, bool is_where_fitted_was) {
   if (optimization.optimizers().empty()) return false;
-  const std::vector<at::Tensor> own = module.parameters();
-  const std::vector<at::Tensor>& optimized = optimization.optimizers().front()->param_groups().front().params;
-  return std::ranges::find_first_of(own, optimized, &at::Tensor::is_same) == own.end();
+  const std::vector<std::string> names = detail::names_in_optimizers(module, optimization);
+  const bool has_none = detail::unregistered_parameters(module, optimization).size() == names.size();
+  // A model whose own parameters are all frozen may still have trained something else, such as its input.
+  return has_none && (!is_where_fitted_was || std::ranges::any_of(module.parameters(), [](const at::Tensor& one) {
+           return one.defined() && one.requires_grad();
+         }));
 }
 
 }  // namespace
@@ -46,7 +54,7 @@ void Trainer::add_logger(std::shared_ptr<Logger> logger) {
 }
 
 void Trainer::run_fit(const detail::Job& job, const FitOptions& options) try {
-  detail::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options.ckpt_path);
+  detail::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options);
   call.execute([&] {
     const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
     while (!loop->done()) loop->advance();
@@ -59,18 +67,25 @@ void Trainer::run_fit(const detail::Job& job, const FitOptions& options) try {
 
 std::unique_ptr<detail::Stepper> Trainer::start_steps(ModuleBase& module, const std::set<Stage>& missing,
                                                       detail::Sources val, const StartOptions& options) {
-  return detail::make_stepper(*impl_, module, missing, std::move(val), options);
+  return std::make_unique<detail::Steps>(*impl_, module, missing, std::move(val), options);
 }
 
 void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options) {
+  detail::require(!impl_->running || &impl_->running->model == &model,
+                  "save_checkpoint: this is not the model that the Trainer is running. Pass that one, or save its "
+                  "state_dict with save_file.");
+  if (impl_->steps && impl_->steps->is_between_steps()) return impl_->steps->save_checkpoint(path, options);
   if (impl_->running) return impl_->running->request_checkpoint(path, options);
   impl_->apply_additions();
   detail::GivenLoaders no_data({});
   detail::Run run(Stage::Fit, impl_->state, model, no_data, group());
   const detail::ScopedValue busy(impl_->running, &run);
+  const bool is_other_model = is_foreign(run.optimization(), run.module(), impl_->state.fitted == &model);
   detail::require(
-      options.weights_only || !is_foreign(run.optimization(), run.module()),
+      options.weights_only || !is_other_model,
       "save_checkpoint: this is not the model that the Trainer has fitted. Pass that one, or set weights_only.");
+  const detail::ScopedValue own_optimizers(impl_->state.optimization,
+                                           is_other_model ? Optimization() : run.optimization());
   run.request_checkpoint(path, options);
   run.consensus.reach();
   detail::save_requested(run, impl_->state.last_fit);
@@ -80,7 +95,7 @@ void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& pa
 
 std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options) {
   std::vector<Scalars> results;
-  detail::Call call(*impl_, stage, job.module, job.data, job.missing, options.ckpt_path);
+  detail::Call call(*impl_, stage, job.module, job.data, job.missing, files_of(options));
   detail::Run& run = call.run;
   call.execute([&] {
     prepare_evaluation(run);
@@ -99,7 +114,7 @@ std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& jo
   const detail::EvaluationLoop::Collect collect = [&](AnyBatch prediction, std::int64_t loader) {
     predictions[loader].push_back(std::move(prediction));
   };
-  detail::Call call(*impl_, Stage::Predict, job.module, job.data, job.missing, options.ckpt_path);
+  detail::Call call(*impl_, Stage::Predict, job.module, job.data, job.missing, files_of(options));
   detail::Run& run = call.run;
   call.execute([&] {
     prepare_evaluation(run);
@@ -110,7 +125,7 @@ std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& jo
   return predictions;
 }
 
-const TrainerOptions& Trainer::options() const { return impl_->state.options; }
+const TrainerOptions& Trainer::options() const { return impl_->options; }
 
 std::int64_t Trainer::global_rank() const { return impl_->state.hardware.placement.rank; }
 

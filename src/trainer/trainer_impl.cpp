@@ -25,9 +25,10 @@ Hardware hardware_for(const TrainerOptions& options) {
 
 }  // namespace
 
-TrainerImpl::TrainerImpl(TrainerOptions options)
-    : state{.options = resolve_options(std::move(options)), .hardware = hardware_for(state.options)},
-      additions(state.options) {}
+TrainerImpl::TrainerImpl(TrainerOptions given)
+    : options(resolve_options(std::move(given))),
+      state{.options = options, .hardware = hardware_for(options)},
+      additions(options) {}
 
 void TrainerImpl::check_idle(std::string_view call) const {
   require(running == nullptr,
@@ -65,8 +66,9 @@ TrainerState& TrainerImpl::state_for(Stage stage, const std::set<Stage>& missing
 }
 
 void TrainerImpl::prepare_fit() {
-  if (!state.options.max_epochs) {
-    const bool limited = state.options.max_steps >= 0 || additions.has_time_limit();
+  if (!options.max_epochs) {
+    // The caller's loop is a limit of its own.
+    const bool limited = options.max_steps >= 0 || additions.has_time_limit() || steps != nullptr;
     state.options.max_epochs = limited ? -1 : default_max_epochs;
     if (!limited) warn("max_epochs is not set, so it is {}. Set it to -1 for no limit.", default_max_epochs);
   }
@@ -76,6 +78,7 @@ void TrainerImpl::prepare_fit() {
   state.cursor.stop_requests.clear();
   state.cursor.training_loaded_in = state.cursor.validation_loaded_in = std::nullopt;
   state.optimization = {};
+  state.kept_options = {};
   state.last_fit.reset();
 }
 

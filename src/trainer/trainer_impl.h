@@ -8,10 +8,12 @@
 
 namespace fulgur::detail {
 
+class Steps;
+
 /// A Trainer between its calls.
 class TrainerImpl {
  public:
-  explicit TrainerImpl(TrainerOptions options);
+  explicit TrainerImpl(TrainerOptions given);
 
   static TrainerImpl& of(Trainer& trainer) { return *trainer.impl_; }
 
@@ -26,9 +28,12 @@ class TrainerImpl {
   Group join() const;
   void requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const;
 
+  const TrainerOptions options;
   TrainerState state;
   CallbacksAndLoggers additions;
   Run* running = nullptr;
+  /// Set while the caller drives a fit one step at a time.
+  Steps* steps = nullptr;
 
  private:
   void prepare_fit();

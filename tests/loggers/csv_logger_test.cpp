@@ -27,6 +27,45 @@ TEST_F(CSVLoggerTest, ALateKeyGivesOneHeaderAndKeepsAllRows) {
   EXPECT_EQ(metrics(), "acc,epoch,step,train_loss\n,0,0,0.5\n,0,1,nan\n0.25,1,2,\n");
 }
 
+TEST_F(CSVLoggerTest, KeysThatComeFastGiveTheSameFileInTheEndAndAReadableOneMeanwhile) {
+  constexpr int keys = 600;
+  std::string header;
+  std::string rows;
+  for (int key = 0; key < keys; ++key) {
+    logger.log_metrics({{std::to_string(2000 - key), key}}, key);
+    header += std::to_string(2001 - keys + key) + ',';
+    rows +=
+        std::string(keys - 1 - key, ',') + std::to_string(key) + std::string(key + 1, ',') + std::to_string(key) + '\n';
+  }
+  const Value state = logger.state_dict();
+  EXPECT_EQ(stderr_of([&] { CSVLogger({.save_dir = root.path()}).load_state_dict(state); }), "");
+  logger.finalize(Status::Success);
+  EXPECT_EQ(metrics(), header + "step\n" + rows);
+}
+
+TEST_F(CSVLoggerTest, AFileThatIsReplacedCutOrEditedLosesNoRow) {
+  const auto file = root / "fulgur_logs/version_0/metrics.csv";
+  logger.log_metrics({{"x", 0}}, 0);
+  write_file(root / "stale", metrics());
+  logger.log_metrics({{"x", 1}}, 1);
+  std::filesystem::rename(root / "stale", file);
+  logger.log_metrics({{"x", 2}}, 2);
+  write_file(file, "");
+  logger.log_metrics({{"x", 3}}, 3);
+  write_file(file, "step,x\n0,edited\n");
+  EXPECT_THAT(stderr_of([&] { logger.finalize(Status::Success); }), HasSubstr("was edited during the run"));
+  EXPECT_EQ(metrics(), "step,x\n0,0\n1,1\n2,2\n3,3\n");
+  EXPECT_EQ(read_file(root / "fulgur_logs/version_0/metrics.superseded_0.csv"), "step,x\n0,edited\n");
+}
+
+TEST_F(CSVLoggerTest, RowsThatAnotherRunAddsBetweenTwoCallsStay) {
+  logger.log_metrics({{"x", 0}}, 0);
+  logger.finalize(Status::Success);
+  CSVLogger({.save_dir = root.path(), .version = "0"}).log_metrics({{"x", 1}}, 1);
+  logger.log_metrics({{"x", 2}}, 2);
+  EXPECT_EQ(metrics(), "step,x\n0,0\n1,1\n2,2\n");
+}
+
 TEST_F(CSVLoggerTest, KeysStayText) {
   logger.log_metrics({{"=1+1", 1}, {"a,b", 2}, {"say \"hi\"", 3}, {"two\nlines", 4}, {"'=1+1", 5}, {"@x", 6}}, 0);
   logger.log_metrics({{"z", 7}}, 1);

@@ -162,5 +162,14 @@ TEST_F(TensorBoardLoggerTest, SharesNoFolderWithItsOwnKindOrAnotherExperiment) {
   EXPECT_EQ(add<TensorBoardLogger>({.save_dir = root.path()}).log_dir(), root / "fulgur_logs/version_1");
 }
 
+TEST(TensorBoardEvents, ThatAreDeletedUnderARunComeBack) {
+  const Scratch root;
+  TensorBoardLogger logger({.save_dir = root.path()});
+  logger.log_metrics({{"loss", 1}}, 0);
+  fs::remove_all(*logger.log_dir());
+  logger.log_metrics({{"loss", 2}}, 1);
+  EXPECT_EQ(curve(*logger.log_dir()), (Curve{{0, 1}, {1, 2}}));
+}
+
 }  // namespace
 }  // namespace fulgur::test

@@ -251,12 +251,12 @@ TEST_F(ResumeFiles, AFileThatWasNamedIsNeverDeletedAndAnotherRunsLogIsLeftAlone)
 TEST_F(ResumeFiles, ANewerFormatIsRefusedAndNotPassedOver) {
   fit("a", 2, {});
   State state = load_file(step(2));
-  state["fulgur"]["format"] = 2;
+  state["fulgur"]["format"] = 3;
   save_file(state, step(2));
   Probe model;
   Trainer trainer(quiet({.max_epochs = 3}));
   trainer.add<ModelCheckpoint>({.dirpath = step(2).parent_path()});
-  EXPECT_ERROR("step=2.ckpt\": it has checkpoint format 2",
+  EXPECT_ERROR("step=2.ckpt\": it has checkpoint format 3",
                trainer.fit(model, numbers_loader(1), {.ckpt_path = "last"}));
 }
 

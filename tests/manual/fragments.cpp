@@ -97,6 +97,8 @@ void Statements::callbacks() {
 
 int Statements::checkpoints() {
 #include "checkpoints/checkpoints.inc"
+#include "checkpoints/saving-only-what-was-trained.inc"
+#include "resuming/resuming.inc"
 #include "checkpoints/signals.inc"
 #include "checkpoints/weights-and-other-files.inc"
   return 0;

@@ -197,6 +197,18 @@ TEST(Schedulers, LambdaScalesTheBaseRateOfEachGroup) {
               ElementsAre(6, 6));
 }
 
+// The values are PyTorch's.
+TEST(Schedulers, SequentialHasTheMomentumOfALaterCycleFromTheStart) {
+  const Optimization both(
+      optim::SGD({torch::zeros({1})}, {.momentum = 0.5}),
+      optim::SequentialLR(
+          {.milestones = {2}, .schedulers = {optim::LinearLR(), optim::OneCycleLR({.max_lr = 1, .total_steps = 10})}}));
+  std::vector<double> momenta;
+  for (int step = 0; step < 5; ++step, both.schedules()[0].scheduler->step())
+    momenta.push_back(*both.optimizers()[0]->momentum(0));
+  EXPECT_THAT(momenta, ::testing::Pointwise(DoubleNear(1e-9), {0.95, 0.95, 0.95, 0.9, 0.85}));
+}
+
 TEST(Schedulers, SequentialStartsEachFromTheBaseRate) {
   const optim::SequentialLR sequence(
       {.milestones = {2, 5},

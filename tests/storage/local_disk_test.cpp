@@ -16,17 +16,36 @@ class LocalDisk : public ::testing::Test {
 TEST_F(LocalDisk, AReplacementThatFailsLeavesTheEarlierFileAndNoOther) {
   const fs::path file = root / "new/folder/file";
   const std::string large(100'000, 'x');
-  disk.replace(file, [&](const detail::Sink& sink) {
-    for (const std::string& part : {std::string("a"), large, std::string("b")}) sink(part);
-  });
-  EXPECT_ERROR("halfway", disk.replace(file, [&](const detail::Sink& sink) {
-    sink(large);
-    throw Error("halfway");
-  }));
+  disk.replace(
+      file,
+      [&](const detail::Sink& sink) {
+        for (const std::string& part : {std::string("a"), large, std::string("b")}) sink(part);
+      },
+      detail::Existing::Replace);
+  EXPECT_ERROR("halfway", disk.replace(
+                              file,
+                              [&](const detail::Sink& sink) {
+                                sink(large);
+                                throw Error("halfway");
+                              },
+                              detail::Existing::Replace));
+  EXPECT_ERROR("another run", disk.replace(file, [](const detail::Sink&) {}, detail::Existing::Refuse));
   std::string content;
   disk.read(file, [&](detail::Input& input) { content = input.read(input.size()); });
   EXPECT_EQ(content, "a" + large + "b");
   EXPECT_THAT(disk.list(root.path(), 9), ElementsAre(file));
+}
+
+TEST_F(LocalDisk, ALockKeepsOthersOutAndLeavesNoEmptyFolder) {
+  using detail::Sharing;
+  auto first = disk.lock(root / "a/b", Sharing::Shared);
+  EXPECT_NE(disk.lock(root / "a/b", Sharing::Shared), nullptr);
+  EXPECT_EQ(disk.lock(root / "a/b", Sharing::Exclusive), nullptr);
+  first.reset();
+  EXPECT_TRUE(fs::is_empty(root.path()));
+  first = disk.lock(root / "a/b", Sharing::Exclusive);
+  ASSERT_NE(first, nullptr);
+  EXPECT_EQ(disk.lock(root / "a/b", Sharing::Shared), nullptr);
 }
 
 TEST_F(LocalDisk, ListsFilesDownToADepth) {

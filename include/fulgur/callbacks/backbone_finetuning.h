@@ -40,6 +40,8 @@ class BackboneFinetuning : public Callback {
   void on_optimizers_configured(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
 
+  void on_train_batch_end(Context& context, const Event& event) override;
+
   State state_dict() const override;
   void load_state_dict(const State& state) override;
 
@@ -50,6 +52,8 @@ class BackboneFinetuning : public Callback {
   /// The backbone's learning rate and group, once it has them.
   std::optional<double> lr_;
   std::size_t group_ = 0;
+  /// That rate over the first group's, as this epoch began.
+  std::optional<double> ratio_;
 };
 
 }  // namespace fulgur

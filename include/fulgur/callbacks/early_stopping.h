@@ -74,6 +74,8 @@ class EarlyStopping : public Callback {
   std::optional<std::int64_t> stopped_epoch_;
   std::string stopping_reason_;
   Cause cause_ = Cause::None;
+  /// Whether its state is that of an earlier `fit`, rather than new or loaded.
+  bool is_used_ = false;
 };
 
 }  // namespace fulgur

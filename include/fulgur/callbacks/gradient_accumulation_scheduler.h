@@ -14,7 +14,7 @@ struct GradientAccumulationSchedulerOptions {
 };
 
 /// Changes `accumulate_grad_batches` from epoch to epoch.
-class GradientAccumulationScheduler : public Callback {
+class GradientAccumulationScheduler : public Callback, public detail::AccumulationPlan {
  public:
   using Options = GradientAccumulationSchedulerOptions;
 
@@ -24,6 +24,8 @@ class GradientAccumulationScheduler : public Callback {
   void on_train_epoch_start(Context& context, const Event& event) override;
 
  private:
+  const std::map<std::int64_t, std::int64_t>& plan() const final { return options_.scheduling; }
+
   Options options_;
 };
 

@@ -31,7 +31,7 @@ struct ModelCheckpointOptions {
   /// Without `.ckpt`. A field is `epoch`, `step` or a logged key, and may have one of Python's formats:
   /// `{epoch:02d}-{val_loss:.2f}`.
   std::string filename = "{epoch}-{step}";
-  /// Which direction is better. NaN is the worst.
+  /// Which direction is better.
   Mode mode = Mode::Min;
   /// The logged key that ranks checkpoints. Empty, the newest is the best.
   std::string monitor{};
@@ -42,6 +42,8 @@ struct ModelCheckpointOptions {
   std::optional<bool> save_on_train_epoch_end{};
   /// How many of the best to keep; -1 is all. More than one needs `monitor`.
   std::int64_t save_top_k = 1;
+  /// Leave out the parameters that are frozen and were never trained. Whoever loads the file must have them already.
+  bool save_trained_only = false;
   /// Leave out what only resuming needs.
   bool save_weights_only = false;
   /// Look whenever this much time has passed, in place of the other two intervals.
@@ -70,12 +72,13 @@ class ModelCheckpoint : public Callback {
   const std::string& best_model_path() const { return kept_.best; }
   const std::string& last_model_path() const { return kept_.last; }
 
-  /// With a `monitor`: the best value, and the files that are kept, from the oldest. NaN counts as the worst value.
+  /// With a `monitor`: the best value, and the files that are kept, from the oldest. NaN is not ranked.
   std::optional<double> best_model_score() const;
   const std::vector<Ranked>& best_k_models() const { return kept_.ranked; }
 
   bool monitors_metrics() const override { return true; }
   void on_fit_start(Context& context, const Event& event) override;
+  void on_train_start(Context& context, const Event& event) override;
   void on_train_batch_end(Context& context, const Event& event) override;
   void on_validation_end(Context& context, const Event& event) override;
   void on_train_epoch_end(Context& context, const Event& event) override;
@@ -95,31 +98,51 @@ class ModelCheckpoint : public Callback {
     std::vector<Ranked> ranked{};
     std::string best{};
     std::string last{};
-    /// The global step of the latest save, and that of `last`.
+    /// The newest file that could not be ranked, which stays until there is a newer one.
+    std::string unranked{};
+    /// The progress at the latest save, and at that of `last`.
     std::int64_t step = 0;
     std::int64_t last_step = 0;
+    /// What tells this ranking's files from others, or 0 if they don't say; and how many it has ever had.
+    std::int64_t ranking_id = 0;
+    std::int64_t ever_ranked = 0;
+    /// Whether `ranked` is just the part that a checkpoint holds of a long ranking.
+    bool is_abridged = false;
   };
 
   std::filesystem::path folder_for(Context& context) const;
   void move_to(const std::filesystem::path& folder, bool files_moved_too);
-  bool may_save(const Context& context) const;
+  void check_ranking(Context& context);
+  /// It grows whenever the weights may have changed.
+  std::int64_t progress(const Context& context) const { return context.global_step() + manual_batches_; }
   bool looks_at_epoch_end(Context& context) const;
   bool epoch_is_due(const Context& context) const;
-  void look(Context& context);
+  bool has_current_values(Context& context) const;
+  std::optional<double> current_score(Context& context, bool must_exist) const;
+  void look(Context& context, bool is_usual_place);
   void rank(Context& context, double score);
   void save_newest(Context& context);
+  void save_unranked(Context& context);
   void save_last(Context& context);
   std::filesystem::path save_for_signal(Context& context);
   std::string free_path(Context& context, const std::string& stem, const std::string& reusable) const;
-  void request(Context& context, const std::string& path, const std::string& replaced);
+  void request(Context& context, const std::string& path, std::vector<std::string> replaced);
 
   Options options_;
   Kept kept_;
   /// What `kept_` goes back to if the saves that it counts on don't happen.
   Kept on_disk_;
-  /// A step or the clock called for a save, but the monitored value is yet to come.
+  /// A save is due, and waits for values of the same weights that are about to be logged.
+  bool is_due_ = false;
+  /// A save was due while the monitored value was missing or outdated. The next one is ranked in its place.
   bool waiting_for_value_ = false;
   bool has_validated_ = false;
+  /// Whether its state is that of an earlier `fit`, rather than new or loaded.
+  bool is_used_ = false;
+  bool has_warned_of_nan_ = false;
+  /// In manual optimization, a batch may change the weights without a step.
+  std::int64_t manual_batches_ = 0;
+  std::int64_t seen_step_ = 0;
   double clock_start_ = 0;
 };
 

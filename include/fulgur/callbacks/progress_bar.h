@@ -25,6 +25,7 @@ class ProgressBar : public Callback {
 
   void setup(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
+  void on_train_batch_start(Context& context, const Event& event) override;
   void on_train_batch_end(Context& context, const Event& event) override { advance(context, training_, event.step); }
   void on_train_epoch_end(Context& context, const Event& event) override;
   void on_train_end(Context& context, const Event&) override { finish(context, training_); }
@@ -43,6 +44,7 @@ class ProgressBar : public Callback {
   struct Task {
     std::string label;
     std::int64_t done = 0;
+    std::int64_t resumed_at = 0;
     std::optional<std::int64_t> total{};
     double started = 0;
     double updated = 0;

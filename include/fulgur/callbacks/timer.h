@@ -60,6 +60,8 @@ class Timer : public Callback {
 
   Options options_;
   std::map<Stage, Watch> watches_;
+  /// Whether its state is that of an earlier `fit`, rather than new or loaded.
+  bool is_used_ = false;
 };
 
 }  // namespace fulgur

@@ -63,6 +63,7 @@ class WeightAveraging : public Callback {
   };
 
   void start_average(Context& context);
+  void set_averages(const State& averages);
   void update(Context& context);
   void put_average_in();
   void put_trained_back();

@@ -26,14 +26,15 @@ namespace detail {
 
 using Optimize = std::function<Optimization(const std::vector<at::Tensor>& parameters)>;
 
-/// A subcommand, once all but the model and the data is ready.
+/// The subcommands, once all but the model and the data is ready.
 struct Invocation {
-  std::filesystem::path ckpt_path;
   const Value& data;
+  /// The files that a subcommand starts from, which may depend on those before it.
+  std::function<FitOptions(Stage)> files;
   const Value& model;
   /// Empty unless the config names an optimizer.
   Optimize optimize;
-  Stage stage;
+  std::vector<Stage> stages;
   Trainer& trainer;
 };
 
@@ -68,14 +69,21 @@ void invoke(const Invocation& call) {
   }
   if (!model) model = construct<Model>(call.model);
   const std::shared_ptr<Data> data = construct<Data>(call.data);
-  if (call.stage == Stage::Fit) {
-    call.trainer.fit(*model, *data, {.ckpt_path = call.ckpt_path});
-  } else if (call.stage == Stage::Validate) {
-    call.trainer.validate(*model, *data, {.ckpt_path = call.ckpt_path});
-  } else if (call.stage == Stage::Test) {
-    call.trainer.test(*model, *data, {.ckpt_path = call.ckpt_path});
-  } else {
-    call.trainer.predict(*model, *data, {.ckpt_path = call.ckpt_path, .gather = false, .return_predictions = false});
+  for (const Stage stage : call.stages) {
+    const FitOptions from = call.files(stage);
+    const EvaluateOptions evaluation{
+        .ckpt_path = from.ckpt_path, .strict = from.strict, .weights_path = from.weights_path};
+    if (stage == Stage::Fit) call.trainer.fit(*model, *data, from);
+    if (stage == Stage::Validate) call.trainer.validate(*model, *data, evaluation);
+    if (stage == Stage::Test) call.trainer.test(*model, *data, evaluation);
+    if (stage == Stage::Predict) {
+      call.trainer.predict(*model, *data,
+                           {.ckpt_path = from.ckpt_path,
+                            .gather = false,
+                            .return_predictions = false,
+                            .strict = from.strict,
+                            .weights_path = from.weights_path});
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 
 #include <fulgur/core/hooks.h>
@@ -19,9 +21,22 @@ class Callback : public Hooks, public Stateful {
   /// restored yet either, so leave them and `log_dir()` alone until `on_fit_start`.
   virtual void on_optimizers_configured(Context&, const Event&) {}
 
-  /// A callback that acts on logged values returns true. Its `on_train_epoch_end` then runs after the module's, and
-  /// sees what the module logs there.
+  /// A callback that acts on logged values returns true. Its `on_train_batch_end` and `on_train_epoch_end` then
+  /// run after the module's, and see what the module logs and steps there.
   virtual bool monitors_metrics() const { return false; }
 };
 
+namespace detail {
+
+/// A callback that knows beforehand what it will set `accumulate_grad_batches` to.
+class AccumulationPlan {
+ public:
+  /// From which epoch on to accumulate how many batches. It has an entry for epoch 0.
+  virtual const std::map<std::int64_t, std::int64_t>& plan() const = 0;
+
+ protected:
+  ~AccumulationPlan() = default;
+};
+
+}  // namespace detail
 }  // namespace fulgur

@@ -27,6 +27,8 @@ class Run;
 }
 
 struct SaveOptions {
+  /// Leave out the parameters that are frozen and were never trained. Whoever loads the file must have them already.
+  bool trained_only = false;
   /// Leave out what only resuming needs.
   bool weights_only = false;
 };
@@ -40,6 +42,8 @@ struct CheckpointRequest {
   std::filesystem::path path{};
   /// Files to delete once this one is safe. The file that `ckpt_path` named is never deleted.
   std::vector<std::filesystem::path> replaces{};
+  /// Leave out the parameters that are frozen and were never trained. Whoever loads the file must have them already.
+  bool trained_only = false;
   /// Leave out what only resuming needs.
   bool weights_only = false;
 };
@@ -130,6 +134,8 @@ class Context {
   /// gather batch norm's statistics anew. Call it in a hook at the start or end of training or of a training epoch.
   /// Returns the ranks over which to average what they have gathered.
   virtual Group replay_training_data() = 0;
+  /// Throws if that would fail or might never end, so that a callback can refuse a run in `on_fit_start`.
+  virtual void check_replay() = 0;
 
   // Logging
 
@@ -166,6 +172,9 @@ class Context {
   /// Collective: a value for all ranks to decide by. It is reduced if it was logged with `sync_dist`, and otherwise
   /// that of the first rank that has one.
   virtual std::optional<double> shared_metric(std::string_view name) = 0;
+  /// Collective. Whether the key has a value that describes the present weights. One from a validation or an epoch's
+  /// end doesn't once another batch has been trained on.
+  virtual bool metric_is_current(std::string_view name) = 0;
 
   /// Empty except on rank 0.
   virtual const std::vector<std::shared_ptr<Logger>>& loggers() const = 0;
@@ -191,6 +200,9 @@ class Context {
 
   /// The file that this call started from; empty if none.
   virtual const std::filesystem::path& ckpt_path() const = 0;
+  /// Whether this `fit` branches off that file's run rather than continues it. The files that restored state names are
+  /// then another run's, and are not deleted when a request replaces them.
+  virtual bool is_branch() const = 0;
 
   /// Ends `fit` after the current batch, a last validation and the epoch-end hooks, once `min_epochs` and `min_steps`
   /// are reached.

@@ -44,6 +44,8 @@ struct Event {
   AnyBatch prediction{};
   /// Wherever `batch` is set.
   Step step{};
+  /// In `on_train_batch_end`: whether a validation is due after this batch.
+  bool validation_follows = false;
 };
 
 }  // namespace fulgur

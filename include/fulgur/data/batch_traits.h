@@ -80,5 +80,27 @@ void walk(T& value, const OnTensor& on_tensor, const OnOther& on_other) {
   }
 }
 
+/// Adds the address of each tensor in `value`, defined or not. Returns whether every `T` consists of just these, so
+/// that a value can be made again from its tensors.
+template <class T>
+bool find_slots(T& value, std::vector<at::Tensor*>& slots) {
+  bool is_fixed = true;
+  const auto enter = [&](auto&... members) { ((is_fixed = find_slots(members, slots) && is_fixed), ...); };
+  if constexpr (std::same_as<T, at::Tensor>) {
+    slots.push_back(&value);
+  } else if constexpr (requires { BatchTraits<T>::members(value); }) {
+    std::apply(enter, BatchTraits<T>::members(value));
+    is_fixed =
+        is_fixed && sizeof(T) == sizeof(at::Tensor) * std::tuple_size_v<decltype(BatchTraits<T>::members(value))>;
+  } else if constexpr (!std::ranges::range<T> && TupleLike<T>) {
+    std::apply(enter, value);
+  } else if constexpr (!std::ranges::range<T> && std::is_aggregate_v<T>) {
+    boost::pfr::for_each_field(value, [&](auto& field) { enter(field); });
+  } else {
+    is_fixed = false;
+  }
+  return is_fixed;
+}
+
 }  // namespace detail
 }  // namespace fulgur

@@ -47,8 +47,8 @@ class Dataset {
 
 /// Samples that come one after another, in a number that isn't known and may be endless.
 ///
-/// For a run to resume exactly, override `state_dict` and `load_state_dict`. The first is called after each batch, and
-/// must return copies. The second is called after `start` within an epoch, and before it between epochs.
+/// For a run to resume exactly, override `state_dict` and `load_state_dict`. The first must return copies. The second
+/// is called after `start` within an epoch, and before it between epochs.
 template <class Sample>
 class Stream : public Stateful {
  public:
@@ -57,8 +57,8 @@ class Stream : public Stateful {
   /// Called before each pass. A stream that ends goes back to its beginning here.
   virtual void start(const Epoch& /*epoch*/) {}
 
-  /// The next sample, or nothing at the end of the pass. The Trainer reads a batch ahead to know which is the last, so
-  /// a sample must own its memory.
+  /// The next sample, or nothing at the end of the pass. Unless the loader's `read_ahead` is off, a sample must own its
+  /// memory.
   virtual std::optional<Sample> next() = 0;
 
   /// Return true if each rank gives only its own part, which `start` can tell from its `Epoch`. Otherwise all ranks

@@ -74,7 +74,7 @@ class DataLoader {
     static_assert(!detail::TorchLoaderLike<Data>, "A torch::data loader has its own options. Pass it alone.");
     static_assert(std::same_as<detail::Item<Data>, Batch>, "The data's samples are not of this loader's batch type.");
     if constexpr (detail::SampleData<Data>) {
-      source_ = detail::sample_source(std::move(data), {}, std::move(options));
+      source_ = detail::sample_source<Batch>(std::move(data), {}, std::move(options));
     } else {
       source_ = detail::rows_source(AnyBatch(std::move(data)), std::move(options));
     }
@@ -90,7 +90,7 @@ class DataLoader {
       for (const AnyBatch& sample : drawn) samples.push_back(std::move(sample.as<Sample>()));
       return AnyBatch(Batch(collate(std::move(samples))));
     };
-    source_ = detail::sample_source(std::move(data), erased, std::move(options));
+    source_ = detail::sample_source<Batch>(std::move(data), erased, std::move(options));
   }
 
   /// What `torch::data::make_data_loader` returned. It doesn't tell its length, so it counts as a stream.

@@ -17,6 +17,9 @@ struct DataLoaderOptions {
   std::int64_t num_workers = 0;
   /// Batches that each worker may be ahead.
   std::int64_t prefetch_factor = 2;
+  /// Take each batch of a training stream before the one before it is trained on, to know which is the last. Turn it
+  /// off if the stream needs the latest weights, as in on-policy learning.
+  bool read_ahead = true;
   /// Chooses the samples and their order, instead of `shuffle`: a `WeightedRandomSampler`, or your own `Sampler`.
   Shared<Sampler> sampler{};
   /// What shuffling, the sampler and each `Draw` derive from. Unset, it is the run's `global_seed()`.

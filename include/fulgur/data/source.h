@@ -36,6 +36,11 @@ struct Pass {
   /// The batch to begin with, and a stream's state before it if that has to be restored.
   std::int64_t first = 0;
   State position{};
+  /// How many samples further on each batch lies than its number says. An epoch that began with another batch size
+  /// needs that.
+  std::int64_t shift = 0;
+  /// Whether to take a stream's state after each batch.
+  bool with_positions = false;
   /// Batches from this one on are not needed, and must not be read ahead.
   std::optional<std::int64_t> limit{};
   /// Ignore `shuffle` and the sampler.
@@ -47,7 +52,7 @@ struct Pass {
 
 struct Fetched {
   AnyBatch batch{};
-  /// A stream's state after the batch.
+  /// A stream's state after the batch, if the pass asks for it.
   State position{};
 };
 
@@ -58,6 +63,36 @@ class Reader {
   virtual Fetched next() = 0;
 };
 
+/// Takes a batch of a type that has nothing but a fixed set of tensors apart, and makes an empty one.
+struct BatchSlots {
+  AnyBatch (*blank)();
+  std::vector<at::Tensor*> (*of)(const AnyBatch& batch);
+};
+
+template <class Batch>
+std::optional<BatchSlots> slots_of_type() {
+  if constexpr (std::is_default_constructible_v<Batch>) {
+    const auto of = [](const AnyBatch& batch) {
+      std::vector<at::Tensor*> slots;
+      find_slots(batch.as<Batch>(), slots);
+      return slots;
+    };
+    auto probe = Batch();
+    if (std::vector<at::Tensor*> slots; find_slots(probe, slots))
+      return BatchSlots{[] { return AnyBatch(Batch()); }, of};
+  }
+  return std::nullopt;
+}
+
+/// What the Trainer needs to know of a stream.
+struct StreamTraits {
+  std::shared_ptr<Stateful> stream;
+  bool shards_itself = false;
+  std::optional<BatchSlots> slots{};
+  bool reads_ahead = true;
+  bool has_workers = false;
+};
+
 class Source {
  public:
   virtual ~Source() = default;
@@ -65,7 +100,14 @@ class Source {
   /// Batches in a whole pass, if that is known.
   virtual std::optional<std::int64_t> size(const Pass& pass) const = 0;
 
-  virtual bool shards_itself() const { return false; }
+  /// The samples that one batch of each rank takes from the epoch.
+  virtual std::int64_t samples_per_batch(const Shard& /*shard*/) const { return 1; }
+  /// The number to give the batch that follows so many samples of the epoch.
+  virtual std::int64_t batch_after(const Pass& pass, std::int64_t samples) const {
+    return samples / samples_per_batch(pass.shard);
+  }
+  /// Null unless it reads one.
+  virtual const StreamTraits* stream() const { return nullptr; }
 
   /// The reader must not outlive the source.
   virtual std::unique_ptr<Reader> open(const Pass& pass) const = 0;
@@ -79,8 +121,8 @@ SourcePtr rows_source(AnyBatch rows, DataLoaderOptions options);
 /// An empty `collate` stacks the samples' tensors.
 SourcePtr dataset_source(std::function<std::int64_t()> size, std::function<AnyBatch(const Draw&)> get, Collate collate,
                          DataLoaderOptions options);
-SourcePtr stream_source(std::shared_ptr<Stateful> stream, std::function<void(const Epoch&)> start,
-                        std::function<AnyBatch()> next, bool shards_itself, Collate collate, DataLoaderOptions options);
+SourcePtr stream_source(StreamTraits traits, std::function<void(const Epoch&)> start, std::function<AnyBatch()> next,
+                        Collate collate, DataLoaderOptions options);
 
 /// Throws if the user's `shared_ptr` to some data is null.
 void check_not_null(const void* data);
@@ -105,7 +147,7 @@ concept DatasetLike = std::derived_from<Pointee<T>, Dataset<typename Pointee<T>:
 template <class T>
 concept StreamLike = std::derived_from<Pointee<T>, Stream<typename Pointee<T>::SampleType>>;
 
-template <DatasetLike Data>
+template <class Batch, DatasetLike Data>
 SourcePtr sample_source(Data data, Collate collate, DataLoaderOptions options) {
   const std::shared_ptr<const Dataset<typename Pointee<Data>::SampleType>> dataset = share(std::move(data));
   return dataset_source([dataset] { return dataset->size(); },
@@ -113,7 +155,7 @@ SourcePtr sample_source(Data data, Collate collate, DataLoaderOptions options) {
                         std::move(options));
 }
 
-template <StreamLike Data>
+template <class Batch, StreamLike Data>
 SourcePtr sample_source(Data data, Collate collate, DataLoaderOptions options) {
   const std::shared_ptr<Stream<typename Pointee<Data>::SampleType>> stream = share(std::move(data));
   const auto next = [stream] {
@@ -121,8 +163,8 @@ SourcePtr sample_source(Data data, Collate collate, DataLoaderOptions options) {
     return sample ? AnyBatch(std::move(*sample)) : AnyBatch();
   };
   return stream_source(
-      stream, [stream](const Epoch& epoch) { stream->start(epoch); }, next, stream->shards_itself(), std::move(collate),
-      std::move(options));
+      {stream, stream->shards_itself(), slots_of_type<Batch>()}, [stream](const Epoch& epoch) { stream->start(epoch); },
+      next, std::move(collate), std::move(options));
 }
 
 }  // namespace fulgur::detail

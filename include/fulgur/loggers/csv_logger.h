@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -34,17 +35,30 @@ class CSVLogger final : public detail::FolderLogger {
   ~CSVLogger() override;
 
   void log_metrics(const Scalars& metrics, std::int64_t step) override;
+  void finalize(Status status) override;
 
   /// A resumed run goes on in its folder if that is still in `save_dir/name/`. If rows follow the checkpoint's, the
   /// file is copied to `metrics.superseded_N.csv` and they are dropped.
   Value state_dict() override;
   void load_state_dict(const Value& state) override;
+  /// A branch has a new folder, whose file starts with the checkpoint's rows.
+  void branch_from(const Value& state) override;
 
  private:
+  /// The first rows of a file.
+  struct Origin {
+    std::filesystem::path file;
+    std::int64_t rows;
+  };
+
+  std::optional<Origin> find_rows(const Value& state);
   detail::MetricsFile& metrics_file();
 
   Options options_;
   std::unique_ptr<detail::MetricsFile> metrics_;
+  /// What the file will start with. It is opened only to be written, so that a resume that is refused changes nothing.
+  std::optional<Origin> origin_;
+  bool is_between_calls_ = false;
 };
 
 }  // namespace fulgur

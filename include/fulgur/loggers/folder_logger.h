@@ -19,6 +19,8 @@ class FolderLogger : public Logger {
   /// Creates the folder on the first call.
   std::optional<std::filesystem::path> log_dir() override;
   std::vector<std::filesystem::path> earlier_log_dirs() override;
+  /// A failed call that has written nothing leaves no folder.
+  void finalize(Status status) override;
 
  protected:
   FolderLogger(const std::filesystem::path& experiment, std::optional<std::string> version);
@@ -29,19 +31,27 @@ class FolderLogger : public Logger {
   /// For a resumed run whose log wasn't found. Returns the folder, which is not one that another logger continues in.
   std::filesystem::path start_anew();
 
+  /// For a branch: from now on, `log_dir` is a folder that no run has written to.
+  void leave_folder();
   /// All that `log_hyperparams` has received.
   const Value::Dict& hparams() const { return hparams_; }
 
  private:
   struct Claim;
+  friend std::optional<std::filesystem::path> folder_of_versions(const Logger& logger);
   friend void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others);
 
   std::filesystem::path experiment_;
   std::optional<std::string> version_;
   std::shared_ptr<Claim> claim_;
   std::optional<std::filesystem::path> folder_;
+  /// Whether it is the folder of a resume that may yet be refused.
+  bool is_tentative_ = false;
   Value::Dict hparams_;
 };
+
+/// Where `logger` numbers its runs, if it does.
+std::optional<std::filesystem::path> folder_of_versions(const Logger& logger);
 
 /// Lets `logger` use the same `version_N` as one of `others` that writes other files into the same experiment, so that
 /// one run has one folder. Does nothing for a logger that has its folder already, or none at all.

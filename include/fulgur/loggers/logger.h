@@ -61,6 +61,9 @@ class Logger {
 
   /// A run resumes from that point, and will log again whatever followed it.
   virtual void load_state_dict(const Value& /*state*/) {}
+  /// In place of that, when a run goes back to a checkpoint that later ones have followed. Override it to leave the
+  /// earlier log whole, and go on in a new one.
+  virtual void branch_from(const Value& state) { load_state_dict(state); }
 };
 
 }  // namespace fulgur

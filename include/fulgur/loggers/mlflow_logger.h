@@ -54,7 +54,10 @@ class MLFlowLogger final : public Logger {
   /// changed.
   Value state_dict() override;
   void load_state_dict(const Value& state) override;
+  /// A branch is a new MLflow run, unless `run_id` is set.
+  void branch_from(const Value& state) override;
 
+  const Options& options() const;
   /// The run's ID, once the server has confirmed it.
   std::optional<std::string> run_id() const;
 

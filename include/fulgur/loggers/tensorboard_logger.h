@@ -36,6 +36,7 @@ class TensorBoardLogger final : public detail::FolderLogger {
 
   void log_metrics(const Scalars& metrics, std::int64_t step) override;
   void log_hyperparams(const Value& hparams) override;
+  void finalize(Status status) override;
 
   /// TensorBoard shows the text as Markdown.
   void log_text(std::string_view key, std::string_view text, std::int64_t step) override;
@@ -48,13 +49,20 @@ class TensorBoardLogger final : public detail::FolderLogger {
   /// dropped, and the files that had them are kept as `events.superseded_N`.
   Value state_dict() override;
   void load_state_dict(const Value& state) override;
+  /// A branch has a new folder, with a copy of the checkpoint's events.
+  void branch_from(const Value& state) override;
 
  private:
+  struct Origin;
+
+  std::unique_ptr<Origin> find_events(const Value& state);
   detail::EventFile& event_file();
   std::string tag(std::string_view key) const;
 
   Options options_;
   std::unique_ptr<detail::EventFile> events_;
+  /// The events to go on from. Nothing is done about them before the next is written.
+  std::unique_ptr<Origin> origin_;
 };
 
 }  // namespace fulgur

@@ -11,6 +11,10 @@
 
 #include <fulgur/optim/optimizer.h>
 
+namespace fulgur::detail {
+struct SchedulerAccess;
+}
+
 namespace fulgur::optim {
 
 /// Where a schedule stands, for one parameter group.
@@ -60,11 +64,19 @@ class Scheduler : public Stateful {
 
  private:
   friend class SequentialLR;
+  friend detail::SchedulerAccess;
 
-  void apply(Optimizer& optimizer) const;
+  /// Whether `lr_at` depends on its `Tick` alone, so that it can be asked about any step.
+  virtual bool can_replay() const;
+  /// The rate at `step` if nothing else ever changed it.
+  double replay(std::size_t group, double base_lr, std::int64_t step) const;
+  void apply(Optimizer& optimizer);
 
   std::optional<std::weak_ptr<Optimizer>> optimizer_;
   std::int64_t steps_ = 0;
+  /// `replay` at the present step, for each of the groups that there were at first. It is saved, so that a resumed run
+  /// can tell whether its schedule is still the same.
+  std::vector<double> own_lrs_;
 };
 
 /// One value for all parameter groups, or a list with one for each.

@@ -102,6 +102,7 @@ class LambdaLR final : public Scheduler {
   explicit LambdaLR(Options options);
 
  private:
+  bool can_replay() const override { return true; }
   void save_extra_state(State& state, std::int64_t step) const override;
   void check(const Optimizer& optimizer) const override;
   double lr_at(const Tick& tick) const override;
@@ -144,6 +145,7 @@ class CosineAnnealingWarmRestarts final : public Scheduler {
   explicit CosineAnnealingWarmRestarts(Options options);
 
  private:
+  bool can_replay() const override { return true; }
   /// The steps into the wave under way, and its length.
   std::pair<std::int64_t, std::int64_t> wave_at(std::int64_t step) const;
   void save_extra_state(State& state, std::int64_t step) const override;
@@ -211,6 +213,7 @@ class SequentialLR final : public Scheduler {
   explicit SequentialLR(Options options);
 
  private:
+  bool can_replay() const override;
   void save_extra_state(State& state, std::int64_t step) const override;
   void load_extra_state(const State& state) override;
   Scalars notes(std::size_t group) const override;

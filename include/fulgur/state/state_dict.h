@@ -25,7 +25,7 @@ struct IncompatibleKeys {
 };
 
 /// Copies `weights` into `module`, converting type and device. If anything doesn't fit, one error lists it all and the
-/// module stays as it was. A tied tensor needs only one of its keys.
+/// module stays as it was. A tied tensor needs only one of its keys, and several must agree.
 IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights, const LoadOptions& options = {});
 
 }  // namespace fulgur

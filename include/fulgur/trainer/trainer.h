@@ -8,6 +8,7 @@
 
 #include <fulgur/core/callback.h>
 #include <fulgur/core/options.h>
+#include <fulgur/core/restore_options.h>
 #include <fulgur/loggers/logger.h>
 #include <fulgur/trainer/job.h>
 #include <fulgur/trainer/training.h>
@@ -22,13 +23,24 @@ struct FitOptions {
   /// Resume from this file, or from the "best" of this Trainer's `ModelCheckpoint`, or from the "last": the newest
   /// whole checkpoint where this Trainer would save its own. If there is no last one, training starts afresh.
   std::filesystem::path ckpt_path{};
+  /// Which parts of that checkpoint to restore.
+  RestoreOptions restore{};
+  /// Whether it is an error, rather than a warning, if a file lacks weights of the module or has others.
+  bool strict = true;
+  /// Start from the weights in this checkpoint or file of weights, and from nothing else in it. What `ckpt_path` finds
+  /// is loaded over them.
+  std::filesystem::path weights_path{};
 };
 
 struct EvaluateOptions {
   /// Load the weights of this file, or of the "best" or "last" checkpoint, into the module first.
   std::filesystem::path ckpt_path{};
+  /// As in `FitOptions`.
+  bool strict = true;
   /// Print the results as a table.
   bool verbose = true;
+  /// As in `FitOptions`.
+  std::filesystem::path weights_path{};
 };
 
 struct PredictOptions {
@@ -39,6 +51,10 @@ struct PredictOptions {
   bool gather = true;
   /// Turn this off if a callback stores the predictions, and memory should stay flat.
   bool return_predictions = true;
+  /// As in `FitOptions`.
+  bool strict = true;
+  /// As in `FitOptions`.
+  std::filesystem::path weights_path{};
 };
 
 /// Runs a module's steps over data. Modules and data are borrowed for the length of a call. If a call throws, the
@@ -152,11 +168,11 @@ class Trainer {
     return typed<Model>(run_prediction({model, data}, options), options);
   }
 
-  /// Saves `model` with the state of the latest `fit`; all ranks call it, and rank 0 writes. From a hook, it does what
-  /// `Context::request_checkpoint` does.
+  /// Saves `model` with the state of the latest `fit`; all ranks call it, and rank 0 writes. Between two steps of a
+  /// `Training` it saves at once too. From a hook, it does what `Context::request_checkpoint` does.
   void save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options = {});
 
-  /// The options in effect.
+  /// The options, with `fast_dev_run` and `overfit_batches` worked into the limits. No call changes them.
   const TrainerOptions& options() const;
 
   /// Where this process stands in its job. These are known from the start.

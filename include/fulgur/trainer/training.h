@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include <fulgur/core/restore_options.h>
 #include <fulgur/data/any_batch.h>
 #include <fulgur/state/state.h>
 
@@ -12,8 +13,14 @@ namespace fulgur {
 struct StartOptions {
   /// As in `FitOptions`.
   std::filesystem::path ckpt_path{};
+  /// As in `FitOptions`.
+  RestoreOptions restore{};
   /// What makes the batches, such as a solver. Each rank's is saved in checkpoints, and restored by `start`.
   Stateful* source = nullptr;
+  /// As in `FitOptions`.
+  bool strict = true;
+  /// As in `FitOptions`.
+  std::filesystem::path weights_path{};
 };
 
 namespace detail {

@@ -1,0 +1,40 @@
+#include "base/mapped_file.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/input.h"
+#include "base/scope.h"
+
+namespace fulgur::detail {
+
+MappedFile::~MappedFile() {
+  if (start_) ::munmap(start_, size_);
+}
+
+std::string_view MappedFile::bytes() {
+  if (!start_) {
+    const int descriptor = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) throw Unreadable(errno);
+    const AtExit close([&] { ::close(descriptor); });
+    size_ = ::lseek(descriptor, 0, SEEK_END);
+    void* start = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (start == MAP_FAILED) throw Unreadable(errno);
+    start_ = start;
+  }
+  return {static_cast<const char*>(start_), size_};
+}
+
+void MappedFile::has_read(std::uint64_t count) {
+  constexpr std::uint64_t mapped_by_one_fault = 64U << 10U;
+  constexpr std::uint64_t most_resident = 16U << 20U;
+  resident_ += std::max(count, mapped_by_one_fault);
+  if (resident_ < most_resident || !start_) return;
+  ::madvise(start_, size_, MADV_DONTNEED);
+  resident_ = 0;
+}
+
+}  // namespace fulgur::detail

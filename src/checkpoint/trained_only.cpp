@@ -1,0 +1,103 @@
+#include "checkpoint/trained_only.h"
+
+#include <unordered_set>
+
+#include <ATen/ATen.h>
+#include <torch/nn/module.h>
+
+#include "base/messages.h"
+#include "state/tree.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// Weight averaging keeps a second set.
+constexpr std::array weight_keys{"state_dict", "current_model_state"};
+
+/// The sum and the norm. Unlike a checksum, they survive a change of precision or layout.
+using Fingerprint = std::array<double, 2>;
+
+Fingerprint fingerprint_of(const at::Tensor& parameter) {
+  at::Tensor values = parameter.detach().to_dense();
+  values = (values.is_complex() ? at::real(values) : values).to(at::kFloat);
+  return {values.sum().item<double>(), values.norm().item<double>()};
+}
+
+bool are_alike(const Fingerprint& one, const Fingerprint& other) {
+  // Rounding to 16 bits moves a constant tensor's sum by 0.4%, and a random one's by less of its norm.
+  const double tolerance = 0.01 * std::max(std::abs(one[0]), one[1]);
+  return !(std::abs(one[0] - other[0]) > tolerance) && !(std::abs(one[1] - other[1]) > tolerance);
+}
+
+}  // namespace
+
+UntrainedParameters::UntrainedParameters(const torch::nn::Module& module,
+                                         const std::optional<std::vector<std::string>>& among) {
+  const auto allowed = among ? std::unordered_set(among->begin(), among->end()) : std::unordered_set<std::string>();
+  for (const auto& [name, parameter] : distinct_parameters(module)) {
+    if (!parameter.is_inference() && (!among || allowed.contains(name)))
+      entries_.push_back({name, parameter, parameter._version()});
+  }
+}
+
+void UntrainedParameters::note_gradients() {
+  std::erase_if(entries_, [](const Entry& entry) { return entry.tensor.grad().defined(); });
+}
+
+std::vector<std::string> UntrainedParameters::names() const {
+  std::vector<std::string> names;
+  for (const Entry& entry : entries_) {
+    if (entry.tensor._version() == entry.version) names.push_back(entry.name);
+  }
+  return names;
+}
+
+State UntrainedParameters::fingerprints(const torch::nn::Module& module) const {
+  std::unordered_set<const void*> frozen;
+  for (const auto& [name, tensor, version] : entries_) {
+    if (tensor._version() == version && !tensor.requires_grad()) frozen.insert(tensor.unsafeGetTensorImpl());
+  }
+  State::Dict found;
+  for (const auto& parameter : module.named_parameters()) {
+    if (frozen.contains(parameter->unsafeGetTensorImpl()))
+      found.emplace_back(parameter.key(), State::of(fingerprint_of(*parameter)));
+  }
+  return found;
+}
+
+State trained_only(State checkpoint, const State& fingerprints) {
+  std::unordered_set<std::string> omitted;
+  for (const auto& [key, fingerprint] : fingerprints.entries()) omitted.insert(key_text(key));
+  for (const char* key : weight_keys) {
+    if (auto* weights = checkpoint.find(key) ? checkpoint[key].get_if<State::Dict>() : nullptr)
+      std::erase_if(*weights, [&](const auto& entry) { return omitted.contains(key_text(entry.first)); });
+  }
+  checkpoint["fulgur"]["omitted"] = fingerprints;
+  return checkpoint;
+}
+
+void fill_in_omitted(Checkpoint& checkpoint, const torch::nn::Module& module, bool strict) {
+  if (!checkpoint.omitted()) return;
+  const auto parameters = module.named_parameters();
+  State::Dict own;
+  std::vector<std::string> others;
+  for (const auto& [key, saved] : checkpoint.omitted()->entries()) {
+    const at::Tensor* parameter = parameters.find(key_text(key));
+    if (parameter) own.emplace_back(key, parameter->detach());
+    if (!parameter || !are_alike(saved.as<Fingerprint>(), fingerprint_of(*parameter))) others.push_back(key_text(key));
+  }
+  if (!others.empty()) {
+    const std::string problem = text(
+        "holds only the trained parameters, and {} of the module's frozen ones, such as {:?}, are not those that it "
+        "was trained with",
+        others.size(), others.front());
+    require(!strict, "it {}. Load those first, as with weights_path.", problem);
+    warn("{:?} {}.", checkpoint.path().string(), problem);
+  }
+  for (const char* key : weight_keys) {
+    if (auto* weights = checkpoint.state().find(key) ? checkpoint.state()[key].get_if<State::Dict>() : nullptr)
+      weights->insert(weights->end(), own.begin(), own.end());
+  }
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,104 @@
+#include "loops/position.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "distributed/access.h"
+
+namespace fulgur::detail {
+namespace {
+
+std::int64_t groups_in(std::int64_t batches, std::int64_t group_size) {
+  return (batches + group_size - 1) / group_size;
+}
+
+/// In the first `epochs`, if each has so many batches.
+std::int64_t planned_groups(const Run& run, std::int64_t epochs, std::int64_t batches, std::int64_t group_size) {
+  const auto* plan = accumulation_plan(run);
+  if (!plan) return epochs * groups_in(batches, group_size);
+  std::int64_t groups = 0;
+  for (auto stage = plan->begin(); stage != plan->end() && stage->first < epochs; ++stage) {
+    const std::int64_t end = std::next(stage) == plan->end() ? epochs : std::min(std::next(stage)->first, epochs);
+    groups += (end - stage->first) * groups_in(batches, stage->second);
+  }
+  return groups;
+}
+
+/// Format 1 doesn't tell, and each rank's batch size is then taken to be the same as now.
+std::int64_t earlier_samples_per_batch(Run& run, const FitState& saved) {
+  const LimitedLoader& loader = run.loaders.training();
+  if (saved.samples_per_batch || !loader.is_shared())
+    return saved.samples_per_batch.value_or(loader.samples_per_batch());
+  return loader.samples_per_batch() / run.parallelism->ranks().total * std::ssize(saved.ranks);
+}
+
+std::int64_t extra_groups(const Run& run, const Cursor& earlier, const Cursor& cursor, std::int64_t size) {
+  const bool is_within_epoch = earlier.next != Cursor::Next::EpochStart;
+  const bool is_uncounted = earlier.next == Cursor::Next::Validation && !earlier.accumulating();
+  const bool epoch_goes_on = (is_within_epoch || earlier.was_cut_short()) && !earlier.exhausted;
+  const std::int64_t left =
+      epoch_goes_on ? groups_in(std::max<std::int64_t>(size - cursor.group_start, 0), cursor.accumulate_grad_batches)
+                    : 0;
+  return earlier.logger_step + (is_uncounted ? 1 : 0) + left -
+         planned_groups(run, earlier.epoch + (is_within_epoch ? 1 : 0), size, cursor.accumulate_grad_batches);
+}
+
+}  // namespace
+
+const std::map<std::int64_t, std::int64_t>* accumulation_plan(const Run& run) {
+  for (const auto& callback : std::views::reverse(run.trainer.callbacks)) {
+    if (const auto* planner = dynamic_cast<const AccumulationPlan*>(callback.get())) return &planner->plan();
+  }
+  return nullptr;
+}
+
+// The saved factor may be a callback's, and stays unless the option has changed or the plan is gone.
+Cursor with_present_accumulation(const Run& run, Cursor cursor, const std::optional<FitState>& saved) {
+  const std::int64_t option = run.options().accumulate_grad_batches;
+  if (!saved || saved->accumulate_grad_batches != option || (saved->has_accumulation_plan && !accumulation_plan(run)))
+    cursor.accumulate_grad_batches = option;
+  return cursor;
+}
+
+Cursor in_present_batches(Run& run, const FitState& saved) {
+  const LimitedLoader& loader = run.loaders.training();
+  const Cursor& earlier = saved.cursor;
+  Cursor cursor = with_present_accumulation(run, earlier, saved);
+  const std::int64_t samples_then = earlier_samples_per_batch(run, saved);
+  const std::int64_t samples_now = loader.samples_per_batch();
+  const bool is_resized = loader.size() != saved.epoch_batches && run.options().reload_dataloaders_every_n_epochs == 0;
+  if (samples_then == samples_now && cursor.accumulate_grad_batches == earlier.accumulate_grad_batches && !is_resized)
+    return cursor;
+
+  if (earlier.exhausted) {
+    cursor.batches = loader.size().value_or(cursor.batches);
+    cursor.sample_shift = 0;
+  } else if (const std::int64_t done = earlier.sample_shift + earlier.batches * samples_then;
+             samples_then != samples_now) {
+    cursor.batches = loader.batch_after(done);
+    if (!run.options().use_distributed_sampler)
+      cursor.batches = std::ranges::max(from_all(run.group(), "resuming", cursor.batches));
+    cursor.sample_shift = done - cursor.batches * samples_now;
+  }
+  const std::int64_t waiting = earlier.accumulating() ? earlier.batches_in_group() : 0;
+  cursor.group_start = cursor.batches - std::min(waiting, cursor.accumulate_grad_batches - 1);
+  if (loader.size()) cursor.extra_groups = extra_groups(run, earlier, cursor, *loader.size());
+  return cursor;
+}
+
+std::optional<std::int64_t> estimate_steps(Run& run) {
+  const TrainerOptions& options = run.options();
+  const auto max_steps = options.max_steps < 0 ? std::nullopt : std::optional(options.max_steps);
+  if (*options.max_epochs < 0) return max_steps;
+  const auto& training = run.loaders.of(Stage::Fit);
+  const std::optional<std::int64_t> batches = training ? training->front().size() : 0;
+  if (!batches) return max_steps;
+  const std::int64_t extra =
+      (run.resumed && training ? in_present_batches(run, *run.resumed) : run.trainer.cursor).extra_groups;
+  const std::int64_t steps =
+      planned_groups(run, std::max<std::int64_t>(*options.max_epochs, 1), *batches, run.accumulate_grad_batches()) +
+      extra;
+  return std::min(steps, max_steps.value_or(steps));
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,21 @@
+// Counting batches and steps, also when a resumed run has another batch size, accumulation or number of ranks.
+#pragma once
+
+#include "loops/run.h"
+
+namespace fulgur::detail {
+
+/// That of a `GradientAccumulationScheduler`, or null.
+const std::map<std::int64_t, std::int64_t>* accumulation_plan(const Run& run);
+
+/// The saved cursor with the accumulation that is to hold now.
+Cursor with_present_accumulation(const Run& run, Cursor cursor, const std::optional<FitState>& saved);
+
+/// The place in the present training loader that follows the same samples as the saved cursor does. A group of
+/// accumulated batches that was under way goes on. Collective if the ranks load different data.
+Cursor in_present_batches(Run& run, const FitState& saved);
+
+/// See `Context::estimated_stepping_batches`.
+std::optional<std::int64_t> estimate_steps(Run& run);
+
+}  // namespace fulgur::detail

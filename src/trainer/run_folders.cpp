@@ -1,0 +1,166 @@
+#include "trainer/run_folders.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include <fulgur/loggers/folder_logger.h>
+
+#include "base/messages.h"
+#include "callbacks/checkpoint_name.h"
+#include "distributed/access.h"
+#include "storage/storage.h"
+
+namespace fulgur::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Trainers that take turns in one process may share a logger, which is then still the one writer of its folder.
+std::shared_ptr<void> lock_of(const Logger& logger, const std::function<std::shared_ptr<void>()>& take) {
+  static std::mutex mutex;
+  static std::map<const Logger*, std::weak_ptr<void>> in_use;
+  const std::scoped_lock guard(mutex);
+  std::erase_if(in_use, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<void> lock = in_use[&logger].lock();
+  if (!lock) in_use[&logger] = lock = take();
+  return lock;
+}
+
+fs::path real_name(const fs::path& folder) { return (fs::weakly_canonical(folder) / "").parent_path(); }
+
+std::vector<fs::path> partial_files(const CheckpointFinder::Folder& folder) {
+  const Storage& storage = storage_of(folder.path);
+  std::vector<fs::path> files = storage.list(folder.path, folder.depth);
+  std::erase_if(files, [&](const fs::path& file) { return !storage.is_unfinished(file); });
+  return files;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
+                                                      const std::optional<RestoreOptions>& restore) {
+  const bool is_trial = run_.options().fast_dev_run > 0;
+  if (ckpt_path.empty() || (is_trial && is_search_word(ckpt_path))) return std::nullopt;
+  is_from_last_ = restore && ckpt_path == "last";
+  // Two starts of one command must meet also before either has saved anything.
+  if (is_from_last_ && restore->position && run_.is_global_zero()) {
+    for (const auto& logger : run_.loggers()) {
+      if (const auto versions = folder_of_versions(*logger)) hold(*versions, Sharing::Exclusive);
+    }
+  }
+  std::optional<Checkpoint> checkpoint = open(ckpt_path, restore.has_value(), Checkpoint::read);
+  if (!restore) return checkpoint;
+  if (!checkpoint) {
+    inform("there is no checkpoint to resume from, so training starts afresh.");
+    return checkpoint;
+  }
+  if (run_.is_global_zero()) take_over(*checkpoint, *restore);
+  run_.branches_off = from_rank_zero(run_.group(), "choosing a checkpoint", run_.branches_off);
+  if (run_.branches_off) run_.saver.protect_earlier_files();
+  if (!is_from_last_) run_.saver.protect(checkpoint->path());
+  const bool goes_back = run_.branches_off && restore->position;
+  inform("resuming from {:?}.{}", checkpoint->path().string(),
+         goes_back
+             ? " Later checkpoints follow it, so this run branches off, and leaves them and their log as they are."
+             : "");
+  return checkpoint;
+}
+
+Checkpoint RunFolders::open_weights(const fs::path& weights_path) {
+  return open(weights_path, /*to_resume=*/false, Checkpoint::read_weights).value();
+}
+
+// If a run is under way there, the other ranks may find the file gone or replaced. All then try again.
+std::optional<Checkpoint> RunFolders::open(const fs::path& path, bool to_resume, Read read) {
+  using Choice = std::pair<fs::path, std::optional<std::int64_t>>;
+  for (Choice earlier;;) {
+    std::optional<Checkpoint> checkpoint = run_.is_global_zero() ? find(path, to_resume, read) : std::nullopt;
+    const Choice choice =
+        from_rank_zero(run_.group(), "choosing a checkpoint",
+                       checkpoint ? Choice(checkpoint->path(), checkpoint->total_batches()) : Choice());
+    if (choice.first.empty()) return std::nullopt;
+    const bool is_settled = std::exchange(earlier, choice) == choice;
+    try {
+      if (!checkpoint) checkpoint = read(choice.first, Contents::All);
+    } catch (const Unreadable& error) {
+      if (is_settled || !error.is_missing()) throw;
+    }
+    const bool has_it = checkpoint && checkpoint->total_batches() == choice.second;
+    require(has_it || !is_settled,
+            "Trainer: {:?} is another checkpoint on rank {} than on rank 0. Give all the same file.",
+            choice.first.string(), run_.global_rank());
+    if (std::ranges::min(from_all(run_.group(), "choosing a checkpoint", has_it ? 1 : 0)) == 1) return checkpoint;
+  }
+}
+
+std::optional<Checkpoint> RunFolders::find(const fs::path& path, bool to_resume, Read read) const {
+  if (!is_search_word(path)) return read(path, Contents::All);
+  std::optional<Checkpoint> checkpoint = paths_.search(path, to_resume, Contents::All);
+  require(
+      checkpoint || path == "last",
+      R"(Trainer: the path is "best", but the ModelCheckpoint has saved nothing that it could rank. Call fit first, or give a file's path.)");
+  require(checkpoint || to_resume,
+          R"(Trainer: the path is "last", but there is no checkpoint. Call fit first, or give a file's path.)");
+  return checkpoint;
+}
+
+void RunFolders::take_over(const Checkpoint& checkpoint, const RestoreOptions& restore) {
+  std::vector<CheckpointFinder::Folder> folders;
+  checkpoint.restoring([&] {
+    run_.branches_off = !restore.position || (!is_from_last_ && paths_.is_followed(checkpoint));
+    folders = paths_.folders_of(checkpoint);
+  });
+  if (run_.branches_off || run_.options().fast_dev_run > 0) return;
+  for (const CheckpointFinder::Folder& folder : folders) {
+    if (folder.accepts || !storage_of(folder.path).exists(folder.path)) continue;
+    hold(folder.path, Sharing::Exclusive);
+    own_.push_back(folder);
+  }
+}
+
+void RunFolders::lock() {
+  if (!run_.is_global_zero() || run_.options().fast_dev_run > 0) return;
+  for (const auto& logger : run_.loggers()) {
+    const std::optional<fs::path> folder = logger->log_dir();
+    if (!folder) continue;
+    locks_[real_name(*folder)] = lock_of(*logger, [&] { return hold(*folder, Sharing::Exclusive); });
+    own_.push_back({.path = *folder});
+  }
+  if (run_.stage() != Stage::Fit) return;
+  for (const CheckpointFinder::Folder& folder : paths_.destinations(run_.log_dir())) {
+    hold(folder.path, is_from_last_ ? Sharing::Exclusive : Sharing::Shared);
+    if (is_from_last_) own_.push_back(folder);
+  }
+}
+
+std::shared_ptr<void>& RunFolders::hold(const fs::path& folder, Sharing sharing) {
+  std::shared_ptr<void>& lock = locks_[real_name(folder)];
+  if (!lock) lock = storage_of(folder).lock(folder, sharing);
+  require(lock != nullptr,
+          "Trainer: another run is writing to {:?}. Wait until it has ended, or give this one a folder of its own.",
+          folder.string());
+  return lock;
+}
+
+void RunFolders::tidy(const Checkpoint* resumed) {
+  if (run_.options().fast_dev_run > 0) return;
+  if (resumed && is_from_last_ && is_name_for_signal(resumed->path())) run_.saver.set_stopgap(resumed->path());
+  if (!run_.is_global_zero()) return;
+  for (const CheckpointFinder::Folder& folder : own_) remove_files(partial_files(folder), folder.path);
+  if (!is_from_last_) return;
+  // An earlier start may have died before its first checkpoint, in a folder that no run goes on in.
+  for (const auto& logger : run_.loggers()) {
+    for (const fs::path& folder : logger->earlier_log_dirs()) {
+      const std::vector<fs::path> files = partial_files({.path = folder, .depth = 1});
+      if (const auto is_unused = files.empty() ? nullptr : storage_of(folder).lock(folder, Sharing::Exclusive))
+        remove_files(files);
+    }
+  }
+  if (!resumed) return;
+  resumed->restoring([&] {
+    for (SaveRequest& missing : CheckpointFinder(paths_.folders()).finish_saving(*resumed))
+      run_.consensus.request_save(std::move(missing));
+  });
+}
+
+}  // namespace fulgur::detail

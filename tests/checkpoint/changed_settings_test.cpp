@@ -1,0 +1,191 @@
+// A setting that differs on resume takes effect, is refused, or is named in a warning.
+#include <rapidcheck.h>
+
+#include "support/counting.h"
+
+namespace fulgur::test {
+namespace {
+
+using torch::Tensor;
+
+class ChangedSettings : public InFolder {
+ protected:
+  using Make = std::function<Optimization(Counting&)>;
+
+  /// Resumes from "last", with one step an epoch. Returns the rates, and leaves the messages in `said`.
+  std::vector<double> rates(std::int64_t epochs, const Make& make, RestoreOptions restore = {}) {
+    Counting model;
+    std::vector<double> seen;
+    model.optimization = [&] { return make(model); };
+    model.loss = [&](auto&&...) {
+      seen.push_back(model.context().optimizer().lr(0));
+      return -model.w.sum();
+    };
+    said = stderr_of([&] {
+      refusal = error_of([&] {
+        Trainer(storing({.max_epochs = epochs}))
+            .fit(model, numbers_loader(1), {.ckpt_path = "last", .restore = restore});
+      });
+    });
+    return seen;
+  }
+
+  static Make sgd(const auto& scheduler, double lr = 1) {
+    return [=](Counting& model) { return Optimization(optim::SGD({model.w}, {.lr = lr}), scheduler); };
+  }
+
+  static auto about(const std::vector<double>& expected) { return ::testing::Pointwise(DoubleNear(1e-4), expected); }
+
+  std::string said;
+  std::string refusal;
+};
+
+TEST_F(ChangedSettings, AScheduleGoesOnAtItsPositionUnderItsNewOptions) {
+  using Schedule = std::function<Make(std::int64_t)>;
+  const std::vector<Schedule> schedules{
+      [](std::int64_t length) { return sgd(optim::CosineAnnealingLR({.T_max = length})); },
+      [](std::int64_t length) {
+        return sgd(optim::LinearLR({.end_factor = 0, .start_factor = 1, .total_iters = length}));
+      },
+      [](std::int64_t length) { return sgd(optim::StepLR({.step_size = length / 2})); },
+      [](std::int64_t length) {
+        return sgd(optim::OneCycleLR({.max_lr = 0.1 * static_cast<double>(length), .total_steps = length}));
+      },
+      [](std::int64_t length) {
+        return sgd(optim::LambdaLR({.lr_lambda = [=](std::int64_t step) {
+          return 1 - static_cast<double>(step) / static_cast<double>(length);
+        }}));
+      },
+      [](std::int64_t length) -> Make {
+        return [=](Counting& model) {
+          return Optimization(optim::SGD({model.w}, {.lr = 1}), optim::ExponentialLR({.gamma = 0.9}))
+              .add_scheduler(optim::CosineAnnealingLR({.T_max = length}));
+        };
+      }};
+  for (const Schedule& schedule : schedules) {
+    const std::vector<double> straight = rates(8, schedule(8));
+    std::filesystem::remove_all(root / "fulgur_logs");
+    rates(4, schedule(4));
+    EXPECT_THAT(rates(8, schedule(8)), about({straight.begin() + 4, straight.end()}));
+    EXPECT_THAT(said, AllOf(HasSubstr("the schedule has changed"), Not(HasSubstr("other values"))));
+    std::filesystem::remove_all(root / "fulgur_logs");
+  }
+}
+
+TEST_F(ChangedSettings, AScheduleThatHadReachedZeroIsExtendedAlsoFromAFileThatDoesNotTell) {
+  rates(4, sgd(optim::CosineAnnealingLR({.T_max = 4})));
+  const auto file = root / "fulgur_logs/version_0/checkpoints/epoch=3-step=4.ckpt";
+  State checkpoint = load_file(file);
+  checkpoint["lr_schedulers"].get_if<State::List>()->front().erase("own_lrs");
+  save_file(checkpoint, file);
+  EXPECT_THAT(rates(8, sgd(optim::CosineAnnealingLR({.T_max = 8}))), about({0.5, 0.3087, 0.1464, 0.0381}));
+}
+
+TEST_F(ChangedSettings, AnotherSchedulerIsRefusedUnlessItIsToStartOver) {
+  rates(4, sgd(optim::CosineAnnealingLR({.T_max = 4})));
+  const Make decay = sgd(optim::ExponentialLR({.gamma = 0.5}));
+  EXPECT_THAT(rates(6, decay), IsEmpty());
+  EXPECT_THAT(refusal, HasSubstr("saved with CosineAnnealingLR, and configure_optimizers now returns ExponentialLR"));
+  EXPECT_THAT(rates(6, decay, {.schedulers = false}), ElementsAre(1, 0.5));
+}
+
+TEST_F(ChangedSettings, ANewRateIsNamedInAWarningOrTakesEffectOnRequest) {
+  const optim::ExponentialLR halving({.gamma = 0.5});
+  rates(1, sgd(halving, 1));
+  EXPECT_THAT(rates(2, sgd(halving, 8)), ElementsAre(0.5));
+  EXPECT_THAT(said, AllOf(HasSubstr("lr 1.0 rather than 8.0"), HasSubstr("restore.optimizer_options")));
+  EXPECT_THAT(rates(3, sgd(halving, 8), {.optimizer_options = false}), ElementsAre(2));
+  EXPECT_THAT(rates(4, sgd(halving, 8)), ElementsAre(1));
+  EXPECT_THAT(said, Not(HasSubstr("warning")));
+  EXPECT_THAT(rates(5, sgd(halving, 32), {.optimizers = false}), ElementsAre(2));
+}
+
+struct RateAndNoise {
+  float base_lr = 0.1F;
+  double noise = 0.1;
+};
+
+TEST_F(ChangedSettings, TheRecordsStateWhatWasUsed) {
+  const auto fit = [&](std::int64_t epochs, RateAndNoise settings) {
+    Counting model;
+    model.save_hyperparameters(settings);
+    model.optimization = [&] { return optim::SGD({model.w}, {.lr = 4 * settings.base_lr}); };
+    Trainer trainer(storing({.max_epochs = epochs}));
+    said = stderr_of([&] { trainer.fit(model, numbers_loader(1), {.ckpt_path = "last"}); });
+    trainer.validate(model, numbers_loader(1), {.verbose = false});
+    trainer.save_checkpoint(model, root / "end.ckpt");
+  };
+  fit(1, {});
+  fit(2, {.base_lr = 0.5F, .noise = 0.5});
+  EXPECT_THAT(said, HasSubstr("noise was 0.1 and is 0.5"));
+  EXPECT_EQ(read_file(root / "fulgur_logs/version_0/hparams.yaml"), "base_lr: 0.1\nnoise: 0.5\n");
+  EXPECT_EQ(load_file(root / "end.ckpt").at("hyper_parameters").at("base_lr").as<double>(), 0.1);
+}
+
+TEST_F(ChangedSettings, ParametersThatChangedPlacesAreRefused) {
+  for (const bool swapped : {false, true}) {
+    Probe model;
+    const std::vector<Tensor> both = model.parameters();
+    model.optimization = [&] { return optim::Adam({both[swapped ? 1 : 0], both[swapped ? 0 : 1]}); };
+    stderr_of([&] {
+      refusal =
+          error_of([&] { Trainer(storing({.max_epochs = 1})).fit(model, numbers_loader(1), {.ckpt_path = "last"}); });
+    });
+  }
+  EXPECT_THAT(refusal, HasSubstr(R"(the parameter "layer.weight" where this one has "layer.bias")"));
+}
+
+TEST_F(ChangedSettings, PythonsAdamWIsNotTakenForAdam) {
+  const Tensor weight = torch::zeros({1}).requires_grad_();
+  State saved = optim::AdamW({weight}).state_dict();
+  saved["param_groups"].get_if<State::List>()->front()["decoupled_weight_decay"] = true;
+  optim::AdamW({weight}).load_state_dict(saved);
+  EXPECT_ERROR("Use AdamW", optim::Adam({weight}).load_state_dict(saved));
+}
+
+// The gradient of each sample goes into a weight of its own, which shows that none is dropped on the way.
+TEST_F(ChangedSettings, AnotherBatchSizeOrAccumulationSkipsAndRepeatsNoSample) {
+  const auto pick = [](int from, int to) { return *rc::gen::resize(100, rc::gen::inRange(from, to + 1)); };
+  const auto property = [&] {
+    const Scratch folder;
+    const std::int64_t samples = pick(5, 24);
+    const bool is_stream = pick(0, 3) == 0;
+    Tensor times;
+    std::int64_t steps = 0;
+    std::optional<std::int64_t> estimate;
+    for (int start = 0; start < 3; ++start) {
+      Counting model;
+      model.w.set_data(torch::zeros({samples}));
+      const std::int64_t group = pick(1, 3);
+      model.loss = [&](const Tensor& batch, const Step&) {
+        return -model.w.index_select(0, batch.flatten().to(torch::kLong)).sum() * group;
+      };
+      model.optimization = [&] {
+        estimate = model.context().estimated_stepping_batches();
+        return optim::SGD({model.w}, {.lr = 1});
+      };
+      Trainer trainer(quiet({.accumulate_grad_batches = group, .max_epochs = 2}));
+      const std::filesystem::path file = folder / c10::str(start, ".ckpt");
+      trainer.add<LambdaCallback>(
+          {.on_train_batch_end =
+               [&, left = pick(1, 4)](Context& context, const Event&) mutable {
+                 if (left-- > 0) context.request_checkpoint(file);
+               },
+           .on_train_start = [&](Context& context, const Event&) { context.request_checkpoint(file); }});
+      const DataLoaderOptions options{.batch_size = pick(1, 7), .shuffle = !is_stream};
+      const FitOptions from{.ckpt_path = start == 0 ? "" : folder / c10::str(start - 1, ".ckpt")};
+      stderr_of([&] {
+        trainer.fit(model, is_stream ? DataLoader(Counter(samples), options) : DataLoader(numbers(samples), options),
+                    from);
+      });
+      times = model.w.detach().cpu();
+      steps = trainer.global_step();
+    }
+    RC_ASSERT(times.allclose(torch::full({samples}, 2.0)));
+    RC_ASSERT(is_stream || estimate == steps);
+  };
+  EXPECT_TRUE(rc::check(property));
+}
+
+}  // namespace
+}  // namespace fulgur::test
