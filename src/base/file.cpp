@@ -2,6 +2,8 @@
 
 #include <cerrno>
 #include <fcntl.h>
+#include <fstream>
+#include <iterator>
 #include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
@@ -118,6 +120,11 @@ bool make_folder(const fs::path& path) {
   const bool created = fs::create_directories(path, error);
   if (error) fail_to("create the folder", path, error.value());
   return created;
+}
+
+bool has_content(const std::filesystem::path& path, std::string_view content) {
+  std::ifstream file(path, std::ios::binary);
+  return std::equal(std::istreambuf_iterator(file), {}, content.begin(), content.end());
 }
 
 }  // namespace fulgur::detail

@@ -54,6 +54,8 @@ bool is_partial_file(const std::filesystem::path& path);
 /// Whether `path` lies below `folder`, going by their names.
 bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 
+bool has_content(const std::filesystem::path& path, std::string_view content);
+
 /// The first of `name(0)`, `name(1)`, ... that no file has.
 std::filesystem::path first_free(const std::function<std::filesystem::path(int)>& name);
 

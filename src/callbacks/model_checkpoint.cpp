@@ -13,6 +13,7 @@
 #include "base/messages.h"
 #include "base/score.h"
 #include "callbacks/checkpoint_name.h"
+#include "callbacks/checkpoint_options.h"
 #include "callbacks/ranking.h"
 #include "checkpoint/limits.h"
 #include "core/monitor.h"
@@ -62,35 +63,7 @@ State score_tensor(double score) { return at::scalar_tensor(score, at::kDouble);
 
 }  // namespace
 
-ModelCheckpoint::ModelCheckpoint(Options options) : options_(std::move(options)) {
-  if (!options_.every_n_epochs && !options_.every_n_train_steps && !options_.train_time_interval)
-    options_.every_n_epochs = 1;
-  options_.every_n_epochs = options_.every_n_epochs.value_or(0);
-  options_.every_n_train_steps = options_.every_n_train_steps.value_or(0);
-  if (options_.filename.empty()) options_.filename = Options().filename;
-  if (!options_.dirpath.empty()) options_.dirpath = detail::resolve(options_.dirpath / "").parent_path();
-
-  detail::require_at_least(model_checkpoint, "every_n_epochs", *options_.every_n_epochs, 0);
-  detail::require_at_least(model_checkpoint, "every_n_train_steps", *options_.every_n_train_steps, 0);
-  detail::require_at_least(model_checkpoint, "save_top_k", options_.save_top_k, -1);
-  const std::array triggers{options_.every_n_epochs > 0, options_.every_n_train_steps > 0,
-                            options_.train_time_interval.has_value()};
-  detail::require(std::ranges::count(triggers, true) <= 1,
-                  "{}: more than one of every_n_epochs, every_n_train_steps and train_time_interval is set. Add a "
-                  "callback for each.",
-                  model_checkpoint);
-  detail::require(
-      options_.save_top_k <= 1 || !options_.monitor.empty(),
-      "{}: save_top_k is {}, but there is nothing to rank by. Set monitor; \"step\" with Mode::Max keeps the newest.",
-      model_checkpoint, options_.save_top_k);
-  constexpr std::size_t longest_name = 230;  // Of 255 bytes, the rest is for a counter and the endings.
-  const std::string example = detail::checkpoint_name(options_.filename, options_.auto_insert_metric_name,
-                                                      [](std::string_view) { return 0.5; });
-  for (const std::string_view part : detail::split(example, '/')) {
-    detail::require(part.size() <= longest_name, "{}: the filename comes to {} bytes, and the limit is {}. Shorten it.",
-                    model_checkpoint, part.size(), longest_name);
-  }
-}
+ModelCheckpoint::ModelCheckpoint(Options options) : options_(detail::resolved(std::move(options))) {}
 
 std::optional<double> ModelCheckpoint::best_model_score() const {
   if (kept_.ranked.empty()) return std::nullopt;
@@ -102,7 +75,7 @@ void ModelCheckpoint::on_fit_start(Context& context, const Event&) {
     detail::check_can_save(context.module(), context.world_size(),
                            is_manual(context) || context.accumulate_grad_batches() > 1);
   if ((std::exchange(is_used_, true) && detail::starts_over(context)) || context.is_branch()) {
-    kept_ = {.step = -1, .last_step = progress(context)};
+    kept_ = {.step = -1, .last_step = progress(context), .is_branch = context.is_branch()};
     is_due_ = waiting_for_value_ = has_validated_ = false;
   }
   clock_start_ = context.shared_time();
@@ -317,10 +290,11 @@ fs::path ModelCheckpoint::save_for_signal(Context& context) {
 }
 
 std::string ModelCheckpoint::free_path(Context& context, const std::string& stem, const std::string& reusable) const {
+  const bool may_overwrite = !options_.enable_version_counter && !kept_.is_branch;
   fs::path path;
   for (int version = 0; context.is_global_zero(); ++version) {
     path = detail::versioned_name(kept_.folder, stem, version);
-    if (!options_.enable_version_counter || path == reusable || !context.checkpoint_exists(path)) break;
+    if (may_overwrite || path == reusable || !context.checkpoint_exists(path)) break;
   }
   return detail::from_rank_zero(context.group(), "naming a checkpoint", path);
 }
@@ -365,6 +339,7 @@ State ModelCheckpoint::state_dict() const {
                             {"last_model_path", kept_.last},
                             {"unranked_path", kept_.unranked},
                             {"is_abridged", kept_.is_abridged || ranked.size() < kept_.ranked.size()},
+                            {"is_branch", kept_.is_branch},
                             {"saved_step", kept_.step},
                             {"last_model_step", kept_.last_step},
                             {"manual_batches", manual_batches_},
@@ -393,7 +368,8 @@ void ModelCheckpoint::load_state_dict(const State& state) {
            .last_step = own("last_model_step", std::int64_t{0}),
            .ranking_id = newest.ranking_id,
            .ever_ranked = newest.number,
-           .is_abridged = own("is_abridged", false)};
+           .is_abridged = own("is_abridged", false),
+           .is_branch = own("is_branch", false)};
   for (const auto& [path, score] : state.at("best_k_models").entries())
     kept_.ranked.push_back({detail::key_text(path), score.as<double>()});
   manual_batches_ = own("manual_batches", std::int64_t{0});

@@ -97,6 +97,10 @@ std::int64_t Checkpoint::saved_at() const {
   return storage_of(path_).modified_at(path_);
 }
 
+std::optional<std::int64_t> Checkpoint::run_id() const {
+  return own("run_id") ? std::optional(own("run_id")->as<std::int64_t>()) : std::nullopt;
+}
+
 std::vector<SaveRequest> Checkpoint::companions() const {
   std::vector<SaveRequest> files;
   if (const State* listed = own("files")) {

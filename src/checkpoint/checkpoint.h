@@ -54,6 +54,8 @@ class Checkpoint {
   bool has_moved() const;
   /// In nanoseconds since 1970: by the file's own account if it is Fulgur's, and otherwise the file system's.
   std::int64_t saved_at() const;
+  /// When its run first saved. A resumed run keeps that, and a branch doesn't. Unset if the file doesn't tell.
+  std::optional<std::int64_t> run_id() const;
 
   /// The files that were to be written along with this one, and those that were then to be deleted.
   std::vector<SaveRequest> companions() const;

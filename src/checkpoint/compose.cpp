@@ -33,6 +33,7 @@ State fulgur_entry(const CheckpointParts& parts, const Saver& saver) {
   }
   State entry = State::Dict{{"format", checkpoint_format},
                             {"saved_at", parts.saved_at},
+                            {"run_id", parts.run_id},
                             {"files", files},
                             {"obsolete", State::of(saver.obsolete())}};
   State::List unregistered;

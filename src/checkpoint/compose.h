@@ -18,6 +18,7 @@ struct CheckpointParts {
   /// Without it, a run that resumes is not exact.
   const std::optional<FitState>& fit;
   std::int64_t saved_at;
+  std::int64_t run_id;
 };
 
 /// The checkpoint for the requests that `saver` has. It shares the memory of the tensors.

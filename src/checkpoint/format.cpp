@@ -113,6 +113,8 @@ State encode(const FitState& fit) {
   state["optimized"] = State::of(fit.optimized);
   state["schedulers"] = State::of(fit.scheduler_names);
   state["scheduler_intervals"] = State::of(fit.scheduler_intervals);
+  state["scheduled_lrs"] = State::of(fit.schedules.lrs);
+  state["scheduled_since"] = State::of(fit.schedules.first_steps);
   state["untrained"] = State::of(fit.untrained);
   state["loggers"] = fit.loggers;
   state["seed"] = fit.seed;
@@ -137,6 +139,8 @@ FitState decode_fit_state(const State& state) {
   read_if_present(state, "optimized", fit.optimized);
   read_if_present(state, "schedulers", fit.scheduler_names);
   read_if_present(state, "scheduler_intervals", fit.scheduler_intervals);
+  read_if_present(state, "scheduled_lrs", fit.schedules.lrs);
+  read_if_present(state, "scheduled_since", fit.schedules.first_steps);
   read_if_present(state, "untrained", fit.untrained);
   fit.loggers = state.at("loggers");
   read_entry(state, "seed", fit.seed);

@@ -17,6 +17,7 @@
 
 #include "base/text.h"
 #include "core/cursor.h"
+#include "optim/rescheduling.h"
 
 namespace fulgur::detail {
 
@@ -70,6 +71,7 @@ struct FitState {
   std::vector<std::string> scheduler_names{};
   /// When each is stepped, in words.
   std::vector<std::string> scheduler_intervals{};
+  ScheduleRecord schedules{};
   /// The parameters that no step has changed.
   std::optional<std::vector<std::string>> untrained{};
   State loggers{};

@@ -14,11 +14,13 @@ namespace fulgur::detail {
 namespace {
 
 /// `saved`, with the optimizer's own values for the options that are not restored.
-State with_own_options(State saved, const optim::Optimizer& optimizer,
+State with_own_options(State saved, const optim::Optimizer& optimizer, std::size_t first_groups,
                        const std::function<bool(std::string_view)>& is_restored) {
   const State::List own = optimizer.state_dict().at("param_groups").items();
   State::List groups = saved.at("param_groups").items();
   for (std::size_t i = 0; i < groups.size(); ++i) {
+    // The program has no say in a group that was made again from the checkpoint.
+    if (i >= first_groups && optimizer.lr(i) == groups[i].at("lr").as<double>()) continue;
     if (!is_restored("initial_lr")) groups[i].erase("initial_lr");
     for (const auto& [key, value] : own.at(i).entries()) {
       if (key_text(key) != "params" && !is_restored(key_text(key))) groups[i][key_text(key)] = value;
@@ -118,7 +120,7 @@ bool restores_option(const Checkpoint& checkpoint, const Optimization& optimizat
 }
 
 void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
-                          const Value& configured) {
+                          const Value& configured, const ScheduleRecord& schedules) {
   const State& state = checkpoint.state();
   const auto& optimizers = optimization.optimizers();
   const std::size_t restored = restore.optimizers ? optimizers.size() : 0;
@@ -126,23 +128,22 @@ void restore_optimization(const Checkpoint& checkpoint, const Optimization& opti
   const auto is_restored = [&](std::string_view name) {
     return restores_option(checkpoint, optimization, restore, name);
   };
+  std::vector<std::size_t> first_groups;
+  for (const Value& groups : read_list(configured, "the optimizers"))
+    first_groups.push_back(read_list(groups, "an optimizer").size());
   for (std::size_t i = 0; i < restored; ++i) check_saved_groups(*optimizers[i], saved(i));
   for (std::size_t i = 0; restore.schedulers && i < optimization.schedules().size(); ++i)
     optimization.schedules()[i].scheduler->load_state_dict(state.at("lr_schedulers").items()[i]);
   // After them, since in Python's files a scheduler of another kind shows only by refusing its state.
   for (std::size_t i = 0; i < restored; ++i) {
-    optimizers[i]->load_state_dict(is_restored("lr") ? saved(i)
-                                                     : with_own_options(saved(i), *optimizers[i], is_restored));
+    optimizers[i]->load_state_dict(
+        is_restored("lr") ? saved(i) : with_own_options(saved(i), *optimizers[i], first_groups[i], is_restored));
     if (!restore.optimizer_options && saved(i).find("libtorch"))
       warn(
           "an Adapter keeps its options with its state, so only its learning rate is the new one. To change others, "
           "turn restore.optimizers off.");
   }
-  if (!restore.schedulers) return;
-  std::vector<std::size_t> first_groups;
-  for (const Value& groups : read_list(configured, "the optimizers"))
-    first_groups.push_back(read_list(groups, "an optimizer").size());
-  reschedule(optimization, first_groups, is_restored("lr"));
+  if (restore.schedulers) reschedule(optimization, first_groups, schedules, is_restored("lr"));
 }
 
 void restore_unregistered(const Checkpoint& checkpoint, const NamedTensors& tensors, bool strict) {

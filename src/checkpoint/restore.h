@@ -32,7 +32,7 @@ bool restores_option(const Checkpoint& checkpoint, const Optimization& optimizat
                      std::string_view name);
 /// After `check_optimization_fits`. `configured` is what `configured_options` gave.
 void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
-                          const Value& configured);
+                          const Value& configured, const ScheduleRecord& schedules);
 /// The trained tensors that are not the module's. If they don't fit, that is an error, or unless `strict` a warning.
 void restore_unregistered(const Checkpoint& checkpoint, const NamedTensors& tensors, bool strict);
 /// A logger of the user's may cut its log back to the checkpoint, which can't be undone. So this comes last.

@@ -39,7 +39,8 @@ std::vector<fs::path> Saver::obsolete() const {
       paths.push_back(stopgap_);
   }
   std::erase_if(paths, [&](const fs::path& path) {
-    return storage_of(path).is_same_file(path, protected_) || (deletes_only_own_ && !written_.contains(path)) ||
+    const auto is_it = [&](const fs::path& other) { return storage_of(path).is_same_file(path, other); };
+    return std::ranges::any_of(protected_, is_it) || (deletes_only_own_ && !written_.contains(path)) ||
            std::ranges::count(requests_, path, &SaveRequest::path) > 0;
   });
   return paths;
@@ -50,7 +51,7 @@ void Saver::drop_stopgap() {
   if (writes_ && !stopgap_.empty()) remove_files({std::exchange(stopgap_, {})});
 }
 
-void Saver::protect(const fs::path& path) { protected_ = resolve(path); }
+void Saver::protect(const fs::path& path) { protected_.push_back(resolve(path)); }
 
 bool Saver::is_taken(const fs::path& path) {
   wait();

@@ -60,7 +60,7 @@ class Saver {
   std::vector<SaveRequest> requests_;
   std::vector<std::function<void(State)>> snapshot_takers_;
   std::vector<SaveRequest> under_way_;
-  std::filesystem::path protected_;
+  std::vector<std::filesystem::path> protected_;
   std::filesystem::path stopgap_;
   bool deletes_only_own_ = false;
   std::set<std::filesystem::path> written_;

@@ -1,5 +1,6 @@
 #include "checkpoint/trained_only.h"
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include <ATen/ATen.h>
@@ -14,19 +15,21 @@ namespace {
 /// Weight averaging keeps a second set.
 constexpr std::array weight_keys{"state_dict", "current_model_state"};
 
-/// The sum and the norm. Unlike a checksum, they survive a change of precision or layout.
-using Fingerprint = std::array<double, 2>;
-
 Fingerprint fingerprint_of(const at::Tensor& parameter) {
-  at::Tensor values = parameter.detach().to_dense();
-  values = (values.is_complex() ? at::real(values) : values).to(at::kFloat);
-  return {values.sum().item<double>(), values.norm().item<double>()};
+  if (parameter.numel() == 0 || parameter.is_meta()) return {};
+  at::Tensor values = at::atleast_1d(parameter.detach().to_dense());
+  values = values.is_complex() ? at::real(values) : values;
+  values = values.to(at::promote_types(values.scalar_type(), at::kFloat));
+  const at::Tensor rows = values.reshape({values.size(0), -1}).sum(1);
+  const at::Tensor weighted = rows * at::arange(rows.size(0), rows.options()).cos();
+  const at::Tensor all = at::stack({rows.sum(), values.norm(), weighted.sum()}).cpu();
+  return {all[0].item<double>(), all[1].item<double>(), all[2].item<double>()};
 }
 
 bool are_alike(const Fingerprint& one, const Fingerprint& other) {
   // Rounding to 16 bits moves a constant tensor's sum by 0.4%, and a random one's by less of its norm.
   const double tolerance = 0.01 * std::max(std::abs(one[0]), one[1]);
-  return !(std::abs(one[0] - other[0]) > tolerance) && !(std::abs(one[1] - other[1]) > tolerance);
+  return std::ranges::equal(one, other, [&](double a, double b) { return !(std::abs(a - b) > tolerance); });
 }
 
 }  // namespace
@@ -36,8 +39,12 @@ UntrainedParameters::UntrainedParameters(const torch::nn::Module& module,
   const auto allowed = among ? std::unordered_set(among->begin(), among->end()) : std::unordered_set<std::string>();
   for (const auto& [name, parameter] : distinct_parameters(module)) {
     if (!parameter.is_inference() && (!among || allowed.contains(name)))
-      entries_.push_back({name, parameter, parameter._version()});
+      entries_.push_back({name, parameter, parameter._version(), fingerprint_of(parameter)});
   }
+}
+
+bool UntrainedParameters::Entry::is_unchanged() const {
+  return tensor._version() == version && fingerprint_of(tensor) == fingerprint;
 }
 
 void UntrainedParameters::note_gradients() {
@@ -47,20 +54,21 @@ void UntrainedParameters::note_gradients() {
 std::vector<std::string> UntrainedParameters::names() const {
   std::vector<std::string> names;
   for (const Entry& entry : entries_) {
-    if (entry.tensor._version() == entry.version) names.push_back(entry.name);
+    if (entry.is_unchanged()) names.push_back(entry.name);
   }
   return names;
 }
 
 State UntrainedParameters::fingerprints(const torch::nn::Module& module) const {
-  std::unordered_set<const void*> frozen;
-  for (const auto& [name, tensor, version] : entries_) {
-    if (tensor._version() == version && !tensor.requires_grad()) frozen.insert(tensor.unsafeGetTensorImpl());
+  std::unordered_map<const void*, Fingerprint> frozen;
+  for (const Entry& entry : entries_) {
+    if (!entry.tensor.requires_grad() && entry.is_unchanged())
+      frozen[entry.tensor.unsafeGetTensorImpl()] = entry.fingerprint;
   }
   State::Dict found;
   for (const auto& parameter : module.named_parameters()) {
     if (frozen.contains(parameter->unsafeGetTensorImpl()))
-      found.emplace_back(parameter.key(), State::of(fingerprint_of(*parameter)));
+      found.emplace_back(parameter.key(), State::of(frozen.at(parameter->unsafeGetTensorImpl())));
   }
   return found;
 }

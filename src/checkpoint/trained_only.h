@@ -1,6 +1,7 @@
 // Checkpoints that leave out the frozen part of a model.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,10 @@
 #include "distributed/replica.h"
 
 namespace fulgur::detail {
+
+/// The sum, the norm, and a sum that weighs rows by their places. Unlike a checksum, they survive a change of precision
+/// or layout.
+using Fingerprint = std::array<double, 3>;
 
 /// Keeps track of the parameters that a run has never changed.
 class UntrainedParameters {
@@ -21,7 +26,7 @@ class UntrainedParameters {
   /// Call it before each optimizer step. It takes no time once all have been trained.
   void note_gradients();
   std::vector<std::string> names() const;
-  /// For each key of the `state_dict` that is one of them and frozen, two numbers that tell its values from others.
+  /// For each key of the `state_dict` that is one of them and frozen, three numbers that tell its values from others.
   State fingerprints(const torch::nn::Module& module) const;
 
  private:
@@ -30,6 +35,10 @@ class UntrainedParameters {
     at::Tensor tensor;
     /// It counts the writes that no optimizer has made.
     std::int64_t version;
+    /// This shows the writes through `data()`, which have no count.
+    Fingerprint fingerprint;
+
+    bool is_unchanged() const;
   };
 
   std::vector<Entry> entries_;

@@ -180,7 +180,10 @@ class Command {
     if (own <= fit ||
         (!files.ckpt_path.empty() && files.ckpt_path != path_in(resolved(fit - names.begin()), "ckpt_path")))
       return files;
-    return {.ckpt_path = CheckpointPaths(TrainerImpl::of(trainer).state).known_best()};
+    const std::filesystem::path best = CheckpointPaths(TrainerImpl::of(trainer).state).known_best();
+    if (best.empty() && trainer.options().fast_dev_run == 0)
+      warn("fit has no best checkpoint, so {} has the weights as fit has left them.", *own);
+    return {.ckpt_path = best};
   }
 
   void invoke(Trainer& trainer) {

@@ -25,7 +25,7 @@
 {"LearningRateMonitor", "logging_interval", R"~(Unset, each learning rate is logged at its scheduler's interval)~"},
 {"ModelCheckpoint", "auto_insert_metric_name", R"~(Write {val_loss} as val_loss=0.25 rather than 0.25)~"},
 {"ModelCheckpoint", "dirpath", R"~(Where the files go. Empty, it is checkpoints/ in the run's folder)~"},
-{"ModelCheckpoint", "enable_version_counter", R"~(Add -v1, -v2, ... to a name that is taken, rather than overwrite the file)~"},
+{"ModelCheckpoint", "enable_version_counter", R"~(Add -v1, -v2, ... to a name that is taken, rather than overwrite the file. A branch always does)~"},
 {"ModelCheckpoint", "every_n_epochs", R"~(Look only in every Nth epoch. With none of the three intervals set, it is 1)~"},
 {"ModelCheckpoint", "every_n_train_steps", R"~(Look after every N optimizer steps, in place of every_n_epochs)~"},
 {"ModelCheckpoint", "filename", R"~(Without .ckpt. A field is epoch, step or a logged key, and may have one of Python's formats: {epoch:02d}-{val_loss:.2f})~"},

@@ -1,8 +1,5 @@
 #include "cli/saved_run.h"
 
-#include <fstream>
-#include <iterator>
-
 #include <fulgur/device/seed.h>
 
 #include "base/file.h"
@@ -12,16 +9,8 @@
 #include "storage/storage.h"
 
 namespace fulgur::detail {
-namespace {
 
 namespace fs = std::filesystem;
-
-bool has_content(const std::filesystem::path& path, const std::string& content) {
-  std::ifstream file(path, std::ios::binary);
-  return std::equal(std::istreambuf_iterator(file), {}, content.begin(), content.end());
-}
-
-}  // namespace
 
 Value config_of(const Checkpoint& checkpoint, const Option& model) {
   Value config = Value::Dict();
@@ -73,6 +62,7 @@ void ConfigSaver::save(Context& context) {
   entry(config, "optimizer") = trainer_.kept_options.correct_arguments(*config.find("optimizer"));
   // What "last" means changes with every save.
   entry(config, "ckpt_path") = context.ckpt_path().empty() ? Value() : Value(context.ckpt_path().string());
+  if (!trainer_.weights_file.empty()) entry(config, "weights_path") = trainer_.weights_file.string();
   const std::string content = to_yaml(config);
   const fs::path folder = context.log_dir();
   fs::path path = folder / "config.yaml";

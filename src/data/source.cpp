@@ -93,7 +93,8 @@ class IndexedSource final : public Source {
     const Epoch epoch = epoch_of(pass, options_);
     std::vector<std::int64_t> order = order_of(epoch, pass.in_order);
     const RoundRobin shares(pass.shard, batch_size_);
-    const std::int64_t draws = shares.count(std::ssize(order) - pass.shift);
+    const std::int64_t draws =
+        shares.count(std::max<std::int64_t>(within_limit(pass, std::ssize(order)) - pass.shift, 0));
     const std::int64_t end = std::min(batches(draws), pass.limit.value_or(unlimited));
     auto make = [this, epoch, shares, draws, shift = pass.shift, order = std::move(order)](std::int64_t number) {
       const std::int64_t first = number * batch_size_;
@@ -116,7 +117,14 @@ class IndexedSource final : public Source {
 
   std::int64_t batches_left(const Pass& pass, std::int64_t done) const {
     const std::int64_t draws = options_.sampler && !pass.in_order ? options_.sampler->count(samples_()) : samples_();
-    return batches(RoundRobin(pass.shard, batch_size_).count(std::max<std::int64_t>(draws - done, 0)));
+    return batches(
+        RoundRobin(pass.shard, batch_size_).count(std::max<std::int64_t>(within_limit(pass, draws) - done, 0)));
+  }
+
+  /// How many of an epoch's `places` its limit leaves.
+  std::int64_t within_limit(const Pass& pass, std::int64_t places) const {
+    const bool is_cut = pass.limit && *pass.limit < batches(RoundRobin(pass.shard, batch_size_).count(places));
+    return is_cut ? std::min(places, *pass.limit * samples_per_batch(pass.shard)) : places;
   }
 
   std::vector<std::int64_t> order_of(const Epoch& epoch, bool in_order) const {

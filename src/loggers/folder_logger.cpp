@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "config/yaml.h"
 #include "loggers/keys.h"
 #include "loggers/run_folder.h"
@@ -33,8 +34,25 @@ void FolderLogger::log_hyperparams(const Value& hparams) {
     (known == hparams_.end() ? hparams_.emplace_back() : *known) = entry;
   }
   is_tentative_ = false;
-  make_folder(*log_dir());
-  replace_file(*log_dir() / "hparams.yaml", [this](OutputFile& file) { file.write(to_yaml(hparams_)); });
+  write_hparams();
+}
+
+// Other values that are in the file describe the folder's earlier rows and checkpoints, and so are kept.
+void FolderLogger::write_hparams() {
+  const std::filesystem::path folder = *log_dir();
+  const std::string content = to_yaml(hparams_);
+  const std::optional<std::string> own = std::exchange(written_hparams_, content);
+  make_folder(folder);
+  std::filesystem::path path = folder / "hparams.yaml";
+  if (exists(path) && !has_content(path, content) && !(own && has_content(path, *own))) {
+    if (is_evaluating_) {
+      for (int number = 0; exists(path) && !has_content(path, content); ++number)
+        path = folder / text("hparams.evaluation_{}.yaml", number);
+    } else {
+      copy_file(path, first_free([&](int number) { return folder / text("hparams.superseded_{}.yaml", number); }));
+    }
+  }
+  replace_file(path, [&](OutputFile& file) { file.write(content); });
 }
 
 std::optional<std::filesystem::path> FolderLogger::log_dir() {
@@ -80,6 +98,15 @@ void FolderLogger::finalize(Status status) {
 std::optional<std::filesystem::path> folder_of_versions(const Logger& logger) {
   const auto* known = dynamic_cast<const FolderLogger*>(&logger);
   return known && !known->version_ ? std::optional(known->experiment_) : std::nullopt;
+}
+
+void set_evaluating(Logger& logger, bool is_evaluating) {
+  if (auto* known = dynamic_cast<FolderLogger*>(&logger)) known->is_evaluating_ = is_evaluating;
+}
+
+void step_aside(Logger& logger) {
+  auto* known = dynamic_cast<FolderLogger*>(&logger);
+  if (known && !known->written_hparams_) known->leave_folder();
 }
 
 void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others) {

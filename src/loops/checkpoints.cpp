@@ -9,13 +9,15 @@ void save_requested(Run& run, const std::optional<FitState>& fit) {
   const Profiler::Span timed(run.profiler.get(), site::saving.name);
   TrainerState& trainer = run.trainer;
   trainer.saved_at = next_save_time(trainer.saved_at);
+  if (trainer.run_id == 0) trainer.run_id = trainer.saved_at;
   State checkpoint = compose_checkpoint({.module = run.module(),
                                          .hparams = run.hparams(),
                                          .optimization = trainer.optimization,
                                          .callbacks = trainer.callbacks,
                                          .cursor = trainer.cursor,
                                          .fit = fit,
-                                         .saved_at = trainer.saved_at},
+                                         .saved_at = trainer.saved_at,
+                                         .run_id = trainer.run_id},
                                         run.saver);
   {
     const ScopedValue about(run.event.checkpoint, &checkpoint);

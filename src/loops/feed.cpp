@@ -85,7 +85,11 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
 }
 
 Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t index, AnyBatch ahead)
-    : loader_(std::move(loader)), size_(loader_.sizes_.at(index)), epoch_(pass.epoch), given_(pass.first) {
+    : loader_(std::move(loader)),
+      size_(loader_.sizes_.at(index)),
+      epoch_(pass.epoch),
+      first_(pass.first),
+      given_(pass.first) {
   if (pass.limit) size_ = std::min(*pass.limit, size_.value_or(*pass.limit));
   pass.limit = size_;
   pass.in_order = loader_.in_order_;
@@ -107,7 +111,7 @@ bool Feed::is_idle() { return loader_.shard_.ranks > 1 && !(ahead_ = reader_->ne
 
 bool Feed::is_over() {
   if (size_ && given_ >= *size_) return true;
-  if (reads_ahead_ || ahead_.batch || given_ == 0) return false;
+  if ((reads_ahead_ && !may_have_ended()) || ahead_.batch || given_ == 0) return false;
   const double began = now();
   ahead_ = reader_->next();
   waited_ = now() - began;

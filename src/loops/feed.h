@@ -33,7 +33,7 @@ class LimitedLoader {
   /// See `Source`. Where the ranks load different data, the first is rank 0's.
   std::int64_t samples_per_batch() const { return samples_per_batch_; }
   std::int64_t batch_after(std::int64_t samples) const {
-    return source_->batch_after({.in_order = in_order_, .shard = shard_}, samples);
+    return source_->batch_after({.limit = size(), .in_order = in_order_, .shard = shard_}, samples);
   }
 
  private:
@@ -79,6 +79,8 @@ class Feed {
   /// From now on nothing is read ahead, and so an item may be the last without being marked. Ask `is_over` before each.
   void stop_reading_ahead() { reads_ahead_ = false; }
   bool is_over();
+  /// Whether it resumes a stream, whose end the earlier run may not have looked for.
+  bool may_have_ended() const { return loader_.is_stream() && given_ == first_; }
   /// The batch that has been read and not yet given, if any.
   const AnyBatch& ahead() const { return ahead_.batch; }
 
@@ -88,6 +90,7 @@ class Feed {
   std::int64_t epoch_;
   std::unique_ptr<Reader> reader_;
   Fetched ahead_;
+  std::int64_t first_;
   std::int64_t given_;
   bool reads_ahead_ = true;
   double waited_ = 0;

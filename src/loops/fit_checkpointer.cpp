@@ -57,6 +57,7 @@ FitState FitCheckpointer::capture() {
     fit.scheduler_names.push_back(short_type_name(typeid(scheduler)));
     fit.scheduler_intervals.push_back(interval_of(schedule));
   }
+  fit.schedules = record_schedules(run_.optimization());
   fit.untrained = run_.trainer.untrained.names();
   fit.loggers = states_of_loggers(run_.loggers());
   if (learner_.scaler()) fit.top_entries.emplace_back(scaler_key, learner_.scaler()->state_dict());
@@ -106,6 +107,7 @@ void FitCheckpointer::restore_position(const StartingPoint& start) {
   const std::optional<FitState> saved = checkpoint.fit_state();
   optimizers_wait_ = run_.resumed && start.restore.optimizers && lacks_groups(checkpoint, *saved, run_.optimization());
   if (!optimizers_wait_) restore_optimizers(start, saved);
+  keep_options(start, saved);
   if (!start.restore.position) return;
   if (saved) {
     restore_loggers(*saved, run_.loggers(), run_.is_branch());
@@ -121,8 +123,15 @@ void FitCheckpointer::restore_optimizers(const StartingPoint& start, const std::
   const auto& [checkpoint, restore, rollback] = start;
   const Optimization& optimization = run_.optimization();
   if (saved && restore.optimizers) check_same_order(*saved, names_in_optimizers(run_.module(), optimization));
-  restore_optimization(checkpoint, optimization, restore, optimizer_options_);
+  // A schedule may read the position.
+  const ScopedValue as_saved(run_.trainer.cursor, restore.position ? checkpoint.cursor() : run_.trainer.cursor);
+  restore_optimization(checkpoint, optimization, restore, optimizer_options_,
+                       saved ? saved->schedules : ScheduleRecord());
   restore_unregistered(checkpoint, unregistered_parameters(run_.module(), optimization), restore.optimizers);
+}
+
+void FitCheckpointer::keep_options(const StartingPoint& start, const std::optional<FitState>& saved) {
+  const auto& [checkpoint, restore, rollback] = start;
   if (!restore.optimizers || !restore.optimizer_options) return;
 
   const State* hparams = checkpoint.state().find("hyper_parameters");
@@ -130,7 +139,7 @@ void FitCheckpointer::restore_optimizers(const StartingPoint& start, const std::
   run_.trainer.kept_options = KeptOptions(
       optimizer_options_,
       is_recorded ? saved->optimizer_options : options_in(checkpoint.state().at("optimizer_states")),
-      [&](std::string_view name) { return restores_option(checkpoint, optimization, restore, name); },
+      [&](std::string_view name) { return restores_option(checkpoint, run_.optimization(), restore, name); },
       hparams ? hparams->as<Value>() : Value());
   run_.trainer.kept_options.report(run_.model.hparams());
 }
@@ -156,6 +165,8 @@ void FitCheckpointer::restore_ranks(const StartingPoint& start, const FitState& 
   if (saved.cursor.accumulating() && !cursor.accumulating()) learner_.keep_gradients();
   learner_.follow_optimizers();
   same_ranks ? restore_same_ranks(saved) : start_other_ranks(saved);
+  if (saved.cursor.accumulating() && saved.cursor.accumulate_grad_batches != cursor.accumulate_grad_batches)
+    learner_.resize_group(saved.cursor);
   flags_.apply(saved.module_flags);
   for (const auto& [reason, wanted] : saved.pending_stops) run_.consensus.request_stop(reason, wanted);
   run_.withdraw_stop(time_is_up);
@@ -182,7 +193,10 @@ void FitCheckpointer::start_other_ranks(const FitState& saved) {
   learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks.front().accumulation);
   learner_.accumulation().weight = weight / static_cast<double>(saved.ranks.size());
   // Ranks that share a stream all stand at the same place in it.
-  if (run_.loaders.training().is_shared()) feeds_.resume_at({saved.ranks.front().stream, {}});
+  // If that is past a batch that was read ahead, they all train on that one, as on the padding of an epoch.
+  const RankState& first = saved.ranks.front();
+  if (run_.loaders.training().is_shared())
+    feeds_.resume_at({first.stream, first.next_batch.find("tensors") ? first.next_batch : State()});
 }
 
 }  // namespace fulgur::detail

@@ -46,6 +46,7 @@ class FitCheckpointer {
  private:
   std::vector<State> own_ranks();
   void restore_optimizers(const StartingPoint& start, const std::optional<FitState>& saved);
+  void keep_options(const StartingPoint& start, const std::optional<FitState>& saved);
   void restore_same_ranks(const FitState& saved);
   void start_other_ranks(const FitState& saved);
 

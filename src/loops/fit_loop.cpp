@@ -110,6 +110,7 @@ void FitLoop::configure(StartingPoint* start) {
     if (const std::optional<FitState> saved = start->checkpoint.fit_state()) untrained = saved->untrained;
     files_.lock();
     start->rollback.commit();
+    run_.trainer.run_id = run_.is_branch() ? 0 : start->checkpoint.run_id().value_or(0);
     run_.logs.share_log_dir();
   }
   learner_.attach();
@@ -166,11 +167,12 @@ void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
   run_.call(site::on_train_start);
   run_.consensus.reach();
   if (start) start->checkpoint.restoring([&] { resume(*start); });
+  const bool begins_branch = start && run_.is_branch();
   start.reset();
   run_.resumed.reset();
   if (options_.audit) learner_.start_audit();
   if (schedule_) schedule_->restart_clock(run_.shared_time());
-  pass_safe_point();
+  begins_branch ? files_.save_branch_point([&] { pass_safe_point(); }) : pass_safe_point();
 }
 
 void FitLoop::resume(const StartingPoint& start) {

@@ -66,15 +66,18 @@ void call_backward_on_this_thread(Run& run, const at::Tensor& loss, const Backwa
 
 // Reading a copy leaves the numbers on their device, so that saving doesn't change how the run goes on.
 State Learner::Accumulation::state_dict() const {
-  return State::Dict{{"weight", DeviceScalar(weight).read()},
-                     {"losses_have_weights", State::of(losses_have_weights)},
-                     {"overflowed", DeviceScalar(overflowed).read() != 0}};
+  State state = State::Dict{{"weight", DeviceScalar(weight).read()},
+                            {"losses_have_weights", State::of(losses_have_weights)},
+                            {"overflowed", DeviceScalar(overflowed).read() != 0}};
+  if (size) state["size"] = *size;
+  return state;
 }
 
 Learner::Accumulation Learner::Accumulation::from_state(const State& state) {
   return {.weight = state.at("weight").as<double>(),
           .losses_have_weights = state.at("losses_have_weights").as<std::optional<bool>>(),
-          .overflowed = state.at("overflowed").as<bool>() ? 1.0 : 0.0};
+          .overflowed = state.at("overflowed").as<bool>() ? 1.0 : 0.0,
+          .size = state.find("size") ? std::optional(state.at("size").as<std::int64_t>()) : std::nullopt};
 }
 
 Learner::Learner(Run& run)
@@ -135,6 +138,16 @@ at::Tensor Learner::learn(BatchScope& batch) {
   return loss.defined() ? loss.detach() : loss;
 }
 
+void Learner::resize_group(const Cursor& earlier) {
+  if (accumulation_.losses_have_weights == true) return;
+  const Cursor& cursor = run_.trainer.cursor;
+  const std::int64_t earlier_size = accumulation_.size.value_or(earlier.accumulate_grad_batches);
+  const std::int64_t done = earlier_size - (earlier.accumulate_grad_batches - earlier.batches_in_group());
+  accumulation_.size = done + cursor.accumulate_grad_batches - cursor.batches_in_group();
+  multiply_gradients(tensors_of(parameters_),
+                     static_cast<double>(earlier_size) / static_cast<double>(*accumulation_.size));
+}
+
 void Learner::step_on_accumulated() {
   keeps_gradients_ = false;
   reducer_->expect_step();
@@ -180,7 +193,7 @@ at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
       weight = weight + *own_weight;
       share = backward_weighted(loss.tensor(), *own_weight);
     } else {
-      const std::int64_t group_size = run_.accumulate_grad_batches();
+      const std::int64_t group_size = accumulation_.size.value_or(run_.accumulate_grad_batches());
       share = group_size == 1 ? loss.tensor() : loss.tensor() / group_size;
       backward_share(share, 1);
     }

@@ -33,6 +33,8 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   void step_on_accumulated();
   /// The next batch adds to the gradients that there are, even if it is the first of a group.
   void keep_gradients() { keeps_gradients_ = true; }
+  /// The group under way began at `earlier`, under another factor. Its batches are to count alike all the same.
+  void resize_group(const Cursor& earlier);
   bool holds_gradients() const { return keeps_gradients_ || run_.trainer.cursor.accumulating() || !automatic_; }
   /// The module's, and any others that an optimizer has.
   const NamedTensors& parameters() const { return parameters_; }
@@ -48,6 +50,8 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
     std::optional<bool> losses_have_weights{};
     /// 1 or 0.
     DeviceScalar overflowed = 0;
+    /// Set if this group has another size than the cursor says.
+    std::optional<std::int64_t> size{};
 
     State state_dict() const;
     static Accumulation from_state(const State& state);

@@ -37,7 +37,8 @@ std::int64_t extra_groups(const Run& run, const Cursor& earlier, const Cursor& c
   const bool is_uncounted = earlier.next == Cursor::Next::Validation && !earlier.accumulating();
   const bool epoch_goes_on = (is_within_epoch || earlier.was_cut_short()) && !earlier.exhausted;
   const std::int64_t left =
-      epoch_goes_on ? groups_in(std::max<std::int64_t>(size - cursor.group_start, 0), cursor.accumulate_grad_batches)
+      epoch_goes_on ? groups_in(std::max<std::int64_t>(size - cursor.batches + cursor.batches_in_group(), 0),
+                                cursor.accumulate_grad_batches)
                     : 0;
   return earlier.logger_step + (is_uncounted ? 1 : 0) + left -
          planned_groups(run, earlier.epoch + (is_within_epoch ? 1 : 0), size, cursor.accumulate_grad_batches);
@@ -67,9 +68,14 @@ Cursor in_present_batches(Run& run, const FitState& saved) {
   const std::int64_t samples_then = earlier_samples_per_batch(run, saved);
   const std::int64_t samples_now = loader.samples_per_batch();
   const bool is_resized = loader.size() != saved.epoch_batches && run.options().reload_dataloaders_every_n_epochs == 0;
-  if (samples_then == samples_now && cursor.accumulate_grad_batches == earlier.accumulate_grad_batches && !is_resized)
+  const bool is_alike =
+      samples_then == samples_now && cursor.accumulate_grad_batches == earlier.accumulate_grad_batches && !is_resized;
+  if (is_alike) {
+    // The plan for the epochs so far may be another.
+    if (loader.size() && (saved.has_accumulation_plan || accumulation_plan(run)))
+      cursor.extra_groups = extra_groups(run, earlier, cursor, *loader.size());
     return cursor;
-
+  }
   if (earlier.exhausted) {
     cursor.batches = loader.size().value_or(cursor.batches);
     cursor.sample_shift = 0;

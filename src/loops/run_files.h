@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 namespace fulgur::detail {
 
@@ -13,6 +14,8 @@ class RunFiles {
   virtual void lock() = 0;
   /// Comes after all that can refuse the call. It finishes what a killed run has left half done.
   virtual void tidy(const Checkpoint* resumed) = 0;
+  /// Has that safe point save a checkpoint, so that "last" finds a new branch rather than the run that it has left.
+  virtual void save_branch_point(const std::function<void()>& pass_safe_point) = 0;
   /// Requests a full checkpoint where "last" will find it, and returns its path.
   virtual std::filesystem::path save_for_signal() = 0;
 

@@ -41,6 +41,10 @@ struct TrainerState {
   /// Set if it ended at a safe point.
   std::optional<FitState> last_fit{};
   std::int64_t saved_at = 0;
+  /// See `Checkpoint::run_id`. 0 until the first save.
+  std::int64_t run_id = 0;
+  /// The file that the latest call's `weights_path` meant, if it was read.
+  std::filesystem::path weights_file{};
 
   std::filesystem::path log_dir() const {
     for (const auto& logger : loggers) {

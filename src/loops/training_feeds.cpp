@@ -15,7 +15,8 @@ bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
   const bool must_agree = run_.world_size() > 1 && loader.is_stream();
   bool is_over =
       reads_ahead ? feeds_.front().is_over() : run_.within(site::loading, [&] { return feeds_.front().is_over(); });
-  if (must_agree && !reads_ahead) is_over = run_.group().all_reduce(is_over ? 1 : 0) > 0;
+  if (must_agree && (!reads_ahead || feeds_.front().may_have_ended()))
+    is_over = run_.group().all_reduce(is_over ? 1 : 0) > 0;
   if (is_over) return false;
 
   for (Feed& feed : feeds_) items.push_back(fetch(run_, feed));

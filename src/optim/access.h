@@ -41,7 +41,7 @@ struct SchedulerAccess {
   static double replay(const Scheduler& scheduler, std::size_t group, double base_lr, std::int64_t step) {
     return scheduler.replay(group, base_lr, step);
   }
-  static std::vector<double>& own_lrs(Scheduler& scheduler) { return scheduler.own_lrs_; }
+  static std::vector<std::int64_t>& first_steps(Scheduler& scheduler) { return scheduler.first_steps_; }
   static Scalars notes(const Scheduler& scheduler, std::size_t group) { return scheduler.notes(group); }
   static std::optional<double> momentum_at(const Scheduler& scheduler, const optim::Tick& tick) {
     return scheduler.momentum_at(tick);

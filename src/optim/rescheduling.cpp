@@ -20,11 +20,15 @@ std::vector<Scheduler*> schedulers_of(const Optimization& optimization, const Op
   return found;
 }
 
-/// What several schedulers make of `base` together, given what each makes of it alone.
-double chained(const std::vector<double>& own_lrs, double base) {
-  double lr = own_lrs.empty() ? base : own_lrs.front();
-  for (std::size_t i = 1; i < own_lrs.size() && base != 0; ++i) lr *= own_lrs[i] / base;
-  return lr;
+/// Several schedulers multiply `base` each by its own factor.
+double scheduled_lr(const std::vector<Scheduler*>& schedulers, std::size_t group, double base) {
+  std::optional<double> lr;
+  for (const Scheduler* scheduler : schedulers) {
+    if (!SchedulerAccess::can_replay(*scheduler) || (lr && base == 0)) continue;
+    const double own = SchedulerAccess::replay(*scheduler, group, base, SchedulerAccess::steps(*scheduler));
+    lr = lr ? *lr * own / base : own;
+  }
+  return lr.value_or(base);
 }
 
 /// One group's rate by its schedules, as they are and as they were saved.
@@ -34,20 +38,6 @@ struct Rates {
   std::optional<double> saved;
 };
 
-Rates replay_all(const std::vector<Scheduler*>& schedulers, std::size_t group, double base, double saved_base) {
-  std::vector<double> present;
-  std::vector<double> saved;
-  for (Scheduler* scheduler : schedulers) {
-    if (!SchedulerAccess::can_replay(*scheduler)) continue;
-    present.push_back(SchedulerAccess::replay(*scheduler, group, base, SchedulerAccess::steps(*scheduler)));
-    std::vector<double>& own = SchedulerAccess::own_lrs(*scheduler);
-    if (group < own.size()) saved.push_back(std::exchange(own[group], present.back()));
-    if (group == own.size()) own.push_back(present.back());
-  }
-  return {chained(present, base),
-          saved.size() == present.size() ? std::optional(chained(saved, saved_base)) : std::nullopt};
-}
-
 /// The rate to go on with in place of the saved `lr`.
 double next_lr(double lr, const Rates& rates, bool may_have_other_causes) {
   if (rates.saved == rates.present) return lr;
@@ -56,22 +46,21 @@ double next_lr(double lr, const Rates& rates, bool may_have_other_causes) {
   if (lr <= 1e-12 * rates.present) return rates.present;
   warn(
       "the checkpoint's learning rate is {:.6g}, and the schedule gives {:.6g} there. Training goes on from the first. "
-      "If "
-      "you have changed the schedule, resume once with restore.optimizer_options turned off.",
+      "If you have changed the schedule, resume once with restore.optimizer_options turned off.",
       lr, rates.present);
   return lr;
 }
 
 void reschedule_group(Optimizer& optimizer, std::size_t group, const std::vector<Scheduler*>& schedulers,
-                      bool has_saved_rates) {
+                      std::optional<double> saved, bool has_saved_rates) {
   Scalars& noted = OptimizerAccess::group(optimizer, group).scheduling;
-  const double saved_base = noted.try_emplace("initial_lr", optimizer.lr(group)).first->second;
+  noted.try_emplace("initial_lr", optimizer.lr(group));
   for (const Scheduler* scheduler : schedulers) {
     for (const auto& [key, value] : SchedulerAccess::notes(*scheduler, group)) noted[key] = value;
   }
   const double base = noted.at("initial_lr");
   const double lr = optimizer.lr(group);
-  const Rates rates = replay_all(schedulers, group, base, saved_base);
+  const Rates rates{scheduled_lr(schedulers, group, base), saved};
   const bool all_replay = std::ranges::all_of(schedulers, [](auto* one) { return SchedulerAccess::can_replay(*one); });
   optimizer.set_lr(group, has_saved_rates ? next_lr(lr, rates, !all_replay) : rates.present);
   if (has_saved_rates && optimizer.lr(group) == lr) return;
@@ -102,12 +91,39 @@ bool schedules_dictate_momentum(const Optimization& optimization, const Optimize
   });
 }
 
-void reschedule(const Optimization& optimization, const std::vector<std::size_t>& first_groups, bool has_saved_rates) {
+ScheduleRecord record_schedules(const Optimization& optimization) {
+  ScheduleRecord record;
+  for (const Schedule& schedule : optimization.schedules())
+    record.first_steps.push_back(SchedulerAccess::first_steps(*schedule.scheduler));
+  for (const auto& optimizer : optimization.optimizers()) {
+    const std::vector<Scheduler*> schedulers = schedulers_of(optimization, *optimizer);
+    std::vector<double>& lrs = record.lrs.emplace_back();
+    for (const optim::ParamGroup& group : optimizer->param_groups()) {
+      if (!group.scheduling.contains("initial_lr")) break;
+      lrs.push_back(scheduled_lr(schedulers, lrs.size(), group.scheduling.at("initial_lr")));
+    }
+  }
+  return record;
+}
+
+void reschedule(const Optimization& optimization, const std::vector<std::size_t>& first_groups,
+                const ScheduleRecord& saved, bool has_saved_rates) {
+  for (std::size_t i = 0; i < std::min(optimization.schedules().size(), saved.first_steps.size()); ++i)
+    SchedulerAccess::first_steps(*optimization.schedules()[i].scheduler) = saved.first_steps[i];
   for (std::size_t i = 0; i < optimization.optimizers().size(); ++i) {
     Optimizer& optimizer = *optimization.optimizers()[i];
     const std::vector<Scheduler*> schedulers = schedulers_of(optimization, optimizer);
-    for (std::size_t group = 0; !schedulers.empty() && group < first_groups[i]; ++group)
-      reschedule_group(optimizer, group, schedulers, has_saved_rates);
+    for (std::size_t group = 0; !schedulers.empty() && group < optimizer.param_groups().size(); ++group) {
+      const auto lr =
+          i < saved.lrs.size() && group < saved.lrs[i].size() ? std::optional(saved.lrs[i][group]) : std::nullopt;
+      if (group < first_groups[i]) {
+        reschedule_group(optimizer, group, schedulers, lr, has_saved_rates);
+      } else if (optimizer.param_groups()[group].scheduling.contains("initial_lr") &&
+                 (lr || optimizer.lr(group) == 0)) {
+        // A later group has its base rate only if it has been given its saved options.
+        reschedule_group(optimizer, group, schedulers, lr, /*has_saved_rates=*/true);
+      }
+    }
   }
 }
 

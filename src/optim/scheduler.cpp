@@ -17,9 +17,6 @@ void Scheduler::attach(Optimizer& optimizer) {
       detail::OptimizerAccess::group(optimizer, group).scheduling[key] = value;
   }
   apply(optimizer);
-  if (!can_replay()) return;
-  for (const ParamGroup& group : optimizer.param_groups())
-    own_lrs_.push_back(replay(own_lrs_.size(), group.scheduling.at("initial_lr"), steps_));
 }
 
 void Scheduler::step(std::optional<double> metric) {
@@ -53,7 +50,6 @@ State Scheduler::state_dict() const {
   State state =
       State::Dict{{"base_lrs", base_lrs}, {"last_epoch", steps_}, {"_step_count", steps_ + 1}, {"_last_lr", lrs}};
   save_extra_state(state, steps_);
-  if (!own_lrs_.empty()) state["own_lrs"] = State::of(own_lrs_);
   return state;
 }
 
@@ -61,35 +57,32 @@ void Scheduler::load_state_dict(const State& state) {
   steps_ = state.at("last_epoch").as<std::int64_t>();
   detail::require_at_least("Scheduler", "the saved last_epoch", steps_, 0);
   load_extra_state(state);
-  const State* own = state.find("own_lrs");
-  own_lrs_ = own ? own->as<std::vector<double>>() : std::vector<double>();
 }
 
 bool Scheduler::can_replay() const {
   constexpr std::size_t common_entries = 4;
-  return !needs_metric() && state_dict().entries().size() == common_entries + (own_lrs_.empty() ? 0 : 1);
+  return !needs_metric() && state_dict().entries().size() == common_entries;
 }
 
 double Scheduler::replay(std::size_t group, double base_lr, std::int64_t step) const {
   Tick tick{.base_lr = base_lr, .group = group, .lr = base_lr, .step = step};
   // Most schedules that users write don't build on the step before.
   const double direct = lr_at(tick);
-  if (step == 0 || direct == lr_at({.base_lr = base_lr, .group = group, .lr = base_lr + 1, .step = step}))
+  const std::int64_t first = group < first_steps_.size() ? first_steps_[group] : 0;
+  if (step == first || direct == lr_at({.base_lr = base_lr, .group = group, .lr = base_lr + 1, .step = step}))
     return direct;
-  for (tick.step = 0; tick.step <= step; ++tick.step) tick.lr = lr_at(tick);
+  for (tick.step = first; tick.step <= step; ++tick.step) tick.lr = lr_at(tick);
   return tick.lr;
 }
 
 void Scheduler::apply(Optimizer& optimizer) {
+  first_steps_.resize(optimizer.param_groups().size(), steps_);
   for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
     const double lr = optimizer.lr(group);
     Scalars& noted = detail::OptimizerAccess::group(optimizer, group).scheduling;
     Tick tick{.base_lr = noted.try_emplace("initial_lr", lr).first->second, .group = group, .lr = lr, .step = steps_};
     optimizer.set_lr(group, lr_at(tick));
     if (const auto momentum = momentum_at(tick)) optimizer.set_momentum(group, *momentum);
-    if (group >= own_lrs_.size()) continue;
-    tick.lr = own_lrs_[group];
-    own_lrs_[group] = tick.lr == lr ? optimizer.lr(group) : lr_at(tick);
   }
 }
 

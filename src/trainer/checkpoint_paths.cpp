@@ -155,14 +155,24 @@ std::vector<CheckpointPaths::Folder> CheckpointPaths::destinations(const fs::pat
   return all;
 }
 
-bool CheckpointPaths::is_followed(const Checkpoint& checkpoint) const {
+// A file that has been moved takes over the files of its ranking's names, wherever it is now.
+bool CheckpointPaths::must_branch(const Checkpoint& checkpoint, bool is_newest) const {
+  const bool has_moved = checkpoint.has_moved();
+  if (is_newest && !has_moved) return false;
   std::vector<Folder> places = folders_of(checkpoint);
   places.push_back({.path = checkpoint.path().parent_path()});
   bool found = false;
   CheckpointFinder(std::move(places)).for_each([&](const Checkpoint& other) {
-    found = found || (other.saved_at() > checkpoint.saved_at() && other.total_batches() != checkpoint.total_batches());
+    const bool is_later = !is_newest && other.saved_at() > checkpoint.saved_at();
+    const bool is_foreign = other.run_id() && checkpoint.run_id() && other.run_id() != checkpoint.run_id();
+    found =
+        found || (is_foreign ? is_later || has_moved : is_later && other.total_batches() != checkpoint.total_batches());
   });
   return found;
+}
+
+bool CheckpointPaths::saves_beside_log() const {
+  return std::ranges::any_of(callbacks_, [](const auto& callback) { return callback->options().dirpath.empty(); });
 }
 
 fs::path CheckpointPaths::save_for_signal(Context& context) const {

@@ -34,9 +34,11 @@ class CheckpointPaths {
   std::vector<Folder> folders_of(const Checkpoint& checkpoint) const;
   /// Where this Trainer's `ModelCheckpoint`s save, given the folder of its run.
   std::vector<Folder> destinations(const std::filesystem::path& log_dir) const;
-  /// Whether its run has gone on after `checkpoint`, and saved again.
-  bool is_followed(const Checkpoint& checkpoint) const;
-
+  /// Whether going on from `checkpoint` would replace or delete what it knows nothing of: what its run has saved since,
+  /// or the files of another run.
+  bool must_branch(const Checkpoint& checkpoint, bool is_newest) const;
+  /// Whether checkpoints go into the logger's folder, rather than all into `dirpath`s.
+  bool saves_beside_log() const;
   /// Collective. Requests a full checkpoint where "last" will find it, and returns its path.
   std::filesystem::path save_for_signal(Context& context) const;
 

@@ -43,7 +43,7 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   if (ckpt_path.empty() || (is_trial && is_search_word(ckpt_path))) return std::nullopt;
   is_from_last_ = restore && ckpt_path == "last";
   // Two starts of one command must meet also before either has saved anything.
-  if (is_from_last_ && restore->position && run_.is_global_zero()) {
+  if (is_from_last_ && restore->position && run_.is_global_zero() && paths_.saves_beside_log()) {
     for (const auto& logger : run_.loggers()) {
       if (const auto versions = folder_of_versions(*logger)) hold(*versions, Sharing::Exclusive);
     }
@@ -60,14 +60,19 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   if (!is_from_last_) run_.saver.protect(checkpoint->path());
   const bool goes_back = run_.branches_off && restore->position;
   inform("resuming from {:?}.{}", checkpoint->path().string(),
-         goes_back
-             ? " Later checkpoints follow it, so this run branches off, and leaves them and their log as they are."
-             : "");
+         goes_back ? " There are later checkpoints or another run's, so this run branches off, and leaves them and "
+                     "their log as they are."
+                   : "");
   return checkpoint;
 }
 
 Checkpoint RunFolders::open_weights(const fs::path& weights_path) {
-  return open(weights_path, /*to_resume=*/false, Checkpoint::read_weights).value();
+  Checkpoint weights = open(weights_path, /*to_resume=*/false, Checkpoint::read_weights).value();
+  run_.trainer.weights_file = weights.path();
+  if (run_.stage() == Stage::Fit && run_.started_from.empty() && run_.trainer.cursor.total_batches == 0)
+    run_.branches_off = true;
+  run_.saver.protect(weights.path());
+  return weights;
 }
 
 // If a run is under way there, the other ranks may find the file gone or replaced. All then try again.
@@ -107,7 +112,7 @@ std::optional<Checkpoint> RunFolders::find(const fs::path& path, bool to_resume,
 void RunFolders::take_over(const Checkpoint& checkpoint, const RestoreOptions& restore) {
   std::vector<CheckpointFinder::Folder> folders;
   checkpoint.restoring([&] {
-    run_.branches_off = !restore.position || (!is_from_last_ && paths_.is_followed(checkpoint));
+    run_.branches_off = !restore.position || paths_.must_branch(checkpoint, is_from_last_);
     folders = paths_.folders_of(checkpoint);
   });
   if (run_.branches_off || run_.options().fast_dev_run > 0) return;
@@ -121,10 +126,14 @@ void RunFolders::take_over(const Checkpoint& checkpoint, const RestoreOptions& r
 void RunFolders::lock() {
   if (!run_.is_global_zero() || run_.options().fast_dev_run > 0) return;
   for (const auto& logger : run_.loggers()) {
-    const std::optional<fs::path> folder = logger->log_dir();
-    if (!folder) continue;
-    locks_[real_name(*folder)] = lock_of(*logger, [&] { return hold(*folder, Sharing::Exclusive); });
-    own_.push_back({.path = *folder});
+    if (!logger->log_dir()) continue;
+    set_evaluating(*logger, run_.stage() != Stage::Fit);
+    const std::shared_ptr<void> lock = lock_of(*logger, [&] {
+      if (run_.stage() != Stage::Fit && !try_to_hold(*logger->log_dir(), Sharing::Exclusive)) step_aside(*logger);
+      return hold(*logger->log_dir(), Sharing::Exclusive);
+    });
+    locks_[real_name(*logger->log_dir())] = lock;
+    own_.push_back({.path = *logger->log_dir()});
   }
   if (run_.stage() != Stage::Fit) return;
   for (const CheckpointFinder::Folder& folder : paths_.destinations(run_.log_dir())) {
@@ -133,13 +142,25 @@ void RunFolders::lock() {
   }
 }
 
-std::shared_ptr<void>& RunFolders::hold(const fs::path& folder, Sharing sharing) {
+std::shared_ptr<void> RunFolders::try_to_hold(const fs::path& folder, Sharing sharing) {
   std::shared_ptr<void>& lock = locks_[real_name(folder)];
   if (!lock) lock = storage_of(folder).lock(folder, sharing);
+  return lock;
+}
+
+std::shared_ptr<void> RunFolders::hold(const fs::path& folder, Sharing sharing) {
+  std::shared_ptr<void> lock = try_to_hold(folder, sharing);
   require(lock != nullptr,
           "Trainer: another run is writing to {:?}. Wait until it has ended, or give this one a folder of its own.",
           folder.string());
   return lock;
+}
+
+void RunFolders::save_branch_point(const std::function<void()>& pass_safe_point) {
+  const bool saves = run_.options().enable_checkpointing && run_.options().fast_dev_run == 0;
+  const fs::path path = saves ? save_for_signal() : "";
+  pass_safe_point();
+  if (saves && is_name_for_signal(path)) run_.saver.set_stopgap(path);
 }
 
 void RunFolders::tidy(const Checkpoint* resumed) {

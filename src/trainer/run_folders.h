@@ -27,6 +27,7 @@ class RunFolders final : public RunFiles {
 
   void lock() override;
   void tidy(const Checkpoint* resumed) override;
+  void save_branch_point(const std::function<void()>& pass_safe_point) override;
   std::filesystem::path save_for_signal() override { return paths_.save_for_signal(run_); }
 
  private:
@@ -35,7 +36,8 @@ class RunFolders final : public RunFiles {
   std::optional<Checkpoint> open(const std::filesystem::path& path, bool to_resume, Read read);
   std::optional<Checkpoint> find(const std::filesystem::path& path, bool to_resume, Read read) const;
   void take_over(const Checkpoint& checkpoint, const RestoreOptions& restore);
-  std::shared_ptr<void>& hold(const std::filesystem::path& folder, Sharing sharing);
+  std::shared_ptr<void> try_to_hold(const std::filesystem::path& folder, Sharing sharing);
+  std::shared_ptr<void> hold(const std::filesystem::path& folder, Sharing sharing);
 
   Run& run_;
   CheckpointPaths paths_;

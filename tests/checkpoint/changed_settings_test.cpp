@@ -76,9 +76,100 @@ TEST_F(ChangedSettings, AScheduleThatHadReachedZeroIsExtendedAlsoFromAFileThatDo
   rates(4, sgd(optim::CosineAnnealingLR({.T_max = 4})));
   const auto file = root / "fulgur_logs/version_0/checkpoints/epoch=3-step=4.ckpt";
   State checkpoint = load_file(file);
-  checkpoint["lr_schedulers"].get_if<State::List>()->front().erase("own_lrs");
+  checkpoint["fulgur"]["training"].erase("scheduled_lrs");
   save_file(checkpoint, file);
   EXPECT_THAT(rates(8, sgd(optim::CosineAnnealingLR({.T_max = 8}))), about({0.5, 0.3087, 0.1464, 0.0381}));
+}
+
+TEST_F(ChangedSettings, AScheduleThatReadsThePositionHasNotChanged) {
+  const auto fit = [&](const FitOptions& from) {
+    Counting model;
+    model.optimization = [&] {
+      const auto factor = [&](std::int64_t) { return 1 / static_cast<double>(1 + model.context().global_step()); };
+      return Optimization(optim::SGD({model.w}, {.lr = 1}), optim::LambdaLR({.lr_lambda = factor}));
+    };
+    model.loss = [&](auto&&...) {
+      if (model.context().global_step() == 4) model.context().request_checkpoint(root / "within.ckpt");
+      return -model.w.sum();
+    };
+    said = stderr_of([&] { Trainer(storing({.max_epochs = 3})).fit(model, numbers_loader(3), from); });
+    return model.value();
+  };
+  const double straight = fit({});
+  EXPECT_EQ(fit({.ckpt_path = root / "within.ckpt"}), straight);
+  EXPECT_THAT(said, Not(HasSubstr("schedule")));
+}
+
+TEST_F(ChangedSettings, AGroupThatJoinedLateFollowsAnExtendedScheduleAndTheRecordsStayTrue) {
+  struct Rate {
+    double lr;
+  };
+  const auto late_rates = [&](std::int64_t epochs, double lr) {
+    Counting model;
+    const Tensor late = model.register_parameter("late", torch::zeros({1}));
+    model.save_hyperparameters(Rate{lr});
+    model.optimization = [&] { return sgd(optim::CosineAnnealingLR({.T_max = epochs}), lr)(model); };
+    std::vector<double> seen;
+    model.loss = [&](auto&&...) {
+      optim::Optimizer& optimizer = model.context().optimizer();
+      if (model.context().current_epoch() == 1) optimizer.add_param_group_with_lr({late}, 0.5);
+      if (model.context().current_epoch() >= 4) seen.push_back(optimizer.lr(1));
+      return -model.w.sum() - late.sum();
+    };
+    stderr_of([&] { Trainer(storing({.max_epochs = epochs})).fit(model, numbers_loader(1), {.ckpt_path = "last"}); });
+    return seen;
+  };
+  const std::vector<double> straight = late_rates(8, 1);
+  std::filesystem::remove_all(root / "fulgur_logs");
+  late_rates(4, 1);
+  EXPECT_THAT(late_rates(8, 0.25), about(straight));
+  EXPECT_EQ(read_file(root / "fulgur_logs/version_0/hparams.yaml"), "lr: 1.0\n");
+}
+
+TEST_F(ChangedSettings, AGroupOfBatchesThatIsResizedStillGivesTheirMean) {
+  for (const std::int64_t factor : {4, 1, 2, 8}) {
+    Counting model;
+    model.loss = [&](const Tensor&, const Step& step) {
+      if (factor == 4 && step.batch_idx == 2) model.context().request_checkpoint(root / "within.ckpt");
+      return -model.w.sum();
+    };
+    Trainer trainer(storing({.accumulate_grad_batches = factor, .max_steps = 1}));
+    stderr_of([&] { trainer.fit(model, numbers_loader(20), {.ckpt_path = factor == 4 ? "" : root / "within.ckpt"}); });
+    EXPECT_NEAR(model.value(), 1, 1e-6) << factor;
+  }
+}
+
+TEST_F(ChangedSettings, TheEstimateAllowsForAnEarlierPlanOfAccumulation) {
+  for (const std::int64_t epochs : {2, 4}) {
+    Counting model;
+    std::optional<std::int64_t> estimate;
+    model.optimization = [&] {
+      estimate = model.context().estimated_stepping_batches();
+      return optim::SGD({model.w}, {.lr = 1});
+    };
+    Trainer trainer(storing({.max_epochs = epochs}));
+    trainer.add<GradientAccumulationScheduler>({.scheduling = {{0, 1}, {1, epochs == 2 ? 1 : 4}}});
+    stderr_of([&] { trainer.fit(model, numbers_loader(8), {.ckpt_path = "last"}); });
+    EXPECT_EQ(estimate, trainer.global_step());
+  }
+}
+
+TEST_F(ChangedSettings, AnotherBatchSizeStaysWithinTheLimit) {
+  for (const std::int64_t batch_size : {1, 5}) {
+    Counting model;
+    std::vector<std::int64_t> seen;
+    model.loss = [&](const Tensor& batch, const Step& step) {
+      if (batch_size == 1 && step.batch_idx == 2) model.context().request_checkpoint(root / "within.ckpt");
+      for (const Tensor& sample : batch.unbind()) seen.push_back(sample.item<std::int64_t>());
+      return -model.w.sum();
+    };
+    Trainer trainer(storing({.limit_train_batches = 0.5, .max_epochs = 1}));
+    stderr_of([&] {
+      trainer.fit(model, DataLoader(torch::arange(20), {.batch_size = batch_size}),
+                  {.ckpt_path = batch_size == 1 ? "" : root / "within.ckpt"});
+    });
+    if (batch_size == 5) EXPECT_THAT(seen, ElementsAre(3, 4, 5, 6, 7, 8, 9));
+  }
 }
 
 TEST_F(ChangedSettings, AnotherSchedulerIsRefusedUnlessItIsToStartOver) {
@@ -158,7 +249,7 @@ TEST_F(ChangedSettings, AnotherBatchSizeOrAccumulationSkipsAndRepeatsNoSample) {
       model.w.set_data(torch::zeros({samples}));
       const std::int64_t group = pick(1, 3);
       model.loss = [&](const Tensor& batch, const Step&) {
-        return -model.w.index_select(0, batch.flatten().to(torch::kLong)).sum() * group;
+        return -model.w.index_select(0, batch.flatten().to(torch::kLong)).sum();
       };
       model.optimization = [&] {
         estimate = model.context().estimated_stepping_batches();
@@ -167,7 +258,13 @@ TEST_F(ChangedSettings, AnotherBatchSizeOrAccumulationSkipsAndRepeatsNoSample) {
       Trainer trainer(quiet({.accumulate_grad_batches = group, .max_epochs = 2}));
       const std::filesystem::path file = folder / c10::str(start, ".ckpt");
       trainer.add<LambdaCallback>(
-          {.on_train_batch_end =
+          {.on_before_optimizer_step =
+               [&](Context&, const Event&) {
+                 // The samples of one step must count alike, whatever they are divided by.
+                 const Tensor& gradient = model.w.grad();
+                 gradient.div_(gradient.abs().where(gradient != 0, 1).min());
+               },
+           .on_train_batch_end =
                [&, left = pick(1, 4)](Context& context, const Event&) mutable {
                  if (left-- > 0) context.request_checkpoint(file);
                },

@@ -158,6 +158,22 @@ struct Scaled : Counting {
   explicit Scaled(const Options& options) { save_hyperparameters(options); }
 };
 
+TEST_F(CheckpointContents, HasAFrozenParameterThatWasWrittenThroughData) {
+  Counting model;
+  const torch::Tensor teacher = model.register_parameter("teacher", torch::ones({3}), /*requires_grad=*/false);
+  model.register_parameter("base", torch::ones({3}), /*requires_grad=*/false);
+  model.loss = [&](auto&&...) {
+    teacher.data().add_(1e-4);
+    return -model.w.sum();
+  };
+  Trainer trainer(storing({.max_epochs = 1}));
+  trainer.fit(model, numbers_loader(1));
+  trainer.save_checkpoint(model, root / "small.ckpt", {.trained_only = true});
+  const State weights = load_file(root / "small.ckpt").at("state_dict");
+  EXPECT_NE(weights.find("teacher"), nullptr);
+  EXPECT_EQ(weights.find("base"), nullptr);
+}
+
 TEST_F(CheckpointContents, HyperparametersCanBeOverridden) {
   Scaled model({.scale = 2, .width = 3});
   Trainer(quiet()).save_checkpoint(model, root / "scaled.ckpt");

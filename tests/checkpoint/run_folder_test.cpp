@@ -22,12 +22,17 @@ class RunFolder : public InFolder {
     Trainer trainer(storing({.max_epochs = epochs}));
     trainer.add<CSVLogger>({.name = "logs", .save_dir = root.path(), .version = version});
     trainer.add<TensorBoardLogger>({.name = "logs", .save_dir = root.path(), .version = version});
-    trainer.add<ModelCheckpoint>({.dirpath = dirpath, .filename = "{step}", .monitor = "val", .save_last = true});
+    trainer.add<ModelCheckpoint>({.dirpath = dirpath,
+                                  .enable_version_counter = counts_versions,
+                                  .filename = "{step}",
+                                  .monitor = "val",
+                                  .save_last = true});
     return trainer;
   }
 
   std::optional<std::string> version;
   fs::path dirpath;
+  bool counts_versions = true;
 };
 
 TEST_F(RunFolder, AnOlderCheckpointBranchesOffAndLeavesTheRestWhole) {
@@ -58,6 +63,86 @@ TEST_F(RunFolder, ABranchOfACopyWithFixedFoldersLosesNothingEither) {
   EXPECT_EQ(read_file(root / "logs/only.branch_1/metrics.csv"), read_file(root / "logs/only/metrics.csv"));
 }
 
+TEST_F(RunFolder, ABranchOverwritesNothingAlsoWithoutAVersionCounter) {
+  dirpath = root / "shared";
+  counts_versions = false;
+  fit(4);
+  const auto finished = files_in("shared");
+  fit(3, {.ckpt_path = root / "shared/step=2.ckpt"});
+  fit(4, {.ckpt_path = "last"});
+  fit(2, {.weights_path = root / "shared/step=2.ckpt"});
+  EXPECT_THAT(files_in("shared"), ::testing::IsSupersetOf(finished));
+}
+
+TEST_F(RunFolder, AMovedCheckpointTakesOverNoFileOfAnotherRun) {
+  dirpath = root / "used";
+  fit(1);
+  fs::rename(root / "used", root / "archived");
+  fit(1);
+  const auto second = files_in("used");
+  fit(2, {.ckpt_path = root / "archived/last.ckpt"});
+  EXPECT_THAT(files_in("used"), ::testing::IsSupersetOf(second));
+
+  dirpath = root / "newest";
+  fit(1);
+  fs::copy_file(root / "newest/last.ckpt", root / "archived/copy.ckpt");
+  dirpath = root / "archived";
+  const auto first = files_in("archived");
+  fit(2, {.ckpt_path = "last"});
+  EXPECT_THAT(files_in("archived"), ::testing::IsSupersetOf(first));
+}
+
+TEST_F(RunFolder, LastFindsABranchThatDiedBeforeItsFirstSave) {
+  fit(4);
+  const auto finished = files_in("logs/version_0");
+  Counting model;
+  model.loss = [](auto&&...) -> Loss { throw Error("died"); };
+  stderr_of([&] {
+    EXPECT_ERROR("died", make_trainer(6).fit(model, numbers_loader(1), numbers_loader(1), {.ckpt_path = "best"}));
+  });
+  EXPECT_THAT(fit(6, {.ckpt_path = "last"}), HasSubstr("version_1"));
+  EXPECT_EQ(files_in("logs/version_0"), finished);
+}
+
+TEST_F(RunFolder, TheFileOfWeightsPathIsNeverDeleted) {
+  fit(1);
+  const fs::path source = root / "logs/version_0/checkpoints/step=1.ckpt";
+  fit(2, {.ckpt_path = "last", .weights_path = source});
+  EXPECT_TRUE(fs::exists(source));
+}
+
+TEST_F(RunFolder, KeepsEachSetOfHyperparameters) {
+  struct Settings {
+    int width;
+  };
+  version = "fixed";
+  for (const int width : {1, 2, 3}) {
+    Counting model;
+    model.save_hyperparameters(Settings{width});
+    Trainer trainer = make_trainer(1);
+    if (width < 3) trainer.fit(model, numbers_loader(1), numbers_loader(1));
+    if (width == 3) trainer.validate(model, numbers_loader(1), {.verbose = false});
+  }
+  EXPECT_EQ(read_file(root / "logs/fixed/hparams.superseded_0.yaml"), "width: 1\n");
+  EXPECT_EQ(read_file(root / "logs/fixed/hparams.yaml"), "width: 2\n");
+  EXPECT_EQ(read_file(root / "logs/fixed/hparams.evaluation_0.yaml"), "width: 3\n");
+}
+
+TEST_F(RunFolder, JobsWithTheirOwnDirpathsRunSideBySide) {
+  dirpath = root / "a";
+  Counting model;
+  Trainer first = make_trainer(1);
+  stderr_of([&] {
+    auto training = first.start(model, numbers_loader(1), {.ckpt_path = "last"});
+    dirpath = root / "b";
+    Counting other;
+    make_trainer(1).fit(other, numbers_loader(1), numbers_loader(1), {.ckpt_path = "last"});
+    training.step(numbers(1));
+    training.finish();
+  });
+  EXPECT_TRUE(fs::exists(root / "a/last.ckpt") && fs::exists(root / "b/last.ckpt"));
+}
+
 TEST_F(RunFolder, OneTrainerCanGoBackToItsBest) {
   Counting model;
   model.score = [&] { return (model.w - 2).abs().sum(); };
@@ -81,8 +166,10 @@ TEST_F(RunFolder, HasOneWriter) {
       const auto before = files_in(".");
       Counting other;
       EXPECT_ERROR("another run is writing", make_trainer(5).fit(other, numbers_loader(1), {.ckpt_path = "last"}));
-      if (version) EXPECT_ERROR("another run is writing", make_trainer(5).validate(other, numbers_loader(1)));
       EXPECT_EQ(files_in("."), before);
+      make_trainer(5).validate(other, numbers_loader(1), {.verbose = false});
+      EXPECT_THAT(files_in("."), ::testing::IsSupersetOf(before));
+      EXPECT_TRUE(fs::exists(root / "logs" / (version ? "fixed.branch_1" : "version_1") / "metrics.csv"));
       training.step(numbers(1));
       training.finish();
     });

@@ -62,6 +62,12 @@ TEST_F(OnPolicy, ResumesExactlyAndTakesAStateOnlyForACheckpoint) {
   }
 }
 
+TEST_F(OnPolicy, ReadingAheadCanBeTurnedOnAfterAnEpochsLastBatch) {
+  fit({.read_ahead = false}, 5);
+  // From 31, the second epoch's batches are each one step old.
+  EXPECT_EQ(fit({}, 0, root / "saved.ckpt").weight, 31 + 32 + 32 + 64 + 96 + 160);
+}
+
 TEST_F(OnPolicy, WithoutReadingAheadEachBatchHasTheLatestWeights) {
   EXPECT_EQ(fit({.read_ahead = false}, 0).weight, 1023);
   EXPECT_ERROR("Leave num_workers at 0", DataLoader(Counter(1), {.num_workers = 1, .read_ahead = false}));

@@ -189,7 +189,8 @@ class History:
         self.folder.mkdir()
         self.epochs, self.done = 2, []
         self.common = [
-            "--trainer.callbacks=[{class_path: ModelCheckpoint, init_args: {monitor: val_loss, save_last: true, save_top_k: 2, mode: max}}, LearningRateMonitor]"
+            "--trainer.callbacks=[{class_path: ModelCheckpoint, "
+            "init_args: {monitor: val_loss, save_last: true, save_top_k: 2, mode: max}}, LearningRateMonitor]"
         ]
         self.common += self.random.choice([[], ["--trainer.logger=CSVLogger", "--trainer.logger.version=mine"]])
 

@@ -22,7 +22,7 @@ struct ModelCheckpointOptions {
   bool auto_insert_metric_name = true;
   /// Where the files go. Empty, it is `checkpoints/` in the run's folder.
   std::filesystem::path dirpath{};
-  /// Add `-v1`, `-v2`, ... to a name that is taken, rather than overwrite the file.
+  /// Add `-v1`, `-v2`, ... to a name that is taken, rather than overwrite the file. A branch always does.
   bool enable_version_counter = true;
   /// Look only in every Nth epoch. With none of the three intervals set, it is 1.
   std::optional<std::int64_t> every_n_epochs{};
@@ -108,6 +108,8 @@ class ModelCheckpoint : public Callback {
     std::int64_t ever_ranked = 0;
     /// Whether `ranked` is just the part that a checkpoint holds of a long ranking.
     bool is_abridged = false;
+    /// Whether the run began as a branch, and so the other files in the folder may be its parent's.
+    bool is_branch = false;
   };
 
   std::filesystem::path folder_for(Context& context) const;

@@ -200,8 +200,8 @@ class Context {
 
   /// The file that this call started from; empty if none.
   virtual const std::filesystem::path& ckpt_path() const = 0;
-  /// Whether this `fit` branches off that file's run rather than continues it. The files that restored state names are
-  /// then another run's, and are not deleted when a request replaces them.
+  /// Whether this `fit` branches off another run, as from an older file or from weights, rather than continues it. The
+  /// files that restored state names are then another run's, and are not deleted when a request replaces them.
   virtual bool is_branch() const = 0;
 
   /// Ends `fit` after the current batch, a last validation and the epoch-end hooks, once `min_epochs` and `min_steps`

@@ -39,7 +39,11 @@ class FolderLogger : public Logger {
  private:
   struct Claim;
   friend std::optional<std::filesystem::path> folder_of_versions(const Logger& logger);
+  friend void set_evaluating(Logger& logger, bool is_evaluating);
+  friend void step_aside(Logger& logger);
   friend void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others);
+
+  void write_hparams();
 
   std::filesystem::path experiment_;
   std::optional<std::string> version_;
@@ -47,11 +51,19 @@ class FolderLogger : public Logger {
   std::optional<std::filesystem::path> folder_;
   /// Whether it is the folder of a resume that may yet be refused.
   bool is_tentative_ = false;
+  bool is_evaluating_ = false;
   Value::Dict hparams_;
+  /// What this logger last wrote of them; unset if it has not logged any yet.
+  std::optional<std::string> written_hparams_;
 };
 
 /// Where `logger` numbers its runs, if it does.
 std::optional<std::filesystem::path> folder_of_versions(const Logger& logger);
+
+/// An evaluation leaves the `hparams.yaml` that it finds as it is.
+void set_evaluating(Logger& logger, bool is_evaluating);
+/// Gives a logger that has logged nothing yet a folder beside the one that its version names.
+void step_aside(Logger& logger);
 
 /// Lets `logger` use the same `version_N` as one of `others` that writes other files into the same experiment, so that
 /// one run has one folder. Does nothing for a logger that has its folder already, or none at all.

@@ -74,9 +74,8 @@ class Scheduler : public Stateful {
 
   std::optional<std::weak_ptr<Optimizer>> optimizer_;
   std::int64_t steps_ = 0;
-  /// `replay` at the present step, for each of the groups that there were at first. It is saved, so that a resumed run
-  /// can tell whether its schedule is still the same.
-  std::vector<double> own_lrs_;
+  /// For each group, the step at which the scheduler first set its rate.
+  std::vector<std::int64_t> first_steps_;
 };
 
 /// One value for all parameter groups, or a list with one for each.
