@@ -8,11 +8,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
 Command = list[str]
-PEERS = [sys.executable, "-B", str(Path(__file__).resolve().with_name("peers.py"))]
+HERE = Path(__file__).resolve().parent
+PEERS = [sys.executable, "-B", str(HERE / "peers.py")]
+SMALL = ("tiny", "mlp", "gpt", "cnn")
+
+
+def layout_of(name: str) -> list[str]:
+    return ["channels_last"] if name in ("cnn", "resnet") else []
 
 
 def output_of(command: Command) -> str:
@@ -45,29 +52,50 @@ def median_ratio(first: Command, second: Command, pairs: int) -> float:
     return statistics.median(last_number(first) / last_number(second) for _ in range(pairs))
 
 
-def print_steps(step_time: str, rounds: int, device: str) -> None:
-    peers = {"lightning": "Lightning", "tuned": "Tuned", "pytorch": "PyTorch"} if find_spec("lightning") else {}
-    columns = ["Floor (us)", *peers.values(), "LibTorch", "Fulgur"]
-    print(f"| | {' | '.join(columns)} |\n|{'---|' * (1 + len(columns))}")
-    for name, *layout in [["tiny"], ["mlp"], ["cnn"], ["cnn", "channels_last"], ["gpt"]]:
-        commands = [[*PEERS, name, peer, *layout] for peer in peers]
-        commands += [[step_time, name, "libtorch", *layout], [step_time, name, "floor", *layout], [step_time, name]]
-        *others, floor, fulgur = best([[*command, device] for command in commands], rounds)
-        ratios = " | ".join(f"{one / floor:.2f}" for one in [*others, fulgur])
-        print(f"| {', '.join([name, *layout])} | {floor:.0f} | {ratios} |", flush=True)
+def print_steps(step_time: str, rounds: int, device: str, jax: Path | None) -> None:
+    """The last word of each column's command comes after the workload's name."""
+    programs = {"Floor (us)": [step_time, "floor"]}
+    if find_spec("lightning"):
+        names = {"Lightning": "lightning", "Tuned": "tuned", "PyTorch": "pytorch", "Compiled": "compile"}
+        programs |= {title: [*PEERS, peer] for title, peer in names.items()}
+    if jax:
+        programs["JAX"] = [str(jax.absolute()), "-B", str(HERE / "peer_jax.py"), device]
+    programs |= {
+        "LibTorch": [step_time, "libtorch"],
+        "Fulgur": [step_time, "fulgur"],
+        "Captured": [step_time, "capture"],
+    }
+    if device == "cuda":
+        programs["Without graphs"] = ["env", "FULGUR_GRAPHS=0", step_time, "capture"]
+    print(f"| | {' | '.join(programs)} |\n|{'---|' * (1 + len(programs))}")
+    for name in (*SMALL, "resnet"):
+        commands = [[*program, name, word, device, *layout_of(name)] for *program, word in programs.values()]
+        floor, *others = best(commands, rounds if name in SMALL else 1)
+        print(f"| {name} | {floor:.0f} | {' | '.join(f'{one / floor:.2f}' for one in others)} |", flush=True)
+
+
+def print_pairs(step_time: str, pairs: int) -> None:
+    def at_once(command: Command) -> float:
+        with ThreadPoolExecutor(2) as pool:
+            return max(pool.map(last_number, [command, command]))
+
+    def ratios(name: str) -> list[float]:
+        own = [step_time, name]
+        floor, plain, captured, ranks = (
+            last_number([*own, word, *layout_of(name)]) for word in ("floor", "fulgur", "capture", "ranks")
+        )
+        return [plain / floor, captured / floor, 2 * plain / ranks, 2 * plain / at_once(own)]
+
+    print(f"\n| Medians of {pairs} | Fulgur | Captured | Two ranks | Two runs |\n|{'---|' * 5}")
+    for name in SMALL:
+        columns = zip(*(ratios(name) for _ in range(pairs)), strict=True)
+        print(f"| {name} | {' | '.join(f'{statistics.median(column):.2f}' for column in columns)} |", flush=True)
 
 
 def print_other_costs(step_time: str, rounds: int) -> None:
-    print()
-    for name in ("tiny", "mlp", "gpt"):
-        ratio = median_ratio([step_time, name], [step_time, name, "floor"], 3 * rounds)
-        print(f"Fulgur against the floor on {name}, as the median of {3 * rounds} pairs: {ratio:.2f}.", flush=True)
-
     starts = [[step_time, "tiny", "first_step"], [*PEERS, "tiny", "lightning", "first_step"]]
     print("\nTo the first step: {:.2f} s, and Lightning {:.2f} s.".format(*best(starts, rounds, wall_time)))
     print("Peak memory then: {:.0f} MiB, and Lightning {:.0f} MiB.".format(*best(starts, 1)))
-    ranks = best([[step_time, "tiny", "ranks"], [*PEERS, "tiny", "lightning", "ranks"]], rounds)
-    print("Two ranks on tiny: {:.0f} steps a second, and Lightning {:.0f}.".format(*(1e6 / one for one in ranks)))
     for name in ("tiny", "mlp"):
         ratio = median_ratio([step_time, name, "virtual"], [step_time, name, "accumulate"], 2 * rounds - 1)
         print(f"Four virtual ranks on {name}: {ratio:.2f} times the accumulation of four batches.")
@@ -80,12 +108,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="the folder that has step_time and costs")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for the table of steps")
+    parser.add_argument("--jax", type=Path, help="a Python that has JAX, to measure that too")
     parser.add_argument("--only-steps", action="store_true", help="leave out the other costs, which are the CPU's")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     step_time = str(arguments.programs.resolve() / "step_time")
-    print_steps(step_time, arguments.rounds, arguments.device)
+    print_steps(step_time, arguments.rounds, arguments.device, arguments.jax)
     if not arguments.only_steps:
+        print_pairs(step_time, 3 * arguments.rounds)
         print_other_costs(step_time, arguments.rounds)
 
 

@@ -1,8 +1,9 @@
 """The workloads of step_time, in Python. The last line of output is the microseconds of a step.
 
-Usage: peers.py tiny|mlp|cnn|gpt lightning|tuned|pytorch [channels_last] [cuda] [ranks] [first_step]
+Usage: peers.py tiny|mlp|cnn|gpt|resnet lightning|tuned|pytorch|compile [channels_last] [cuda] [first_step]
 """
 
+import itertools
 import os
 import resource
 import sys
@@ -44,6 +45,29 @@ class Transformer(nn.Module):
         return self.rest(self.embedding(tokens) + self.positions)
 
 
+def normed(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.main = nn.Sequential(
+            normed(inputs, outputs, 3, outputs // inputs), nn.ReLU(), normed(outputs, outputs, 3, 1)
+        )
+        self.skip = nn.Identity() if inputs == outputs else normed(inputs, outputs, 1, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.main(x) + self.skip(x)).relu()
+
+
+def resnet18() -> nn.Module:
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    blocks = [Residual(*pair) for pair in itertools.pairwise(widths)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
+    return nn.Sequential(normed(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1), *blocks, *head)
+
+
 def workload(name: str) -> tuple[nn.Module, Batch, int]:
     def classified(*shape: int) -> Batch:
         return torch.randn(shape), torch.randint(10, shape[:1])
@@ -58,6 +82,8 @@ def workload(name: str) -> tuple[nn.Module, Batch, int]:
     if name == "cnn":
         layers = [*stage(1, 16), *stage(16, 32), nn.Flatten(), nn.Linear(32 * 7 * 7, 10)]
         return nn.Sequential(*layers), classified(3_200, 1, 28, 28), 64
+    if name == "resnet":
+        return resnet18(), classified(480, 3, 64, 64), 16
     return Transformer(), (torch.randint(256, (1_600, 32)), torch.randint(256, (1_600, 32))), 16
 
 
@@ -109,23 +135,23 @@ class Model(lightning.LightningModule):
         self.elapsed += time.perf_counter()
 
 
-def run_lightning(network: nn.Module, gathered: Gathered, tuned: bool) -> float | None:
-    ranks = 2 if "ranks" in sys.argv else 1
+def run_lightning(network: nn.Module, gathered: Gathered, tuned: bool) -> float:
     trainer = lightning.Trainer(
-        accelerator=DEVICE, devices=ranks, enable_progress_bar=not tuned, max_epochs=1 + TIMED_EPOCHS
+        accelerator=DEVICE, devices=1, enable_progress_bar=not tuned, max_epochs=1 + TIMED_EPOCHS
     )
     model = Model(network, fused=tuned)
     trainer.fit(model, gathered if tuned else DataLoader(TensorDataset(*gathered.rows), gathered.batch_size, True))
-    return model.elapsed * len(gathered) / trainer.num_training_batches if trainer.is_global_zero else None
+    return model.elapsed
 
 
-def run_bare(network: nn.Module, gathered: Gathered) -> float:
+def run_bare(network: nn.Module, gathered: Gathered, compiles: bool) -> float:
+    forward = torch.compile(loss_of) if compiles else loss_of
     optimizer = torch.optim.Adam(network.to(DEVICE).parameters(), fused=True)
     ends = []
     for _ in range(1 + TIMED_EPOCHS):
         for inputs, labels in gathered:
             optimizer.zero_grad()
-            loss_of(network, (inputs.to(DEVICE), labels.to(DEVICE))).backward()
+            forward(network, (inputs.to(DEVICE), labels.to(DEVICE))).backward()
             optimizer.step()
         torch.get_device_module(DEVICE).synchronize()
         ends.append(time.perf_counter())
@@ -139,9 +165,11 @@ def main(name: str, peer: str) -> None:
     if "channels_last" in sys.argv:
         network.to(memory_format=torch.channels_last)
     gathered = Gathered(rows, batch_size)
-    elapsed = run_bare(network, gathered) if peer == "pytorch" else run_lightning(network, gathered, peer == "tuned")
-    if elapsed is not None:
-        print(f"\n{elapsed * 1e6 / TIMED_EPOCHS / len(gathered)}")
+    is_bare = peer in ("pytorch", "compile")
+    elapsed = (
+        run_bare(network, gathered, peer == "compile") if is_bare else run_lightning(network, gathered, peer == "tuned")
+    )
+    print(f"\n{elapsed * 1e6 / TIMED_EPOCHS / len(gathered)}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 // Prints the microseconds of a training step, over two whole epochs that follow one to warm up.
 //
-// Usage: step_time tiny|mlp|cnn|gpt [WORD...]
+// Usage: step_time tiny|mlp|cnn|gpt|resnet [WORD...]
 //   floor, libtorch    a bare loop with a fused optimizer, or the tutorial's loop, in place of Fulgur
-//   channels_last      for those two; Fulgur uses that layout for cnn unless given `contiguous`
+//   channels_last      for those two; Fulgur uses that layout for images unless given `contiguous`
+//   capture            Fulgur with that option
 //   cuda               on a GPU, with the data in the host's memory
 //   ranks, virtual, accumulate, monitor
 //                      Fulgur on 2 ranks, as 4 virtual ranks, accumulating 4 batches, or with a DeviceStatsMonitor
@@ -125,6 +126,7 @@ std::optional<double> run_fulgur(Workload& work, const Words& words) {
   const bool has_images = work.rows.input.dim() == 4 && !words.contains("contiguous");
   fulgur::Trainer trainer({.accelerator = words.contains("cuda") ? "cuda" : "cpu",
                            .accumulate_grad_batches = words.contains("accumulate") ? 4 : 1,
+                           .capture = words.contains("capture"),
                            .devices = words.contains("ranks") ? 2 : 1,
                            .log_every_n_steps = words.contains("monitor") ? 1'000'000 : 50,
                            .max_epochs = 1 + timed_epochs,

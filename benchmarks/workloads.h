@@ -7,6 +7,8 @@
 
 #include <torch/torch.h>
 
+#include "../examples/finetune/resnet.h"
+
 namespace bench {
 
 namespace nn = torch::nn;
@@ -56,6 +58,10 @@ struct Transformer : nn::Module {
   nn::Linear head = register_module("head", nn::Linear(64, 256));
 };
 
+struct ResNet : ResNet18 {
+  Tensor forward(const Tensor& images) { return logits(images); }
+};
+
 inline Workload make_workload(const std::string& name) {
   torch::manual_seed(0);
   const auto classes = [](std::int64_t count) { return torch::randint(10, {count}, torch::kLong); };
@@ -74,7 +80,9 @@ inline Workload make_workload(const std::string& name) {
             {torch::randn({3'200, 1, 28, 28}), classes(3'200)},
             64};
   }
-  if (name != "gpt") throw std::runtime_error("The workloads are tiny, mlp, cnn and gpt.");
+  if (name == "resnet")
+    return {nn::Sequential(std::make_shared<ResNet>()), {torch::randn({480, 3, 64, 64}), classes(480)}, 16};
+  if (name != "gpt") throw std::runtime_error("The workloads are tiny, mlp, cnn, gpt and resnet.");
   const auto tokens = [] { return torch::randint(256, {1'600, 32}, torch::kLong); };
   return {nn::Sequential(std::make_shared<Transformer>()), {tokens(), tokens()}, 16};
 }

@@ -13,6 +13,7 @@ WITH_LIBTORCH = [
     "state",
     "device",
     "data",
+    "capture",
     "optim",
     "distributed",
     "metrics",

@@ -88,6 +88,7 @@
 {"Trainer", "audit", R"~(Write fingerprints of each step's data, random state, loss, gradients and weights, for fulgur diff)~"},
 {"Trainer", "audit_step", R"~(At this global step, the audit also records the output of each op)~"},
 {"Trainer", "benchmark", R"~(Let cuDNN time its kernels and pick the fastest. Unset, it stays as it is unless deterministic turns it off)~"},
+{"Trainer", "capture", R"~(Record the forward and backward pass, and replay them without the C++ of training_step. The results keep their bits)~"},
 {"Trainer", "check_val_every_n_epoch", R"~(Validate only in every Nth epoch. With null, val_check_interval counts batches across epochs)~"},
 {"Trainer", "default_root_dir", R"~(Where the default logger puts fulgur_logs/. A logger that you add has its own save_dir)~"},
 {"Trainer", "detect_anomaly", R"~(Stop at the first backward op that gives NaN, and show where its forward op ran. Slow)~"},

@@ -46,6 +46,7 @@ struct ModuleAccess {
     return module.erased_evaluate_on(stage, batch, step);
   }
 
+  static const at::Tensor& weight_tensor_of(const Loss& loss) { return loss.weight_tensor_; }
   /// `Loss::weight` without the wait.
   static std::optional<DeviceScalar> weight_of(const Loss& loss) {
     if (loss.weight_tensor_.defined()) return DeviceScalar::of(loss.weight_tensor_);

@@ -6,6 +6,7 @@
 #include <fulgur/optim/clip.h>
 
 #include "base/messages.h"
+#include "capture/replayer.h"
 #include "core/access.h"
 
 namespace fulgur {
@@ -53,6 +54,8 @@ Optimization ModuleBase::configure_optimizers() {
 }
 
 void ModuleBase::backward(const at::Tensor& loss, const BackwardOptions& options) {
+  const bool is_plain = !options.create_graph && !options.retain_graph.value_or(false);
+  if (is_plain && detail::Replayer::backward_from(loss)) return;
   loss.backward({}, options.retain_graph, options.create_graph);
 }
 

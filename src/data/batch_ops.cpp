@@ -5,7 +5,7 @@
 namespace fulgur {
 namespace {
 
-void skip_other(const std::type_info&) {}
+void skip_other(const std::type_info&, std::span<const std::byte>) {}
 
 }  // namespace
 
@@ -50,7 +50,7 @@ void replace_tensors(const AnyBatch& batch, c10::function_ref<at::Tensor(at::Ten
 
 std::optional<std::string> first_non_tensor(const AnyBatch& batch) {
   std::optional<std::string> name;
-  const auto note = [&](const std::type_info& type) {
+  const auto note = [&](const std::type_info& type, std::span<const std::byte>) {
     if (!name) name = type_name(type);
   };
   BatchAccess::walk(batch, [](const at::Tensor&) {}, note);

@@ -33,6 +33,11 @@ at::Tensor select_rows(const at::Tensor& tensor, std::span<const std::int64_t> i
   at::Tensor rows = at::detail::empty_cpu(shape, tensor.scalar_type());
   auto* to = static_cast<char*>(rows.mutable_data_ptr());
   const auto* from = static_cast<const char*>(tensor.const_data_ptr());
+  // Shuffled rows are in no cache, and so their first bytes are all asked for at once.
+  for (const std::int64_t index : indices) {
+    for (std::size_t byte = 0; byte < std::min<std::size_t>(row_bytes, 256); byte += 64)
+      __builtin_prefetch(from + index * row_bytes + byte);
+  }
   for (std::size_t i = 0; i < indices.size(); ++i)
     std::memcpy(to + i * row_bytes, from + indices[i] * row_bytes, row_bytes);
   return rows;

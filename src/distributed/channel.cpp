@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/messages.h"
+#include "capture/recorder.h"
 #include "device/streams.h"
 #include "distributed/communicators.h"
 #include "launch/watchdog.h"
@@ -19,6 +20,8 @@ namespace fulgur::detail {
 namespace {
 
 constexpr std::chrono::milliseconds time_between_looks{200};
+constexpr std::string_view remedy_for_steps =
+    "Give all ranks the same options and callbacks, and make collective calls on all of them.";
 
 at::Tensor as_tensor(void* data, std::size_t size) {
   return at::from_blob(data, {static_cast<std::int64_t>(size)}, at::kByte).clone();
@@ -43,6 +46,15 @@ bool wait_briefly(c10d::Work& work) {
 struct Channel::Backends {
   ConnectOptions connection;
   c10::intrusive_ptr<c10d::Backend> gloo = connect_gloo(connection);
+};
+
+struct Channel::Shared {
+  Shared(Channel& channel, const std::string& address)
+      : slots(static_cast<int>(channel.rank()), static_cast<int>(channel.members().size()), address),
+        collectives(slots, [&channel](std::uint64_t purpose) { channel.meet_in_memory(purpose); }) {}
+
+  SharedSlots slots;
+  SharedCollectives collectives;
 };
 
 /// Each message starts with one of these. Since all have one size, ranks that are out of step get an error rather than
@@ -86,12 +98,59 @@ at::Tensor Channel::sendable(const at::Tensor& tensor) const {
   return tensor.device() == device() && Communicators::serve(device()) ? tensor : tensor.cpu();
 }
 
+// What a device has computed after NCCL was aborted is wrong, and must get nowhere.
+void Channel::check_verdict() const {
+  if (const auto verdict = context_.watchdog.verdict()) fail("Trainer: the job is ending, because {}", *verdict);
+}
+
+void Channel::count() {
+  refuse_replay("it talks to other ranks, as sync_batchnorm does. Do without that, or move it into a hook");
+  check_verdict();
+  ++context_.collectives;
+}
+
+void Channel::share_memory() {
+  if (!context_.is_one_node || !device().is_cpu() || std::exchange(has_tried_sharing_, true)) return;
+  constexpr std::string_view purpose = "sharing memory";
+  std::unique_ptr<Shared> shared;
+  std::string problem;
+  const auto attach = [&](const std::string& address) {
+    try {
+      shared = std::make_unique<Shared>(*this, address);
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+  };
+  if (rank() == 0) attach({});
+  const std::string address = send(purpose, shared ? shared->slots.address() : "", 0);
+  if (rank() != 0 && !address.empty()) attach(address);
+  for (const std::string& one : exchange(purpose, problem, std::nullopt)) {
+    if (!one.empty())
+      return warn("the ranks exchange gradients by Gloo, which is slower than shared memory, because {}.", one);
+  }
+  shared_ = std::move(shared);
+}
+
+void Channel::meet_in_memory(std::uint64_t purpose) {
+  const double began = now();
+  bool all_agree = false;
+  try {
+    all_agree = shared_->slots.meet(purpose, [&] {
+      check_verdict();
+      require(now() - began < std::chrono::duration<double>(context_.timeout).count(), "Timed out.");
+    });
+  } catch (const Error& error) {
+    check_verdict();
+    fail_with(error);
+  }
+  context_.seconds += now() - began;
+  require(all_agree,
+          "Trainer: the ranks are out of step: some are averaging gradients, and others do something else. {}",
+          remedy_for_steps);
+}
+
 template <class Start>
 Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
-  // What a device has computed after NCCL was aborted is wrong, and must get nowhere.
-  const auto check_verdict = [this] {
-    if (const auto verdict = context_.watchdog.verdict()) fail("Trainer: the job is ending, because {}", *verdict);
-  };
   const auto explaining = [this](const auto& code) {
     try {
       return code();
@@ -99,8 +158,7 @@ Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
       fail_with(error);
     }
   };
-  check_verdict();
-  ++context_.collectives;
+  count();
   // Waiting for NCCL only orders streams, and it watches its own time.
   const bool blocks = tensor.is_cpu();
   const auto by_nccl = [&] { return context_.communicators.launch(communicator_, backends_->connection, start); };
@@ -112,6 +170,10 @@ Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
 }
 
 Pending Channel::start_reduce(const at::Tensor& tensor, Reduce reduce) {
+  if (shared_ && reduce != Reduce::Min && reduce != Reduce::Max && tensor.is_cpu() && tensor.is_floating_point()) {
+    count();
+    return {[this, tensor] { shared_->collectives.sum(tensor); }};
+  }
   const at::Tensor sent = sendable(tensor);
   std::vector tensors{sent.is_complex() ? at::view_as_real(sent) : sent};
   c10d::AllreduceOptions options;
@@ -123,6 +185,11 @@ Pending Channel::start_reduce(const at::Tensor& tensor, Reduce reduce) {
     pending.wait();
     tensor.copy_(upload(sent, tensor.device()));
   }};
+}
+
+Pending Channel::start_sum(std::vector<Addend> parts, const at::Tensor& sums) {
+  count();
+  return {[this, parts = std::move(parts), sums] { shared_->collectives.sum(parts, sums); }};
 }
 
 void Channel::broadcast(const at::Tensor& tensor, std::int64_t root) {
@@ -138,6 +205,11 @@ void Channel::broadcast(const at::Tensor& tensor, std::int64_t root) {
 at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t> sizes) {
   at::Tensor sent = sendable(parts).view(-1);
   at::Tensor received = at::empty({std::reduce(sizes.begin(), sizes.end())}, sent.options());
+  if (shared_ && parts.is_cpu()) {
+    count();
+    shared_->collectives.all_to_all(sent, sizes, received);
+    return received;
+  }
   std::vector<std::int64_t> sent_sizes(sizes.size(), sent.numel() / std::ssize(sizes));
   launch(sent, [&](c10d::Backend& backend) {
     return backend.alltoall_base(received, sent, sizes, sent_sizes, {.timeout = context_.timeout});
@@ -148,6 +220,11 @@ at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t
 at::Tensor Channel::gather(const at::Tensor& row) {
   std::vector inputs{sendable(row)};
   const at::Tensor rows = at::empty({std::ssize(members_), row.numel()}, inputs[0].options());
+  if (shared_ && row.is_cpu()) {
+    count();
+    shared_->collectives.gather(row, rows);
+    return rows;
+  }
   std::vector outputs(1, rows.unbind());
   launch(rows, [&](c10d::Backend& backend) {
     return backend.allgather(outputs, inputs, {.timeout = context_.timeout});
@@ -175,9 +252,8 @@ std::vector<Channel::Envelope> Channel::exchange_envelopes(std::string_view purp
   std::memcpy(all.data(), rows.const_data_ptr(), rows.nbytes());
   for (std::size_t i = 1; i < all.size(); ++i) {
     require(all[i].purpose == all[0].purpose,
-            "Trainer: the ranks are out of step: rank {} is at {}, and rank {} at {}. Give all ranks the same options "
-            "and callbacks, and make collective calls on all of them.",
-            members_[0], all[0].purpose.data(), members_[i], all[i].purpose.data());
+            "Trainer: the ranks are out of step: rank {} is at {}, and rank {} at {}. {}", members_[0],
+            all[0].purpose.data(), members_[i], all[i].purpose.data(), remedy_for_steps);
   }
   return all;
 }

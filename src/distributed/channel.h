@@ -13,6 +13,8 @@
 
 #include <fulgur/base/choices.h>
 
+#include "distributed/shared_collectives.h"
+
 namespace fulgur::detail {
 
 class Communicators;
@@ -24,6 +26,7 @@ struct ChannelContext {
   Watchdog& watchdog;
   Communicators& communicators;
   std::chrono::milliseconds timeout;
+  bool is_one_node = false;
   at::Device device = at::kCPU;
   /// Collectives so far, and the seconds spent waiting for them.
   std::int64_t collectives = 0;
@@ -37,8 +40,8 @@ struct Pending {
 
 /// The connections among a group's members. When a collective fails, it throws an `Error` with the job's first cause.
 ///
-/// Tensors on the ranks' own devices travel by NCCL where there is one, and all others through the CPU by Gloo. So the
-/// tensors of one collective must be on the rank's own device on all ranks, or on none.
+/// Tensors on the ranks' own devices travel by NCCL where there is one, and all others through the CPU, by Gloo or
+/// shared memory. So the tensors of one collective must be on the rank's own device on all ranks, or on none.
 class Channel {
  public:
   /// Collective. `members` are ranks in the job. Channels with the same members and `use` share an NCCL communicator.
@@ -61,6 +64,8 @@ class Channel {
   /// These work in place on contiguous tensors, which must have the same size on all ranks: Gloo would abort. `Mean`
   /// gives the sum.
   Pending start_reduce(const at::Tensor& tensor, Reduce reduce);
+  /// With shared memory only: the same as filling `sums` with the `parts`, one after the other, and summing that.
+  Pending start_sum(std::vector<Addend> parts, const at::Tensor& sums);
   void broadcast(const at::Tensor& tensor, std::int64_t root);
 
   /// `parts` has a row for each member. Returns what they all sent to this one, of which member i sends `sizes[i]`.
@@ -69,12 +74,18 @@ class Channel {
   /// Everyone's `row`, as the rows of a matrix.
   at::Tensor gather(const at::Tensor& row);
 
+  /// Collective. From now on, sums and gathers of CPU tensors go through shared memory, if all members train on the CPU
+  /// of one node. If the memory can't be had, it warns.
+  void share_memory();
+  bool shares_memory() const { return shared_ != nullptr; }
+
   /// A channel among some of the members. All call it, each with the list that it is in.
   std::shared_ptr<Channel> subset(const std::vector<std::int64_t>& ranks, std::string_view use);
 
  private:
   struct Backends;
   struct Envelope;
+  struct Shared;
 
   std::vector<Envelope> exchange_envelopes(std::string_view purpose, std::string_view bytes);
 
@@ -84,6 +95,10 @@ class Channel {
   /// `gather` for one member, of a row on the CPU. The others get an empty matrix.
   at::Tensor gather_to(std::int64_t root, const at::Tensor& row);
 
+  void check_verdict() const;
+  /// Counts a collective that is about to start.
+  void count();
+  void meet_in_memory(std::uint64_t purpose);
   template <class Start>
   Pending launch(const at::Tensor& tensor, const Start& start);
   [[noreturn]] void fail_with(const std::exception& error);
@@ -92,6 +107,9 @@ class Channel {
   std::vector<std::int64_t> members_;
   std::string communicator_;
   std::unique_ptr<Backends> backends_;
+  /// Null unless `share_memory` has succeeded.
+  std::unique_ptr<Shared> shared_;
+  bool has_tried_sharing_ = false;
   std::int64_t subsets_ = 0;
 };
 

@@ -18,6 +18,13 @@ constexpr std::size_t first_bucket_bytes = 1U << 20U;
 constexpr std::size_t bucket_bytes = 25U << 20U;
 constexpr std::size_t plans_kept = 4;
 
+/// Whether the memory of `gradient` is the floats of `view`, in their order.
+bool is_plain_float_like(const at::Tensor& gradient, const at::Tensor& view) {
+  return gradient.defined() && gradient.layout() == at::kStrided && gradient.is_cpu() &&
+         gradient.scalar_type() == at::kFloat && are_of_one_kind(gradient, view) &&
+         gradient.strides() == view.strides() && !gradient.is_neg();
+}
+
 class AfterAccumulation final : public torch::autograd::FunctionPostHook {
  public:
   using Tensors = torch::autograd::variable_list;
@@ -146,7 +153,25 @@ void GradientAverager::gradient_is_ready(std::size_t parameter) {
   while (sent_.size() + 1 < plan.buckets.size() && awaited_[sent_.size()] == 0) send(plan.buckets[sent_.size()]);
 }
 
+// Scaling the gradients on their way into shared memory saves a pass over them, and an op for each.
+bool GradientAverager::send_directly(const Bucket& bucket) {
+  Channel& channel = GroupAccess::channel(group_);
+  if (!channel.shares_memory()) return false;
+  std::vector<Addend> parts;
+  std::int64_t length = 0;
+  for (std::size_t i = 0; i < bucket.members.size(); ++i) {
+    const at::Tensor& gradient = parameters_[bucket.members[i]].second.grad();
+    if (!is_plain_float_like(gradient, bucket.views[i])) return false;
+    parts.push_back({gradient, static_cast<float>(1.0 / static_cast<double>(group_.size()))});
+    length += gradient.numel();
+  }
+  if (length < bucket.flat.numel()) parts.push_back({plans_.front().tail, 1});
+  sent_.push_back(channel.start_sum(std::move(parts), bucket.flat));
+  return true;
+}
+
 void GradientAverager::send(const Bucket& bucket) {
+  if (send_directly(bucket)) return;
   const at::NoGradGuard no_grad;
   const double share = 1.0 / static_cast<double>(group_.size());
   for (std::size_t i = 0; i < bucket.members.size(); ++i) {

@@ -62,6 +62,7 @@ class GradientAverager {
   Plan make_plan(std::vector<bool> included) const;
   void watch(std::size_t parameter);
   void gradient_is_ready(std::size_t parameter);
+  bool send_directly(const Bucket& bucket);
   void send(const Bucket& bucket);
 
   Group group_;

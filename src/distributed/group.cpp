@@ -70,7 +70,9 @@ at::Device Group::device() const { return channel_ ? channel_->device() : at::kC
 Group detail::GroupAccess::twin(const Group& group, std::string_view use) {
   std::vector<std::int64_t> all(group.size());
   std::iota(all.begin(), all.end(), 0);
-  return Group(group.channel_->subset(all, use));
+  const std::shared_ptr<Channel> channel = group.channel_->subset(all, use);
+  if (group.channel_->shares_memory()) channel->share_memory();
+  return Group(channel);
 }
 
 double detail::GroupAccess::seconds_waited(const Group& group) {

@@ -24,7 +24,9 @@ constexpr milliseconds time_to_leave = std::chrono::days(20);
 class World {
  public:
   World(Placement where, milliseconds timeout)
-      : placement(std::move(where)), host(host_store(placement, timeout)), context{watchdog, communicators, timeout} {}
+      : placement(std::move(where)),
+        host(host_store(placement, timeout)),
+        context{watchdog, communicators, timeout, placement.is_one_node()} {}
 
   void connect() {
     std::vector<std::int64_t> everyone(placement.size);

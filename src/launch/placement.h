@@ -33,6 +33,7 @@ struct Placement {
   bool launcher_hosts = false;
 
   bool on_loopback() const;
+  bool is_one_node() const { return local_size == size; }
 };
 
 /// Reads the environment, and starts nothing. Throws if a launcher's job has another shape.

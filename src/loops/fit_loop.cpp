@@ -312,6 +312,7 @@ void FitLoop::run_validation() {
   if (run_.loaders.reload_if_due(Stage::Validate)) cursor_.evaluated.clear();
   // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
   if (run_.model.automatic_optimization() && !cursor_.accumulating()) run_.module().zero_grad();
+  learner_.release_memory();
   tracker_.synchronize();  // A monitor may look at training's values afterwards.
   validation_.run();
   run_.consensus.reach();
@@ -329,6 +330,7 @@ void FitLoop::finish_batch() {
 
 void FitLoop::end_epoch() {
   feeds_.close();
+  learner_.release_memory();
   tracker_.publish_epoch();
   run_.call(site::on_train_epoch_end);
   tracker_.synchronize();

@@ -175,7 +175,7 @@ void Learner::zero_grad() {
 Loss Learner::forward(std::int64_t index) {
   batch_->show(index);
   if (audit_) audit_->step_begins();
-  Loss loss = run_training_step(run_);
+  Loss loss = step_.forward();
   follow_optimizers();
   if (audit_ && automatic_) audit_->loss_is(loss.tensor());
   return loss;
@@ -241,8 +241,8 @@ void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
   // A manual module may read or clip its gradients at any time, so they are scaled only for the length of the pass.
   const bool rescales = scaler_ && !automatic_;
   if (rescales) multiply_gradients(tensors_of(parameters_), scale);
-  reducer_->backward([&] { call_backward_on_this_thread(run_, multiplied(loss, factor * scale), options); },
-                     options.sync_gradients);
+  const auto pass = [&] { call_backward_on_this_thread(run_, multiplied(loss, factor * scale), options); };
+  reducer_->backward([&] { step_.backward(pass); }, options.sync_gradients);
   if (rescales) multiply_gradients(tensors_of(parameters_), 1 / scale);
   run_.call(site::on_after_backward);
 }

@@ -5,6 +5,7 @@
 
 #include "loops/audit.h"
 #include "loops/batch.h"
+#include "loops/captured_step.h"
 #include "optim/access.h"
 #include "optim/gradient_mask.h"
 #include "optim/scaler.h"
@@ -36,6 +37,8 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   /// The group under way began at `earlier`, under another factor. Its batches are to count alike all the same.
   void resize_group(const Cursor& earlier);
   bool holds_gradients() const { return keeps_gradients_ || run_.trainer.cursor.accumulating() || !automatic_; }
+  /// Frees what is kept for the next batch, when something else comes first.
+  void release_memory() { step_.release_memory(); }
   /// The module's, and any others that an optimizer has.
   const NamedTensors& parameters() const { return parameters_; }
   /// Collective if an optimizer has gained parameters, which this takes up.
@@ -85,6 +88,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   std::optional<GradientScaler> scaler_;
   std::unique_ptr<GradientReducer> reducer_ = std::make_unique<GradientReducer>();
   std::optional<Audit> audit_;
+  CapturedStep step_{run_};
   ScopedValue<ManualBackward*> attachment_;
   BatchScope* batch_ = nullptr;
   bool keeps_gradients_ = false;

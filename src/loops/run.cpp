@@ -3,12 +3,39 @@
 #include <algorithm>
 
 #include "base/messages.h"
+#include "capture/recorder.h"
 #include "loops/batch.h"
 #include "loops/position.h"
+#include "metrics/recorded_log.h"
 #include "optim/access.h"
 
 namespace fulgur::detail {
 namespace {
+
+// A step that is being recorded for capture learns of all that it asks here, unless the answer never changes.
+
+/// Returns what `read` gives. A recording holds for as long as that is the same.
+auto guarded(std::string_view name, const auto& read) {
+  if (Recorder* recorder = Recorder::active()) recorder->guard(name, [read] { return static_cast<double>(read()); });
+  return read();
+}
+
+/// For what changes at each step, or does something.
+void never_replayed(std::string_view name) {
+  if (Recorder::active())
+    refuse_replay(
+        text("it calls {}. Do that in a hook such as on_train_batch_start, and give the step what it needs in a tensor",
+             name));
+}
+
+double hash_of_rates(const Optimization& optimization) {
+  std::size_t hash = 0;
+  for (const auto& optimizer : optimization.optimizers()) {
+    for (std::size_t group = 0; group < optimizer->param_groups().size(); ++group)
+      hash = c10::get_hash(hash, optimizer->lr(group));
+  }
+  return static_cast<double>(hash >> 12U);
+}
 
 std::unique_ptr<Profiler> profiler_for(Run& run) {
   if (!run.options().profiler) return nullptr;
@@ -40,14 +67,34 @@ bool Run::has_validation() {
   return stage_ == Stage::Fit && loaders.of(Stage::Validate) && !loaders.of(Stage::Validate)->empty();
 }
 
+std::int64_t Run::current_epoch() const {
+  return guarded("current_epoch()", [this] { return trainer.cursor.epoch; });
+}
+
+std::int64_t Run::global_step() const {
+  never_replayed("global_step()");
+  return trainer.cursor.global_step;
+}
+
+double Run::shared_time() const {
+  never_replayed("shared_time()");
+  return consensus.time();
+}
+
 std::int64_t Run::virtual_rank() const {
-  const OwnRanks& ranks = parallelism->ranks();
-  return ranks.rank_at(ranks.current.value_or(0));
+  return guarded("virtual_rank()",
+                 [&ranks = parallelism->ranks()] { return ranks.rank_at(ranks.current.value_or(0)); });
 }
 
 const Optimization& Run::optimization() const {
   static const Optimization none;
+  if (Recorder::active())
+    guarded("an optimizer's learning rate", [this] { return hash_of_rates(trainer.optimization); });
   return stage_ == Stage::Fit ? trainer.optimization : none;
+}
+
+std::int64_t Run::accumulate_grad_batches() const {
+  return guarded("accumulate_grad_batches()", [this] { return trainer.cursor.accumulate_grad_batches; });
 }
 
 std::optional<std::int64_t> Run::estimated_stepping_batches() {
@@ -56,6 +103,7 @@ std::optional<std::int64_t> Run::estimated_stepping_batches() {
 }
 
 void Run::set_accumulate_grad_batches(std::int64_t batches) {
+  never_replayed("set_accumulate_grad_batches");
   require_at_least("Context", "accumulate_grad_batches", batches, 1);
   require(model.automatic_optimization(),
           "Trainer: can't accumulate gradients in manual optimization. Step the optimizers every few batches in "
@@ -73,16 +121,99 @@ Value Run::hparams() const {
 }
 
 void Run::log(std::string_view name, const LogValue& value, const LogOptions& options) {
-  logs.log(*site_, name, value, options);
+  if (!Recorder::active()) return logs.log(*site_, name, value, options);
+  record_log(name, value, options, [this, site = site_, key = std::string(name), options](const LogValue& logged) {
+    logs.log(*site, key, logged, options);
+  });
+}
+
+void Run::log_metrics(const Scalars& metrics) {
+  never_replayed("log_metrics");
+  logs.log_metrics(metrics);
+}
+
+std::int64_t Run::logger_step() const {
+  never_replayed("logger_step()");
+  return logs.step();
+}
+
+bool Run::should_log() const {
+  return guarded("should_log()", [this] { return !is_sanity_check && logs.should_log(); });
+}
+
+std::optional<double> Run::metric(std::string_view name) {
+  Recorder* const recorder = Recorder::active();
+  if (!recorder) return logs.metric(name);
+  if (recorder->has_effects()) recorder->refuse("it calls metric() after log. Ask first, and log afterwards");
+  recorder->guard(text("metric({:?})", name), [this, key = std::string(name)] {
+    return logs.metric(key).value_or(std::numeric_limits<double>::lowest());
+  });
+  return logs.metric(name);
+}
+
+Scalars Run::callback_metrics() {
+  never_replayed("callback_metrics()");
+  return read_all(trainer.latest.callbacks);
+}
+
+Scalars Run::progress_bar_metrics() {
+  never_replayed("progress_bar_metrics()");
+  return read_all(trainer.latest.progress_bar);
+}
+
+Scalars Run::peek_progress_bar_metrics() {
+  never_replayed("peek_progress_bar_metrics()");
+  return logs.peek_progress_bar_metrics();
+}
+
+std::optional<double> Run::shared_metric(std::string_view name) {
+  never_replayed("shared_metric");
+  return logs.shared_metric(name);
+}
+
+bool Run::metric_is_current(std::string_view name) {
+  never_replayed("metric_is_current");
+  return logs.is_current(name);
+}
+
+const std::vector<std::shared_ptr<Logger>>& Run::loggers() const {
+  never_replayed("a logger, as log_image does");
+  return trainer.loggers;
 }
 
 void Run::request_checkpoint(const std::filesystem::path& path, const SaveOptions& options) {
+  never_replayed("request_checkpoint");
   consensus.request_save(
       {{.path = path, .trained_only = options.trained_only, .weights_only = options.weights_only}, current_epoch()});
 }
 
 void Run::request_collective_checkpoint(CheckpointRequest request) {
+  never_replayed("request_collective_checkpoint");
   saver.request({std::move(request), current_epoch()});
+}
+
+void Run::request_snapshot(std::function<void(State)> take) {
+  never_replayed("request_snapshot");
+  saver.request_snapshot(std::move(take));
+}
+
+bool Run::checkpoint_exists(const std::filesystem::path& path) {
+  never_replayed("checkpoint_exists");
+  return saver.is_taken(path);
+}
+
+void Run::request_stop(std::string_view reason) {
+  never_replayed("request_stop");
+  consensus.request_stop(reason, true);
+}
+
+void Run::withdraw_stop(std::string_view reason) {
+  never_replayed("withdraw_stop");
+  consensus.request_stop(reason, false);
+}
+
+bool Run::stop_requested() const {
+  return guarded("stop_requested()", [this] { return !trainer.cursor.stop_requests.empty(); });
 }
 
 void Run::call(const Hook& hook) {

@@ -22,10 +22,10 @@ class Run final : public Context {
   bool sanity_checking() const override { return is_sanity_check; }
   const TrainerOptions& options() const override { return trainer.options; }
   bool has_validation() override;
-  std::int64_t current_epoch() const override { return trainer.cursor.epoch; }
-  std::int64_t global_step() const override { return trainer.cursor.global_step; }
+  std::int64_t current_epoch() const override;
+  std::int64_t global_step() const override;
   std::optional<std::int64_t> estimated_stepping_batches() override;
-  double shared_time() const override { return consensus.time(); }
+  double shared_time() const override;
   const Group& group() const override { return group_; }
   std::int64_t local_rank() const override { return trainer.hardware.placement.local_rank; }
   std::int64_t virtual_rank() const override;
@@ -35,31 +35,31 @@ class Run final : public Context {
   const std::vector<std::int64_t>& device_indices() const override { return trainer.hardware.indices; }
   torch::nn::Module& module() override { return ModuleAccess::network(model); }
   const Optimization& optimization() const override;
-  std::int64_t accumulate_grad_batches() const override { return trainer.cursor.accumulate_grad_batches; }
+  std::int64_t accumulate_grad_batches() const override;
   void set_accumulate_grad_batches(std::int64_t batches) override;
   Group replay_training_data() override;
   void check_replay() override;
   void log(std::string_view name, const LogValue& value, const LogOptions& options) override;
-  void log_metrics(const Scalars& metrics) override { logs.log_metrics(metrics); }
-  std::int64_t logger_step() const override { return logs.step(); }
-  bool should_log() const override { return !is_sanity_check && logs.should_log(); }
-  std::optional<double> metric(std::string_view name) override { return logs.metric(name); }
-  Scalars callback_metrics() override { return read_all(trainer.latest.callbacks); }
-  Scalars progress_bar_metrics() override { return read_all(trainer.latest.progress_bar); }
-  Scalars peek_progress_bar_metrics() override { return logs.peek_progress_bar_metrics(); }
-  std::optional<double> shared_metric(std::string_view name) override { return logs.shared_metric(name); }
-  bool metric_is_current(std::string_view name) override { return logs.is_current(name); }
-  const std::vector<std::shared_ptr<Logger>>& loggers() const override { return trainer.loggers; }
+  void log_metrics(const Scalars& metrics) override;
+  std::int64_t logger_step() const override;
+  bool should_log() const override;
+  std::optional<double> metric(std::string_view name) override;
+  Scalars callback_metrics() override;
+  Scalars progress_bar_metrics() override;
+  Scalars peek_progress_bar_metrics() override;
+  std::optional<double> shared_metric(std::string_view name) override;
+  bool metric_is_current(std::string_view name) override;
+  const std::vector<std::shared_ptr<Logger>>& loggers() const override;
   std::filesystem::path log_dir() override { return trainer.log_dir(); }
   void request_checkpoint(const std::filesystem::path& path, const SaveOptions& options) override;
   void request_collective_checkpoint(CheckpointRequest request) override;
-  void request_snapshot(std::function<void(State)> take) override { saver.request_snapshot(std::move(take)); }
-  bool checkpoint_exists(const std::filesystem::path& path) override { return saver.is_taken(path); }
+  void request_snapshot(std::function<void(State)> take) override;
+  bool checkpoint_exists(const std::filesystem::path& path) override;
   const std::filesystem::path& ckpt_path() const override { return started_from; }
   bool is_branch() const override { return branches_off; }
-  void request_stop(std::string_view reason) override { consensus.request_stop(reason, true); }
-  void withdraw_stop(std::string_view reason) override { consensus.request_stop(reason, false); }
-  bool stop_requested() const override { return !trainer.cursor.stop_requests.empty(); }
+  void request_stop(std::string_view reason) override;
+  void withdraw_stop(std::string_view reason) override;
+  bool stop_requested() const override;
 
   /// The module's, with the values that are really in use.
   Value hparams() const;

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "capture/recorder.h"
 #include "device/capabilities.h"
 #include "distributed/access.h"
 #include "metrics/metric_states.h"
@@ -25,12 +26,16 @@ Metric& Metric::operator=(const Metric& other) {
 Metric::~Metric() { updates_->metric = nullptr; }
 
 at::Tensor Metric::compute(const Group& group) const {
+  detail::refuse_replay("it calls a Metric's compute. Log the Metric itself");
   detail::MetricStates all;
   for (const detail::MetricStates& part : detail::from_all(group, "Metric::compute", updates_->whole())) all.add(part);
   return updates_->value_of(all, {});
 }
 
-void Metric::reset() { updates_->clear(); }
+void Metric::reset() {
+  detail::refuse_replay("it resets a Metric. Log the Metric with on_step instead");
+  updates_->clear();
+}
 
 void Metric::add(std::string_view state, const at::Tensor& contribution) {
   const auto found = declared_.find(state);
@@ -45,8 +50,15 @@ void Metric::add(std::string_view state, const at::Tensor& contribution) {
   if ((merge == Merge::Sum || merge == Merge::Moments) && !contribution.is_complex()) {
     type = contribution.is_floating_point() ? detail::widest_type(contribution.device()) : at::kLong;
   }
-  const at::Tensor copy = contribution.detach().to(type, false, /*copy=*/true);
-  updates_->add(name, merge, merge == Merge::Concatenate ? at::atleast_1d(copy) : copy);
+  const auto merge_in = [updates = updates_, name = found->first, merge = found->second,
+                         type](std::span<const at::Tensor> tensors) {
+    const at::Tensor copy = tensors.front().detach().to(type, false, /*copy=*/true);
+    updates->add(name, merge, merge == Merge::Concatenate ? at::atleast_1d(copy) : copy);
+  };
+  detail::Recorder* const recorder = detail::Recorder::active();
+  if (!recorder) return merge_in({&contribution, 1});
+  recorder->run_effect(detail::text("{:?} of {}", name, updates_->recorded_name(*recorder)), {&contribution, 1},
+                       merge_in);
 }
 
 }  // namespace fulgur

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "capture/recorder.h"
 #include "device/streams.h"
 #include "state/tree.h"
 
@@ -81,6 +82,12 @@ MetricStates MetricUpdates::whole() const {
   MetricStates all = earlier;
   all.add(recent);
   return all;
+}
+
+std::string MetricUpdates::recorded_name(Recorder& recorder) const {
+  std::string name = text("the Metric at {}", fmt::ptr(this));
+  recorder.guard(name, [self = shared_from_this()] { return self->metric ? 1 : 0; });
+  return name;
 }
 
 void MetricUpdates::clear() {

@@ -11,6 +11,8 @@
 
 namespace fulgur::detail {
 
+class Recorder;
+
 /// See `Merge::Moments`.
 at::Tensor merged_moments(const at::Tensor& one, const at::Tensor& other);
 
@@ -33,7 +35,7 @@ struct MetricStates {
 };
 
 /// A `Metric`'s updates. Trackers share it, and so may outlive the metric.
-class MetricUpdates {
+class MetricUpdates : public std::enable_shared_from_this<MetricUpdates> {
  public:
   explicit MetricUpdates(const Metric& owner) : metric(&owner) {}
 
@@ -45,6 +47,9 @@ class MetricUpdates {
 
   /// The metric's value for `states`. Throws, naming `key`, if the metric is gone.
   at::Tensor value_of(const MetricStates& states, std::string_view key) const;
+
+  /// What tells it from other metrics in a recording, which from now on holds only while the metric lives.
+  std::string recorded_name(Recorder& recorder) const;
 
   const Metric* metric;
   MetricStates earlier;

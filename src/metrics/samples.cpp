@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "capture/recorder.h"
 #include "device/capabilities.h"
 
 namespace fulgur::detail {
@@ -12,10 +13,21 @@ namespace {
 using metrics::ClassificationOptions;
 using metrics::Task;
 
-bool are_whole(const at::Tensor& labels) {
-  if (!capabilities_of(labels.device()).asserts) return at::equal(labels, labels.round());
-  at::_assert_async((labels == labels.round()).all(), "A label is not a whole number.");
-  return true;
+/// A replayed step makes the check too.
+void check_on_host(const at::Tensor& labels, const std::function<void(const at::Tensor&)>& check) {
+  if (!Recorder::active()) return check(labels);
+  Recorder::active()->run_effect("a check of labels", {&labels, 1}, [check](auto tensors) { check(tensors.front()); });
+}
+
+void check_are_labels(std::string_view owner, const at::Tensor& target, bool may_be_floating) {
+  if (!target.is_floating_point()) return;
+  if (may_be_floating && capabilities_of(target.device()).asserts)
+    return at::_assert_async((target == target.round()).all(), "A label is not a whole number.");
+  check_on_host(target, [owner = std::string(owner), may_be_floating](const at::Tensor& labels) {
+    require(may_be_floating && at::equal(labels, labels.round()),
+            "{}: the target must be labels, and is {}. Convert it to torch::kLong.", owner,
+            at::toString(labels.scalar_type()));
+  });
 }
 
 Samples multiclass(std::string_view owner, const at::Tensor& predictions, const at::Tensor& target,
@@ -83,9 +95,7 @@ ClassificationOptions checked(std::string_view owner, ClassificationOptions opti
 Samples samples_of(std::string_view owner, const at::Tensor& predictions, const at::Tensor& target,
                    const ClassificationOptions& options) {
   const bool is_multiclass = options.task == Task::Multiclass;
-  require(!target.is_floating_point() || (!is_multiclass && are_whole(target)),
-          "{}: the target must be labels, and is {}. Convert it to torch::kLong.", owner,
-          at::toString(target.scalar_type()));
+  check_are_labels(owner, target, /*may_be_floating=*/!is_multiclass);
   Samples samples = is_multiclass ? multiclass(owner, predictions.detach(), target.to(at::kLong), options)
                                   : yes_or_no(owner, predictions.detach(), target.to(at::kLong), options.task);
   require(options.task == Task::Binary || options.num_classes.value_or(samples.classes) == samples.classes,
@@ -103,11 +113,13 @@ void check_labels(std::string_view owner, const at::Tensor& labels, std::int64_t
   if (capabilities_of(labels.device()).asserts)
     return at::_assert_async((labels >= 0).logical_and(labels < classes).all(), "A label is out of range.");
   if (labels.numel() == 0) return;
-  const auto [least, greatest] = labels.aminmax();
-  for (const auto label : {least.item<std::int64_t>(), greatest.item<std::int64_t>()}) {
-    require(label >= 0 && label < classes, "{}: a label is {}. Keep labels from 0 to {}, or set ignore_index.", owner,
-            label, classes - 1);
-  }
+  check_on_host(labels, [owner = std::string(owner), classes](const at::Tensor& all) {
+    const auto [least, greatest] = all.aminmax();
+    for (const auto label : {least.item<std::int64_t>(), greatest.item<std::int64_t>()}) {
+      require(label >= 0 && label < classes, "{}: a label is {}. Keep labels from 0 to {}, or set ignore_index.", owner,
+              label, classes - 1);
+    }
+  });
 }
 
 }  // namespace fulgur::detail

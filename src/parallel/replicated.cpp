@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "device/random_state.h"
 #include "distributed/access.h"
+#include "distributed/channel.h"
 #include "parallel/gradient_exchange.h"
 
 namespace fulgur::detail {
@@ -38,6 +39,7 @@ void Replicated::evaluate(const Module& module, Code code) {
 
 // A resumed rank gets its own buffers back later.
 void Replicated::share_model(const Trainee& trainee) const {
+  if (group_.size() > 1) GroupAccess::channel(group_).share_memory();
   NamedTensors all = trainee.parameters;
   std::ranges::move(distinct_buffers(trainee.module), std::back_inserter(all));
   share(all);

@@ -54,6 +54,10 @@ struct Scheduled : Model {
 #include "optimization/optimization.inc"
 };
 
+struct Annealed : Model {
+#include "capture/a-step-that-can-t-be-replayed.inc"
+};
+
 struct Manual : Model {
 #include "optimization/manual-optimization.inc"
 };
@@ -71,6 +75,7 @@ struct Statements : Model {
 
   Statements();
   void callbacks();
+  void capture();
   int checkpoints();
   void others(int argc, char** argv);
   void distributed(fulgur::Context& context);
@@ -116,6 +121,10 @@ void Statements::others(int argc, char** argv) {
 void Statements::distributed(fulgur::Context& context) {
 #include "distributed/several-processes.inc"
 #include "distributed/collectives.inc"
+}
+
+void Statements::capture() {
+#include "capture/capturing-the-step.inc"
 }
 
 void Statements::training() {

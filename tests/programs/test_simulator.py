@@ -40,6 +40,11 @@ class Simulator(InScratchFolder):
     def test_waits_for_a_dead_collective_until_it_is_aborted(self):
         self.plant("dead_collective", status=-signal.SIGALRM)
 
+    def test_has_cudas_rules_for_graphs(self):
+        self.assertIn("not permitted when stream is capturing", self.plant("wait_in_graph", status=1))
+        self.assertIn("a graph uses memory that has been freed", self.plant("freed_graph_input", status=FAULT))
+        self.assertIn("the graph has not run", self.plant("unlaunched_graph", status=1))
+
     def test_runs_out_of_memory_at_the_given_size(self):
         self.assertIn("out of memory", self.plant("too_large", "--memory", "64", status=1))
 

@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/torch.h>
 
+#include "device/device_graph.h"
 #include "distributed/backends.h"
 
 namespace {
@@ -80,6 +81,35 @@ void early_write(bool fixed) {
   const Tensor upload = pinned.to(torch::kCUDA, torch::kFloat, /*non_blocking=*/true);
   if (fixed) torch::cuda::synchronize();
   pinned.zero_();
+}
+
+/// Captures `work` as a graph, and launches that.
+void in_graph(const std::function<void()>& work, const std::function<void()>& before_launch = [] {}) {
+  fulgur::detail::DeviceGraph graph(c10::Device(torch::kCUDA, 0));
+  graph.capture(work, nullptr);
+  before_launch();
+  graph.launch();
+}
+
+void wait_in_graph(bool fixed) {
+  const Tensor input = on_gpu();
+  in_graph([&] { fixed ? input.mul_(input.sum()) : input.mul_(input.sum().item()); });
+}
+
+void freed_graph_input(bool fixed) {
+  Tensor input = on_gpu();
+  in_graph([&] { input.sum(); }, [&] { input = fixed ? input.zero_() : Tensor(); });
+}
+
+// A capture computes nothing, and a launch does what was captured.
+void unlaunched_graph(bool fixed) {
+  const Tensor count = on_gpu(1);
+  const auto expect_two = [&] { TORCH_CHECK(count.item<float>() == 2, "the graph has not run"); };
+  in_graph([&] { count.add_(1); },
+           [&] {
+             if (!fixed) expect_two();
+           });
+  expect_two();
 }
 
 void too_large(bool fixed) { on_gpu(fixed ? 1 << 20 : 1 << 24); }
@@ -181,6 +211,7 @@ int main(int argc, char** argv) try {
                                                    {"early_free", early_free},
                                                    {"early_read", early_read},
                                                    {"early_write", early_write},
+                                                   {"freed_graph_input", freed_graph_input},
                                                    {"host_read", host_read},
                                                    {"lone_shutdown", lone_shutdown},
                                                    {"no_shutdown", no_shutdown},
@@ -190,8 +221,10 @@ int main(int argc, char** argv) try {
                                                    {"two_gpus", two_gpus},
                                                    {"unawaited_collective", unawaited_collective},
                                                    {"unequal_calls", unequal_calls},
+                                                   {"unlaunched_graph", unlaunched_graph},
                                                    {"unordered_read", unordered_read},
-                                                   {"unordered_write", unordered_write}};
+                                                   {"unordered_write", unordered_write},
+                                                   {"wait_in_graph", wait_in_graph}};
   bugs.at(argv[1])(argc > 2);
   int status_of_other_rank = 0;
   ::wait(&status_of_other_rank);

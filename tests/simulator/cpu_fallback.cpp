@@ -9,6 +9,7 @@
 
 #include "simulator/device_memory.h"
 #include "simulator/generator.h"
+#include "simulator/graph.h"
 #include "simulator/runtime.h"
 #include "simulator/timeline.h"
 
@@ -19,6 +20,9 @@ using at::Tensor;
 using c10::IValue;
 using c10::OperatorHandle;
 using torch::jit::Stack;
+
+constexpr c10::DispatchKeySet above_kernels =
+    c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
 
 bool is_among(const OperatorHandle& op, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, std::string_view(op.schema().name()).substr(std::size("aten:"))) > 0;
@@ -68,8 +72,11 @@ class Launch {
 
   IValue to_host(const IValue& value, const c10::Argument& formal) {
     if (value.isDevice()) return c10::Device(c10::kCPU);
-    if (formal.name() == "generator")
-      return draw_from(value.isGenerator() ? value.toGenerator() : default_generator(device_.index()));
+    if (formal.name() == "generator") {
+      const at::Generator generator = value.isGenerator() ? value.toGenerator() : default_generator(device_.index());
+      before_draw(stream_, generator);
+      return draw_from(generator);
+    }
     if (formal.name() == "output_size" && value.isNone() && is_among(op_, {"repeat_interleave"})) wait_for("");
     return map_tensors(value,
                        [&](const Tensor& tensor) { return to_host(tensor, formal, value.isOptionalTensorList()); });
@@ -100,7 +107,8 @@ class Launch {
   void wait_for(const std::string& why) const { timeline().host_waits(timeline().of(stream_), name() + why); }
 
   Tensor to_host(const Tensor& tensor, const c10::Argument& formal, bool is_index) {
-    const bool writes = formal.alias_info() != nullptr && formal.alias_info()->isWrite();
+    // Batch norm's schemas don't say that it changes its statistics.
+    const bool writes = formal.alias_info() ? formal.alias_info()->isWrite() : formal.name().starts_with("running_");
     const bool is_scalar = tensor.dim() == 0 && !writes;
     if (is_index && tensor.scalar_type() == at::kBool) wait_for(" with a mask");
     if (tensor.is_cpu() && is_index) return wait_for(" with indices on the CPU"), tensor;
@@ -134,18 +142,48 @@ void pass_through(const OperatorHandle& op, Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 }
 
+/// Has the graph that is being captured run the op again on the same addresses, with new random numbers.
+void add_op_to_graph(const OperatorHandle& op, c10::Device device, Stack arguments, std::span<const IValue> results) {
+  std::vector<Tensor> used;
+  const auto by_address = [&](const Tensor& tensor) {
+    if (!tensor.is_cpu()) return host_view(used.emplace_back(tensor));
+    Tensor number = tensor.clone();
+    number.unsafeGetTensorImpl()->set_wrapped_number(tensor.unsafeGetTensorImpl()->is_wrapped_number());
+    return number;
+  };
+  for (IValue& argument : arguments)
+    argument = argument.isDevice() ? c10::Device(c10::kCPU) : map_tensors(argument, by_address);
+  std::vector<Tensor> targets;
+  for (const IValue& result : results)
+    map_tensors(result, [&](const Tensor& tensor) { return targets.emplace_back(by_address(tensor)); });
+  add_to_graph(used, [=] {
+    const c10::impl::ExcludeDispatchKeyGuard plain(above_kernels);
+    Stack stack = arguments;
+    for (std::size_t i = 0; i < stack.size(); ++i) {
+      if (op.schema().arguments()[i].name() == "generator") stack[i] = draw_from(default_generator(device.index()));
+    }
+    pass_through(op, &stack);
+    auto target = targets.begin();
+    for (const IValue& result : stack)
+      map_tensors(result, [&](const Tensor& tensor) { return (target++)->copy_(tensor); });
+  });
+}
+
 void run_on_host(const OperatorHandle& op, Stack* stack) {
   const auto locked = lock();
-  const c10::impl::ExcludeDispatchKeyGuard plain(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                                 c10::autocast_dispatch_keyset);
+  const c10::impl::ExcludeDispatchKeyGuard plain(above_kernels);
   const std::vector<c10::Argument>& formals = op.schema().arguments();
   const std::span arguments = last(*stack, formals.size());
-  Launch launch(op, device_of(arguments));
+  const c10::Device device = device_of(arguments);
+  const bool is_captured = is_capturing(current_stream(device.index()));
+  Stack as_given = is_captured ? Stack(arguments.begin(), arguments.end()) : Stack();
+  Launch launch(op, device);
   for (std::size_t i = 0; i < formals.size(); ++i) arguments[i] = launch.to_host(arguments[i], formals[i]);
   pass_through(op, stack);
   launch.finish();
   for (IValue& result : last(*stack, op.schema().returns().size()))
     result = map_tensors(result, [&](const Tensor& host) { return launch.to_device(host); });
+  if (is_captured) add_op_to_graph(op, device, std::move(as_given), last(*stack, op.schema().returns().size()));
 }
 
 /// CUDA's conditions for doing a `_foreach` op in one launch.

@@ -1,11 +1,13 @@
 #include "simulator/device_memory.h"
 
 #include <cstring>
+#include <map>
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include "simulator/graph.h"
 #include "simulator/runtime.h"
 #include "simulator/timeline.h"
 
@@ -28,8 +30,10 @@ void* flip(const void* address) {
   return address ? reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(address) ^ bit) : nullptr;
 }
 
+thread_local Pool* current_pool = nullptr;
+
 struct Block {
-  void* data;
+  std::shared_ptr<void> data;
   std::int64_t bytes;
   int device;
   /// The stream that may reuse the block as soon as it is freed, and those that `record_stream` has named.
@@ -46,12 +50,21 @@ class Allocator final : public c10::DeviceAllocator {
     if (size == 0) return {nullptr, device_at(device)};
     const auto bytes = static_cast<std::int64_t>(size);
     reserve(device, bytes);
-    auto* block = new Block{c10::alloc_cpu(size), bytes, device, current_stream(device)};
+    auto* block = new Block{{c10::alloc_cpu(size), c10::free_cpu}, bytes, device, current_stream(device)};
+    blocks_[block->data.get()] = block;
+    if (current_pool) current_pool->push_back(block->data);
     count(*block, &c10::CachingAllocator::Stat::increase);
-    return {flip(block->data), block, &release, device_at(device)};
+    return {flip(block->data.get()), block, &release, device_at(device)};
   }
 
   static Block* block_of(const c10::DataPtr& pointer) { return pointer.cast_context<Block>(&release); }
+
+  /// The same by its address, which also finds the block of a tensor that only borrows it.
+  Block* block_at(const void* address) const {
+    const auto after = blocks_.upper_bound(flip(address));
+    Block* const block = after == blocks_.begin() ? nullptr : std::prev(after)->second;
+    return block && flip(address) < static_cast<std::byte*>(block->data.get()) + block->bytes ? block : nullptr;
+  }
 
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     std::memcpy(flip(to), flip(from), bytes);
@@ -63,6 +76,7 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
   void emptyCache(c10::MempoolId_t /*pool*/) override {
+    forbid_in_capture("freeing memory");
     const auto locked = lock();
     for (int device = 0; device < device_count(); ++device) {
       if (has_context(device)) set_reserved(device, round_up(allocated(device), segment_bytes));
@@ -136,6 +150,7 @@ class Allocator final : public c10::DeviceAllocator {
   }
 
   std::array<DeviceStats, most_gpus> stats_;
+  std::map<const void*, Block*> blocks_;
 };
 
 Allocator& allocator() {
@@ -155,7 +170,7 @@ void Allocator::release(void* context) {
   before_reuse.join(timeline().host());
   if (!before_reuse.covers(used)) fault("a tensor was freed while another stream uses it: record_stream is missing.");
   allocator().count(*block, &c10::CachingAllocator::Stat::decrease);
-  c10::free_cpu(block->data);
+  allocator().blocks_.erase(block->data.get());
 }
 
 }  // namespace
@@ -164,9 +179,19 @@ c10::DeviceAllocator& device_allocator() { return allocator(); }
 
 void need_some_context() { allocator().need_some_context(); }
 
+void allocate_from(Pool* pool) { current_pool = pool; }
+
+std::weak_ptr<void> memory_of(const at::Tensor& tensor) {
+  const Block* block = allocator().block_at(tensor.storage().data());
+  return block ? block->data : nullptr;
+}
+
 void note_access(const at::Tensor& tensor, bool writes, int stream, std::string_view op) {
-  if (Block* block = Allocator::block_of(tensor.storage().data_ptr()))
-    timeline().access(block->usage, writes, stream, op);
+  if (tensor.storage().nbytes() == 0) return;
+  Block* const block = allocator().block_at(tensor.storage().data());
+  if (!block) fault(c10::str(op, " uses memory that has been freed."));
+  if (writes) before_write(stream, tensor);
+  if (!is_capturing(stream)) timeline().access(block->usage, writes, stream, op);
 }
 
 at::Tensor host_view(const at::Tensor& tensor) {

@@ -8,6 +8,7 @@
 
 #include "simulator/cpu_fallback.h"
 #include "simulator/device_memory.h"
+#include "simulator/graph.h"
 #include "simulator/pinned_memory.h"
 #include "simulator/runtime.h"
 #include "simulator/timeline.h"
@@ -60,11 +61,14 @@ void copy_between_devices(const Tensor& to, const Tensor& from) {
   timeline().launch(source);
   note_access(from, false, source, "a copy");
   note_access(to, true, source, "a copy");
-  host_view(to).copy_(host_view(from));
+  const auto move_bytes = [to = host_view(to), from = host_view(from)] { to.copy_(from); };
+  move_bytes();
+  if (is_capturing(source)) add_to_graph({to, from}, move_bytes);
   timeline().make_wait(target, timeline().of(source));
 }
 
 void copy_with_host(const Tensor& to, const Tensor& from, bool non_blocking) {
+  forbid_in_capture("a copy with the host");  // CUDA would take one with pinned memory.
   const bool is_download = to.is_cpu();
   const Tensor& host = is_download ? to : from;
   const Tensor& device = is_download ? from : to;

@@ -5,6 +5,7 @@
 
 #include <c10/util/Exception.h>
 
+#include "simulator/graph.h"
 #include "simulator/pinned_memory.h"
 
 constinit fulgur::simulator::Controls fulgur_simulator_controls;
@@ -16,7 +17,8 @@ void Clock::join(const Clock& other) { std::ranges::transform(ticks, other.ticks
 bool Clock::covers(const Clock& other) const { return std::ranges::equal(ticks, other.ticks, std::greater_equal()); }
 
 void Timeline::launch(int stream) {
-  ++fulgur_simulator_controls.launches;
+  before_launch(stream);
+  if (!is_capturing(stream)) ++fulgur_simulator_controls.launches;
   make_wait(stream, host_);
   ++streams_.at(stream).ticks.at(stream);
 }
@@ -31,6 +33,7 @@ void Timeline::access(Usage& usage, bool writes, int stream, std::string_view op
 }
 
 void Timeline::host_waits(const Clock& point, const std::string& why) {
+  forbid_in_capture(why);
   ++fulgur_simulator_controls.waits;
   ++waits_[why];
   TORCH_CHECK(!fulgur_simulator_controls.forbids_waiting, "called a synchronizing operation: ", why);

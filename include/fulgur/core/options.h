@@ -49,6 +49,9 @@ struct TrainerOptions {
   std::optional<std::int64_t> audit_step{};
   /// Let cuDNN time its kernels and pick the fastest. Unset, it stays as it is unless `deterministic` turns it off.
   std::optional<bool> benchmark{};
+  /// Record the forward and backward pass, and replay them without the C++ of `training_step`. The results keep their
+  /// bits.
+  bool capture = false;
   /// Validate only in every Nth epoch. With `std::nullopt`, `val_check_interval` counts batches across epochs.
   std::optional<std::int64_t> check_val_every_n_epoch = 1;
   /// Where the default logger puts `fulgur_logs/`. A logger that you add has its own `save_dir`.

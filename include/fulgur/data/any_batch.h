@@ -42,7 +42,7 @@ class AnyBatch {
   friend detail::BatchAccess;
 
   using OnTensor = c10::function_ref<void(at::Tensor&)>;
-  using OnOther = c10::function_ref<void(const std::type_info&)>;
+  using OnOther = c10::function_ref<void(const std::type_info&, std::span<const std::byte>)>;
 
   struct Holder {
     virtual ~Holder() = default;

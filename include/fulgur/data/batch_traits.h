@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <span>
 #include <tuple>
 #include <type_traits>
 #include <variant>
@@ -54,8 +55,23 @@ auto entries_in_order(Map& map) {
   return entries;
 }
 
-/// Calls `on_tensor` for each defined tensor in `value`, and `on_other` with the type of everything else. Values of the
-/// same shape are walked in the same order.
+/// Those of a number, a text or a row of numbers; none for anything else.
+template <class T>
+std::span<const std::byte> plain_bytes(const T& value) {
+  if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+    return std::as_bytes(std::span(&value, 1));
+  } else if constexpr (requires {
+                         requires std::ranges::contiguous_range<const T> &&
+                                      std::is_arithmetic_v<std::ranges::range_value_t<T>>;
+                       }) {
+    return std::as_bytes(std::span(value));
+  } else {
+    return {};
+  }
+}
+
+/// Calls `on_tensor` for each defined tensor in `value`, and `on_other` with the type and the bytes of everything else.
+/// Values of the same shape are walked in the same order.
 template <class T, class OnTensor, class OnOther>
 void walk(T& value, const OnTensor& on_tensor, const OnOther& on_other) {
   const auto enter = [&](auto&... members) { (walk(members, on_tensor, on_other), ...); };
@@ -76,7 +92,7 @@ void walk(T& value, const OnTensor& on_tensor, const OnOther& on_other) {
   } else if constexpr (!std::ranges::range<T> && std::is_aggregate_v<T>) {
     boost::pfr::for_each_field(value, [&](auto& field) { enter(field); });
   } else {
-    on_other(typeid(T));
+    on_other(typeid(T), plain_bytes(value));
   }
 }
 

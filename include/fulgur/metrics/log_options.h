@@ -17,7 +17,8 @@ namespace fulgur {
 
 namespace detail {
 class Tracker;
-}
+struct LogValueAccess;
+}  // namespace detail
 
 struct LogOptions {
   /// With several evaluation loaders, append `/dataloader_idx_N` to the key. Without it, loaders that log the same key
@@ -57,6 +58,7 @@ class LogValue {
   LogValue(Number number) : number_(static_cast<double>(number)) {}
 
  private:
+  friend detail::LogValueAccess;
   friend detail::Tracker;
 
   std::optional<double> number_;

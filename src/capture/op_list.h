@@ -1,0 +1,79 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "capture/kernels.h"
+#include "capture/recording.h"
+
+namespace fulgur::detail {
+
+/// The memory for the planned buffers of all op lists of a run, of which one at a time is under way.
+class Arena {
+ public:
+  explicit Arena(at::Device device) : device_(device) {}
+  at::Device device() const { return device_; }
+  /// What it held is lost if it has to grow.
+  std::byte* reserve(std::size_t bytes);
+  void release() { memory_ = {}; }
+
+ private:
+  at::Device device_;
+  c10::Storage memory_;
+};
+
+/// Receives each entry that is no op, with its tensors. Those of a loss or a gradient are the receiver's to keep.
+using Receiver = c10::function_ref<void(const Entry&, std::span<at::Tensor>)>;
+
+/// A recording as a list of calls whose arguments are ready. A buffer has memory from its first use to its last: a
+/// planned place in the arena, or else a block from the device's allocator.
+class OpList {
+ public:
+  /// One that isn't `tuned` calls the very ops that were recorded.
+  OpList(const Recording& recording, Arena& arena, bool tuned);
+
+  /// Takes its part of the arena now rather than in `run`.
+  void prepare_memory() { arena_.reserve(planned_bytes_); }
+  /// The backward pass must come right after the forward pass, or not at all.
+  void run(Phase phase, const Addresses& addresses, Receiver receive);
+  /// Frees what the forward pass has left for a backward pass that won't come. So does the next forward pass.
+  void abandon();
+
+ private:
+  struct Slot {
+    /// What the calls' tensors have for a storage. It borrows `memory`, or a part of the arena, or an address.
+    c10::Storage window;
+    c10::Storage memory{};
+    std::optional<std::size_t> offset{};
+  };
+  struct Call {
+    const Entry* entry;
+    /// At most one of the two is set.
+    Kernel kernel{};
+    std::optional<c10::OperatorHandle> op{};
+    torch::jit::Stack arguments{};
+    /// Whether the op allocates its results.
+    bool adopts = false;
+    /// Buffers to allocate before it, and to free after it.
+    std::vector<int> first_uses{};
+    std::vector<int> last_uses{};
+  };
+
+  Call prepare(const Entry& entry, bool tuned) const;
+  c10::IValue value_of(const Operand& operand) const;
+  void plan();
+  void point(int buffer, void* data);
+  void run_op(const Call& call);
+  void adopt(const Entry& entry, const View& view, const c10::IValue& result);
+  void give(const Call& call, Receiver receive);
+
+  const Recording& recording_;
+  Arena& arena_;
+  std::vector<Slot> slots_;
+  std::vector<Call> calls_;
+  std::size_t planned_bytes_ = 0;
+  std::byte* planned_at_ = nullptr;
+  torch::jit::Stack stack_;
+  std::vector<at::Tensor> given_;
+};
+
+}  // namespace fulgur::detail

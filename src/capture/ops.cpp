@@ -1,0 +1,102 @@
+#include "capture/ops.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+
+namespace fulgur::detail {
+namespace {
+
+using c10::OperatorHandle;
+
+std::string_view short_name(const OperatorHandle& op) {
+  const std::string_view name = op.schema().name();
+  return name.starts_with("aten::") ? name.substr(name.rfind(':') + 1) : name;
+}
+
+bool is_one_of(const OperatorHandle& op, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, short_name(op)) > 0;
+}
+
+bool is_mask(const c10::IValue& index) {
+  return index.isTensor() && index.toTensor().defined() &&
+         (index.toTensor().scalar_type() == at::kBool || index.toTensor().scalar_type() == at::kByte);
+}
+
+bool has_shape_from_data(const OperatorHandle& op, std::span<const c10::IValue> arguments) {
+  if (is_one_of(op, {"index"})) return std::ranges::any_of(arguments[1].toListRef(), is_mask);
+  if (is_one_of(op, {"repeat_interleave"})) return arguments.back().isNone();
+  if (is_one_of(op, {"_ctc_loss"})) return arguments[2].isTensor();
+  return op.hasTag(at::Tag::dynamic_output_shape) || is_one_of(op, {"_pack_padded_sequence"});
+}
+
+bool is_tensors(const c10::Argument& formal) {
+  return formal.type()->isSubtypeOf(*c10::OptionalType::ofTensor()) || *formal.type() == *c10::ListType::ofTensors();
+}
+
+bool is_out_form(const c10::FunctionSchema& candidate, const c10::FunctionSchema& plain) {
+  const std::span arguments(candidate.arguments());
+  const auto are_alike = [](const c10::Argument& a, const c10::Argument& b) {
+    return a.name() == b.name() && *a.type() == *b.type() && !a.is_out();
+  };
+  const auto is_output = [](const c10::Argument& one) {
+    return one.is_out() && *one.type() == *c10::TensorType::get();
+  };
+  return arguments.size() == plain.arguments().size() + plain.returns().size() &&
+         std::ranges::equal(arguments.first(plain.arguments().size()), plain.arguments(), are_alike) &&
+         std::ranges::all_of(arguments.last(plain.returns().size()), is_output);
+}
+
+}  // namespace
+
+bool only_allocates(const OperatorHandle& op) {
+  return is_one_of(op, {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"});
+}
+
+bool copies_only_layout(const OperatorHandle& op) {
+  return short_name(op).ends_with("_like") || short_name(op).starts_with("new_");
+}
+
+// Batch norm updates its statistics, and its schemas don't say so.
+bool writes_to(const OperatorHandle& op, const c10::Argument& formal) {
+  if (formal.alias_info()) return formal.alias_info()->isWrite();
+  return formal.name().starts_with("running_") && short_name(op).find("backward") == std::string_view::npos;
+}
+
+std::optional<std::string> objection_to(const OperatorHandle& op, std::span<const c10::IValue> arguments) {
+  // LibTorch's attention asks this of its inputs, to tell self-attention from the other kinds.
+  if (is_one_of(op, {"equal"})) {
+    const at::Tensor& one = arguments[0].toTensor();
+    if (one.is_same(arguments[1].toTensor()) || one.sizes() != arguments[1].toTensor().sizes()) return std::nullopt;
+  }
+  const bool is_custom = !op.schema().name().starts_with("aten::");
+  if (op.hasTag(at::Tag::data_dependent_output) ||
+      (is_custom && !std::ranges::all_of(op.schema().returns(), is_tensors))) {
+    return text(
+        "it reads a tensor's value on the host, with {}. Keep the value a tensor: log takes one, and torch::where "
+        "chooses by one",
+        is_one_of(op, {"_local_scalar_dense"}) ? "item() or a function that calls it" : op.schema().name());
+  }
+  if (!has_shape_from_data(op, arguments)) return std::nullopt;
+  return text(
+      "the shape of {}'s result depends on the data. Keep the shape fixed, and multiply by a mask or use torch::where",
+      op.schema().name());
+}
+
+std::optional<OperatorHandle> out_form_of(const OperatorHandle& op, at::Device device) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  static const auto overloads = [&] {
+    std::multimap<std::string, std::string> by_name;
+    for (const c10::OperatorName& one : dispatcher.getAllOpNames()) by_name.emplace(one.name, one.overload_name);
+    return by_name;
+  }();
+  const c10::DispatchKey backend = c10::computeDispatchKey(at::kFloat, at::kStrided, device);
+  for (auto [overload, end] = overloads.equal_range(op.schema().name()); overload != end; ++overload) {
+    const std::optional<OperatorHandle> other = dispatcher.findSchema({overload->first, overload->second});
+    if (other && other->hasKernelForDispatchKey(backend) && is_out_form(other->schema(), op.schema())) return other;
+  }
+  return std::nullopt;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,185 @@
+#include "capture/recorded_step.h"
+
+#include <algorithm>
+
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "state/tree.h"
+
+namespace fulgur::detail {
+namespace {
+
+namespace autograd = torch::autograd;
+
+constexpr const char* not_one_plain_pass =
+    "its backward pass keeps the graph, runs twice, or has more to it than the loss. Put all terms into the loss that "
+    "it "
+    "returns, and leave backward as it is";
+
+class GradientWatcher final : public autograd::FunctionPreHook {
+ public:
+  explicit GradientWatcher(std::function<void(const at::Tensor&)> see) : see_(std::move(see)) {}
+
+  autograd::variable_list operator()(const autograd::variable_list& gradients) override {
+    see_(gradients.front());
+    return gradients;
+  }
+
+ private:
+  std::function<void(const at::Tensor&)> see_;
+};
+
+bool is_accumulator(const autograd::Node* node) {
+  return dynamic_cast<const autograd::AccumulateGrad*>(node) != nullptr;
+}
+
+bool are_equal(const RandomState& one, const RandomState& other) {
+  return checksum_of(one.upcoming()) == checksum_of(other.upcoming());
+}
+
+}  // namespace
+
+StepResult RecordedStep::forward(c10::function_ref<StepResult()> step) {
+  const auto is_wanted = [&] {
+    if (is_accumulator(autograd::get_current_node().get()))
+      recorder_.refuse("it calls backward itself. Return the loss, or use torch::autograd::grad");
+    return true;
+  };
+  StepResult result;
+  random_states_.emplace_back(device_);
+  recorder_.record([&] { result = step(); }, is_wanted);
+  random_states_.emplace_back(device_);
+  recorder_.add_loss(result.loss, result.weight_tensor, result.weight);
+  if (result.weight_tensor.defined()) result.weight_tensor = result.weight_tensor.detach().clone();
+  if (!result.loss.defined() || recorder_.refusal()) {
+    finish();
+  } else if (result.loss.requires_grad()) {
+    result.loss = boundary_ = result.loss.clone();
+    boundary_.register_hook([self = std::weak_ptr(self_)](const at::Tensor& gradient) {
+      return self.expired() ? gradient : (*self.lock())->take_seed(gradient);
+    });
+  }
+  return result;
+}
+
+void RecordedStep::backward(c10::function_ref<void()> pass) {
+  if (!boundary_.defined()) return pass();
+  {
+    const AtExit unhook([removers = watch_leaves()] {
+      for (const auto& remove : removers) remove();
+    });
+    const ScopedValue inside(is_in_backward_, true);
+    random_states_.emplace_back(device_);
+    recorder_.record(pass, [&] { return wants_op_of_backward(); });
+    random_states_.emplace_back(device_);
+  }
+  if (!has_seed_) recorder_.refuse(not_one_plain_pass);
+  // Without its graph, a tensor of the step lives on only if the step has kept it.
+  if (!recorder_.refusal()) boundary_.grad_fn()->next_edges().assign(1, {});
+  boundary_.reset();
+  finish();
+}
+
+void RecordedStep::finish() {
+  recorder_.finish();
+  is_complete_ = true;
+}
+
+std::vector<std::function<void()>> RecordedStep::watch_leaves() {
+  std::vector<std::function<void()>> removers;
+  for (std::vector<Node*> open{boundary_.grad_fn().get()}; !open.empty();) {
+    Node* const node = open.back();
+    open.pop_back();
+    for (const autograd::Edge& edge : node->next_edges()) {
+      if (edge.is_valid() && nodes_.insert(edge.function.get()).second) open.push_back(edge.function.get());
+    }
+    if (!is_accumulator(node)) continue;
+    const at::Tensor& leaf = dynamic_cast<autograd::AccumulateGrad&>(*node).variable;
+    auto& hooks = node->tensor_pre_hooks();
+    const auto see = [this, &leaf](const at::Tensor& gradient) { recorder_.add_gradient(leaf, gradient); };
+    const auto* watcher = hooks.insert(hooks.begin(), std::make_unique<GradientWatcher>(see))->get();
+    removers.emplace_back(
+        [&hooks, watcher] { std::erase_if(hooks, [&](const auto& hook) { return hook.get() == watcher; }); });
+  }
+  return removers;
+}
+
+at::Tensor RecordedStep::take_seed(const at::Tensor& gradient) {
+  const auto leads_into_step = [&](Node* node) {
+    const auto is_inside = [&](const autograd::Edge& edge) { return nodes_.contains(edge.function.get()); };
+    return !nodes_.contains(node) && node != boundary_.grad_fn().get() &&
+           std::ranges::any_of(node->next_edges(), is_inside);
+  };
+  if (!is_in_backward_ || std::exchange(has_seed_, true) || autograd::get_current_graph_task_keep_graph() ||
+      at::GradMode::is_enabled() || !autograd::get_current_graph_task_exec_info()->empty() ||
+      std::ranges::any_of(*autograd::get_current_graph_task_nodes_in_graph(), leads_into_step)) {
+    recorder_.refuse(not_one_plain_pass);
+    return gradient;
+  }
+  at::Tensor seed;
+  recorder_.aside([&] { seed = gradient.clone(at::MemoryFormat::Contiguous); });
+  recorder_.add_seed(seed);
+  return seed;
+}
+
+bool RecordedStep::wants_op_of_backward() {
+  Node* const node = autograd::get_current_node().get();
+  if (is_accumulator(node) && !nodes_.contains(node)) recorder_.refuse(not_one_plain_pass);
+  return has_seed_ && node != nullptr && !is_accumulator(node);
+}
+
+// What the step has written to is given the copies of what it held before, so there is nothing to take back.
+std::optional<std::string> RecordedStep::rehearse(OpList& ops) {
+  const Recording& recording = recorder_.recording();
+  Addresses addresses = recorder_.buffers().addresses();
+  std::map<int, at::Tensor> copies;
+  for (const auto& [id, original] : recorder_.buffers().originals())
+    addresses[id] = (copies[id] = original.clone()).data_ptr();
+
+  const IsolatedRandomState isolated(device_);
+  std::vector<at::Generator> generators = recording.generators;
+  std::vector<at::Tensor> later_states;
+  for (std::size_t i = 0; i < generators.size(); ++i) {
+    later_states.push_back(generators[i].get_state());
+    generators[i].set_state(recorder_.generator_states()[i]);
+  }
+  const AtExit restore([&] {
+    for (std::size_t i = 0; i < generators.size(); ++i) generators[i].set_state(later_states[i]);
+    ops.abandon();
+  });
+
+  // A gradient that is all rounding, as that of a bias before a batch norm, counts by the largest.
+  double scale = 0;
+  for (const Digest& digest : std::span(recorder_.digests()).subspan(recorder_.forward_digests()))
+    scale = std::max(scale, digest.norm());
+  std::optional<std::string> other;
+  auto expected = recorder_.digests().begin();
+  const auto compare = [&](const Entry& entry, std::span<at::Tensor> tensors) {
+    for (const at::Tensor& tensor : tensors) {
+      if (!(expected++)->matches(Digest(tensor), entry.kind == Entry::Kind::Gradient ? scale : 0) && !other)
+        other = entry.description;
+    }
+  };
+  for (std::size_t phase = 0; phase < random_states_.size() / 2; ++phase) {
+    random_states_[2 * phase].apply();
+    ops.run(static_cast<Phase>(phase), addresses, compare);
+    if (!other && !are_equal(RandomState(device_), random_states_[2 * phase + 1])) other = "the random state";
+  }
+  for (const auto& [id, copy] : copies) {
+    const Buffer& buffer = recording.buffers[id];
+    const c10::Storage real = borrowed(recorder_.buffers().addresses()[id], buffer.bytes, buffer.device);
+    if (!other && !Digest(tensor_on(real, *buffer.written)).matches(Digest(tensor_on(copy.storage(), *buffer.written))))
+      other = "a tensor that it changes";
+  }
+  if (!other) return std::nullopt;
+  return text(
+      "its ops alone give another value for {}. Don't write to tensors through data_ptr or accessors, and don't seed "
+      "generators, in the step",
+      *other);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,178 @@
+#include "capture/recorder.h"
+
+#include <algorithm>
+
+#include <c10/core/AutogradState.h>
+#include <torch/library.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "capture/ops.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// LibTorch leaves this key to other libraries. It lies below autograd, and above the choice of a backend.
+constexpr c10::DispatchKey recording_key = c10::DispatchKey::Fake;
+
+Operand operand_of(const c10::IValue& value, c10::function_ref<View(const at::Tensor&)> describe) {
+  if (value.isTensor()) return {.views = {describe(value.toTensor())}};
+  if (!value.isTensorList() && !value.isOptionalTensorList()) return {.value = value};
+  Operand operand{.value = c10::impl::GenericList(value.toList().elementType())};
+  for (const c10::IValue& item : value.toListRef())
+    operand.views.push_back(item.isTensor() ? describe(item.toTensor()) : View());
+  return operand;
+}
+
+}  // namespace
+
+constinit thread_local Recorder* Recorder::active_ = nullptr;
+
+Recorder::Recorder(std::span<const at::Tensor> batch) {
+  [[maybe_unused]] static const auto* const registration = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "_", recording_key, __FILE__, __LINE__);
+    return &library->fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
+  }();
+  attempt([&] { buffers_.emplace(recording_.buffers, batch); });
+}
+
+void Recorder::attempt(c10::function_ref<void()> code) {
+  try {
+    if (!refusal_) code();
+  } catch (const Unreplayable& cause) {
+    refuse(cause.what());
+  }
+}
+
+void Recorder::refuse(std::string cause) {
+  if (!refusal_) refusal_ = std::move(cause);
+}
+
+// A step that takes gradients itself must stay on this thread for it.
+void Recorder::record(c10::function_ref<void()> code, c10::function_ref<bool()> is_wanted) {
+  const ScopedValue active(active_, this);
+  const ScopedValue wanted(is_wanted_, is_wanted);
+  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  const AtExit restore(
+      [&, earlier = autograd.get_multithreading_enabled()] { autograd.set_multithreading_enabled(earlier); });
+  autograd.set_multithreading_enabled(false);
+  const c10::impl::IncludeDispatchKeyGuard watching(recording_key);
+  code();
+}
+
+void Recorder::aside(c10::function_ref<void()> code) {
+  const ScopedValue inactive(active_, nullptr);
+  const c10::impl::ExcludeDispatchKeyGuard unwatched(recording_key);
+  code();
+}
+
+void Recorder::fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  Recorder* const self = active_;
+  const c10::impl::ExcludeDispatchKeyGuard below(recording_key);
+  const auto run = [&] {
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, recording_key), stack);
+  };
+  if (!self || self->refusal_ || !(*self->is_wanted_)()) return run();
+
+  const std::vector<c10::Argument>& formals = op.schema().arguments();
+  const std::span arguments = std::span(*stack).last(formals.size());
+  Entry entry{.kind = Entry::Kind::Op, .op = op, .grad_mode = at::GradMode::is_enabled()};
+  self->attempt([&] { self->before_op(entry, arguments); });
+  // The op may resize those that it writes to. Holding the others keeps hand-filled memory there to be copied.
+  const std::vector<c10::IValue> held(arguments.begin(), arguments.end());
+  run();
+  self->attempt([&] { self->after_op(std::move(entry), held, std::span(*stack).last(op.schema().returns().size())); });
+}
+
+void Recorder::before_op(Entry& entry, std::span<const c10::IValue> arguments) {
+  if (auto objection = objection_to(*entry.op, arguments)) return refuse(*std::move(objection));
+  const bool changes_only_layout = entry.op->hasTag(at::Tag::inplace_view);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Operand& operand = entry.arguments.emplace_back(
+        operand_of(arguments[i], [&](const at::Tensor& tensor) { return buffers_->describe(tensor); }));
+    if (!changes_only_layout && writes_to(*entry.op, entry.op->schema().arguments()[i])) {
+      for (const View& view : operand.views) buffers_->note_write(view);
+    }
+    if (operand.value.isGenerator() && std::ranges::count(recording_.generators, operand.value.toGenerator()) == 0)
+      generator_states_.push_back(recording_.generators.emplace_back(operand.value.toGenerator()).get_state());
+  }
+}
+
+// A view needs no entry, since each use of a tensor says where in its buffer it lies.
+void Recorder::after_op(Entry entry, std::span<const c10::IValue> arguments, std::span<const c10::IValue> results) {
+  const c10::OperatorHandle& op = *entry.op;
+  if (op.hasTag(at::Tag::inplace_view)) return;
+  const std::size_t first_new = recording_.buffers.size();
+  const Buffer::Kind kind = only_allocates(op) ? Buffer::Kind::Empty : Buffer::Kind::Result;
+  for (const c10::IValue& result : results) {
+    entry.results.push_back(operand_of(
+        result, [&](const at::Tensor& tensor) { return buffers_->describe_result(tensor, kind, first_new); }));
+    if (entry.results.back().views.empty()) entry.results.back().value = {};
+  }
+  const bool has_new = recording_.buffers.size() > first_new;
+  if (kind == Buffer::Kind::Empty || (!has_new && !results.empty() && !op.schema().is_mutable())) return;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (writes_to(op, op.schema().arguments()[i])) {
+      entry.arguments[i] =
+          operand_of(arguments[i], [&](const at::Tensor& tensor) { return buffers_->describe(tensor); });
+    } else if (i > 0 || !copies_only_layout(op)) {
+      for (const View& view : entry.arguments[i].views) buffers_->note_read(view);
+    }
+  }
+  recording_.entries.push_back(std::move(entry));
+}
+
+void Recorder::add_given(Entry entry, std::span<const at::Tensor> tensors) {
+  aside([&] {
+    attempt([&] {
+      std::vector<View>& views = entry.arguments.emplace_back().views;
+      for (const at::Tensor& tensor : tensors) {
+        buffers_->note_read(views.emplace_back(buffers_->describe(tensor)));
+        digests_.emplace_back(tensor);
+      }
+      recording_.entries.push_back(std::move(entry));
+    });
+  });
+}
+
+void Recorder::run_effect(std::string description, std::span<const at::Tensor> tensors, Effect effect) {
+  if ((*is_wanted_)())
+    add_given({.kind = Entry::Kind::Effect, .description = std::move(description), .effect = effect}, tensors);
+  aside([&] { effect(tensors); });
+}
+
+bool Recorder::has_effects() const {
+  return std::ranges::count(recording_.entries, Entry::Kind::Effect, &Entry::kind) > 0;
+}
+
+void Recorder::guard(std::string_view name, std::function<double()> read) {
+  if (std::ranges::count(guards_, name, &Guard::name) > 0) return;
+  aside([&] { guards_.push_back({std::string(name), read, read()}); });
+}
+
+void Recorder::add_loss(const at::Tensor& loss, const at::Tensor& weight, std::optional<double> weight_number) {
+  const std::string description = weight_number ? text("a loss of the weight {}", *weight_number) : "the loss";
+  add_given({.kind = Entry::Kind::Loss, .description = description}, std::array{loss, weight});
+  recording_.weight = weight_number;
+  forward_digests_ = digests_.size();
+  recording_.forward_entries = recording_.entries.size();
+}
+
+void Recorder::add_seed(const at::Tensor& seed) {
+  attempt([&] { buffers_->add_seed(seed); });
+}
+
+// Nobody can ask for the gradient of a tensor that goes with the step.
+void Recorder::add_gradient(const at::Tensor& leaf, const at::Tensor& gradient) {
+  attempt([&] {
+    buffers_->let_go(buffers_->describe(gradient));
+    if (!buffers_->is_own(leaf))
+      add_given({.kind = Entry::Kind::Gradient, .description = "a gradient", .leaf = leaf}, {&gradient, 1});
+  });
+}
+
+void Recorder::finish() {
+  attempt([&] { buffers_->finish(); });
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,144 @@
+#include "capture/replayer.h"
+
+#include <algorithm>
+
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "base/messages.h"
+#include "base/scope.h"
+#include "device/device_graph.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// Making graphs takes as long as many steps, which doesn't pay where recordings take turns or tensors keep moving.
+constexpr std::int64_t replays_before_graphs = 2;
+constexpr int most_graphs_outdated = 3;
+
+constinit thread_local Replayer* awaiting_backward = nullptr;
+
+}  // namespace
+
+Replayer::Replayer(Recording recording, Arena& arena)
+    : recording_(std::move(recording)), arena_(arena), may_use_graphs_(DeviceGraph::exists_on(arena.device())) {
+  ops_.emplace(recording_, arena_, is_tuned_);
+  const auto seed = std::ranges::find(recording_.buffers, Buffer::Kind::Seed, &Buffer::kind);
+  if (seed != recording_.buffers.end()) seed_buffer_ = static_cast<int>(seed - recording_.buffers.begin());
+  for (const Entry& entry : recording_.entries) {
+    if (entry.kind == Entry::Kind::Gradient)
+      accumulators_[&entry] = torch::autograd::impl::grad_accumulator(entry.leaf);
+  }
+}
+
+// LibTorch doesn't promise that an op's other forms give the same bits.
+std::optional<std::string> Replayer::check(RecordedStep& step) {
+  const AtExit release([&] { arena_.release(); });
+  const auto rehearse = [&]() -> std::optional<std::string> {
+    try {
+      return step.rehearse(*ops_);
+    } catch (const c10::Error& error) {
+      return text("its ops alone fail with {:?}. Don't write to tensors through data_ptr or accessors in the step",
+                  error.msg());
+    }
+  };
+  const std::optional<std::string> found = rehearse();
+  if (!found || has_replayed_ || !std::exchange(is_tuned_, false)) return found;
+  ops_.emplace(recording_, arena_, is_tuned_);
+  return rehearse();
+}
+
+void Replayer::choose_graphs() {
+  if (graphs_ && (!may_use_graphs_ || !graphs_->fit(addresses_))) {
+    release_memory();
+    may_use_graphs_ = may_use_graphs_ && ++graphs_outdated_ < most_graphs_outdated;
+  }
+  if (!may_use_graphs_ || graphs_ || replays_in_a_row_++ < replays_before_graphs) return;
+  if (const auto objection = Graphs::objection_to(recording_, arena_.device())) return do_without_graphs(*objection);
+  graphs_.emplace(recording_, *ops_, addresses_, arena_.device());
+}
+
+void Replayer::do_without_graphs(std::string_view cause) {
+  may_use_graphs_ = false;
+  inform("capture: the step is replayed op by op rather than as a graph, because {}.", cause);
+}
+
+void Replayer::run(Phase phase, Receiver receive) {
+  try {
+    if (graphs_ && may_use_graphs_) graphs_->capture(phase, addresses_);
+  } catch (const c10::Error& error) {
+    do_without_graphs(text("making one failed with {:?}", split(error.msg(), '\n').front()));
+  }
+  graphs_&& may_use_graphs_ ? graphs_->run(phase, addresses_, receive) : ops_->run(phase, addresses_, receive);
+}
+
+StepResult Replayer::forward() {
+  has_replayed_ = true;
+  choose_graphs();
+  StepResult result{.weight = recording_.weight};
+  run(Phase::Forward, [&](const Entry& entry, std::span<at::Tensor> tensors) {
+    if (entry.kind == Entry::Kind::Effect) return entry.effect(tensors);
+    result.loss = std::move(tensors[0]);
+    result.weight_tensor = std::move(tensors[1]);
+  });
+  if (!result.loss.defined()) return result;
+  loss_ = result.loss.set_requires_grad(true);
+  loss_.register_hook([loss = loss_.unsafeGetTensorImpl()](const at::Tensor& seed) {
+    Replayer* const self = awaiting_backward;
+    require(self != nullptr && self->loss_.unsafeGetTensorImpl() == loss && !at::GradMode::is_enabled(),
+            "capture: a replayed step has one plain backward pass, and this is another. Turn capture off.");
+    self->backward_with(seed);
+  });
+  return result;
+}
+
+void Replayer::backward(c10::function_ref<void()> pass) {
+  const ScopedValue awaiting(awaiting_backward, this);
+  pass();
+}
+
+bool Replayer::backward_from(const at::Tensor& loss) {
+  Replayer* const self = awaiting_backward;
+  if (!self || !self->loss_.is_same(loss) || loss.grad_fn() != nullptr) return false;
+  if (!self->one_.defined()) self->one_ = at::ones_like(loss);
+  self->backward_with(self->one_);
+  return true;
+}
+
+void Replayer::backward_with(const at::Tensor& seed) {
+  loss_.reset();
+  addresses_[seed_buffer_] = seed.data_ptr();
+  const at::NoGradGuard no_grad;
+  run(Phase::Backward, [&](const Entry& entry, std::span<at::Tensor> tensors) {
+    entry.kind == Entry::Kind::Effect ? entry.effect(tensors) : accumulate(entry, std::move(tensors.front()));
+  });
+}
+
+// This is what autograd does with a leaf's node. Averaging over ranks is among the hooks.
+void Replayer::accumulate(const Entry& entry, at::Tensor gradient) {
+  torch::autograd::Node& node = *accumulators_.at(&entry);
+  at::Tensor& held = entry.leaf.mutable_grad();
+  const bool has_hooks =
+      !node.tensor_pre_hooks().empty() || !node.pre_hooks().empty() || node.tensor_post_acc_grad_hooks();
+  if (!has_hooks && !held.defined() && gradient.defined() && gradient.strides() == entry.leaf.strides() &&
+      gradient.is_non_overlapping_and_dense()) {
+    held = std::move(gradient);
+  } else {
+    torch::autograd::variable_list gradients(1);
+    gradients.front() = std::move(gradient);
+    for (const auto& hook : node.tensor_pre_hooks()) gradients = (*hook)(gradients);
+    for (const auto& hook : node.pre_hooks()) gradients = (*hook)(gradients);
+    node(std::move(gradients));
+  }
+  for (const auto& hook : node.post_hooks()) (*hook)({}, {});
+}
+
+void Replayer::release_memory() {
+  loss_.reset();
+  ops_->abandon();
+  graphs_.reset();
+  replays_in_a_row_ = 0;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <unordered_map>
+
+#include <torch/csrc/autograd/edge.h>
+
+#include "capture/graphs.h"
+#include "capture/recorded_step.h"
+
+namespace fulgur::detail {
+
+/// Does a step again from its recording.
+///
+/// The loss that it returns is a leaf. So whatever goes back from that, through any scaling, arrives here with the seed
+/// for the recorded backward pass.
+class Replayer {
+ public:
+  Replayer(Recording recording, Arena& arena);
+  const Recording& recording() const { return recording_; }
+
+  /// Whether the recording's external tensors are as they were. If so, `forward` can follow.
+  bool locate(std::span<const at::Tensor> batch) { return detail::locate(recording_, batch, addresses_); }
+  /// Says how a replay differs from `step`, which has the same ops, if it does.
+  std::optional<std::string> check(RecordedStep& step);
+
+  StepResult forward();
+  void backward(c10::function_ref<void()> pass);
+  /// Frees what is left of the latest step, and the graphs too.
+  void release_memory();
+
+  /// If `loss` is that of the replay that is under way, runs its backward pass without autograd, and returns true.
+  static bool backward_from(const at::Tensor& loss);
+
+ private:
+  void choose_graphs();
+  void do_without_graphs(std::string_view cause);
+  void run(Phase phase, Receiver receive);
+  void backward_with(const at::Tensor& seed);
+  void accumulate(const Entry& entry, at::Tensor gradient);
+
+  Recording recording_;
+  Arena& arena_;
+  std::optional<OpList> ops_;
+  bool is_tuned_ = true;
+  bool has_replayed_ = false;
+  std::optional<Graphs> graphs_;
+  bool may_use_graphs_;
+  /// Since the memory was last released.
+  std::int64_t replays_in_a_row_ = 0;
+  int graphs_outdated_ = 0;
+  Addresses addresses_;
+  int seed_buffer_ = -1;
+  at::Tensor one_;
+  /// By the entry of its gradient, each leaf's node.
+  std::unordered_map<const Entry*, decltype(torch::autograd::Edge::function)> accumulators_;
+  /// Set between the two passes.
+  at::Tensor loss_;
+};
+
+}  // namespace fulgur::detail

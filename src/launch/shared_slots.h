@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace fulgur::detail {
+
+/// Memory through which the processes of one machine show each other bytes, in rounds. In each, every member fills its
+/// slot, all meet, and each may read all slots until it next meets the others.
+///
+/// It is a file in /dev/shm that never has a name, so nothing is left of it however the processes end.
+class SharedSlots {
+ public:
+  static constexpr std::size_t slot_bytes = 128U << 10U;
+
+  /// Member 0 creates it, and the others join at its `address`. Throws an `Error` with the cause if that fails.
+  SharedSlots(int member, int members, const std::string& address);
+  SharedSlots(const SharedSlots&) = delete;
+  SharedSlots& operator=(const SharedSlots&) = delete;
+  ~SharedSlots();
+  std::string address() const;
+
+  int member() const { return member_; }
+  int members() const { return members_; }
+  /// This member's slot for the next round.
+  std::byte* next_slot() { return slot(member_, round_ + 1); }
+  /// Returns whether all have come with the same `purpose`. It calls `while_waiting` several times a second, which may
+  /// throw. So does this if a member is gone.
+  bool meet(std::uint64_t purpose, const std::function<void()>& while_waiting);
+  const std::byte* slot_of(int member) const { return slot(member, round_); }
+
+ private:
+  struct Member;
+
+  void create();
+  void join(const std::string& address);
+  std::size_t bytes() const;
+  Member& state_of(int member) const;
+  std::byte* slot(int member, std::uint32_t round) const;
+  bool has_core_for_each() const;
+  void wait_for(int member, const std::function<void()>& while_waiting) const;
+
+  int member_;
+  int members_;
+  int file_ = -1;
+  std::byte* memory_ = nullptr;
+  std::uint32_t round_ = 0;
+  bool spins_ = false;
+};
+
+}  // namespace fulgur::detail

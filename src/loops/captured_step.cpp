@@ -1,0 +1,54 @@
+#include "loops/captured_step.h"
+
+#include "base/messages.h"
+#include "loops/batch.h"
+
+namespace fulgur::detail {
+
+CapturedStep::CapturedStep(Run& run) : run_(run) {
+  const TrainerOptions& options = run.options();
+  if (!options.capture) return;
+  if (!run.model.automatic_optimization()) {
+    warn("capture: training_step is run as usual, because it steps the optimizers itself. Optimize automatically.");
+  } else if (options.detect_anomaly || options.audit_step) {
+    warn("capture: training_step is run as usual, because {} has to see its ops. Unset that.",
+         options.detect_anomaly ? "detect_anomaly" : "audit_step");
+  } else {
+    capture_.emplace(run.module(), run.device());
+  }
+}
+
+// A step may treat the last batch in its own way. So that one just runs, and the one before it closes the epoch's
+// replays with a check. A stream doesn't tell which that is.
+StepCapture::Position CapturedStep::position() const {
+  const Cursor& cursor = run_.trainer.cursor;
+  const Step& step = run_.event.step;
+  const bool is_known_last = step.batch_idx + 1 == step.num_batches;
+  const bool ends_epoch = step.batch_idx + 2 == step.num_batches || step.is_last_batch;
+  const bool ends_run = !cursor.accumulating() && (cursor.global_step + 1 == run_.options().max_steps);
+  return {.epoch = cursor.epoch,
+          .batch = step.batch_idx,
+          .global_step = cursor.global_step,
+          .is_due = ends_epoch || ends_run,
+          .is_exempt = is_known_last};
+}
+
+Loss CapturedStep::forward() {
+  if (!capture_) return run_training_step(run_);
+  const auto step = [&]() -> StepResult {
+    const auto mixing = run_.settings.precision.mixing();
+    const Loss loss = ModuleAccess::train_on(run_.model, run_.event.batch, run_.event.step);
+    const at::Tensor& weight = ModuleAccess::weight_tensor_of(loss);
+    return {loss.tensor(), weight.defined() ? std::nullopt : loss.weight(), weight};
+  };
+  auto [loss, weight, weight_tensor] =
+      run_.within(site::training_step, [&] { return capture_->forward(run_.event.batch, position(), step); });
+  if (weight_tensor.defined()) return {std::move(loss), std::move(weight_tensor)};
+  return weight ? Loss(std::move(loss), *weight) : Loss(std::move(loss));
+}
+
+void CapturedStep::release_memory() {
+  if (capture_) capture_->release_memory();
+}
+
+}  // namespace fulgur::detail
