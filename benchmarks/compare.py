@@ -115,7 +115,7 @@ def main() -> None:
     step_time = str(arguments.programs.resolve() / "step_time")
     print_steps(step_time, arguments.rounds, arguments.device, arguments.jax)
     if not arguments.only_steps:
-        print_pairs(step_time, 3 * arguments.rounds)
+        print_pairs(step_time, pairs=7)
         print_other_costs(step_time, arguments.rounds)
 
 

@@ -194,6 +194,10 @@ void shared_gpu(bool fixed) {
 /// Without the abort, the alarm ends a wait that nothing else would.
 void dead_collective(bool fixed) {
   const Pair pair;
+  // Rank 1 may be connected before rank 0 is, which its end would break.
+  const auto meeting =
+      c10::make_intrusive<c10d::FileStore>("met" + std::to_string(pair.rank == 0 ? ::getpid() : ::getppid()), 2);
+  pair.rank == 0 ? meeting->set("connected", std::vector<std::uint8_t>{1}) : meeting->wait({"connected"});
   if (pair.rank == 1) std::_Exit(0);
   Pair::sum(pair.first)->wait();
   if (fixed) pair.first->abort();
