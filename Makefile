@@ -60,8 +60,9 @@ check-all: lint interop test-package test test-fetch gcc asan tsan
 	.env/bin/python scripts/tidy.py build $(JOBS) --all
 
 bench: build/build.ninja .env/interop/.installed .env/jax/.installed
-	$(BUILD) --target costs scaling step_time
+	$(BUILD) --target costs large_model scaling step_time
 	.env/interop/bin/python -B benchmarks/compare.py build/bin --jax .env/jax/bin/python
+	.env/interop/bin/python -B benchmarks/large_model.py build/bin/large_model
 	build/bin/scaling build/scaling_runs
 	.env/bin/python -B benchmarks/compile_time.py .env .env/bin/clang++
 

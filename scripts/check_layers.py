@@ -16,6 +16,7 @@ WITH_LIBTORCH = [
     "capture",
     "optim",
     "distributed",
+    "sharding",
     "metrics",
     "core",
     "checkpoint",

@@ -163,9 +163,12 @@ State yaml_in(const fs::path& run, std::string_view name) {
 Comparison diff(const fs::path& a, const fs::path& b) {
   for (const fs::path& path : {a, b})
     detail::require(fs::exists(path), "{:?} doesn't exist. Check the path.", path.string());
-  detail::require(fs::is_directory(a) == fs::is_directory(b),
+  const auto is_run = [](const fs::path& path) {
+    return fs::is_directory(path) && !detail::is_checkpoint_folder(path);
+  };
+  detail::require(is_run(a) == is_run(b),
                   "can't compare a folder with a file. Name two run folders, or two checkpoints.");
-  if (!fs::is_directory(a)) return diff_files(a, b);
+  if (!is_run(a)) return diff_files(a, b);
   const std::optional<AuditLog> audit_a = AuditLog::read(a);
   const std::optional<AuditLog> audit_b = AuditLog::read(b);
   Comparison result = audit_a && audit_b ? diff_audits(*audit_a, *audit_b) : diff_without_audits(a, b);

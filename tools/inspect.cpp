@@ -7,6 +7,7 @@
 #include "base/terminal.h"
 #include "base/text.h"
 #include "config/json.h"
+#include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/formats.h"
 #include "state/tree.h"
@@ -33,7 +34,7 @@ double sum_in_pieces(const at::Tensor& tensor, detail::MappedFile& file) {
 
 /// The sum of the real parts, or NaN for types such as bit fields, whose elements are not numbers.
 double sum_of(const at::Tensor& tensor, detail::MappedFile& file) try {
-  return sum_in_pieces(tensor.is_sparse() ? tensor._values() : tensor, file);
+  return sum_in_pieces(tensor.is_sparse() ? tensor._values() : detail::fetched(tensor), file);
 } catch (const c10::Error&) {
   return std::numeric_limits<double>::quiet_NaN();
 }

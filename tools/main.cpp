@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "convert.h"
 #include "diff.h"
 #include "inspect.h"
 #include "plot.h"
@@ -15,6 +16,7 @@ using Words = std::vector<std::string_view>;
 
 constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
 
+  convert FROM TO        Write a sharded checkpoint as one file: all of it, or its weights if TO ends in .safetensors.
   diff A B               Compare two run folders or two checkpoints, and say where they part. Exits with 0 if they are
                          identical, 1 if they differ, and 2 if they can't be read.
   inspect [--json] FILE  Check a .ckpt, .pt, .pth or .safetensors file, and print what it holds. With --json, print an
@@ -54,6 +56,7 @@ int main(int argc, char** argv) try {
   if (command == "plot") return fulgur::tool::plot(words);
   if (command == "--help" || command == "-h" || std::erase(words, "--help") + std::erase(words, "-h") > 0)
     return print(usage);
+  if (command == "convert" && words.size() == 2) return fulgur::tool::convert(words[0], words[1]), 0;
   if (command == "diff") return diff(words);
   if (command == "inspect") return inspect(words);
   return command == "stats" && words.empty() ? print(fulgur::tool::stats()) : refuse();

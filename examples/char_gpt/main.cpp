@@ -1,4 +1,5 @@
 // A small transformer that learns to continue a text, byte by byte. Try `char_gpt fit --data.path book.txt`.
+// For a model that is too large, add `--model.recompute true --trainer.strategy fsdp --trainer.devices 2`.
 
 #include <cmath>
 #include <fstream>
@@ -16,21 +17,29 @@ using torch::Tensor;
 constexpr std::int64_t window = 64;
 
 struct Block : nn::Module {
-  explicit Block(int width)
-      : norm1(register_module("norm1", nn::LayerNorm(nn::LayerNormOptions({width})))),
+  Block(int width, bool saves_memory)
+      : recomputes(saves_memory),
+        norm1(register_module("norm1", nn::LayerNorm(nn::LayerNormOptions({width})))),
         qkv(register_module("qkv", nn::Linear(width, 3 * width))),
         mix(register_module("mix", nn::Linear(width, width))),
         norm2(register_module("norm2", nn::LayerNorm(nn::LayerNormOptions({width})))),
         up(register_module("up", nn::Linear(width, 4 * width))),
         down(register_module("down", nn::Linear(4 * width, width))) {}
 
-  Tensor forward(Tensor x) {
+  Tensor forward(const Tensor& x) {
+    return recomputes ? fulgur::recompute(
+                            *this, [this](const Tensor& input) { return compute(input); }, x)
+                      : compute(x);
+  }
+
+  Tensor compute(Tensor x) {
     const auto heads = qkv(norm1(x)).unflatten(2, {3, -1, 16}).permute({2, 0, 3, 1, 4});
     const auto attended = torch::scaled_dot_product_attention(heads[0], heads[1], heads[2], {}, 0, /*is_causal=*/true);
     x = x + mix(attended.transpose(1, 2).flatten(2));
     return x + down(torch::gelu(up(norm2(x))));
   }
 
+  bool recomputes;
   nn::LayerNorm norm1;
   nn::Linear qkv;
   nn::Linear mix;
@@ -45,6 +54,7 @@ class Gpt : public fulgur::Module<Tensor> {
     int blocks = 2;
     int heads = 4;
     double lr = 3e-3;
+    bool recompute = false;
     int warmup_steps = 50;
   };
 
@@ -53,7 +63,7 @@ class Gpt : public fulgur::Module<Tensor> {
     const int width = 16 * options.heads;
     bytes_ = register_module("bytes", nn::Embedding(256, width));
     positions_ = register_parameter("positions", torch::randn({window, width}));
-    for (int i = 0; i < options.blocks; ++i) body_->push_back(std::make_shared<Block>(width));
+    for (int i = 0; i < options.blocks; ++i) body_->push_back(std::make_shared<Block>(width, options.recompute));
     body_->push_back(nn::LayerNorm(nn::LayerNormOptions({width})));
     body_->push_back(nn::Linear(width, 256));
   }
@@ -91,10 +101,11 @@ class Gpt : public fulgur::Module<Tensor> {
   fulgur::metrics::Perplexity perplexity_;
 };
 
-/// Lets the model write after each validation, whose random numbers are not training's.
+/// Lets the model write after each validation, whose random numbers are not training's. A sharded model needs all ranks
+/// for that.
 struct Sampling : fulgur::Callback {
   void on_validation_end(fulgur::Context& context, const fulgur::Event& /*event*/) override {
-    if (context.sanity_checking() || !context.is_global_zero()) return;
+    if (context.sanity_checking()) return;
     auto& model = dynamic_cast<Gpt&>(context.module());
     Tensor text = torch::full({1, 1}, int{'\n'}, torch::dtype(torch::kLong).device(context.device()));
     std::string sample;
@@ -105,7 +116,7 @@ struct Sampling : fulgur::Callback {
       sample += byte < ' ' ? ' ' : static_cast<char>(byte);
     }
     context.log_text("sample", sample);
-    std::cout << "\nStep " << context.global_step() << ": " << sample << '\n';
+    if (context.is_global_zero()) std::cout << "\nStep " << context.global_step() << ": " << sample << '\n';
   }
 };
 

@@ -22,6 +22,7 @@
 #include <fulgur/cli/cli.h>
 #include <fulgur/core/data_module.h>
 #include <fulgur/core/module.h>
+#include <fulgur/core/recompute.h>
 #include <fulgur/data/loader.h>
 #include <fulgur/data/random_split.h>
 #include <fulgur/device/accelerator.h>

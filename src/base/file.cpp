@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <cerrno>
+#include <cstdio>
 #include <fcntl.h>
 #include <fstream>
 #include <iterator>
@@ -81,7 +82,31 @@ void OutputFile::put_back() {
   open(Start::AtEnd);
 }
 
-fs::path partial_name(const fs::path& path) { return text("{}.{}.partial", path.string(), ::getpid()); }
+fs::path partial_name(const fs::path& path, std::optional<std::uint32_t> id) {
+  return text("{}.{}.partial", path.string(), id.value_or(::getpid()));
+}
+
+bool is_checkpoint_folder(const fs::path& path) {
+  std::error_code missing;
+  return fs::exists(path / ".metadata", missing) || (is_partial_file(path) && fs::is_directory(path, missing));
+}
+
+// A rename replaces only a file by a file. Where two names can't be swapped, as on NFS, the earlier checkpoint has
+// another for a moment, under which it is found too.
+void publish(const fs::path& partial, const fs::path& path, Existing existing) {
+  const bool exists = fs::exists(path);
+  require(existing == Existing::Replace || !exists,
+          "another run has just saved a file of that name. Give each run its own folder.");
+  const bool swaps = is_checkpoint_folder(path) || (exists && fs::is_directory(partial) && !fs::is_directory(path));
+  const bool is_swapped = swaps && ::renameat2(AT_FDCWD, partial.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0;
+  const fs::path aside = fs::path(path).replace_extension(text("replaced{}", path.extension().string()));
+  if (swaps && !is_swapped && ::rename(path.c_str(), aside.c_str()) != 0) fail_to("replace", path);
+  if (!is_swapped && ::rename(partial.c_str(), path.c_str()) != 0) fail_to("replace", path);
+  sync_folder(fs::absolute(path).parent_path());
+  std::error_code only_a_leftover;
+  if (swaps && !is_swapped) fs::rename(aside, partial, only_a_leftover);
+  if (swaps) fs::remove_all(partial, only_a_leftover);
+}
 
 void replace_file(const fs::path& path, const std::function<void(OutputFile&)>& fill, Existing existing) {
   const fs::path partial = partial_name(path);
@@ -89,14 +114,11 @@ void replace_file(const fs::path& path, const std::function<void(OutputFile&)>& 
     OutputFile file(partial, OutputFile::Start::Empty);
     fill(file);
     file.sync();
-    require(existing == Existing::Replace || !fs::exists(path),
-            "another run has just saved a file of that name. Give each run its own folder.");
-    if (::rename(partial.c_str(), path.c_str()) != 0) fail_to("replace", path);
+    publish(partial, path, existing);
   } catch (...) {
     ::unlink(partial.c_str());
     throw;
   }
-  sync_folder(fs::absolute(path).parent_path());
 }
 
 bool is_partial_file(const fs::path& path) {

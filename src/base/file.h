@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string_view>
 
 namespace fulgur::detail {
@@ -45,8 +46,13 @@ enum class Existing { Replace, Refuse };
 void replace_file(const std::filesystem::path& path, const std::function<void(OutputFile&)>& fill,
                   Existing existing = Existing::Replace);
 
-/// The name under which this process writes `path` until it is whole.
-std::filesystem::path partial_name(const std::filesystem::path& path);
+/// The name under which this process writes `path` until it is whole, or several do that have agreed on an `id`.
+std::filesystem::path partial_name(const std::filesystem::path& path, std::optional<std::uint32_t> id = {});
+/// The last step of that: gives the whole file or folder `partial` the name `path`. A folder that has the name is
+/// replaced only if it is a checkpoint.
+void publish(const std::filesystem::path& partial, const std::filesystem::path& path, Existing existing);
+/// Whether `path` is a folder that stands for one file: a sharded checkpoint, whole or not.
+bool is_checkpoint_folder(const std::filesystem::path& path);
 
 /// Whether `path` is what a `replace_file` is writing, or left behind when its process died.
 bool is_partial_file(const std::filesystem::path& path);

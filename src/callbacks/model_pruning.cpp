@@ -94,6 +94,8 @@ ModelPruning::ModelPruning(Options options) : options_(std::move(options)) {
 }
 
 void ModelPruning::setup(Context& context, const Event&) {
+  detail::require(context.options().strategy != Strategy::Fsdp || context.world_size() == 1,
+                  "{}: its masks can't be sharded. Prune with the strategy \"ddp\".", model_pruning);
   if (context.stage() != Stage::Fit || !detail::starts_over(context)) return;
   targets_.clear();
   latest_epoch_ = -1;

@@ -33,6 +33,10 @@ OnExceptionCheckpoint::OnExceptionCheckpoint(Options options) : options_(std::mo
 }
 
 void OnExceptionCheckpoint::on_fit_start(Context& context, const Event&) {
+  detail::require(
+      context.options().strategy != Strategy::Fsdp || context.world_size() == 1,
+      "{}: after a failure, no rank has all of a sharded model. Save more often with a ModelCheckpoint instead.",
+      on_exception_checkpoint);
   step_ = context.global_step();
   if (context.options().fast_dev_run > 0) return;
   const std::filesystem::path folder = options_.dirpath.empty() ? context.log_dir() / "checkpoints" : options_.dirpath;

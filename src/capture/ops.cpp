@@ -10,15 +10,6 @@ namespace {
 
 using c10::OperatorHandle;
 
-std::string_view short_name(const OperatorHandle& op) {
-  const std::string_view name = op.schema().name();
-  return name.starts_with("aten::") ? name.substr(name.rfind(':') + 1) : name;
-}
-
-bool is_one_of(const OperatorHandle& op, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, short_name(op)) > 0;
-}
-
 bool is_mask(const c10::IValue& index) {
   return index.isTensor() && index.toTensor().defined() &&
          (index.toTensor().scalar_type() == at::kBool || index.toTensor().scalar_type() == at::kByte);
@@ -56,12 +47,6 @@ bool only_allocates(const OperatorHandle& op) {
 
 bool copies_only_layout(const OperatorHandle& op) {
   return short_name(op).ends_with("_like") || short_name(op).starts_with("new_");
-}
-
-// Batch norm updates its statistics, and its schemas don't say so.
-bool writes_to(const OperatorHandle& op, const c10::Argument& formal) {
-  if (formal.alias_info()) return formal.alias_info()->isWrite();
-  return formal.name().starts_with("running_") && short_name(op).find("backward") == std::string_view::npos;
 }
 
 std::optional<std::string> objection_to(const OperatorHandle& op, std::span<const c10::IValue> arguments) {

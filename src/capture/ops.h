@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include <ATen/core/dispatch/Dispatcher.h>
+#include "device/interceptor.h"
 
 namespace fulgur::detail {
 
@@ -13,7 +13,6 @@ namespace fulgur::detail {
 bool only_allocates(const c10::OperatorHandle& op);
 /// Whether it looks at no more than the shape and type of its first argument, as `zeros_like` does.
 bool copies_only_layout(const c10::OperatorHandle& op);
-bool writes_to(const c10::OperatorHandle& op, const c10::Argument& formal);
 
 /// Why this call can't be replayed, if it can't.
 std::optional<std::string> objection_to(const c10::OperatorHandle& op, std::span<const c10::IValue> arguments);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <c10/core/AutogradState.h>
-#include <torch/library.h>
 
 #include "base/scope.h"
 #include "base/text.h"
@@ -11,9 +10,6 @@
 
 namespace fulgur::detail {
 namespace {
-
-/// LibTorch leaves this key to other libraries. It lies below autograd, and above the choice of a backend.
-constexpr c10::DispatchKey recording_key = c10::DispatchKey::Fake;
 
 Operand operand_of(const c10::IValue& value, c10::function_ref<View(const at::Tensor&)> describe) {
   if (value.isTensor()) return {.views = {describe(value.toTensor())}};
@@ -29,10 +25,6 @@ Operand operand_of(const c10::IValue& value, c10::function_ref<View(const at::Te
 constinit thread_local Recorder* Recorder::active_ = nullptr;
 
 Recorder::Recorder(std::span<const at::Tensor> batch) {
-  [[maybe_unused]] static const auto* const registration = [] {
-    auto* library = new torch::Library(torch::Library::IMPL, "_", recording_key, __FILE__, __LINE__);
-    return &library->fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
-  }();
   attempt([&] { buffers_.emplace(recording_.buffers, batch); });
 }
 
@@ -56,32 +48,25 @@ void Recorder::record(c10::function_ref<void()> code, c10::function_ref<bool()> 
   const AtExit restore(
       [&, earlier = autograd.get_multithreading_enabled()] { autograd.set_multithreading_enabled(earlier); });
   autograd.set_multithreading_enabled(false);
-  const c10::impl::IncludeDispatchKeyGuard watching(recording_key);
+  const Scope intercepting(*this);
   code();
 }
 
 void Recorder::aside(c10::function_ref<void()> code) {
   const ScopedValue inactive(active_, nullptr);
-  const c10::impl::ExcludeDispatchKeyGuard unwatched(recording_key);
+  const Pause pause;
   code();
 }
 
-void Recorder::fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  Recorder* const self = active_;
-  const c10::impl::ExcludeDispatchKeyGuard below(recording_key);
-  const auto run = [&] {
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, recording_key), stack);
-  };
-  if (!self || self->refusal_ || !(*self->is_wanted_)()) return run();
-
-  const std::vector<c10::Argument>& formals = op.schema().arguments();
-  const std::span arguments = std::span(*stack).last(formals.size());
-  Entry entry{.kind = Entry::Kind::Op, .op = op, .grad_mode = at::GradMode::is_enabled()};
-  self->attempt([&] { self->before_op(entry, arguments); });
+void Recorder::intercept(const OpCall& call) {
+  const Pause pause;
+  if (refusal_ || !(*is_wanted_)()) return call.run();
+  Entry entry{.kind = Entry::Kind::Op, .op = call.op, .grad_mode = at::GradMode::is_enabled()};
+  attempt([&] { before_op(entry, call.arguments()); });
   // The op may resize those that it writes to. Holding the others keeps hand-filled memory there to be copied.
-  const std::vector<c10::IValue> held(arguments.begin(), arguments.end());
-  run();
-  self->attempt([&] { self->after_op(std::move(entry), held, std::span(*stack).last(op.schema().returns().size())); });
+  const std::vector<c10::IValue> held(call.arguments().begin(), call.arguments().end());
+  call.run();
+  attempt([&] { after_op(std::move(entry), held, call.results()); });
 }
 
 void Recorder::before_op(Entry& entry, std::span<const c10::IValue> arguments) {

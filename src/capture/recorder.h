@@ -4,11 +4,12 @@
 
 #include "capture/buffer_table.h"
 #include "capture/digest.h"
+#include "device/interceptor.h"
 
 namespace fulgur::detail {
 
-/// Notes what a step does while it runs as usual. It sees each op below autograd and autocast.
-class Recorder {
+/// Notes what a step does while it runs as usual.
+class Recorder final : private Interceptor {
  public:
   explicit Recorder(std::span<const at::Tensor> batch);
 
@@ -49,7 +50,7 @@ class Recorder {
   const std::vector<at::Tensor>& generator_states() const { return generator_states_; }
 
  private:
-  static void fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
+  void intercept(const OpCall& call) override;
   /// Runs `code` unless there is a refusal, and takes what it throws for one.
   void attempt(c10::function_ref<void()> code);
   void before_op(Entry& entry, std::span<const c10::IValue> arguments);

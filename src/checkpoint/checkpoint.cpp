@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "checkpoint/lightning_loops.h"
+#include "checkpoint/own_rows.h"
 #include "state/tree.h"
 #include "storage/storage.h"
 
@@ -11,14 +12,24 @@ namespace fulgur::detail {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+State read_for_this_rank(const fs::path& path, Contents contents) {
+  const ShardedStorage::Gatherer* sharding = ShardedStorage::Gatherer::current;
+  return sharding && contents == Contents::All ? read_own_rows(path, sharding->split())
+                                               : read_state_file(path, contents);
+}
+
+}  // namespace
+
 Checkpoint Checkpoint::read(const fs::path& path, Contents contents) {
-  Checkpoint checkpoint(resolve(path), read_state_file(path, contents));
+  Checkpoint checkpoint(resolve(path), read_for_this_rank(path, contents));
   checkpoint.check();
   return checkpoint;
 }
 
 Checkpoint Checkpoint::read_weights(const fs::path& path, Contents contents) {
-  State state = read_state_file(path, contents);
+  State state = read_for_this_rank(path, contents);
   if (!state.find("state_dict") && !state.find("fulgur")) state = State::Dict{{"state_dict", std::move(state)}};
   Checkpoint checkpoint(resolve(path), std::move(state));
   checkpoint.check();

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "optim/gradients.h"
+#include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/tree.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 bool have_same_bits(const at::Tensor& one, const at::Tensor& other) {
   const auto is_plain = [](const at::Tensor& tensor) {
-    return tensor.layout() == at::kStrided && tensor.is_non_overlapping_and_dense();
+    return tensor.layout() == at::kStrided && !Deferred::of(tensor) && tensor.is_non_overlapping_and_dense();
   };
   return is_plain(one) && is_plain(other) && one.dtype() == other.dtype() && one.sizes() == other.sizes() &&
          one.strides() == other.strides() && bytes_of(one.cpu()) == bytes_of(other.cpu());

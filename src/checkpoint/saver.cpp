@@ -61,7 +61,7 @@ bool Saver::is_taken(const fs::path& path) {
   return false;
 }
 
-void Saver::save(const State& checkpoint, const State& frozen) {
+void Saver::save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer) {
   for (const auto& take : std::exchange(snapshot_takers_, {})) {
     if (writes_) take(snapshot(checkpoint));
   }
@@ -75,21 +75,26 @@ void Saver::save(const State& checkpoint, const State& frozen) {
     contents.push_back(request.weights_only ? weights_only(whole) : whole);
   }
   free_names_.clear();
-  const std::vector<fs::path> old = obsolete();
+  std::vector<fs::path> old = obsolete();
   if (std::ranges::count(old, stopgap_) + std::ranges::count(requests_, stopgap_, &SaveRequest::path) > 0)
     stopgap_.clear();
   for (std::size_t i = 0; deletes_only_own_ && i < paths.size(); ++i) written_.insert(paths[i].first);
-  State files = in_background_ ? snapshot(std::move(contents)) : std::move(contents);
-  auto write = [paths, old, files = std::move(files)]() mutable {
+  if (!writes_) old.clear();
+  if (!writes_ && !writer) paths.clear();
+  const bool in_background = in_background_ && !paths.empty();
+  State files = in_background ? snapshot(std::move(contents)) : std::move(contents);
+  auto write = [paths, old, writer, files = std::move(files)]() mutable {
     const State released_when_done = std::move(files);
-    for (std::size_t i = 0; i < paths.size(); ++i)
-      write_torch_file(released_when_done.items()[i], paths[i].first, paths[i].second);
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      const auto& [path, existing] = paths[i];
+      const State& content = released_when_done.items()[i];
+      writer ? write_dcp(content, path, existing, *writer) : write_torch_file(content, path, existing);
+    }
     for (const fs::path& file : old) remove_files({file}, common_folder(file, paths.front().first));
   };
-  const auto when = in_background_ ? std::launch::async : std::launch::deferred;
-  writing_ = writes_ ? std::async(when, std::move(write)) : std::async(when, [] {});
+  writing_ = std::async(in_background ? std::launch::async : std::launch::deferred, std::move(write));
   under_way_ = std::exchange(requests_, {});
-  if (!in_background_) wait();
+  if (!in_background) wait();
 }
 
 void Saver::wait() {

@@ -10,6 +10,8 @@
 #include <fulgur/core/context.h>
 #include <fulgur/state/state.h>
 
+#include "state/dcp.h"
+
 namespace fulgur::detail {
 
 struct SaveRequest : CheckpointRequest {
@@ -20,8 +22,8 @@ struct SaveRequest : CheckpointRequest {
 /// Collects requests until a safe point, and then writes all of their files before it deletes any.
 class Saver {
  public:
-  /// One that doesn't write only keeps the books, as the ranks other than 0 do.
-  Saver(bool in_background, bool writes) : in_background_(in_background && writes), writes_(writes) {}
+  /// One that doesn't write only keeps the books, as the ranks other than 0 do unless the model is sharded.
+  Saver(bool in_background, bool writes) : in_background_(in_background), writes_(writes) {}
 
   void request(SaveRequest request);
   const std::vector<SaveRequest>& requests() const { return requests_; }
@@ -48,7 +50,8 @@ class Saver {
 
   /// Carries out the requests, which in the background works on a copy.
   /// `frozen` has the fingerprints of what a file with trained parameters only leaves out.
-  void save(const State& checkpoint, const State& frozen);
+  /// With a `writer`, the checkpoints are folders, of which each rank writes its part.
+  void save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer);
 
   /// Both throw what a save in the background threw. `poll` returns at once if that is still under way.
   void wait();

@@ -130,7 +130,7 @@ class Command {
     if (path.empty() || is_search_word(path)) return;
     const Value saved = as_failure([&] {
       for (const Layer& layer : line_.layers) check_saved_start(layer, path);
-      if (!std::filesystem::is_regular_file(path)) return Value();
+      if (!std::filesystem::is_regular_file(path) && !is_checkpoint_folder(path)) return Value();
       return config_of(Checkpoint::read_weights(path, Contents::WithoutTensors), model_options());
     });
     if (!saved.is_null()) take_defaults(saved, path);
@@ -210,6 +210,7 @@ class Command {
             "optimizer is set, but the model's class is final, so its configure_optimizers can't be replaced. Remove "
             "one of the two.");
     exit_code_of_error_ = failure;
+    const ShardingScope constructing = trainer.init_module();
     program_.invoke({.data = *config_.find("data"),
                      .files = [&](Stage stage) { return files_for(stage, trainer); },
                      .model = *config_.find("model"),

@@ -13,11 +13,12 @@ namespace {
 
 using SchedulerMaker = Maker<optim::Scheduler>;
 
-constexpr std::array<std::string_view, 4> strategies{"auto", "ddp", "ddp_find_unused_parameters_false",
-                                                     "ddp_find_unused_parameters_true"};
+constexpr std::array<std::string_view, 5> strategies{"auto", "ddp", "ddp_find_unused_parameters_false",
+                                                     "ddp_find_unused_parameters_true", "fsdp"};
 
 Value check_strategy(const Value& value, const std::string& where) {
   if (const Value* arguments = value.find("init_args")) {
+    if (arguments->find("sharding_strategy")) return value;
     return *arguments->find("find_unused_parameters") == true ? "ddp_find_unused_parameters_true" : "ddp";
   }
   return std::string(strategies.at(read_name(value, where, strategies)));
@@ -59,6 +60,9 @@ Option describe_trainer(Option callback, Option logger) {
   Option ddp = struct_option();
   add_field(ddp, "find_unused_parameters", describe(false));
   allow_class(trainer, "strategy", "DDPStrategy", std::move(ddp));
+  Option fsdp = struct_option();
+  add_field(fsdp, "sharding_strategy", describe(ShardingStrategy::FullShard));
+  allow_class(trainer, "strategy", "FSDPStrategy", std::move(fsdp));
   for (const char* name : {"CPUAccelerator", "CUDAAccelerator", "MPSAccelerator"})
     allow_class(trainer, "accelerator", name);
   for (const char* name : {"PyTorchProfiler", "SimpleProfiler"}) allow_class(trainer, "profiler", name);
@@ -129,7 +133,9 @@ Make Schema::maker(const Value& chosen) const {
 TrainerOptions Schema::trainer_options(const Value& config) {
   Value fields = *config.find("trainer");
   const Value strategy = *fields.find("strategy");
-  if (strategy != "auto") entry(fields, "strategy") = "ddp";
+  const Value* sharding = strategy.find("init_args") ? strategy.find("init_args")->find("sharding_strategy") : nullptr;
+  if (sharding && *sharding != to_value(ShardingStrategy::FullShard)) entry(fields, "sharding_strategy") = *sharding;
+  if (strategy != "auto") entry(fields, "strategy") = sharding || strategy == "fsdp" ? "fsdp" : "ddp";
   if (strategy == "ddp_find_unused_parameters_true") entry(fields, "find_unused_parameters") = true;
   entry(fields, "logger") = *fields.find("logger") == true;
   return read_options<TrainerOptions>(fields);

@@ -218,18 +218,27 @@ at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t
 }
 
 at::Tensor Channel::gather(const at::Tensor& row) {
-  std::vector inputs{sendable(row)};
-  const at::Tensor rows = at::empty({std::ssize(members_), row.numel()}, inputs[0].options());
+  at::Tensor rows = at::empty({std::ssize(members_), row.numel()}, row.options());
+  start_gather(row, rows).wait();
+  return rows;
+}
+
+Pending Channel::start_gather(const at::Tensor& row, const at::Tensor& rows) {
   if (shared_ && row.is_cpu()) {
     count();
     shared_->collectives.gather(row, rows);
-    return rows;
+    return {[] {}};
   }
-  std::vector outputs(1, rows.unbind());
-  launch(rows, [&](c10d::Backend& backend) {
+  std::vector inputs{sendable(row)};
+  const at::Tensor received = inputs[0].is_same(row) ? rows : at::empty(rows.sizes(), inputs[0].options());
+  std::vector outputs(1, received.unbind());
+  const Pending pending = launch(received, [&](c10d::Backend& backend) {
     return backend.allgather(outputs, inputs, {.timeout = context_.timeout});
-  }).wait();
-  return upload(rows, row.device());
+  });
+  return {[pending, inputs, received, rows] {
+    pending.wait();
+    if (!received.is_same(rows)) rows.copy_(upload(received, rows.device()));
+  }};
 }
 
 at::Tensor Channel::gather_to(std::int64_t root, const at::Tensor& row) {

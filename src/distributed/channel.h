@@ -73,11 +73,15 @@ class Channel {
 
   /// Everyone's `row`, as the rows of a matrix.
   at::Tensor gather(const at::Tensor& row);
+  Pending start_gather(const at::Tensor& row, const at::Tensor& rows);
 
   /// Collective. From now on, sums and gathers of CPU tensors go through shared memory, if all members train on the CPU
   /// of one node. If the memory can't be had, it warns.
   void share_memory();
   bool shares_memory() const { return shared_ != nullptr; }
+
+  /// Throws if the job is ending. Any thread may call it.
+  void check_verdict() const;
 
   /// A channel among some of the members. All call it, each with the list that it is in.
   std::shared_ptr<Channel> subset(const std::vector<std::int64_t>& ranks, std::string_view use);
@@ -95,7 +99,6 @@ class Channel {
   /// `gather` for one member, of a row on the CPU. The others get an empty matrix.
   at::Tensor gather_to(std::int64_t root, const at::Tensor& row);
 
-  void check_verdict() const;
   /// Counts a collective that is about to start.
   void count();
   void meet_in_memory(std::uint64_t purpose);

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include "base/messages.h"
 #include "device/kinds.h"
 #include "distributed/access.h"
+#include "distributed/gradient_hook.h"
 
 namespace fulgur::detail {
 namespace {
@@ -24,21 +23,6 @@ bool is_plain_float_like(const at::Tensor& gradient, const at::Tensor& view) {
          gradient.scalar_type() == at::kFloat && are_of_one_kind(gradient, view) &&
          gradient.strides() == view.strides() && !gradient.is_neg();
 }
-
-class AfterAccumulation final : public torch::autograd::FunctionPostHook {
- public:
-  using Tensors = torch::autograd::variable_list;
-
-  explicit AfterAccumulation(std::function<void()> call) : call_(std::move(call)) {}
-
-  Tensors operator()(const Tensors& outputs, const Tensors& /*inputs*/) override {
-    call_();
-    return outputs;
-  }
-
- private:
-  std::function<void()> call_;
-};
 
 }  // namespace
 
@@ -122,11 +106,8 @@ GradientAverager::Plan GradientAverager::make_plan(std::vector<bool> included) c
 }
 
 void GradientAverager::watch(std::size_t parameter) {
-  // The parameter holds its accumulator only weakly.
-  const auto accumulator = torch::autograd::impl::grad_accumulator(parameters_[parameter].second);
-  const auto key = accumulator->add_post_hook(
-      std::make_unique<AfterAccumulation>([this, parameter] { gradient_is_ready(parameter); }));
-  unhook_[parameter] = [accumulator, key] { accumulator->del_post_hook(key); };
+  unhook_[parameter] =
+      after_accumulation(parameters_[parameter].second, [this, parameter] { gradient_is_ready(parameter); });
 }
 
 void GradientAverager::begin() {

@@ -11,6 +11,7 @@
 #include "device/kinds.h"
 #include "distributed/access.h"
 #include "distributed/channel.h"
+#include "state/deferred.h"
 
 namespace fulgur::detail {
 namespace {
@@ -69,7 +70,7 @@ void copy_from_rank_zero(const Group& group, const NamedTensors& tensors) {
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> dense;
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.layout() == at::kStrided) dense.push_back(tensor);
+    if (tensor.layout() == at::kStrided && !Deferred::of(tensor)) dense.push_back(tensor);
   }
   for (const std::vector<at::Tensor>& kind : by_kind(dense)) {
     std::vector<at::Tensor> lot;

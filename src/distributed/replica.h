@@ -23,7 +23,7 @@ NamedTensors distinct_buffers(const torch::nn::Module& module);
 /// Collective. Throws on all ranks, naming the first difference, unless their tensors differ only in their values.
 void check_alike(const Group& group, const NamedTensors& tensors);
 
-/// Collective. Gives all ranks the values of rank 0.
+/// Collective. Gives all ranks the values of rank 0, but for tensors that are sharded.
 void copy_from_rank_zero(const Group& group, const NamedTensors& tensors);
 
 /// Collective. Both of those, in a way that doesn't count as a write: a graph that has used the tensors stays usable.

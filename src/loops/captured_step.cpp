@@ -10,6 +10,8 @@ CapturedStep::CapturedStep(Run& run) : run_(run) {
   if (!options.capture) return;
   if (!run.model.automatic_optimization()) {
     warn("capture: training_step is run as usual, because it steps the optimizers itself. Optimize automatically.");
+  } else if (run.sharding) {
+    warn("capture: training_step is run as usual, because the model is sharded.");
   } else if (options.detect_anomaly || options.audit_step) {
     warn("capture: training_step is run as usual, because {} has to see its ops. Unset that.",
          options.detect_anomaly ? "detect_anomaly" : "audit_step");

@@ -1,8 +1,30 @@
 #include "loops/checkpoints.h"
 
+#include "base/messages.h"
 #include "checkpoint/compose.h"
+#include "distributed/access.h"
 
 namespace fulgur::detail {
+
+namespace {
+
+/// Collective. Nothing unless the model is sharded.
+std::optional<DcpWriter> writer_for(Run& run) {
+  if (!run.sharding) return std::nullopt;
+  const auto while_waiting = [&channel = GroupAccess::channel(run.group()),
+                              limit = run.options().rank_timeout.seconds()](double seconds) {
+    channel.check_verdict();
+    require(seconds < limit,
+            "another rank's part has not come within the rank_timeout. Save into a folder that all ranks share.");
+  };
+  return DcpWriter{
+      .rank = run.global_rank(),
+      .writers = run.sharding->split().count,
+      .id = from_rank_zero(run.group(), "saving a checkpoint", static_cast<std::uint32_t>(run.trainer.saved_at)),
+      .while_waiting = while_waiting};
+}
+
+}  // namespace
 
 void save_requested(Run& run, const std::optional<FitState>& fit) {
   if (!run.saver.is_wanted()) return run.saver.poll();
@@ -24,10 +46,10 @@ void save_requested(Run& run, const std::optional<FitState>& fit) {
     run.call(site::on_save_checkpoint);
   }
   State frozen;
-  if (run.is_global_zero() && std::ranges::any_of(run.saver.requests(), &SaveRequest::trained_only))
+  if ((run.is_global_zero() || run.sharding) && std::ranges::any_of(run.saver.requests(), &SaveRequest::trained_only))
     frozen = (trainer.fitted == &run.model ? trainer.untrained : UntrainedParameters(run.module()))
                  .fingerprints(run.module());
-  run.saver.save(checkpoint, frozen.is_null() ? State::Dict() : frozen);
+  run.saver.save(checkpoint, frozen.is_null() ? State::Dict() : frozen, writer_for(run));
 }
 
 void load_weights(Run& run, Checkpoint& checkpoint, const LoadOptions& options, const RestoreOptions& restore) {

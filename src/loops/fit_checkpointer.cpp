@@ -8,6 +8,7 @@
 #include "distributed/access.h"
 #include "loops/conditions.h"
 #include "loops/position.h"
+#include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
@@ -16,6 +17,12 @@ State state_of(const DeviceScalars& values) {
   State::Dict entries;
   for (const auto& [key, value] : values) entries.emplace_back(key, value.state());
   return entries;
+}
+
+State::Dict sharded_among(const State& gradients) {
+  State::Dict sharded = gradients.entries();
+  std::erase_if(sharded, [](const auto& entry) { return !Deferred::of(entry.second.template as<at::Tensor>()); });
+  return sharded;
 }
 
 DeviceScalars values_from(const State& state) {
@@ -34,13 +41,19 @@ FitState FitCheckpointer::capture() {
                .accumulate_grad_batches = run_.options().accumulate_grad_batches,
                .has_accumulation_plan = accumulation_plan(run_) != nullptr,
                .seed = run_.trainer.seed};
-  const std::vector<State> own = own_ranks();
+  std::vector<State> own = own_ranks();
   for (const State& rank : own) fit.ranks.push_back(decode_rank_state(rank));
+  // Sharded gradients are means, and so the same for all ranks. Each writes its rows under the name of rank 0.
+  const State::Dict sharded = sharded_among(fit.ranks.front().replica.gradients);
+  for (State& rank : own) {
+    for (const auto& [name, gradient] : sharded) rank["gradients"].erase(key_text(name));
+  }
   for (const auto& others :
        to_rank_zero(run_.group(), "saving a checkpoint", run_.is_global_zero() ? State::List() : own)) {
     for (const State& rank : others) {
       fit.ranks.push_back(decode_rank_state(rank));
       share_equal_gradients(fit.ranks.back().replica.gradients, fit.ranks.front().replica.gradients);
+      std::ranges::copy(sharded, std::back_inserter(*fit.ranks.back().replica.gradients.get_if<State::Dict>()));
     }
   }
   fit.epoch_batches = run_.loaders.training().size();

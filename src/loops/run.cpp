@@ -8,6 +8,7 @@
 #include "loops/position.h"
 #include "metrics/recorded_log.h"
 #include "optim/access.h"
+#include "parallel/sharded.h"
 
 namespace fulgur::detail {
 namespace {
@@ -56,9 +57,10 @@ Run::Run(Stage stage, TrainerState& trainer_state, ModuleBase& module, DataModul
       trainer(trainer_state),
       model(module),
       data(data_module),
+      sharding(sharding_for(trainer.options, group_, trainer.hardware.placement.local_size)),
       settings(trainer, [this] { return where(); }),
       profiler(profiler_for(*this)),
-      parallelism(Parallelism::make(stage, trainer.options, group_, settings.device)),
+      parallelism(Parallelism::make(stage, trainer.options, group_, settings.device, sharding.get())),
       saver(trainer.options.save_in_background, /*writes=*/trainer.hardware.placement.rank == 0),
       consensus(group_, trainer.cursor, saver),
       logs(trainer, group_, consensus, profiler.get()) {}
@@ -194,6 +196,7 @@ void Run::request_collective_checkpoint(CheckpointRequest request) {
 
 void Run::request_snapshot(std::function<void(State)> take) {
   never_replayed("request_snapshot");
+  require(!sharding, "request_snapshot: no rank has all of a sharded model. Request a checkpoint instead.");
   saver.request_snapshot(std::move(take));
 }
 

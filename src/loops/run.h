@@ -8,6 +8,7 @@
 #include "loops/device_settings.h"
 #include "loops/loaders.h"
 #include "loops/log_router.h"
+#include "sharding/sharding.h"
 
 namespace fulgur::detail {
 
@@ -96,6 +97,8 @@ class Run final : public Context {
   TrainerState& trainer;
   ModuleBase& model;
   DataModuleBase& data;
+  /// Null unless the model is sharded. The model's way back from its device needs it still.
+  const std::unique_ptr<Sharding> sharding;
   DeviceSettings settings;
   /// Null without the option.
   const std::unique_ptr<Profiler> profiler;

@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "base/scope.h"
 #include "optim/access.h"
+#include "state/deferred.h"
 #include "state/tree.h"
 
 namespace fulgur::optim {
@@ -26,6 +27,11 @@ ParamState state_for(const at::Tensor& param, const State& saved) {
     const auto tensor = value.as<at::Tensor>();
     const bool follows_param =
         tensor.is_floating_point() && param.is_floating_point() && tensor.sizes() == param.sizes();
+    // This lays it out over the ranks as its parameter is.
+    if (follows_param && detail::Deferred::of(param) && !detail::Deferred::of(tensor)) {
+      state[name] = at::empty_like(param).copy_(tensor);
+      continue;
+    }
     state[name] =
         tensor.to(param.device(), follows_param ? param.scalar_type() : tensor.scalar_type(), false, /*copy=*/true);
   }

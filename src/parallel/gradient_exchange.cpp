@@ -15,7 +15,8 @@ GradientExchange::GradientExchange(const Group& group, const Trainee& trainee, c
       consensus_(consensus),
       weight_(trainee.loss_weight),
       is_manual_(!trainee.automatic_optimization),
-      allows_unused_(is_manual_ || options.find_unused_parameters) {
+      allows_unused_(is_manual_ || options.find_unused_parameters),
+      sends_early_(!options.sync_batchnorm && options.strategy != Strategy::Fsdp) {
   if (options.sync_batchnorm) sync_batch_norm_.emplace(group, trainee.module);
 }
 
@@ -29,7 +30,8 @@ void GradientExchange::backward(c10::function_ref<void()> pass, bool is_last) {
   // Buckets have no envelope, so a rank that leaves a backward pass out would only show as a timeout.
   if (is_manual_) meet(group_, "manual_backward");
   // Ranks could send a bucket between different batch norms, and NCCL needs one order over all its communicators.
-  if (!sync_batch_norm_) averager_.begin();
+  // The same goes for the units of a sharded model.
+  if (sends_early_) averager_.begin();
   pass();
   if (!allows_unused_) check_all_used();
   average();

@@ -34,6 +34,7 @@ class GradientExchange final : public GradientReducer {
   DeviceScalar& weight_;
   bool is_manual_;
   bool allows_unused_;
+  bool sends_early_;
   bool is_due_ = false;
 };
 

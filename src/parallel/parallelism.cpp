@@ -4,13 +4,15 @@
 
 #include "base/messages.h"
 #include "checkpoint/parameters.h"
+#include "parallel/sharded.h"
 #include "parallel/virtual_ranks.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
 
 std::unique_ptr<Parallelism> Parallelism::make(Stage stage, const TrainerOptions& options, const Group& group,
-                                               at::Device device) {
+                                               at::Device device, Sharding* sharding) {
+  if (sharding) return std::make_unique<Sharded>(options, group, device, *sharding);
   // Predictions don't depend on who makes them.
   if (options.virtual_ranks && stage != Stage::Predict) return std::make_unique<VirtualRanks>(options, group, device);
   if (group.size() > 1) return std::make_unique<Replicated>(options, group, device);

@@ -11,6 +11,8 @@
 
 namespace fulgur::detail {
 
+class Sharding;
+
 /// What a `fit` trains.
 struct Trainee {
   torch::nn::Module& module;
@@ -30,7 +32,7 @@ class Parallelism {
 
   /// The one that the options and the size of `group` call for.
   static std::unique_ptr<Parallelism> make(Stage stage, const TrainerOptions& options, const Group& group,
-                                           at::Device device);
+                                           at::Device device, Sharding* sharding);
 
   Parallelism() = default;
   Parallelism(const Parallelism&) = delete;
@@ -38,6 +40,10 @@ class Parallelism {
   virtual ~Parallelism() = default;
 
   virtual const OwnRanks& ranks() const = 0;
+
+  /// Both are collective. They come before the model goes to its device, and at the end of a call that has succeeded.
+  virtual void take_model(const Module& /*module*/) {}
+  virtual void return_model(const Module& /*module*/) {}
 
   // Training
 

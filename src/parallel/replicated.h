@@ -23,11 +23,10 @@ class Replicated : public SingleProcess {
   std::uint64_t key_of_streams() const;
 
   Group group_;
+  const TrainerOptions& options_;
 
  private:
   void share(const NamedTensors& tensors) const;
-
-  const TrainerOptions& options_;
 };
 
 }  // namespace fulgur::detail

@@ -6,7 +6,9 @@
 
 #include "base/mapped_file.h"
 #include "base/messages.h"
+#include "state/dcp.h"
 #include "state/formats.h"
+#include "state/tree.h"
 #include "storage/storage.h"
 
 namespace fulgur {
@@ -80,6 +82,12 @@ State read_state_file(const std::filesystem::path& path, Contents contents, Mapp
   };
   try {
     State state;
+    if (is_dcp_folder(path)) {
+      state = read_dcp(path, contents);
+      if (!mapping)
+        replace_tensors_once(state, {}, [](const std::string&, const at::Tensor& tensor) { return fetched(tensor); });
+      return state;
+    }
     storage_of(path).read(path, [&](Input& input) {
       input.mapping = mapping;
       state = read_state(input, contents);

@@ -30,10 +30,13 @@ void write_torch_zip(const State& state, const Sink& sink);
 /// Throws if that would, and reads no tensor.
 void check_writable(const State& state);
 bool is_writable(const at::Tensor& tensor);
+/// A bare pickle without tensors, in which an opaque object of the type "module.name" is that name, and one of
+/// "module.name()" a call.
+std::string pickle_with_calls(const State& state);
 void write_safetensors(const State& state, const Sink& sink);
 
-/// `load_file`, with a choice of what to read. Given the file's `mapping`, the tensors are read-only views of that.
-/// Throws `Unreadable` if the content is not at fault.
+/// `load_file`, with a choice of what to read. Given the file's `mapping`, the tensors are read-only views of that, or
+/// those of a folder `Deferred`. Throws `Unreadable` if the content is not at fault.
 State read_state_file(const std::filesystem::path& path, Contents contents, MappedFile* mapping = nullptr);
 /// `save_file` in torch.save's format, whatever the name.
 void write_torch_file(const State& state, const std::filesystem::path& path, Existing existing);

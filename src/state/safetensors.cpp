@@ -6,6 +6,7 @@
 
 #include "base/messages.h"
 #include "config/json.h"
+#include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/formats.h"
 #include "state/tree.h"
@@ -90,7 +91,8 @@ void write_safetensors(const State& state, const Sink& sink) {
   std::string length;
   append_bytes(length, std::uint64_t{header.size()});
   sink(length + header);
-  for (const auto& [name, tensor] : tensors) sink(bytes_of(tensor.cpu().resolve_conj().resolve_neg().contiguous()));
+  for (const auto& [name, tensor] : tensors)
+    sink(bytes_of(fetched(tensor).cpu().resolve_conj().resolve_neg().contiguous()));
 }
 
 }  // namespace fulgur::detail

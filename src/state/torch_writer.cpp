@@ -8,6 +8,7 @@
 #include "base/pickle.h"
 #include "base/scope.h"
 #include "config/json.h"
+#include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/formats.h"
 #include "state/tree.h"
@@ -19,9 +20,10 @@ namespace {
 /// Writes protocol 2, with the opcodes that Python's restricted loader knows. See Python's module pickletools.
 class Pickler {
  public:
-  explicit Pickler(const State& state) {
+  explicit Pickler(const State& state, bool writes_calls = false) : writes_calls_(writes_calls) {
     write(state);
     bytes_ += '.';
+    if (writes_calls) return;
     // What is written must be readable.
     const std::size_t max_values = Pickle::max_values_for(storages_.size());
     require(values_ <= max_values && bytes_.size() <= Pickle::max_bytes,
@@ -55,6 +57,8 @@ class Pickler {
       write_between("(", tuple->items, "t");
     } else if (const auto* tensor = state.get_if<at::Tensor>()) {
       write_tensor(*tensor);
+    } else if (writes_calls_ && state.get_if<State::Opaque>()) {
+      write_object(*state.get_if<State::Opaque>());
     } else if (state.get_if<State::Opaque>()) {
       fail("it holds {}, which only Python can write. Erase or replace that entry.", kind_of(state));
     } else {
@@ -114,6 +118,12 @@ class Pickler {
     values_ += 8;  // The call and its fixed arguments, or more.
   }
 
+  void write_object(const State::Opaque& object) {
+    const std::string_view path = std::string_view(object.type).substr(0, object.type.find('('));
+    write_global(path.substr(0, path.rfind('.')), path.substr(path.rfind('.') + 1));
+    if (object.type.ends_with("()")) write_between("(", object.content, "tR");
+  }
+
   void write_bytes(std::string_view raw) {
     std::string code_points;
     for (const char byte : raw) append_utf8(code_points, static_cast<unsigned char>(byte));
@@ -164,6 +174,7 @@ class Pickler {
     });
   }
 
+  bool writes_calls_;
   std::string bytes_ = "\x80\x02";
   std::vector<at::Tensor> storages_;
   std::unordered_map<std::string, std::size_t> keys_;
@@ -180,6 +191,8 @@ bool is_writable(const at::Tensor& tensor) {
 
 void check_writable(const State& state) { const Pickler trial(state); }
 
+std::string pickle_with_calls(const State& state) { return Pickler(state, /*writes_calls=*/true).bytes(); }
+
 void write_torch_zip(const State& state, const Sink& sink) {
   const Pickler pickler(state);
   ZipWriter zip(sink);
@@ -187,7 +200,7 @@ void write_torch_zip(const State& state, const Sink& sink) {
   zip.add("byteorder", "little");
   for (std::size_t key = 0; key < pickler.storages().size(); ++key) {
     // One at a time, so that at most one tensor is ever copied.
-    const at::Tensor tensor = pickler.storages()[key].detach();
+    const at::Tensor tensor = fetched(pickler.storages()[key]).detach();
     const at::Tensor dense = Pickler::keeps_layout(tensor) ? tensor : tensor.contiguous();
     zip.add(text("data/{}", key), bytes_of(dense.cpu().resolve_conj().resolve_neg()));
   }

@@ -4,9 +4,11 @@
 
 #include <fmt/ranges.h>
 
+#include "base/input.h"
 #include "base/text.h"
 #include "base/zip.h"
 #include "config/json.h"
+#include "state/deferred.h"
 #include "state/dtypes.h"
 
 namespace fulgur::detail {
@@ -49,16 +51,27 @@ void for_each_tensor(const State& state, const std::function<void(const std::str
   walk_tensors(state, "", visit);
 }
 
-State snapshot(State state) {
+void replace_tensors_once(State& state, const std::filesystem::path& file,
+                          const std::function<at::Tensor(const std::string&, const at::Tensor&)>& change) try {
+  const c10::InferenceMode ordinary_tensors(false);
   // The originals are kept too, so that no address is used twice meanwhile.
-  std::unordered_map<std::string, std::pair<at::Tensor, at::Tensor>> copies;
-  walk_tensors(state, "", [&](const std::string&, at::Tensor& tensor) {
-    auto& [original, copy] = copies[view_identity(tensor)];
-    if (!copy.defined()) {
-      original = tensor;
-      copy = tensor.detach().to(tensor.options().device(at::kCPU), false, /*copy=*/true);
-    }
-    tensor = copy;
+  std::unordered_map<std::string, std::pair<at::Tensor, at::Tensor>> changed;
+  walk_tensors(state, "", [&](const std::string& path, at::Tensor& tensor) {
+    auto& [original, result] = changed[view_identity(tensor)];
+    if (!result.defined()) result = change(path, original = tensor);
+    tensor = result;
+  });
+} catch (const Unreadable& error) {
+  if (file.empty()) throw;
+  throw Unreadable(error, text("Can't load {:?}: {}", file.string(), error.what()));
+} catch (const Error& error) {
+  if (file.empty()) throw;
+  throw Error(text("Can't load {:?}: {}", file.string(), error.what()));
+}
+
+State snapshot(State state) {
+  replace_tensors_once(state, {}, [](const std::string&, const at::Tensor& tensor) {
+    return tensor.detach().to(tensor.options().device(at::kCPU), false, /*copy=*/true);
   });
   return state;
 }
@@ -74,8 +87,10 @@ std::uint32_t checksum_of(const std::vector<at::Tensor>& tensors) {
 
 std::string view_identity(const at::Tensor& tensor) {
   if (tensor.layout() != at::kStrided) return text("{}", fmt::ptr(tensor.unsafeGetTensorImpl()));
-  return text("{} {} {} {} {} {} {}", tensor.const_data_ptr(), tensor.device().str(),
-              c10::toString(tensor.scalar_type()), tensor.sizes(), tensor.strides(), tensor.is_conj(), tensor.is_neg());
+  const void* deferred = Deferred::of(tensor);
+  return text("{} {} {} {} {} {} {} {}", deferred ? deferred : tensor.const_data_ptr(),
+              deferred ? tensor.storage_offset() : 0, tensor.device().str(), c10::toString(tensor.scalar_type()),
+              tensor.sizes(), tensor.strides(), tensor.is_conj(), tensor.is_neg());
 }
 
 }  // namespace fulgur::detail

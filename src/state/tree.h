@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 
@@ -15,6 +16,11 @@ std::string key_text(const State& key);
 
 /// Calls `visit` for each tensor with its path: keys and indices joined by "/".
 void for_each_tensor(const State& state, const std::function<void(const std::string&, const at::Tensor&)>& visit);
+
+/// Puts `change(path, tensor)` in the place of each tensor. Tied tensors stay tied. Errors name `file`, unless that is
+/// empty.
+void replace_tensors_once(State& state, const std::filesystem::path& file,
+                          const std::function<at::Tensor(const std::string&, const at::Tensor&)>& change);
 
 /// A copy that shares no memory with `state`, on the CPU. Tied tensors stay tied.
 State snapshot(State state);

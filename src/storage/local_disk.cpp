@@ -18,7 +18,8 @@ fs::path LocalDisk::resolve(const Location& location) const { return fs::absolut
 
 void LocalDisk::read(const Location& file, const std::function<void(Input&)>& use) const {
   std::error_code shows_on_opening;
-  require(!fs::is_directory(file, shows_on_opening), "it is a folder. Name a file in it.");
+  require(!fs::is_directory(file, shows_on_opening),
+          "it is a folder, and has no .metadata as a sharded checkpoint would. Name a file in it.");
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw Unreadable(errno);
   Input input(stream);
@@ -41,9 +42,20 @@ void LocalDisk::replace(const Location& file, const std::function<void(const Sin
   replace_file(file, write, existing);
 }
 
+void LocalDisk::publish(const Location& partial, const Location& folder, Existing existing) const {
+  detail::publish(partial, folder, existing);
+}
+
 void LocalDisk::remove(const Location& file, const Location& root) const {
   std::error_code error;
-  fs::remove(file, error);
+  if (is_checkpoint_folder(file)) {
+    // It is never seen half deleted.
+    const fs::path doomed = is_partial_file(file) ? file : partial_name(file);
+    fs::rename(file, doomed, error);
+    if (!error) fs::remove_all(doomed, error);
+  } else {
+    fs::remove(file, error);
+  }
   if (error) fail("{}.", error.message());
   fs::path folder = file.parent_path();
   while (!root.empty() && folder != root && is_within(folder, root) && ::rmdir(folder.c_str()) == 0)
@@ -62,9 +74,11 @@ std::vector<fs::path> LocalDisk::list(const Location& folder, std::int64_t depth
   if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
     fail("Can't look into {:?}: {}. Check the folder's permissions.", folder.string(), error.message());
   for (const fs::directory_entry& entry : entries) {
-    if (entry.is_regular_file(error)) files.push_back(entry.path());
-    if (depth > 0 && entry.is_directory(error))
+    if (entry.is_regular_file(error) || is_checkpoint_folder(entry.path())) {
+      files.push_back(entry.path());
+    } else if (depth > 0 && entry.is_directory(error)) {
       std::ranges::move(list(entry.path(), depth - 1), std::back_inserter(files));
+    }
   }
   return files;
 }

@@ -28,6 +28,9 @@ class Storage {
   /// machine dies, it has either its old content or all of the new.
   virtual void replace(const Location& file, const std::function<void(const Sink&)>& fill, Existing existing) const = 0;
 
+  /// The same in one step for a checkpoint that is a folder, whose files have been written into `partial`. To all other
+  /// methods such a folder is one file.
+  virtual void publish(const Location& partial, const Location& folder, Existing existing) const = 0;
   /// Does nothing if there is no such file. Folders below `root` that this leaves empty go too.
   virtual void remove(const Location& file, const Location& root) const = 0;
   /// Keeps other writers out of `folder` while the result lives, and no longer than this process does. Null if one of

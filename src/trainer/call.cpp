@@ -70,6 +70,7 @@ void Call::prepare() {
   run.call(site::setup);
   run.settings.precision.convert(run.module());
   run.module().zero_grad();
+  run.parallelism->take_model(run.module());
   run.settings.transfer.bring(run.module());
   if (resumes) start_->rollback.keep(run.module());
   load_files();
@@ -119,6 +120,7 @@ void Call::conclude() {
   run.consensus.reach();
   save_requested(run, run.trainer.last_fit);
   run.saver.wait();
+  run.parallelism->return_model(run.module());
   meet(run.group(), "the end of a call");
   if (run.profiler) run.profiler->finish();
 }

@@ -67,6 +67,8 @@ TrainerOptions resolve_options(TrainerOptions options) {
   require(!options.virtual_ranks || (!options.sync_batchnorm && options.use_distributed_sampler),
           "Trainer: virtual ranks take turns at their shards, and so work neither with sync_batchnorm nor without "
           "use_distributed_sampler. Leave those two as they are.");
+  require(options.strategy != Strategy::Fsdp || !(options.virtual_ranks || options.audit || options.audit_step),
+          "Trainer: a sharded model works neither with virtual_ranks nor with an audit. Leave those out.");
   // No launcher, machine or number of processes may decide this.
   if (options.virtual_ranks && !options.num_threads) options.num_threads = 1;
   options.audit = (options.audit || options.audit_step) && options.fast_dev_run == 0;

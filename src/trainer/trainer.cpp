@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "checkpoint/parameters.h"
+#include "parallel/sharded.h"
 #include "trainer/call.h"
 #include "trainer/results_table.h"
 #include "trainer/steps.h"
@@ -37,6 +38,9 @@ bool is_foreign(const Optimization& optimization, const torch::nn::Module& modul
 }
 
 }  // namespace
+
+ShardingScope::ShardingScope(std::unique_ptr<detail::Sharding> sharding) : sharding_(std::move(sharding)) {}
+ShardingScope::~ShardingScope() = default;
 
 Trainer::Trainer(TrainerOptions options) : impl_(std::make_unique<detail::TrainerImpl>(std::move(options))) {}
 Trainer::Trainer(Trainer&& other) noexcept = default;
@@ -123,6 +127,14 @@ std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& jo
     detail::EvaluationLoop(run, Stage::Predict, options.return_predictions ? collect : nullptr).run();
   });
   return predictions;
+}
+
+ShardingScope Trainer::init_module() {
+  if (options().strategy != Strategy::Fsdp) return ShardingScope(nullptr);
+  impl_->check_idle("init_module");
+  auto sharding = detail::sharding_for(options(), group(), impl_->state.hardware.placement.local_size);
+  if (sharding) sharding->shard_new_parameters();
+  return ShardingScope(std::move(sharding));
 }
 
 const TrainerOptions& Trainer::options() const { return impl_->options; }

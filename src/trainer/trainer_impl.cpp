@@ -14,7 +14,7 @@ constexpr std::int64_t default_max_epochs = 1000;
 
 Hardware hardware_for(const TrainerOptions& options) {
   Hardware hardware = choose_hardware(options.accelerator, options.devices,
-                                      {.nodes = options.num_nodes, .always_join = options.strategy == Strategy::Ddp});
+                                      {.nodes = options.num_nodes, .always_join = options.strategy != Strategy::Auto});
   const std::int64_t processes = hardware.placement.size;
   require(options.virtual_ranks.value_or(processes) % processes == 0,
           "Trainer: {} processes can't carry {} virtual ranks in equal parts. Run on a divisor of virtual_ranks.",

@@ -18,7 +18,7 @@ namespace {
 
 Hardware hardware_of(const TrainerOptions& options) {
   return choose_hardware(options.accelerator, options.devices,
-                         {.nodes = options.num_nodes, .always_join = options.strategy == Strategy::Ddp});
+                         {.nodes = options.num_nodes, .always_join = options.strategy != Strategy::Auto});
 }
 
 /// What there is to say about the options was said when the user's Trainer was made.
@@ -110,6 +110,8 @@ class ModuleBackup final : public Callback {
 }  // namespace
 
 TrainerOptions trial_options(TrainerOptions options, std::int64_t steps) {
+  require(options.strategy != Strategy::Fsdp,
+          "Tuner: it can't try a sharded model out. Tune with the strategy \"ddp\".");
   options.audit = options.handle_signals = options.logger = false;
   options.enable_checkpointing = options.enable_model_summary = options.enable_progress_bar = false;
   options.audit_step = options.min_epochs = options.min_steps = std::nullopt;

@@ -122,5 +122,21 @@ TEST_F(AnyDevice, RunsOutOfMemoryAtTheBatchSizeThatTheTunerAvoids) {
   EXPECT_EQ(Tuner(trainer).scale_batch_size(model, [](std::int64_t size) { return numbers_loader(512, size); }), 16);
 }
 
+TEST_F(Cuda, RecomputingEightBlocksTakesAtMostAQuarterOfTheActivations) {
+  std::vector<torch::nn::TransformerEncoderLayer> blocks;
+  for (int i = 0; i < 8; ++i)
+    blocks.emplace_back(torch::nn::TransformerEncoderLayerOptions(32, 2).dim_feedforward(128))->to(gpu());
+  const auto peak = [&](bool recomputes) {
+    torch::Tensor x = torch::randn({32, 32, 32}, gpu());
+    at::accelerator::resetPeakStats(0);
+    const std::int64_t before = at::accelerator::getDeviceStats(0).allocated_bytes[0].current;
+    for (auto& block : blocks) x = recomputes ? recompute(block, x) : block(x);
+    x.sum().backward();
+    return at::accelerator::getDeviceStats(0).allocated_bytes[0].peak - before;
+  };
+  peak(false);  // After this, the gradients are there.
+  EXPECT_LE(4 * peak(true), peak(false));
+}
+
 }  // namespace
 }  // namespace fulgur::test

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <variant>
+#include <vector>
 
 #include <fulgur/base/amount.h>
 #include <fulgur/base/duration.h>
@@ -16,8 +18,11 @@ namespace fulgur {
 
 enum class ClipAlgorithm { Norm, Value };
 
-/// With more than one process, both mean data-parallel training. `Ddp` joins a launcher's job even if `devices` is 1.
-enum class Strategy { Auto, Ddp };
+/// With more than one process, `Auto` and `Ddp` give each the whole model, and `Fsdp` a part. The last two join a
+/// launcher's job even if `devices` is 1.
+enum class Strategy { Auto, Ddp, Fsdp };
+
+enum class ShardingStrategy { FullShard, HybridShard, ShardGradOp };
 
 /// A number of batches, a fraction of an epoch, or a length of time.
 class ValCheckInterval {
@@ -130,7 +135,14 @@ struct TrainerOptions {
   std::int64_t reload_dataloaders_every_n_epochs = 0;
   /// Write checkpoints on another thread, from a copy of the state, while training goes on.
   bool save_in_background = false;
-  /// All choices mean data-parallel training. DDP joins a launcher's job even if `devices` is 1.
+  /// With `Fsdp`: `ShardGradOp` keeps the weights whole from the forward pass to the optimizer's step, and
+  /// `HybridShard` shards within each node.
+  ShardingStrategy sharding_strategy = ShardingStrategy::FullShard;
+  /// With `Fsdp`: the modules whose weights are fetched together, by names such as "blocks.*". Empty, they follow the
+  /// module tree.
+  std::vector<std::string> sharding_units{};
+  /// `Fsdp` shards weights, gradients and optimizer state over the ranks. `Ddp` and `Auto` don't; `Ddp` joins a
+  /// launcher's job even if `devices` is 1.
   Strategy strategy = Strategy::Auto;
   /// Let batch norms take their statistics from the batches of all ranks.
   bool sync_batchnorm = false;

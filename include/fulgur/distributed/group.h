@@ -20,11 +20,16 @@ class Channel;
 struct GroupAccess;
 }  // namespace detail
 
+struct GatherOptions {
+  /// Let gradients flow back: a member's tensor gets the sum of what all members' losses give it.
+  bool sync_grads = false;
+};
+
 /// Some processes of a job. Copies are cheap and mean the same group.
 ///
 /// Every method but `rank` and `size` is collective: all members call it, in the same order and from one thread at a
 /// time. Values are tensors, numbers and text, or plain structs, optionals and containers of those. No gradient flows
-/// between ranks.
+/// between ranks, except on request.
 class Group {
  public:
   /// This process alone.
@@ -47,6 +52,9 @@ class Group {
   std::vector<T> all_gather(T value) const {
     return collect("all_gather", std::move(value));
   }
+
+  /// The same for tensors of one type. With `sync_grads`, the backward pass through the result is collective too.
+  std::vector<at::Tensor> all_gather(const at::Tensor& tensor, const GatherOptions& options) const;
 
   /// Element by element, over tensors of one shape and type. The argument stays as it is.
   at::Tensor all_reduce(const at::Tensor& tensor, Reduce reduce = Reduce::Sum) const;

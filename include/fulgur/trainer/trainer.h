@@ -16,8 +16,9 @@
 namespace fulgur {
 
 namespace detail {
+class Sharding;
 class TrainerImpl;
-}
+}  // namespace detail
 
 struct FitOptions {
   /// Resume from this file, or from the "best" of this Trainer's `ModelCheckpoint`, or from the "last": the newest
@@ -55,6 +56,20 @@ struct PredictOptions {
   bool strict = true;
   /// As in `FitOptions`.
   std::filesystem::path weights_path{};
+};
+
+/// See `Trainer::init_module`.
+class [[nodiscard]] ShardingScope {
+ public:
+  ShardingScope(const ShardingScope&) = delete;
+  ShardingScope& operator=(const ShardingScope&) = delete;
+  ~ShardingScope();
+
+ private:
+  friend class Trainer;
+  explicit ShardingScope(std::unique_ptr<detail::Sharding> sharding);
+
+  std::unique_ptr<detail::Sharding> sharding_;
 };
 
 /// Runs a module's steps over data. Modules and data are borrowed for the length of a call. If a call throws, the
@@ -171,6 +186,10 @@ class Trainer {
   /// Saves `model` with the state of the latest `fit`; all ranks call it, and rank 0 writes. Between two steps of a
   /// `Training` it saves at once too. From a hook, it does what `Context::request_checkpoint` does.
   void save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options = {});
+
+  /// Collective. With the strategy `Fsdp`, large parameters are sharded as they are made for as long as the result
+  /// lives, and sharded tensors can be used in ops. With any other, it does nothing.
+  ShardingScope init_module();
 
   /// The options, with `fast_dev_run` and `overfit_batches` worked into the limits. No call changes them.
   const TrainerOptions& options() const;

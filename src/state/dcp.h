@@ -1,0 +1,52 @@
+// Checkpoints as PyTorch's distributed checkpoint folders, in the layout that Lightning gives them.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "state/dcp_metadata.h"
+#include "state/deferred.h"
+#include "state/formats.h"
+
+namespace fulgur::detail {
+
+inline constexpr const char* dcp_metadata_name = ".metadata";
+/// All of a checkpoint but its weights, its optimizers and other sharded tensors.
+inline constexpr const char* dcp_rest_name = "meta.pt";
+
+bool is_dcp_folder(const std::filesystem::path& path);
+
+/// A tensor whose chunks are still in a folder's files.
+class StoredChunks final : public Deferred {
+ public:
+  using Read = std::function<at::Tensor(const DcpChunk&)>;
+
+  StoredChunks(const DcpItem& item, Read read);
+  at::Tensor fetch() override { return fetch({}); }
+  /// Reads only the chunks that have some of those rows.
+  at::Tensor fetch(Split split) const;
+
+ private:
+  std::vector<DcpChunk> chunks_;
+  Read read_;
+};
+
+/// The state that a single file would hold, with `StoredChunks` for the tensors. Its errors speak of "it".
+State read_dcp(const std::filesystem::path& folder, Contents contents);
+
+/// One of the ranks that write a folder together. They only meet through files, and so any thread may do it.
+struct DcpWriter {
+  std::int64_t rank;
+  /// Those from 0 up to this have the rows of all sharded tensors. Later ones have copies.
+  std::int64_t writers;
+  /// The same on all, and another for each checkpoint.
+  std::uint32_t id;
+  /// Rank 0 calls it with the seconds that it has waited for the others' parts. It throws if that is no use.
+  std::function<void(double)> while_waiting;
+};
+
+/// On rank 0, it returns once the folder is whole and has its name.
+void write_dcp(const State& checkpoint, const std::filesystem::path& folder, Existing existing,
+               const DcpWriter& writer);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,89 @@
+#include "state/deferred.h"
+
+#include <ATen/ATen.h>
+#include <c10/util/accumulate.h>
+#include <c10/util/strides.h>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr const char* unreadable =
+    "This tensor is sharded, and has no memory of its own. Use it in ops, on all ranks, during a call of the Trainer "
+    "or "
+    "within Trainer::init_module; or save a checkpoint, and read that.";
+
+at::Tensor tensor_with(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef sizes, at::IntArrayRef strides,
+                       std::int64_t offset) {
+  const c10::DispatchKeySet backend(c10::computeDispatchKey(dtype, at::kStrided, storage.device()));
+  at::Tensor tensor =
+      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), backend, c10::scalarTypeToTypeMeta(dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return tensor;
+}
+
+}  // namespace
+
+Deferred::Layout Deferred::Layout::of(const at::Tensor& tensor) {
+  if (!tensor.is_non_overlapping_and_dense()) return contiguous(tensor.scalar_type(), tensor.sizes());
+  return {tensor.scalar_type(), tensor.sizes().vec(), tensor.strides().vec()};
+}
+
+Deferred::Layout Deferred::Layout::contiguous(at::ScalarType dtype, at::IntArrayRef sizes) {
+  return {dtype, sizes.vec(), at::IntArrayRef(c10::contiguous_strides(sizes)).vec()};
+}
+
+Deferred::Deferred(Layout whole, at::Device device)
+    : StorageImpl({}, c10::multiply_integers(whole.sizes) * static_cast<std::int64_t>(c10::elementSize(whole.dtype)),
+                  c10::DataPtr(nullptr, device), nullptr, /*resizable=*/false),
+      layout(std::move(whole)) {
+  release_data_and_set_meta_custom_data_ptr_error_msg_(unreadable);
+}
+
+at::Tensor Deferred::all_of(const c10::intrusive_ptr<Deferred>& storage) {
+  const auto& [dtype, sizes, strides] = storage->layout;
+  return tensor_with(c10::Storage(storage), dtype, sizes, strides, 0);
+}
+
+bool Deferred::is_all(const at::Tensor& tensor) const {
+  bool is_alike = tensor.scalar_type() == layout.dtype && tensor.sizes().equals(layout.sizes) &&
+                  tensor.storage_offset() == 0 && !tensor.is_conj() && !tensor.is_neg();
+  for (std::int64_t dim = 0; is_alike && dim < tensor.dim(); ++dim)
+    is_alike = tensor.size(dim) == 1 || tensor.stride(dim) == layout.strides[dim];
+  return is_alike;
+}
+
+at::Tensor viewed_in(const at::Tensor& values, const at::Tensor& view) {
+  at::Tensor tensor =
+      tensor_with(values.storage(), view.scalar_type(), view.sizes(), view.strides(), view.storage_offset());
+  tensor._set_conj(view.is_conj());
+  tensor._set_neg(view.is_neg());
+  return tensor;
+}
+
+at::Tensor fetched(const at::Tensor& tensor) {
+  Deferred* const storage = Deferred::of(tensor);
+  return storage ? viewed_in(storage->fetch(), tensor) : tensor;
+}
+
+constinit thread_local ShardedStorage::Gatherer* ShardedStorage::Gatherer::current = nullptr;
+
+ShardedStorage::ShardedStorage(std::string what, Layout whole, Split part, const at::Tensor& own)
+    : Deferred(std::move(whole), own.device()), name(std::move(what)), split(part), rows(own.contiguous()) {}
+
+at::Tensor ShardedStorage::cut(std::string name, const at::Tensor& whole, Split split) {
+  const c10::InferenceMode ordinary_tensors(false);
+  return make<ShardedStorage>(std::move(name), Layout::of(whole), split,
+                              split.part_of(whole.detach()).clone(at::MemoryFormat::Contiguous));
+}
+
+at::Tensor ShardedStorage::fetch() {
+  require(Gatherer::current != nullptr, "{}", unreadable);
+  require(Gatherer::current->split() == split,
+          "Trainer: {} was sharded over {} ranks, and this Trainer shards over {}. Go by way of a checkpoint.", name,
+          split.count, Gatherer::current->split().count);
+  return Gatherer::current->gather(*this);
+}
+
+}  // namespace fulgur::detail
