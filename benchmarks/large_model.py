@@ -36,7 +36,9 @@ def run_fsdp2() -> None:
         loss.backward()
         optimizer.step()
         ends.append(time.perf_counter())
-    checkpoint.save(dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True)), checkpoint_id="saved")
+    checkpoint.save(
+        dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True)), checkpoint_id="saved"
+    )
     peak = torch.tensor(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
     distributed.all_reduce(peak, distributed.ReduceOp.MAX)
     if distributed.get_rank() == 0:
@@ -50,15 +52,28 @@ def cell(command: list[str]) -> str:
         done = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True)
     if done.returncode != 0 and "allocate" not in done.stderr:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return "{:.0f} MiB, {:.2f} s".format(*map(float, done.stdout.split()[-2:])) if done.returncode == 0 else "Out of memory"
+    return (
+        "{:.0f} MiB, {:.2f} s".format(*map(float, done.stdout.split()[-2:]))
+        if done.returncode == 0
+        else "Out of memory"
+    )
 
 
 def main(program: str) -> None:
     print("| Ranks | ddp | FullShard | ShardGradOp | PyTorch's FSDP2 |\n|---|---|---|---|---|")
     for ranks in ("2", "4"):
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+        torchrun = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--master-addr=127.0.0.1",
+            f"--nproc-per-node={ranks}",
+        ]
         commands = [[program, way, ranks] for way in ("ddp", "fsdp", "shard_grad_op")]
-        print(f"| {ranks} | {' | '.join(map(cell, [*commands, [*torchrun, str(Path(__file__).resolve())]]))} |", flush=True)
+        print(
+            f"| {ranks} | {' | '.join(map(cell, [*commands, [*torchrun, str(Path(__file__).resolve())]]))} |",
+            flush=True,
+        )
     capped = [cell([program, way, "4", str(CAP_MIB)]) for way in ("ddp", "fsdp")]
     print(f"| 4, of at most {CAP_MIB} MiB | {' | '.join(capped)} | | |")
 

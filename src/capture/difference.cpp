@@ -96,12 +96,13 @@ class Comparison {
 
 }  // namespace
 
-std::optional<std::string> difference(const Recording& recorded, const Recording& step) {
+std::optional<std::string> difference(const Recording& recorded, const Recording& step, bool forward_only) {
   Comparison comparison(recorded, step);
   const auto name_at = [](const Recording& recording, std::size_t i) {
     return i < recording.entries.size() ? recording.entries[i].name() : "its end";
   };
-  for (std::size_t i = 0; i < std::max(recorded.entries.size(), step.entries.size()); ++i) {
+  for (std::size_t i = 0;
+       i < (forward_only ? step.entries.size() : std::max(recorded.entries.size(), step.entries.size())); ++i) {
     if (i == std::min(recorded.entries.size(), step.entries.size()))
       return Comparison::other_ops(name_at(recorded, i), name_at(step, i));
     if (auto found = comparison.of(recorded.entries[i], step.entries[i])) return found;

@@ -18,8 +18,8 @@ bool is_mask(const c10::IValue& index) {
 bool has_shape_from_data(const OperatorHandle& op, std::span<const c10::IValue> arguments) {
   if (is_one_of(op, {"index"})) return std::ranges::any_of(arguments[1].toListRef(), is_mask);
   if (is_one_of(op, {"repeat_interleave"})) return arguments.back().isNone();
-  if (is_one_of(op, {"_ctc_loss"})) return arguments[2].isTensor();
-  return op.hasTag(at::Tag::dynamic_output_shape) || is_one_of(op, {"_pack_padded_sequence"});
+  return op.hasTag(at::Tag::dynamic_output_shape) ||
+         is_one_of(op, {"_ctc_loss", "_cudnn_ctc_loss", "_pack_padded_sequence"});
 }
 
 bool is_tensors(const c10::Argument& formal) {
@@ -50,18 +50,15 @@ bool copies_only_layout(const OperatorHandle& op) {
 }
 
 std::optional<std::string> objection_to(const OperatorHandle& op, std::span<const c10::IValue> arguments) {
-  // LibTorch's attention asks this of its inputs, to tell self-attention from the other kinds.
-  if (is_one_of(op, {"equal"})) {
-    const at::Tensor& one = arguments[0].toTensor();
-    if (one.is_same(arguments[1].toTensor()) || one.sizes() != arguments[1].toTensor().sizes()) return std::nullopt;
-  }
+  if (is_one_of(op, {"equal"})) return std::nullopt;  // Its answer decides.
   const bool is_custom = !op.schema().name().starts_with("aten::");
   if (op.hasTag(at::Tag::data_dependent_output) ||
       (is_custom && !std::ranges::all_of(op.schema().returns(), is_tensors))) {
     return text(
         "it reads a tensor's value on the host, with {}. Keep the value a tensor: log takes one, and torch::where "
         "chooses by one",
-        is_one_of(op, {"_local_scalar_dense"}) ? "item() or a function that calls it" : op.schema().name());
+        is_one_of(op, {"_local_scalar_dense"}) ? "item(), or a function that calls it as one_hot does"
+                                               : op.schema().name());
   }
   if (!has_shape_from_data(op, arguments)) return std::nullopt;
   return text(

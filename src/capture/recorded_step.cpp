@@ -68,6 +68,7 @@ StepResult RecordedStep::forward(c10::function_ref<StepResult()> step) {
 
 void RecordedStep::backward(c10::function_ref<void()> pass) {
   if (!boundary_.defined()) return pass();
+  if (boundary_._version() != 0) recorder_.refuse("a hook changes its loss in place. Do that in the step");
   {
     const AtExit unhook([removers = watch_leaves()] {
       for (const auto& remove : removers) remove();
@@ -82,6 +83,14 @@ void RecordedStep::backward(c10::function_ref<void()> pass) {
   if (!recorder_.refusal()) boundary_.grad_fn()->next_edges().assign(1, {});
   boundary_.reset();
   finish();
+}
+
+bool RecordedStep::end_without_backward() {
+  if (!boundary_.defined() || random_states_.size() > 2) return false;
+  boundary_.grad_fn()->next_edges().assign(1, {});
+  boundary_.reset();
+  finish();
+  return true;
 }
 
 void RecordedStep::finish() {
@@ -178,7 +187,7 @@ std::optional<std::string> RecordedStep::rehearse(OpList& ops) {
   if (!other) return std::nullopt;
   return text(
       "its ops alone give another value for {}. Don't write to tensors through data_ptr or accessors, and don't seed "
-      "generators, in the step",
+      "generators, in the step. If a kernel varies by itself, set deterministic",
       *other);
 }
 

@@ -29,6 +29,8 @@ class RecordedStep {
   StepResult forward(c10::function_ref<StepResult()> step);
   /// `pass` goes back from what `forward` has returned.
   void backward(c10::function_ref<void()> pass);
+  /// In place of that. Returns whether there was a whole forward pass.
+  bool end_without_backward();
   /// Whether it has had all the passes that it needs.
   bool is_complete() const { return is_complete_; }
   Recorder& recorder() { return recorder_; }

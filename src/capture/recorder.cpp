@@ -4,8 +4,8 @@
 
 #include <c10/core/AutogradState.h>
 
+#include "base/messages.h"
 #include "base/scope.h"
-#include "base/text.h"
 #include "capture/ops.h"
 
 namespace fulgur::detail {
@@ -59,6 +59,10 @@ void Recorder::aside(c10::function_ref<void()> code) {
 }
 
 void Recorder::intercept(const OpCall& call) {
+  // In inference mode, an op that is made of others comes here whole.
+  if (call.op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+      call.op.schema().name().starts_with("aten::") && c10::InferenceMode::is_enabled())
+    return call.run();
   const Pause pause;
   if (refusal_ || !(*is_wanted_)()) return call.run();
   Entry entry{.kind = Entry::Kind::Op, .op = call.op, .grad_mode = at::GradMode::is_enabled()};
@@ -87,6 +91,8 @@ void Recorder::before_op(Entry& entry, std::span<const c10::IValue> arguments) {
 void Recorder::after_op(Entry entry, std::span<const c10::IValue> arguments, std::span<const c10::IValue> results) {
   const c10::OperatorHandle& op = *entry.op;
   if (op.hasTag(at::Tag::inplace_view)) return;
+  if (is_one_of(op, {"equal"}))
+    return after_comparison(arguments[0].toTensor(), arguments[1].toTensor(), results[0].toBool());
   const std::size_t first_new = recording_.buffers.size();
   const Buffer::Kind kind = only_allocates(op) ? Buffer::Kind::Empty : Buffer::Kind::Result;
   for (const c10::IValue& result : results) {
@@ -105,6 +111,23 @@ void Recorder::after_op(Entry entry, std::span<const c10::IValue> arguments, std
     }
   }
   recording_.entries.push_back(std::move(entry));
+}
+
+// LibTorch's attention compares its inputs, to tell self-attention from the other kinds. Two tensors of computed
+// numbers that differ are all but sure to differ again, and a replay makes sure.
+void Recorder::after_comparison(const at::Tensor& one, const at::Tensor& other, bool are_equal) {
+  if (one.is_same(other) || one.sizes() != other.sizes()) return;
+  if (are_equal || !one.is_floating_point() || one.numel() < 2)
+    return refuse(
+        "it compares two tensors on the host, with aten::equal. Choose with torch::where, or give attention one tensor "
+        "twice");
+  const auto still_differ = [](std::span<const at::Tensor> pair) {
+    require(!pair[0].equal(pair[1]),
+            "capture: two tensors that training_step compares are equal, and weren't when it was recorded. Turn "
+            "capture off.");
+  };
+  add_given({.kind = Entry::Kind::Effect, .description = "a comparison", .effect = still_differ},
+            std::array{one, other});
 }
 
 void Recorder::add_given(Entry entry, std::span<const at::Tensor> tensors) {

@@ -55,6 +55,7 @@ class Recorder final : private Interceptor {
   void attempt(c10::function_ref<void()> code);
   void before_op(Entry& entry, std::span<const c10::IValue> arguments);
   void after_op(Entry entry, std::span<const c10::IValue> arguments, std::span<const c10::IValue> results);
+  void after_comparison(const at::Tensor& one, const at::Tensor& other, bool are_equal);
   void add_given(Entry entry, std::span<const at::Tensor> tensors);
 
   static constinit thread_local Recorder* active_;

@@ -80,6 +80,7 @@ bool locate(const Recording& recording, std::span<const at::Tensor> batch, Addre
     const c10::StorageImpl* storage = storage_of_external(buffer);
     if (!storage || storage->device() != buffer.device) return false;
     addresses[i] = storage->data_ptr().get();
+    std::ranges::for_each(buffer.tensors, &ExternalTensor::count_owners);
   }
   return true;
 }

@@ -42,13 +42,17 @@ class ExternalTensor {
   explicit ExternalTensor(const at::Tensor& tensor);
   /// Its storage, if it still lives and has the layout and the `requires_grad` that it had.
   const c10::StorageImpl* storage() const;
-  bool is_gone() const { return tensor_.expired(); }
+  /// One that has lost an owner counts as gone too: a member that was a registered buffer may have been replaced.
+  bool is_gone() const { return tensor_.use_count() < owners_; }
+  /// Between two steps.
+  void count_owners() const { owners_ = requires_grad_ ? 1 : tensor_.use_count(); }
   bool operator==(const ExternalTensor& other) const { return tensor_ == other.tensor_; }
 
  private:
   c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor_;
   View layout_;
   bool requires_grad_;
+  mutable std::size_t owners_ = 1;
 };
 
 /// One storage that the step uses.

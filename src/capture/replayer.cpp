@@ -70,7 +70,13 @@ void Replayer::run(Phase phase, Receiver receive) {
   } catch (const c10::Error& error) {
     do_without_graphs(text("making one failed with {:?}", split(error.msg(), '\n').front()));
   }
-  graphs_&& may_use_graphs_ ? graphs_->run(phase, addresses_, receive) : ops_->run(phase, addresses_, receive);
+  try {
+    const bool has_graph = graphs_ && may_use_graphs_;
+    has_graph ? graphs_->run(phase, addresses_, receive) : ops_->run(phase, addresses_, receive);
+  } catch (c10::Error& error) {
+    TORCH_RETHROW(error,
+                  "capture: this was in a replay, where training_step can't catch it. If it would, turn capture off.");
+  }
 }
 
 StepResult Replayer::forward() {

@@ -32,7 +32,7 @@ StepCapture::StepCapture(const torch::nn::Module& module, at::Device device) : m
 }
 
 StepResult StepCapture::forward(const AnyBatch& batch, const Position& position, c10::function_ref<StepResult()> step) {
-  recorded_.reset();
+  if (recorded_) judge_forward_alone();
   if (!replaying_ && records_more_) submodules_ = module_.modules(/*include_self=*/false);
   position_ = position;
   const bool is_idle = position.is_exempt || (!records_more_ && variants_.empty());
@@ -132,24 +132,49 @@ void StepCapture::judge() {
   judge_known(*variant_, *recorded_, found);
 }
 
+// A batch whose loss has the weight 0 has no backward pass, and one that has thrown may not even have a loss.
+void StepCapture::judge_forward_alone() {
+  const AtExit over([&] { recorded_.reset(); });
+  const Recorder& recorder = recorded_->recorder();
+  if (variant_ == variants_.end() || !recorded_->end_without_backward()) return;
+  std::optional<std::string> found = recorder.refusal();
+  if (!found)
+    found = difference(variant_->replayer->recording(), recorded_->recorder().recording(), /*forward_only=*/true);
+  if (found) require_no_unchecked_replays(*found);
+}
+
+void StepCapture::require_no_unchecked_replays(const std::string& found) const {
+  std::int64_t replays = 0;
+  const Position* good = nullptr;
+  for (const Variant& variant : variants_) {
+    replays += variant.replays_since_check;
+    if (variant.replays_since_check > 0 && (!good || variant.last_check.global_step < good->global_step))
+      good = &variant.last_check;
+  }
+  if (!good) return;
+  fail(
+      "capture: the {} batches that were replayed since step {} (epoch {}, batch {}) may be wrong. At step {}, "
+      "training_step "
+      "no longer does what was recorded, because {}. Or turn capture off. Then resume from a checkpoint of step {} or "
+      "earlier.",
+      replays, good->global_step, good->epoch, good->batch, position_.global_step, found, good->global_step + 1);
+}
+
 void StepCapture::judge_known(Variant& variant, RecordedStep& step, const std::optional<std::string>& found) {
   if (!found) {
     ++variant.checks;
     variant.last_check = position_;
-    variant.replays_since_check = 0;
+    // An epoch's closing check stands for all recordings, since the others may not come up again in time.
+    for (Variant& other : variants_) {
+      if (&other == &variant || position_.is_due) other.replays_since_check = 0;
+    }
     return;
   }
-  if (const Position& good = variant.last_check; variant.replays_since_check > 0) {
-    fail(
-        "capture: the {} batches that were replayed since step {} (epoch {}, batch {}) may be wrong. At step {}, "
-        "training_step "
-        "no longer does what was recorded, because {}. Or turn capture off. Then resume from a checkpoint of step {} "
-        "or earlier.",
-        variant.replays_since_check, good.global_step, good.epoch, good.batch, position_.global_step, *found,
-        good.global_step + 1);
-  }
+  // The others' replays in a new epoch have had a check of their own there.
+  const bool is_first_of_epoch = variant.checks >= checks_before_replay && variant.last_check.epoch != position_.epoch;
+  if (!is_first_of_epoch || variant.replays_since_check > 0) require_no_unchecked_replays(*found);
   // Between two epochs, a hook may have changed what the step does. Nothing has been replayed since.
-  if (variant.checks < checks_before_replay || variant.last_check.epoch == position_.epoch) return give_up(*found);
+  if (!is_first_of_epoch) return give_up(*found);
   variants_.erase(variant_);
   add_variant(step);
 }

@@ -52,6 +52,8 @@ class StepCapture {
   Variants::iterator find_variant();
   bool is_due(const Variant& variant) const;
   void judge();
+  void judge_forward_alone();
+  void require_no_unchecked_replays(const std::string& found) const;
   void judge_known(Variant& variant, RecordedStep& step, const std::optional<std::string>& found);
   void add_variant(RecordedStep& step);
   void drop(Variants::iterator variant);

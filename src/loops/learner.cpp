@@ -242,7 +242,12 @@ void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
   const bool rescales = scaler_ && !automatic_;
   if (rescales) multiply_gradients(tensors_of(parameters_), scale);
   const auto pass = [&] { call_backward_on_this_thread(run_, multiplied(loss, factor * scale), options); };
-  reducer_->backward([&] { step_.backward(pass); }, options.sync_gradients);
+  reducer_->backward(
+      [&] {
+        step_.backward(pass);
+        separate_gradients(parameters_);
+      },
+      options.sync_gradients);
   if (rescales) multiply_gradients(tensors_of(parameters_), 1 / scale);
   run_.call(site::on_after_backward);
 }

@@ -1,9 +1,12 @@
 #include "optim/gradients.h"
 
+#include <map>
+
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
 
 #include "device/kinds.h"
+#include "state/deferred.h"
 
 namespace fulgur::detail {
 
@@ -33,6 +36,23 @@ void multiply_gradients(const std::vector<at::Tensor>& parameters, const DeviceS
       at::_foreach_mul_(kind, factor.as_tensor(kind[0].device(), at::toOpMathType(kind[0].scalar_type())));
     } else {
       at::_foreach_mul_(kind, factor.read());
+    }
+  }
+}
+
+void separate_gradients(std::span<const std::pair<std::string, at::Tensor>> parameters) {
+  std::multimap<const std::byte*, at::Tensor*> by_address;
+  for (const auto& [name, parameter] : parameters) {
+    at::Tensor& gradient = parameter.mutable_grad();
+    if (gradient.defined() && gradient.has_storage() && gradient.storage().use_count() > 1 && !Deferred::of(gradient))
+      by_address.emplace(static_cast<const std::byte*>(gradient.const_data_ptr()), &gradient);
+  }
+  const std::byte* end = nullptr;
+  for (const auto& [start, gradient] : by_address) {
+    if (std::less()(start, end)) {
+      *gradient = gradient->clone();
+    } else {
+      end = start + gradient->nbytes();
     }
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+#include <string>
 #include <vector>
 
 #include <fulgur/optim/optimizer.h>
@@ -14,5 +16,9 @@ std::vector<at::Tensor> parameters_of(const optim::Optimizer& optimizer);
 std::vector<at::Tensor> gradient_elements(const std::vector<at::Tensor>& parameters);
 
 void multiply_gradients(const std::vector<at::Tensor>& parameters, const DeviceScalar& factor);
+
+/// LibTorch may leave two parameters' gradients in the same memory, as for `a + cat({b, c})`. Accumulating or clipping
+/// would then change that twice. This copies one of the two.
+void separate_gradients(std::span<const std::pair<std::string, at::Tensor>> parameters);
 
 }  // namespace fulgur::detail

@@ -29,60 +29,100 @@ void pair_up(const at::Tensor& whole, const at::Tensor& block, c10::function_ref
   if (rest.numel() > 0) visit(rest, block[full_ranks].narrow(0, 0, rest.numel()).view(rest.sizes()));
 }
 
+/// Over a network, they travel in one message. In shared memory a message costs nothing, and one for each saves packing
+/// them.
+std::size_t tensors_per_message(const Mesh& mesh, std::size_t tensors) {
+  return mesh.shards.size() > 1 && GroupAccess::channel(mesh.shards).shares_memory() ? 1 : tensors;
+}
+
+at::Tensor packed_rows(std::span<const ShardedStorage* const> shards) {
+  if (shards.size() == 1 && shards[0]->rows.numel() == room_for(shards)) return shards[0]->rows.view(-1);
+  at::Tensor packed = at::empty({room_for(shards)}, shards.front()->rows.options());
+  for (std::int64_t start = 0; const ShardedStorage* shard : shards) {
+    packed.narrow(0, start, shard->rows.numel()).copy_(shard->rows.view(-1));
+    start += room_for(shard->layout, shard->split);
+  }
+  return packed;
+}
+
+/// A row for each rank. It lets go of the `gradients`.
+at::Tensor packed_gradients(std::span<const ShardedStorage* const> parameters, std::span<at::Tensor> gradients) {
+  const Split split = parameters.front()->split;
+  const at::Tensor& first = gradients.front();
+  if (gradients.size() == 1 && first.defined() && first.layout() == at::kStrided && first.is_contiguous() &&
+      first.numel() == split.count * room_for(parameters))
+    return std::exchange(gradients.front(), {}).view({split.count, -1});
+  at::Tensor packed = at::empty({split.count, room_for(parameters)}, parameters.front()->rows.options());
+  std::int64_t start = 0;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const at::Tensor block = packed.narrow(1, start, room_for(parameters[i]->layout, split));
+    const at::Tensor gradient = std::exchange(gradients[i], {});
+    if (!gradient.defined() || gradient.numel() < block.numel()) block.zero_();
+    if (gradient.defined())
+      pair_up(gradient.to_dense(), block, [](const at::Tensor& part, const at::Tensor& place) { place.copy_(part); });
+    start += block.size(1);
+  }
+  return packed;
+}
+
+// Each is scaled and then added up in the order of the ranks, as replicated ranks do it.
+at::Tensor mean_of_own_row(const Mesh& mesh, at::Tensor parts) {
+  const std::int64_t ranks = mesh.shards.size();
+  if (ranks > 1)
+    parts = GroupAccess::channel(mesh.shards).all_to_all(parts, std::vector(ranks, parts.size(1))).view({ranks, -1});
+  const double share = 1.0 / static_cast<double>(mesh.all.size());
+  at::Tensor sum = parts[0] * share;
+  for (std::int64_t rank = 1; rank < ranks; ++rank) sum.add_(parts[rank].mul_(share));
+  if (mesh.replicas.size() > 1) GroupAccess::channel(mesh.replicas).start_reduce(sum, Reduce::Sum).wait();
+  return sum;
+}
+
 }  // namespace
 
-Gathering::Gathering(const Mesh& mesh, std::span<const ShardedStorage* const> shards) : pending_{[] {}} {
-  const at::Tensor sent = at::empty({room_for(shards)}, shards.front()->rows.options());
-  for (std::int64_t start = 0; const ShardedStorage* shard : shards) {
-    sent.narrow(0, start, shard->rows.numel()).copy_(shard->rows.view(-1));
-    start += room_for(layouts_.emplace_back(shard->layout), shard->split);
+Gathering::Gathering(const Mesh& mesh, std::span<const ShardedStorage* const> shards) {
+  const std::size_t count = tensors_per_message(mesh, shards.size());
+  for (; !shards.empty(); shards = shards.subspan(count)) {
+    const at::Tensor sent = packed_rows(shards.first(count));
+    Message& message =
+        messages_.emplace_back(Message{{}, at::empty({mesh.shards.size(), sent.numel()}, sent.options()), {[] {}}});
+    for (const ShardedStorage* shard : shards.first(count)) message.layouts.push_back(shard->layout);
+    if (mesh.shards.size() == 1) message.received.copy_(sent);
+    if (mesh.shards.size() > 1)
+      message.pending = GroupAccess::channel(mesh.shards).start_gather(sent, message.received);
   }
-  received_ =
-      mesh.shards.size() == 1 ? sent.unsqueeze(0) : at::empty({mesh.shards.size(), sent.numel()}, sent.options());
-  if (mesh.shards.size() > 1) pending_ = GroupAccess::channel(mesh.shards).start_gather(sent, received_);
 }
 
 std::vector<at::Tensor> Gathering::finish() {
-  std::exchange(pending_, {}).wait();
-  const at::Tensor received = std::exchange(received_, {});
   std::vector<at::Tensor> tensors;
-  for (std::int64_t start = 0; const Deferred::Layout& layout : layouts_) {
-    const std::int64_t room = room_for(layout, {0, received.size(0)});
-    pair_up(tensors.emplace_back(at::empty_strided(layout.sizes, layout.strides, received.options())),
-            received.narrow(1, start, room),
-            [](const at::Tensor& part, const at::Tensor& place) { part.copy_(place); });
-    start += room;
+  for (const auto& [layouts, received, pending] : std::exchange(messages_, {})) {
+    pending.wait();
+    for (std::int64_t start = 0; const Deferred::Layout& layout : layouts) {
+      if (layouts.size() == 1 && layout.strides == Deferred::Layout::contiguous(layout.dtype, layout.sizes).strides) {
+        tensors.push_back(received.as_strided(layout.sizes, layout.strides));
+        continue;
+      }
+      const std::int64_t room = room_for(layout, {0, received.size(0)});
+      pair_up(tensors.emplace_back(at::empty_strided(layout.sizes, layout.strides, received.options())),
+              received.narrow(1, start, room),
+              [](const at::Tensor& part, const at::Tensor& place) { part.copy_(place); });
+      start += room;
+    }
   }
   return tensors;
 }
 
-// Each is scaled and then added up in the order of the ranks, as replicated ranks do it.
 std::vector<at::Tensor> mean_rows(const Mesh& mesh, std::span<const ShardedStorage* const> parameters,
                                   std::vector<at::Tensor> gradients) {
-  const std::int64_t ranks = mesh.shards.size();
-  const at::Tensor share = at::native::wrapped_scalar_tensor(1.0 / static_cast<double>(mesh.all.size()));
-  at::Tensor parts = at::empty({ranks, room_for(parameters)}, parameters.front()->rows.options());
-  std::int64_t start = 0;
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    const at::Tensor block = parts.narrow(1, start, room_for(parameters[i]->layout, mesh.split()));
-    const at::Tensor gradient = std::move(gradients[i]);
-    if (!gradient.defined() || gradient.numel() < block.numel()) block.zero_();
-    if (gradient.defined())
-      pair_up(gradient.to_dense(), block,
-              [&](const at::Tensor& part, at::Tensor place) { at::mul_out(place, part, share); });
-    start += block.size(1);
-  }
-  if (ranks > 1)
-    parts = GroupAccess::channel(mesh.shards).all_to_all(parts, std::vector(ranks, start)).view({ranks, start});
-  const at::Tensor sum = ranks > 1 ? parts[0] + parts[1] : parts[0];
-  for (std::int64_t rank = 2; rank < ranks; ++rank) sum.add_(parts[rank]);
-  if (mesh.replicas.size() > 1) GroupAccess::channel(mesh.replicas).start_reduce(sum, Reduce::Sum).wait();
-
   std::vector<at::Tensor> rows;
-  start = 0;
-  for (const ShardedStorage* parameter : parameters) {
-    rows.push_back(sum.narrow(0, start, parameter->rows.numel()).view(parameter->rows.sizes()));
-    start += room_for(parameter->layout, mesh.split());
+  const std::size_t count = tensors_per_message(mesh, parameters.size());
+  while (rows.size() < parameters.size()) {
+    const std::span some = parameters.subspan(rows.size(), count);
+    const at::Tensor mean =
+        mean_of_own_row(mesh, packed_gradients(some, std::span(gradients).subspan(rows.size(), count)));
+    for (std::int64_t start = 0; const ShardedStorage* parameter : some) {
+      rows.push_back(mean.narrow(0, start, parameter->rows.numel()).view(parameter->rows.sizes()));
+      start += room_for(parameter->layout, mesh.split());
+    }
   }
   return rows;
 }

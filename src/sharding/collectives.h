@@ -1,4 +1,4 @@
-// Moving the rows of several sharded tensors, of one type and device, in one collective.
+// Moving the rows of several sharded tensors, of one type and device.
 #pragma once
 
 #include <span>
@@ -29,10 +29,14 @@ class Gathering {
   std::vector<at::Tensor> finish();
 
  private:
-  std::vector<Deferred::Layout> layouts_;
-  /// A row for each rank.
-  at::Tensor received_;
-  Pending pending_;
+  struct Message {
+    std::vector<Deferred::Layout> layouts;
+    /// A row for each rank.
+    at::Tensor received;
+    Pending pending;
+  };
+
+  std::vector<Message> messages_;
 };
 
 /// Collective. This rank's rows of the means of the ranks' `gradients`, which it takes. One that is undefined counts as

@@ -29,6 +29,11 @@ TEST(CaptureChecks, NameWhatReadsTheHost) {
                       changing([](Replayed&, const Tensor& loss, const Labelled& batch, const Step&) {
                         return loss + batch.input.index({batch.label > 0}).sum();
                       }));
+  expect_run_as_usual("item()", changing([](Replayed&, const Tensor& loss, const Labelled& batch, const Step&) {
+                        const c10::InferenceMode inference;
+                        batch.label[0].is_nonzero();
+                        return loss;
+                      }));
   expect_run_as_usual("global_step()", changing([](Replayed& model, const Tensor& loss, auto&&...) {
                         return loss * model.context().global_step();
                       }));
@@ -88,6 +93,9 @@ TEST(CaptureChecks, NameAnotherBackwardPass) {
           torch::autograd::grad({event.loss}, {model.parameters().front()}, {}, /*retain_graph=*/true)[0].sum());
     }});
   });
+  expect_run_as_usual("changes its loss in place", [](Replayed&, Trainer& trainer) {
+    trainer.add<LambdaCallback>({.on_before_backward = [](Context&, const Event& event) { event.loss.mul_(2); }});
+  });
   expect_run_as_usual("detect_anomaly", {}, {.detect_anomaly = true});
 }
 
@@ -118,6 +126,22 @@ TEST(CaptureChecks, TheLastReplaysOfARunAreCheckedToo) {
       return loss * (step.batch_idx < 15 ? 1 : 2);
     };
     EXPECT_ERROR("may be wrong", Trainer(quiet(options)).fit(model, Replayed::loader(30)));
+  }
+}
+
+TEST(CaptureChecks, AClosingCheckNeedsNoBackwardPassAndNoParticularRecording) {
+  for (const bool has_two : {false, true}) {
+    Replayed model;
+    model.change = [&](const Tensor& loss, const Labelled&, const Step& step) {
+      return Loss(loss * (step.batch_idx < 15 ? 1 : 2), model.factor);
+    };
+    Trainer trainer(quiet({.accelerator = "cpu", .capture = true, .max_epochs = 1}));
+    trainer.add<LambdaCallback>({.on_train_batch_start = [&](Context&, const Event& event) {
+      const std::int64_t index = event.step.batch_idx;
+      has_two ? model.layers[3]->train(index != 1 && index != 28)
+              : static_cast<void>(model.factor.fill_(index == 28 ? 0 : 1));
+    }});
+    EXPECT_ERROR("may be wrong", trainer.fit(model, Replayed::loader(30)));
   }
 }
 

@@ -68,6 +68,42 @@ TEST(Capture, GivesTwoWeightsThatShareAGradientOneEach) {
   });
 }
 
+TEST(Capture, AnOrdinaryStepSeparatesGradientsThatLibTorchLeavesInOneMemory) {
+  const auto overlapping = [](Replayed& model, Trainer&) {
+    const Tensor a = model.register_parameter("a", torch::ones({6}));
+    const Tensor b = model.register_parameter("b", torch::ones({6}));
+    const std::vector halves{model.register_parameter("c", torch::ones({3})),
+                             model.register_parameter("d", torch::ones({3}))};
+    model.change = [=](const Tensor& loss, const Labelled& batch, const Step&) {
+      return loss + ((a + b + torch::cat(halves)) * batch.input[0]).square().sum();
+    };
+  };
+  expect_replayed({.accumulate_grad_batches = 2, .gradient_clip_val = 0.01}, overlapping);
+}
+
+TEST(Capture, ReplaysADecoderWhoseMemoryHasTheShapeOfItsTarget) {
+  expect_replayed({}, [](Replayed& model, Trainer&) {
+    const auto decoder = model.register_module(
+        "decoder", nn::TransformerDecoderLayer(nn::TransformerDecoderLayerOptions(6, 2).dim_feedforward(4)));
+    model.change = [=](const Tensor& loss, const Labelled& batch, const Step&) {
+      return loss + decoder->forward(batch.input.unsqueeze(1), batch.input.cos().unsqueeze(1)).sin().mean();
+    };
+  });
+}
+
+TEST(Capture, LetsEachOfSeveralRecordingsChangeBetweenEpochs) {
+  const CapturedRun run = expect_same_bits({.max_epochs = 4}, [](Replayed& model, Trainer& trainer) {
+    const auto number = std::make_shared<double>(1);
+    trainer.add<LambdaCallback>(
+        {.on_train_batch_start = [&](Context&,
+                                     const Event& event) { model.layers[3]->train(event.step.batch_idx % 2 == 0); },
+         .on_train_epoch_start = [=](Context&, const Event&) { *number *= 2; }});
+    model.change = [=](const Tensor& loss, auto&&...) { return loss * *number; };
+  });
+  EXPECT_EQ(run.said, "");
+  EXPECT_LT(run.calls, 100);
+}
+
 TEST(Capture, ReplaysGradientsOfInputsAndWritesToBuffersAndBatches) {
   expect_replayed({}, [](Replayed& model, Trainer&) {
     model.change = [&model](const Tensor& loss, const Labelled& batch, const Step&) {
@@ -147,6 +183,15 @@ TEST(Capture, FollowsATensorThatAHookReplaces) {
       if (context.global_step() == 0 || context.global_step() == 15) *scale = torch::rand({}, context.device());
     }});
     model.change = [=](const Tensor& loss, auto&&...) { return loss * *scale; };
+  });
+}
+
+TEST(Capture, FollowsAMemberThatNoLongerIsItsBuffer) {
+  expect_replayed({}, [](Replayed& model, Trainer& trainer) {
+    trainer.add<LambdaCallback>({.on_train_batch_start = [&](Context& context, const Event&) {
+      if (context.global_step() == 15) model.factor = model.factor / 2;
+    }});
+    model.change = [&](const Tensor& loss, auto&&...) { return loss * model.factor; };
   });
 }
 

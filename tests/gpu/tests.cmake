@@ -33,4 +33,6 @@ fulgur_add_script(cuda.digits ${simulated} ${python} ${here}/gpu/test_digits.py)
 fulgur_add_script(cuda.failure ${simulated} ${python} ${here}/programs/test_failure.py)
 fulgur_add_script(cuda.resume ${simulated} ${python} ${here}/programs/test_resume.py Resume.test_from_every_safe_point
                   OnTwoRanks AsVirtualRanksThatAreNoPowerOfTwo)
+fulgur_add_script(cuda.sharding ${simulated} ${python} ${here}/programs/test_sharding.py
+                  Sharding.test_three_ranks_resume_exactly_and_on_other_numbers)
 fulgur_add_script(cuda.parity ${simulated} ${python} ${here}/parity/compare.py $<TARGET_FILE:parity_runner> ${here}/parity)

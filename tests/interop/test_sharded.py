@@ -47,7 +47,15 @@ class Gpt(lightning.LightningModule):
 
 def resume_in_lightning(path):
     strategy = ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=1)
-    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy=strategy, max_steps=4, max_epochs=2, logger=False, enable_checkpointing=False)
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        devices=2,
+        strategy=strategy,
+        max_steps=4,
+        max_epochs=2,
+        logger=False,
+        enable_checkpointing=False,
+    )
     model = Gpt()
     model.on_train_batch_start = lambda *_: -1
     trainer.fit(model, torch.zeros(2, 1), ckpt_path=path)
@@ -55,7 +63,12 @@ def resume_in_lightning(path):
 
 class Sharded(InScratchFolder):
     def fit(self, *flags):
-        small = ["--model.blocks=1", "--model.heads=1", "--trainer.limit_val_batches=0", "--trainer.limit_train_batches=6"]
+        small = [
+            "--model.blocks=1",
+            "--model.heads=1",
+            "--trainer.limit_val_batches=0",
+            "--trainer.limit_train_batches=6",
+        ]
         sharded = ["--trainer.strategy=fsdp", "--trainer.devices=3", "--trainer.max_epochs=1"]
         return self.run_program(BIN / "char_gpt", "fit", f"--data.path={__file__}", *small, *sharded, *flags)
 
@@ -73,7 +86,9 @@ class Sharded(InScratchFolder):
         torch.testing.assert_close(weights["state_dict"], expected["state_dict"], rtol=0, atol=0)
 
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
-        done = subprocess.run([sys.executable, __file__, ours], cwd=self.folder, env=os.environ | meeting, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, __file__, ours], cwd=self.folder, env=os.environ | meeting, capture_output=True, text=True
+        )
         self.assertEqual(done.returncode, 0, done.stderr)
         theirs = self.folder / "theirs.ckpt"
         dcp_to_torch_save(theirs, self.folder / "by_pytorch.pt")
@@ -81,7 +96,9 @@ class Sharded(InScratchFolder):
         actual = self.whole(theirs)
         for found in (by_pytorch, actual):
             torch.testing.assert_close(found["state_dict"], expected["state_dict"], rtol=0, atol=0)
-        torch.testing.assert_close(actual["optimizer_states"][0]["state"], expected["optimizer_states"][0]["state"], rtol=0, atol=0)
+        torch.testing.assert_close(
+            actual["optimizer_states"][0]["state"], expected["optimizer_states"][0]["state"], rtol=0, atol=0
+        )
         self.assertIn("resuming", self.fit(f"--ckpt_path={theirs}", "--trainer.max_epochs=2").stderr)
 
 

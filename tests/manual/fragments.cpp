@@ -23,7 +23,7 @@ struct Model : fulgur::Module<Digits> {
   torch::Tensor forward(const torch::Tensor& pixels);
   torch::Tensor loss_of(int player, const Digits& batch);
 
-  torch::nn::Linear backbone = nullptr, head = nullptr;
+  torch::nn::Linear backbone = nullptr, block = nullptr, head = nullptr;
   double lr = 0;
 };
 
@@ -79,6 +79,8 @@ struct Statements : Model {
   int checkpoints();
   void others(int argc, char** argv);
   void distributed(fulgur::Context& context);
+  void recomputing(torch::Tensor x);
+  void sharding();
   void training();
 
   fulgur::Trainer& trainer;
@@ -125,6 +127,14 @@ void Statements::distributed(fulgur::Context& context) {
 
 void Statements::capture() {
 #include "capture/capturing-the-step.inc"
+}
+
+void Statements::recomputing(torch::Tensor x) {
+#include "sharding/recomputing-activations.inc"
+}
+
+void Statements::sharding() {
+#include "sharding/sharding.inc"
 }
 
 void Statements::training() {

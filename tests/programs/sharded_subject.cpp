@@ -46,7 +46,7 @@ int main() try {
   seed_everything(1);
   Subject model;
   Trainer trainer(test::on_test_device(
-      {.accumulate_grad_batches = 2,
+      {.accumulate_grad_batches = model.automatic_optimization() ? 2 : 1,
        .deterministic = Deterministic::Warn,
        .devices = std::stoi(setting("DEVICES", "2")),
        .enable_model_summary = false,

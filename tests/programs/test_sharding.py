@@ -43,7 +43,9 @@ class Sharding(InScratchFolder):
         self.train("fsdp", BACKGROUND=1)
         self.train("ddp", STRATEGY="ddp")
         self.expect_same("fsdp/end.ckpt", "ddp/end.ckpt")
-        self.assertEqual(sorted(os.listdir(self.folder / "fsdp" / SAVED)), sorted(os.listdir(self.folder / "ddp" / SAVED)))
+        self.assertEqual(
+            sorted(os.listdir(self.folder / "fsdp" / SAVED)), sorted(os.listdir(self.folder / "ddp" / SAVED))
+        )
         names = sorted(os.listdir(self.folder / "fsdp/end.ckpt"))
         self.assertEqual(names, [".metadata", "__0_0.distcp", "__1_0.distcp", "meta.pt"])
         for saved, resuming in [("fsdp", "fsdp"), ("fsdp", "ddp"), ("ddp", "fsdp")]:
@@ -59,7 +61,9 @@ class Sharding(InScratchFolder):
         self.train("again", DEVICES=3, FROM=self.folder / "three/within.ckpt")
         self.expect_same("again/end.ckpt", "three/end.ckpt")
         for devices in (1, 2):
-            self.assertIn("no longer exact", self.train(f"on_{devices}", DEVICES=devices, FROM=self.folder / "three/end.ckpt"))
+            self.assertIn(
+                "no longer exact", self.train(f"on_{devices}", DEVICES=devices, FROM=self.folder / "three/end.ckpt")
+            )
             self.assertEqual(self.sums(f"on_{devices}/end.ckpt"), self.sums("three/end.ckpt"))
         self.train("fewer", FROM=self.folder / "three/within.ckpt")
 
@@ -69,7 +73,9 @@ class Sharding(InScratchFolder):
             self.run_program(BIN / "fulgur", "convert", "run/end.ckpt", name)
         self.expect_same("one.ckpt", "run/end.ckpt")
         self.assertIn("blocks.2.down.weight", self.run_program(BIN / "fulgur", "inspect", "one.safetensors").stdout)
-        self.assertIn("exists already", self.run_program(BIN / "fulgur", "convert", "run/end.ckpt", "one.ckpt", status=1).stderr)
+        self.assertIn(
+            "exists already", self.run_program(BIN / "fulgur", "convert", "run/end.ckpt", "one.ckpt", status=1).stderr
+        )
 
     def test_damage_is_named_and_passed_over(self):
         self.train("run")
@@ -120,10 +126,21 @@ class Sharding(InScratchFolder):
 
     def test_char_gpt_takes_lightnings_class(self):
         strategy = "--trainer.strategy={class_path: FSDPStrategy, init_args: {sharding_strategy: SHARD_GRAD_OP}}"
-        brief = ["--trainer.max_steps=2", "--trainer.devices=2", "--trainer.limit_val_batches=0", "--model.recompute=true"]
+        brief = [
+            "--trainer.max_steps=2",
+            "--trainer.devices=2",
+            "--trainer.limit_val_batches=0",
+            "--model.recompute=true",
+        ]
         self.run_program(BIN / "char_gpt", "fit", f"--data.path={__file__}", strategy, *brief)
         self.assertTrue(list(self.folder.glob(f"{SAVED}/*.ckpt/.metadata")))
-        self.run_program(BIN / "char_gpt", "fit", "--config=fulgur_logs/version_0/config.yaml", "--ckpt_path=last", "--trainer.max_steps=3")
+        self.run_program(
+            BIN / "char_gpt",
+            "fit",
+            "--config=fulgur_logs/version_0/config.yaml",
+            "--ckpt_path=last",
+            "--trainer.max_steps=3",
+        )
 
 
 if __name__ == "__main__":
