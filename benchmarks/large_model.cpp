@@ -17,7 +17,7 @@ namespace {
 namespace nn = torch::nn;
 using torch::Tensor;
 
-constexpr int width = 1024;
+constexpr std::int64_t width = 1024;
 constexpr int steps = 4;
 
 struct Transformer : fulgur::Module<Tensor> {

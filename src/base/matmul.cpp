@@ -12,11 +12,11 @@
 namespace fulgur::detail {
 namespace {
 
-constexpr int lanes = 16;
+constexpr std::int64_t lanes = 16;
 /// The sums of a tile take 24 of the 32 registers.
 constexpr int tile_rows = 6;
 constexpr int tile_vectors = 4;
-constexpr int panel_width = lanes * tile_vectors;
+constexpr std::int64_t panel_width = lanes * tile_vectors;
 constexpr std::int64_t longest_block = 512;
 
 /// One block of the depth, for up to `panel_width` columns.

@@ -52,7 +52,7 @@ class BufferTable {
   int add(Buffer::Kind kind, const at::Tensor& tensor);
   int find(const at::Tensor& tensor) const;
   at::Tensor copy_of(int buffer) const;
-  void settle_external(int buffer);
+  void settle_external(int id);
 
   std::vector<Buffer>& buffers_;
   std::vector<Tracking> tracking_;

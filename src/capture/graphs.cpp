@@ -48,7 +48,8 @@ std::optional<std::string> Graphs::objection_to(const Recording& recording, at::
     // A kernel takes a constant of the CPU along as a number.
     const auto is_elsewhere = [&](const View& view) {
       const Buffer& buffer = recording.buffers[view.buffer];
-      return buffer.device != device && !(entry.op && buffer.kind == Buffer::Kind::Constant && view.sizes.empty());
+      const bool is_scalar_argument = entry.op && buffer.kind == Buffer::Kind::Constant && view.sizes.empty();
+      return buffer.device != device && !is_scalar_argument;
     };
     if (std::ranges::any_of(entry.views(), is_elsewhere))
       return text("{} has a tensor that is not on {}", entry.name(), device.str());

@@ -102,7 +102,7 @@ Kernel gate_kernel(const Tensor& passed, const Tensor& gate, const Tensor& resul
       !result.is_non_overlapping_and_dense() || result.numel() > most_for_one_thread)
     return {};
   return [=] {
-    const float* values = passed.const_data_ptr<float>();
+    const auto* values = passed.const_data_ptr<float>();
     std::transform(values, values + result.numel(), gate.const_data_ptr<float>(), result.mutable_data_ptr<float>(),
                    [&](float value, float level) { return is_shut(level) ? 0 : value; });
   };

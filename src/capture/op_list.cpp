@@ -21,8 +21,9 @@ constexpr std::size_t most_bytes_planned = 16U << 20U;
 std::size_t alignment_on(at::Device device) { return device.is_cpu() ? 64 : 512; }
 
 c10::Storage allocate(std::size_t bytes, at::Device device) {
-  if (device.is_cpu()) return {{}, bytes, c10::GetCPUAllocator(), /*resizable=*/true};
-  return at::empty({static_cast<std::int64_t>(bytes)}, at::device(device).dtype(at::kByte)).storage();
+  const auto size = static_cast<std::int64_t>(bytes);
+  if (device.is_cpu()) return {{}, size, c10::GetCPUAllocator(), /*resizable=*/true};
+  return at::empty({size}, at::device(device).dtype(at::kByte)).storage();
 }
 
 /// Whether each result is one tensor with a new buffer to itself.

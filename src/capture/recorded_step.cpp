@@ -130,7 +130,7 @@ at::Tensor RecordedStep::take_seed(const at::Tensor& gradient) {
     return gradient;
   }
   at::Tensor seed;
-  recorder_.aside([&] { seed = gradient.clone(at::MemoryFormat::Contiguous); });
+  Recorder::aside([&] { seed = gradient.clone(at::MemoryFormat::Contiguous); });
   recorder_.add_seed(seed);
   return seed;
 }

@@ -22,7 +22,7 @@ Operand operand_of(const c10::IValue& value, c10::function_ref<View(const at::Te
 
 }  // namespace
 
-constinit thread_local Recorder* Recorder::active_ = nullptr;
+constinit thread_local Recorder* Recorder::current = nullptr;
 
 Recorder::Recorder(std::span<const at::Tensor> batch) {
   attempt([&] { buffers_.emplace(recording_.buffers, batch); });
@@ -42,7 +42,7 @@ void Recorder::refuse(std::string cause) {
 
 // A step that takes gradients itself must stay on this thread for it.
 void Recorder::record(c10::function_ref<void()> code, c10::function_ref<bool()> is_wanted) {
-  const ScopedValue active(active_, this);
+  const ScopedValue active(current, this);
   const ScopedValue wanted(is_wanted_, is_wanted);
   c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
   const AtExit restore(
@@ -53,7 +53,7 @@ void Recorder::record(c10::function_ref<void()> code, c10::function_ref<bool()> 
 }
 
 void Recorder::aside(c10::function_ref<void()> code) {
-  const ScopedValue inactive(active_, nullptr);
+  const ScopedValue inactive(current, nullptr);
   const Pause pause;
   code();
 }

@@ -16,7 +16,7 @@ class Recorder final : private Interceptor {
   // For the parts of Fulgur that a step may call. They do nothing unless it is being recorded.
 
   /// The one that is recording this thread, if any.
-  static Recorder* active() { return active_; }
+  static Recorder* active() { return current; }
   /// Runs `effect` now, unrecorded, and in each replay. `description` must have all else that it depends on.
   void run_effect(std::string description, std::span<const at::Tensor> tensors, Effect effect);
   /// The step depends on what `read` gives.
@@ -30,7 +30,7 @@ class Recorder final : private Interceptor {
   /// Runs `code`, and records the ops for which `is_wanted` holds.
   void record(c10::function_ref<void()> code, c10::function_ref<bool()> is_wanted);
   /// Runs `code` unrecorded.
-  void aside(c10::function_ref<void()> code);
+  static void aside(c10::function_ref<void()> code);
   void add_loss(const at::Tensor& loss, const at::Tensor& weight, std::optional<double> weight_number);
   void add_seed(const at::Tensor& seed);
   void add_gradient(const at::Tensor& leaf, const at::Tensor& gradient);
@@ -58,7 +58,7 @@ class Recorder final : private Interceptor {
   void after_comparison(const at::Tensor& one, const at::Tensor& other, bool are_equal);
   void add_given(Entry entry, std::span<const at::Tensor> tensors);
 
-  static constinit thread_local Recorder* active_;
+  static constinit thread_local Recorder* current;
   std::optional<c10::function_ref<bool()>> is_wanted_;
   Recording recording_;
   std::optional<BufferTable> buffers_;

@@ -78,7 +78,7 @@ bool locate(const Recording& recording, std::span<const at::Tensor> batch, Addre
     if (buffer.kind == Buffer::Kind::Constant) addresses[i] = buffer.contents.data_ptr();
     if (buffer.kind != Buffer::Kind::External) continue;
     const c10::StorageImpl* storage = storage_of_external(buffer);
-    if (!storage || storage->device() != buffer.device) return false;
+    if (storage == nullptr || storage->device() != buffer.device) return false;
     addresses[i] = storage->data_ptr().get();
     std::ranges::for_each(buffer.tensors, &ExternalTensor::count_owners);
   }

@@ -43,7 +43,7 @@ std::optional<std::string> Replayer::check(RecordedStep& step) {
                   error.msg());
     }
   };
-  const std::optional<std::string> found = rehearse();
+  std::optional<std::string> found = rehearse();
   if (!found || has_replayed_ || !std::exchange(is_tuned_, false)) return found;
   ops_.emplace(recording_, arena_, is_tuned_);
   return rehearse();

@@ -150,7 +150,8 @@ FitState decode_fit_state(const State& state) {
 State weights_only(State checkpoint) {
   State::Dict best;
   for (const auto& [key, state] : checkpoint.find("callbacks") ? checkpoint.at("callbacks").entries() : State::Dict()) {
-    if (is_model_checkpoint(key_text(key)) && state.find("best_model_path") && state.find("dirpath"))
+    if (is_model_checkpoint(key_text(key)) && state.find("best_model_path") != nullptr &&
+        state.find("dirpath") != nullptr)
       best.emplace_back(
           key, State::Dict{{"best_model_path", state.at("best_model_path")}, {"dirpath", state.at("dirpath")}});
   }

@@ -36,7 +36,7 @@ void list_changes(const Value& now, const Value& earlier, const std::string& pat
   if (const auto* entries = now.get_if<Value::Dict>()) {
     for (const auto& [key, value] : *entries) {
       if (const Value* other = earlier.find(key))
-        list_changes(value, *other, path.empty() ? key : path + '.' + key, changes);
+        list_changes(value, *other, path.empty() ? key : text("{}.{}", path, key), changes);
     }
   } else if (number_in(now) && number_in(earlier) && !are_equal(now, earlier)) {
     changes.push_back(text("{} was {} and is {}", path, to_json(earlier), to_json(now)));
@@ -152,6 +152,10 @@ Value KeptOptions::corrected(const Value& setting, const Value* earlier, std::st
           corrected(item, before && result.size() < before->size() ? &(*before)[result.size()] : nullptr, name));
     return result;
   }
+  return corrected_leaf(setting, earlier, name);
+}
+
+Value KeptOptions::corrected_leaf(const Value& setting, const Value* earlier, std::string_view name) const {
   for (const Option& option : options_) {
     const bool is_its_name = name == option.name || (option.name == "lr" && names_a_rate(name));
     if (!earlier && is_its_name && are_equal(setting, option.asked)) return option.used;

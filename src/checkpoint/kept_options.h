@@ -39,6 +39,7 @@ class KeptOptions {
 
   void compare(const std::string& name, Value& asked, const Value& saved);
   Value corrected(const Value& setting, const Value* earlier, std::string_view name) const;
+  Value corrected_leaf(const Value& setting, const Value* earlier, std::string_view name) const;
 
   std::vector<Option> options_;
   Value earlier_hparams_;

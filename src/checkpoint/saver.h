@@ -58,6 +58,8 @@ class Saver {
   void poll();
 
  private:
+  void hand_out_snapshots(const State& checkpoint);
+
   bool in_background_;
   bool writes_;
   std::vector<SaveRequest> requests_;

@@ -92,7 +92,8 @@ void fill_in_omitted(Checkpoint& checkpoint, const torch::nn::Module& module, bo
   for (const auto& [key, saved] : checkpoint.omitted()->entries()) {
     const at::Tensor* parameter = parameters.find(key_text(key));
     if (parameter) own.emplace_back(key, parameter->detach());
-    if (!parameter || !are_alike(saved.as<Fingerprint>(), fingerprint_of(*parameter))) others.push_back(key_text(key));
+    if (parameter == nullptr || !are_alike(saved.as<Fingerprint>(), fingerprint_of(*parameter)))
+      others.push_back(key_text(key));
   }
   if (!others.empty()) {
     const std::string problem = text(

@@ -45,8 +45,8 @@ std::string flags_that_differ(const Value& config, const Value& other, const std
   if (!entries || !other.get_if<Value::Dict>()) return config == other ? "" : text(" --{} {}", route, to_json(config));
   std::string flags;
   for (const auto& [key, value] : *entries)
-    flags +=
-        flags_that_differ(value, other.find(key) ? *other.find(key) : Value(), route.empty() ? key : route + '.' + key);
+    flags += flags_that_differ(value, other.find(key) ? *other.find(key) : Value(),
+                               route.empty() ? key : text("{}.{}", route, key));
   return flags;
 }
 
@@ -63,7 +63,7 @@ class Command {
     layers_.push_back({.document = parse_yaml(options_.defaults, "defaults"), .origin = "defaults"});
     resolved();  // A mistake in these is the program's, not its user's.
     exit_code_of_error_ = usage_error;
-    line_ = parse_command_line(schema_.root(), subcommand_names, arguments);
+    line_ = parse_command_line(schema_.root(), subcommand_names(), arguments);
     if (line_.action == CommandLine::Action::Help) return print(help(name));
     layers_.insert(layers_.end(), line_.layers.begin(), line_.layers.end());
     config_ = resolved();
@@ -84,7 +84,7 @@ class Command {
   static constexpr std::array path_keys{"weights_path", "ckpt_path"};
 
   Value resolved(std::size_t subcommand = 0) const {
-    return resolve(schema_.root(), layers_, subcommand_names,
+    return resolve(schema_.root(), layers_, subcommand_names(),
                    line_.subcommands.empty() ? "" : line_.subcommands.at(subcommand));
   }
 
@@ -170,7 +170,7 @@ class Command {
   /// What follows a fit has its best checkpoint, unless its own section of the config names a file.
   FitOptions files_for(Stage stage, Trainer& trainer) const {
     const auto& names = line_.subcommands;
-    const auto own = std::ranges::find(names, subcommand_names.at(static_cast<std::size_t>(stage)));
+    const auto own = std::ranges::find(names, subcommand_names().at(static_cast<std::size_t>(stage)));
     const auto fit = std::ranges::find(names, "fit");
     const Value config = resolved(own - names.begin());
     FitOptions files{.ckpt_path = path_in(config, "ckpt_path"),
@@ -198,8 +198,9 @@ class Command {
     if (*config_.find("seed_everything") != first_seed) seed(trainer);
 
     std::vector<Stage> stages;
+    stages.reserve(line_.subcommands.size());
     for (const std::string& name : line_.subcommands)
-      stages.push_back(static_cast<Stage>(std::ranges::find(subcommand_names, name) - subcommand_names.begin()));
+      stages.push_back(static_cast<Stage>(std::ranges::find(subcommand_names(), name) - subcommand_names().begin()));
     const auto fit = std::ranges::find(stages, Stage::Fit);
     if (fit != stages.end() && fit != stages.begin()) {
       const Value of_fit = resolved(fit - stages.begin());

@@ -31,7 +31,7 @@ void check_saved_start(const Layer& layer, const fs::path& ckpt_path) {
   const Value* named = layer.document.value.find("ckpt_path");
   const bool is_saved_config =
       file.filename().string().starts_with("config.") && fs::exists(file.parent_path() / "hparams.yaml");
-  if (!is_saved_config || !named || *named != ckpt_path.string()) return;
+  if (!is_saved_config || named == nullptr || *named != ckpt_path.string()) return;
   constexpr std::string_view remedy = "Add --ckpt_path last to go on, or --ckpt_path null to start afresh.";
   require(
       fs::exists(ckpt_path),
@@ -68,7 +68,7 @@ void ConfigSaver::save(Context& context) {
   fs::path path = folder / "config.yaml";
   for (int number = 1; fs::exists(path); ++number) {
     if (has_content(path, content)) return;
-    path = folder / text("config.{}_{}.yaml", subcommand_names.at(static_cast<std::size_t>(context.stage())), number);
+    path = folder / text("config.{}_{}.yaml", subcommand_names().at(static_cast<std::size_t>(context.stage())), number);
   }
   make_folder(folder);
   replace_file(path, [&](OutputFile& file) { file.write(content); });

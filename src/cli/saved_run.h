@@ -45,6 +45,9 @@ class ConfigSaver final : public Callback {
 };
 
 /// In the order of `Stage`.
-inline const std::vector<std::string> subcommand_names{"fit", "validate", "test", "predict"};
+inline const std::vector<std::string>& subcommand_names() {
+  static const std::vector<std::string> names{"fit", "validate", "test", "predict"};
+  return names;
+}
 
 }  // namespace fulgur::detail

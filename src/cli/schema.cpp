@@ -134,7 +134,8 @@ TrainerOptions Schema::trainer_options(const Value& config) {
   Value fields = *config.find("trainer");
   const Value strategy = *fields.find("strategy");
   const Value* sharding = strategy.find("init_args") ? strategy.find("init_args")->find("sharding_strategy") : nullptr;
-  if (sharding && *sharding != to_value(ShardingStrategy::FullShard)) entry(fields, "sharding_strategy") = *sharding;
+  if (sharding != nullptr && *sharding != to_value(ShardingStrategy::FullShard))
+    entry(fields, "sharding_strategy") = *sharding;
   if (strategy != "auto") entry(fields, "strategy") = sharding || strategy == "fsdp" ? "fsdp" : "ddp";
   if (strategy == "ddp_find_unused_parameters_true") entry(fields, "find_unused_parameters") = true;
   entry(fields, "logger") = *fields.find("logger") == true;

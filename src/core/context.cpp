@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "state/deferred.h"
 
 namespace fulgur {
 namespace {
@@ -33,8 +34,9 @@ void Context::log_text(std::string_view name, std::string_view text) const {
 
 void Context::log_histogram(std::string_view name, const at::Tensor& values) const {
   detail::require(values.defined(), "log_histogram: the tensor for {:?} is undefined. Pass one that has values.", name);
+  const at::Tensor whole = detail::fetched(values);  // Ranks without loggers have their part in that.
   if (loggers().empty()) return;
-  const at::Tensor plain = values.detach().to_dense().cpu().to(at::kDouble).contiguous();
+  const at::Tensor plain = whole.detach().to_dense().cpu().to(at::kDouble).contiguous();
   const std::span numbers(plain.data_ptr<double>(), plain.numel());
   for (const auto& logger : loggers()) logger->log_histogram(name, numbers, global_step());
 }
@@ -43,8 +45,9 @@ void Context::log_image(std::string_view name, const at::Tensor& image) const {
   detail::require(image.dim() == 2 || (image.dim() == 3 && image.size(0) <= 4),
                   "log_image: {:?} has the shape {}. Pass [H, W], or [C, H, W] with up to 4 channels.", name,
                   image.sizes());
+  const at::Tensor whole = detail::fetched(image);
   if (loggers().empty()) return;
-  at::Tensor pixels = image.detach().cpu();
+  at::Tensor pixels = whole.detach().cpu();
   if (pixels.scalar_type() != at::kByte) pixels = (pixels.to(at::kFloat).nan_to_num().clamp(0, 1) * 255).round();
   pixels = (image.dim() == 2 ? pixels.unsqueeze(2) : pixels.movedim(0, 2)).to(at::kByte).contiguous();
   const auto* bytes = pixels.data_ptr<std::uint8_t>();

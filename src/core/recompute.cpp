@@ -20,14 +20,22 @@ using torch::autograd::Engine;
 using SavingHooks = torch::autograd::SavedVariableHooks;
 using MakeHooks = std::function<std::unique_ptr<SavingHooks>()>;
 
-/// Up to this size, a buffer is taken to have changed: batch norm's kernels write to theirs without saying so.
-constexpr std::int64_t most_elements_assumed_changed = 1 << 14;
+/// Batch norm's kernels write to their vectors without saying so. A small buffer is cheap to keep in any case.
+bool is_assumed_changed(const at::Tensor& buffer) { return buffer.dim() == 1 || buffer.numel() <= 1 << 14; }
 
 /// What becomes of each tensor that autograd saves on this thread; null for the usual.
 constinit thread_local const MakeHooks* make_hooks = nullptr;
 
 /// Only an engine can give autograd such hooks in C++.
-struct EngineWithHooks final : torch::autograd::Engine {
+struct EngineWithHooks final : Engine {
+  /// LibTorch starts the devices' threads once in a process, for whichever engine runs first.
+  torch::autograd::variable_list execute(const torch::autograd::edge_list& roots,
+                                         const torch::autograd::variable_list& inputs, bool keep_graph,
+                                         bool create_graph, bool accumulate_grad,
+                                         const torch::autograd::edge_list& outputs) override {
+    return get_base_engine().execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
+  }
+
   std::unique_ptr<SavingHooks> get_default_saved_variable_hooks() override {
     return make_hooks ? (*make_hooks)() : nullptr;
   }
@@ -67,9 +75,12 @@ class Segment {
       buffers_.push_back({buffer, buffer.detach().clone(), buffer._version()});
   }
 
-  void forget_unchanged_buffers() {
+  void end_first_run(const torch::nn::Module& module) {
+    for (const at::Tensor& weight : module.parameters()) {
+      if (weight.defined()) weights_.emplace_back(weight, weight._version());
+    }
     std::erase_if(buffers_, [](const EarlierBuffer& one) {
-      return one.buffer._version() == one.version && one.buffer.numel() > most_elements_assumed_changed;
+      return one.buffer._version() == one.version && !is_assumed_changed(one.buffer);
     });
   }
 
@@ -104,6 +115,9 @@ class Segment {
   void run_again() {
     require(std::ranges::equal(inputs_.tensors(), versions_, {}, &at::Tensor::_version),
             "recompute: an input was changed in place since the forward pass began. Give the block a clone.");
+    require(std::ranges::all_of(weights_, [](const auto& one) { return one.first._version() == one.second; }),
+            "recompute: a weight of the module was changed since the forward pass. Change it after the backward pass, "
+            "or pass a smaller module if the block doesn't use that weight.");
     const at::ThreadLocalStateGuard as_then(thread_state_);
     const AtExit forget_casts([] { at::autocast::clear_cache(); });
     const IsolatedRandomState isolated(device_);
@@ -125,7 +139,7 @@ class Segment {
         std::ranges::equal(saved_, shapes_,
                            [](const at::Tensor& tensor, const auto& shape) { return tensor.sizes().equals(shape); }),
         "recompute: the block did something else the second time. Let it depend only on its inputs, weights and "
-        "buffers.");
+        "buffers, and switch between train() and eval() only after the backward pass.");
   }
 
   AnyBatch inputs_;
@@ -134,6 +148,7 @@ class Segment {
   RandomState random_state_;
   at::ThreadLocalState thread_state_;
   std::vector<std::int64_t> versions_;
+  std::vector<std::pair<at::Tensor, std::int64_t>> weights_;
   std::vector<EarlierBuffer> buffers_;
   std::vector<std::vector<std::int64_t>> shapes_;
   std::vector<at::Tensor> saved_;
@@ -159,7 +174,7 @@ void run_for_recomputing(const torch::nn::Module& module, AnyBatch inputs, c10::
   const MakeHooks postpone = [&] { return std::make_unique<Postpone>(segment); };
   const ScopedValue postponing(make_hooks, &postpone);
   first();
-  segment->forget_unchanged_buffers();
+  segment->end_first_run(module);
 }
 
 }  // namespace fulgur::detail

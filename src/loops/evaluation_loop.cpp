@@ -3,9 +3,12 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/nn/module.h>
 
+#include <fulgur/state/state_dict.h>
+
 #include "base/random.h"
 #include "data/batch_ops.h"
 #include "loops/batch.h"
+#include "state/deferred.h"
 
 namespace fulgur::detail {
 
@@ -134,7 +137,8 @@ void EvaluationLoop::run_feed(Feed& feed, LoaderIndex which, std::int64_t& step,
     event.prediction = run_evaluation_step(run_, stage_, sites_.step);
     run_.call(sites_.batch_end);
     if (collect_) {
-      collect_(map_tensors(event.prediction, [](const at::Tensor& tensor) { return tensor.cpu(); }), which.value_or(0));
+      const auto on_host = [](const at::Tensor& one) { return (Deferred::of(one) ? full_tensor(one) : one).cpu(); };
+      collect_(map_tensors(event.prediction, on_host), which.value_or(0));
     }
     if (writes) run_.logs.write(tracker_.step_row(which), step);
   }

@@ -27,7 +27,9 @@ class LimitedLoader {
   bool is_stream() const { return is_stream_; }
 
   /// Whether all ranks read the same data, and each keeps its part.
-  bool is_shared() const { return shard_.by != Shard::By::Nothing && !(stream() && stream()->shards_itself); }
+  bool is_shared() const {
+    return shard_.by != Shard::By::Nothing && (stream() == nullptr || !stream()->shards_itself);
+  }
   /// Null unless it reads a `Stream`.
   const StreamTraits* stream() const { return source_->stream(); }
   /// See `Source`. Where the ranks load different data, the first is rank 0's.

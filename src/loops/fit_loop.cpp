@@ -116,7 +116,7 @@ void FitLoop::configure(StartingPoint* start) {
   learner_.attach();
   run_.trainer.latest.batches = cursor_.total_batches;
   // What an earlier fit of this Trainer has trained stays so.
-  if (std::exchange(run_.trainer.fitted, &run_.model) == &run_.model && !start)
+  if (std::exchange(run_.trainer.fitted, &run_.model) == &run_.model && start == nullptr)
     untrained = run_.trainer.untrained.names();
   run_.trainer.untrained = UntrainedParameters(run_.module(), untrained);
 }

@@ -50,10 +50,10 @@ void check_optimization(const Run& run) {
     refuse_line_search(run.optimization(), "the gradient scaler of 16-mixed");
   const auto* plan = accumulation_plan(run);
   require(
-      automatic || !plan,
+      automatic || plan == nullptr,
       "GradientAccumulationScheduler: can't accumulate gradients in manual optimization. Step the optimizers every few "
       "batches in training_step instead.");
-  if (options.accumulate_grad_batches > 1 || (plan && std::ranges::max(std::views::values(*plan)) > 1))
+  if (options.accumulate_grad_batches > 1 || (plan != nullptr && std::ranges::max(std::views::values(*plan)) > 1))
     refuse_line_search(run.optimization(), "accumulate_grad_batches");
 }
 

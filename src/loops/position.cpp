@@ -72,7 +72,7 @@ Cursor in_present_batches(Run& run, const FitState& saved) {
       samples_then == samples_now && cursor.accumulate_grad_batches == earlier.accumulate_grad_batches && !is_resized;
   if (is_alike) {
     // The plan for the epochs so far may be another.
-    if (loader.size() && (saved.has_accumulation_plan || accumulation_plan(run)))
+    if (loader.size() && (saved.has_accumulation_plan || accumulation_plan(run) != nullptr))
       cursor.extra_groups = extra_groups(run, earlier, cursor, *loader.size());
     return cursor;
   }

@@ -11,7 +11,7 @@ namespace fulgur::detail {
 bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
   if (feeds_.empty()) open();
   const LimitedLoader& loader = run_.loaders.training();
-  const bool reads_ahead = !loader.stream() || loader.stream()->reads_ahead;
+  const bool reads_ahead = loader.stream() == nullptr || loader.stream()->reads_ahead;
   const bool must_agree = run_.world_size() > 1 && loader.is_stream();
   bool is_over =
       reads_ahead ? feeds_.front().is_over() : run_.within(site::loading, [&] { return feeds_.front().is_over(); });
@@ -24,7 +24,7 @@ bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
   if (must_agree && reads_ahead) end_with_shortest_stream(items.front().step);
   const State saved = std::exchange(saved_ahead_, {});
   if (const State* checksum = saved.find("checksum");
-      checksum && checksum->as<std::uint32_t>() != checksum_of(items.front().batch.tensors())) {
+      checksum != nullptr && checksum->as<std::uint32_t>() != checksum_of(items.front().batch.tensors())) {
     warn(
         "the training stream gives another batch than it had read ahead, so the run won't repeat the first one. If it "
         "reads "

@@ -29,7 +29,7 @@ at::Tensor moments_of_target(const Metric::States& states) {
   if (!states.contains("sum")) return states.at("target");
   const at::Tensor& sum = states.at("sum");
   const at::Tensor mean = sum / states.at("count");
-  const at::Tensor earlier = at::stack({states.at("count").expand_as(sum), mean, states.at("squares") - sum * mean});
+  at::Tensor earlier = at::stack({states.at("count").expand_as(sum), mean, states.at("squares") - sum * mean});
   if (!states.contains("target")) return earlier;
   return detail::merged_moments(earlier.to(states.at("target").device()), states.at("target"));
 }

@@ -144,7 +144,8 @@ void check_saved_groups(const optim::Optimizer& optimizer, const State& state, b
             optimizer.name(), group, count, groups[group].params.size());
     // Python's Adam and AdamW differ in nothing else.
     const State* decoupled = saved[group].find("decoupled_weight_decay");
-    if (!decoupled || !optimizer.name().starts_with("Adam") || saved[group].at("weight_decay").as<double>() == 0)
+    if (decoupled == nullptr || !optimizer.name().starts_with("Adam") ||
+        saved[group].at("weight_decay").as<double>() == 0)
       continue;
     const std::string_view saved_name = decoupled->as<bool>() ? "AdamW" : "Adam";
     require(optimizer.name() == saved_name,

@@ -40,7 +40,7 @@ void Sharded::check_optimization(const Optimization& optimization, bool automati
           "Trainer: a sharded model can't be optimized manually. Optimize automatically, or use the strategy \"ddp\".");
   refuse_line_search(optimization, "sharding");
   for (const auto& optimizer : optimization.optimizers()) {
-    require(!dynamic_cast<const optim::Adapter*>(optimizer.get()),
+    require(dynamic_cast<const optim::Adapter*>(optimizer.get()) == nullptr,
             "Trainer: an Adapter can't save the state of a sharded model. Use one of Fulgur's optimizers, or derive "
             "from BasicOptimizer.");
   }

@@ -30,6 +30,9 @@ class Cast final : public Deferred {
   at::Tensor source_;
 };
 
+/// The one that shards new parameters on this thread, if any.
+constinit thread_local Sharding* taker_of_new = nullptr;
+
 bool has_deferred(const c10::IValue& value) {
   if (value.isTensor()) return Deferred::of(value.toTensor()) != nullptr;
   return (value.isTensorList() || value.isOptionalTensorList()) && std::ranges::any_of(value.toListRef(), has_deferred);
@@ -37,7 +40,7 @@ bool has_deferred(const c10::IValue& value) {
 
 bool needs_no_values(const c10::OperatorHandle& op, bool is_in_step) {
   const std::vector<c10::Argument>& results = op.schema().returns();
-  const bool is_view = results.size() == 1 && results[0].alias_info() && !results[0].alias_info()->isWrite();
+  const bool is_view = results.size() == 1 && results[0].alias_info() != nullptr && !results[0].alias_info()->isWrite();
   return is_view || op.hasTag(at::Tag::inplace_view) || short_name(op).starts_with("new_") ||
          (is_in_step && short_name(op).ends_with("_like")) ||
          is_one_of(op, {"_unsafe_view", "is_pinned", "is_same_size", "is_set_to"});
@@ -63,10 +66,19 @@ Mesh mesh_of(const Group& all, std::int64_t ranks_per_copy) {
 
 Sharding::Sharding(const Group& all, std::int64_t ranks_per_copy) : mesh_(mesh_of(all, ranks_per_copy)) {
   GroupAccess::channel(all).share_memory();
+  if (taker_of_new) taker_of_new->end_new_parameters();
 }
 
 Sharding::~Sharding() {
-  clean_up("sharding the last parameters", [&] { shard_made_parameters(); });
+  if (taker_of_new == this) clean_up("sharding the last parameters", [&] { end_new_parameters(); });
+}
+
+void Sharding::shard_new_parameters() { taker_of_new = this; }
+
+void Sharding::end_new_parameters() {
+  taker_of_new = nullptr;
+  shard_made_parameters();
+  made_.clear();
 }
 
 NamedTensors Sharding::shard(const NamedTensors& parameters) const {
@@ -78,8 +90,7 @@ NamedTensors Sharding::shard(const NamedTensors& parameters) const {
       continue;
     require(addresses.insert(parameter.const_data_ptr()).second,
             "Trainer: {:?} shares its memory with another parameter, and sharding would part them. Tie them by "
-            "registering one "
-            "tensor in both places.",
+            "registering one tensor in both places.",
             name);
     chosen.emplace_back(name, parameter);
   }
@@ -123,8 +134,8 @@ void Sharding::intercept(const OpCall& call) {
 void Sharding::run_plain(const OpCall& call) {
   const Pause pause;
   call.run();
-  if (!shards_new_ || call.results().size() != 1 || !call.results()[0].isTensor() ||
-      call.op.schema().returns()[0].alias_info())
+  if (taker_of_new != this || call.results().size() != 1 || !call.results()[0].isTensor() ||
+      call.op.schema().returns()[0].alias_info() != nullptr)
     return;
   const at::Tensor& made = call.results()[0].toTensor();
   if (!made.defined() || made.layout() != at::kStrided || made.numel() < ShardedStorage::large_elements) return;
@@ -159,6 +170,9 @@ void Sharding::run_gathered(const OpCall& call) {
     at::Tensor view;
     bool is_written;
   };
+  require(!is_one_of(call.op, {"embedding_renorm_"}),
+          "Trainer: an embedding's max_norm changes other rows on each rank, so it can't be sharded. Call renorm_ on "
+          "its weight in a hook instead.");
   std::map<Deferred*, at::Tensor> wholes;
   std::vector<Lent> lent;
   for (std::size_t i = 0; c10::IValue& argument : call.arguments()) {
@@ -187,7 +201,7 @@ void Sharding::run_gathered(const OpCall& call) {
 
 // This is what clipping asks. Two ranks gather one tensor at a time, for the bits of replicated ranks. More sum their
 // squares.
-void Sharding::take_norms(const OpCall& call) {
+void Sharding::take_norms(const OpCall& call) const {
   const Plain plain;
   const std::vector<at::Tensor> tensors = call.arguments()[0].toTensorVector();
   const at::Scalar order = call.arguments()[1].toScalar();

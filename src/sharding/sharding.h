@@ -20,8 +20,9 @@ class Sharding final : private Interceptor, private ShardedStorage::Gatherer {
   const Mesh& mesh() const { return mesh_; }
   Split split() const override { return mesh_.split(); }
 
-  /// From now on, large parameters are sharded soon after they are made.
-  void shard_new_parameters() { shards_new_ = true; }
+  /// Large parameters are sharded soon after they are made, until this thread begins another `Sharding`, as a call of
+  /// the Trainer does. Later tensors that need gradients are more likely a rank's own data.
+  void shard_new_parameters();
   /// Shards those of `parameters` that aren't yet and have rows, and returns them.
   NamedTensors shard(const NamedTensors& parameters) const;
 
@@ -44,14 +45,14 @@ class Sharding final : private Interceptor, private ShardedStorage::Gatherer {
   at::Tensor gather(ShardedStorage& shard) override;
   void run_plain(const OpCall& call);
   bool run_without_gathering(const OpCall& call);
-  void run_gathered(const OpCall& call);
-  void take_norms(const OpCall& call);
+  static void run_gathered(const OpCall& call);
+  void take_norms(const OpCall& call) const;
   void shard_made_parameters();
+  void end_new_parameters();
 
   Mesh mesh_;
   std::optional<Units> units_;
   Units::Direction direction_ = Units::Direction::None;
-  bool shards_new_ = false;
   /// The large tensors that ops have made, which may yet become parameters.
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> made_;
   ScopedValue<Gatherer*> as_gatherer_{Gatherer::current, this};

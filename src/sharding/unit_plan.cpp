@@ -17,7 +17,8 @@ namespace {
 namespace nn = torch::nn;
 
 bool has_container(const nn::Module& module) {
-  return module.as<nn::Sequential>() || module.as<nn::ModuleList>() || module.as<nn::ModuleDict>() ||
+  return module.as<nn::Sequential>() != nullptr || module.as<nn::ModuleList>() != nullptr ||
+         module.as<nn::ModuleDict>() != nullptr ||
          std::ranges::any_of(module.children(), [](const auto& child) { return has_container(*child); });
 }
 
@@ -62,7 +63,7 @@ class UnitPlanner {
   }
 
   void add(const std::string& unit, std::string name, const at::Tensor& parameter) {
-    if (!Deferred::of<ShardedStorage>(parameter) || !seen_.insert(Deferred::of(parameter)).second) return;
+    if (Deferred::of<ShardedStorage>(parameter) == nullptr || !seen_.insert(Deferred::of(parameter)).second) return;
     auto found = std::ranges::find_if(units_, [&](const PlannedUnit& one) {
       return one.name == unit && are_of_one_kind(one.parameters.front().second, parameter);
     });

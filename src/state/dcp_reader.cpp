@@ -128,7 +128,8 @@ void gather_optimizers(State& checkpoint) {
   const State* own = checkpoint.find("fulgur");
   const State exact = own && own->find("param_groups") ? own->at("param_groups") : State();
   State::List optimizers;
-  for (std::string key; checkpoint.find(key = text("optimizer_{}", optimizers.size())); checkpoint.erase(key))
+  for (std::string key; checkpoint.find(key = text("optimizer_{}", optimizers.size())) != nullptr;
+       checkpoint.erase(key))
     optimizers.push_back(
         with_numbers(checkpoint.at(key), exact.is_null() ? nullptr : &exact.items().at(optimizers.size())));
   if (!exact.is_null()) checkpoint["fulgur"].erase("param_groups");

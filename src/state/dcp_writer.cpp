@@ -163,7 +163,7 @@ std::vector<DcpItem> items_of(const std::vector<Leaf>& leaves, const std::vector
       item.chunks.push_back(part.at(first_key));
       if (shard_in(leaf.value)) rows += item.chunks.back().sizes.at(0);
     }
-    require(!shard_in(leaf.value) || rows == item.sizes[0],
+    require(shard_in(leaf.value) == nullptr || rows == item.sizes[0],
             "only some ranks have the sharded tensor {:?}. Add it to the checkpoint on all.", item.key);
   }
   return items;

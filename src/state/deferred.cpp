@@ -10,9 +10,8 @@ namespace fulgur::detail {
 namespace {
 
 constexpr const char* unreadable =
-    "This tensor is sharded, and has no memory of its own. Use it in ops, on all ranks, during a call of the Trainer "
-    "or "
-    "within Trainer::init_module; or save a checkpoint, and read that.";
+    "This tensor is sharded, and has no memory of its own. During a call of the Trainer or within "
+    "Trainer::init_module, all ranks can use it in ops, or copy it with fulgur::full_tensor.";
 
 at::Tensor tensor_with(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef sizes, at::IntArrayRef strides,
                        std::int64_t offset) {

@@ -6,6 +6,7 @@
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/tree.h"
 
@@ -70,6 +71,8 @@ State state_dict(const torch::nn::Module& module) {
   for (const auto& [name, tensor] : tensors) entries.emplace_back(name, tensor.detach());
   return entries;
 }
+
+at::Tensor full_tensor(const at::Tensor& tensor) { return detail::fetched(tensor).detach().clone(); }
 
 IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights, const LoadOptions& options) {
   if (!weights.get_if<State::Dict>()) {

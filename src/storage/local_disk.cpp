@@ -57,9 +57,9 @@ void LocalDisk::remove(const Location& file, const Location& root) const {
     fs::remove(file, error);
   }
   if (error) fail("{}.", error.message());
-  fs::path folder = file.parent_path();
-  while (!root.empty() && folder != root && is_within(folder, root) && ::rmdir(folder.c_str()) == 0)
-    folder = folder.parent_path();
+  fs::path parent = file.parent_path();
+  while (!root.empty() && parent != root && is_within(parent, root) && ::rmdir(parent.c_str()) == 0)
+    parent = parent.parent_path();
 }
 
 std::shared_ptr<void> LocalDisk::lock(const Location& folder, Sharing sharing) const {

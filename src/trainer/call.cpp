@@ -83,7 +83,7 @@ void Call::load_files() {
   run.trainer.weights_file.clear();
   if (!options_.weights_path.empty() && !is_search_word(options_.weights_path))
     run.saver.protect(options_.weights_path);
-  const bool is_replaced = start_ && !start_->checkpoint.omitted() && options_.strict;
+  const bool is_replaced = start_ && start_->checkpoint.omitted() == nullptr && options_.strict;
   const bool finds_nothing = run.options().fast_dev_run > 0 && is_search_word(options_.weights_path);
   if (!options_.weights_path.empty() && !is_replaced && !finds_nothing) {
     Checkpoint weights = folders_.open_weights(options_.weights_path);

@@ -75,7 +75,7 @@ std::unique_ptr<detail::Stepper> Trainer::start_steps(ModuleBase& module, const 
 }
 
 void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options) {
-  detail::require(!impl_->running || &impl_->running->model == &model,
+  detail::require(impl_->running == nullptr || &impl_->running->model == &model,
                   "save_checkpoint: this is not the model that the Trainer is running. Pass that one, or save its "
                   "state_dict with save_file.");
   if (impl_->steps && impl_->steps->is_between_steps()) return impl_->steps->save_checkpoint(path, options);

@@ -14,6 +14,7 @@ TEST(MemoryPlan, ReusesWhatIsNoLongerInUse) {
 TEST(MemoryPlan, NeverLetsTwoLivingBlocksOverlap) {
   EXPECT_TRUE(rc::check([](const std::vector<std::array<std::uint8_t, 3>>& numbers) {
     std::vector<Lifetime> blocks;
+    blocks.reserve(numbers.size());
     for (const auto& [bytes, first, length] : numbers) blocks.push_back({bytes, first, std::size_t{first} + length});
     const auto [offsets, bytes] = plan_memory(blocks, 16, 2000);
     RC_ASSERT(bytes <= 2000U);

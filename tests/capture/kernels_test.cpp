@@ -37,7 +37,7 @@ TEST(CaptureKernels, MultiplyRightAndAreTakenOnlyWithLibTorchsBits) {
   torch::manual_seed(1);
   EXPECT_TRUE(rc::check([&] {
     const Tensor left = matrix(pick(1, 20), pick(1, 420));
-    const Tensor right = matrix(left.size(1), 16 * pick(1, 6));
+    const Tensor right = matrix(left.size(1), std::int64_t{16} * pick(1, 6));
     const Tensor bias = torch::randn({right.size(1)});
     const Tensor result = torch::zeros({left.size(0), right.size(1)});
     const Tensor expected = torch::addmm(bias, left, right);

@@ -40,6 +40,22 @@ TEST(Recompute, NestsAndTakesSeveralInputsAndOutputsAndSecondGradients) {
   EXPECT_EQ(gradients(true), gradients(false));
 }
 
+TEST(Recompute, UpdatesAWideBatchNormOnce) {
+  torch::nn::BatchNorm1d plain(20'000);
+  torch::nn::BatchNorm1d recomputed(20'000);
+  const Tensor x = torch::randn({3, 20'000});
+  plain(x).sum().backward();
+  recompute(recomputed, x).sum().backward();
+  EXPECT_TRUE(recomputed->running_mean.equal(plain->running_mean));
+}
+
+TEST(Recompute, RefusesAWeightThatHasChanged) {
+  const auto block = std::make_shared<Block>();
+  const Tensor result = recompute(block, torch::randn({4, 5}));
+  block->up->bias.detach().add_(1);
+  EXPECT_ERROR("a weight of the module was changed", result.sum().backward());
+}
+
 TEST(Recompute, RefusesABlockThatWouldGiveOtherActivations) {
   const torch::nn::Module none;
   const Tensor x = torch::ones({2}).requires_grad_() * 1;

@@ -22,7 +22,7 @@ std::vector<double> outcome(int ranks, TrainerOptions options, const Prepare& pr
   Trainer trainer(on_ranks(ranks, options));
   Blocks model;
   if (prepare) prepare(model, trainer);
-  trainer.fit(model, Blocks::loader(15 * ranks), Blocks::loader(ranks == 2 ? 3 : 2, 1));
+  trainer.fit(model, Blocks::loader(std::int64_t{15} * ranks), Blocks::loader(ranks == 2 ? 3 : 2, 1));
   std::vector<double> all = all_values(state_dict(model));
   all.push_back(trainer.callback_metrics().at("loss_epoch"));
   all.push_back(trainer.validate(model, Blocks::loader(5, 2), {.verbose = false})[0].at("val"));
@@ -68,6 +68,30 @@ TEST(Sharding, HooksReadAndChangeWholeWeightsAndGradients) {
     });
   });
   EXPECT_EQ(seen[0], seen[1]);
+}
+
+TEST(Sharding, HooksCopyAndLogWholeWeights) {
+  std::vector<Tensor> copies;
+  expect_bits_of_ddp({}, [&](Blocks& model, Trainer& trainer) {
+    trainer.add<LambdaCallback>({.on_train_end = [&](Context& context, const Event&) {
+      copies.push_back(full_tensor(model.embedding->weight));
+      context.log_histogram("weights", model.embedding->weight);
+      context.log_image("weights", model.embedding->weight);
+    }});
+  });
+  EXPECT_EQ(values(copies.at(0)), values(copies.at(1)));
+}
+
+TEST(Sharding, LeavesARanksOwnTensorsAloneAfterTheFirstCall) {
+  Trainer trainer(sharded(2));
+  const ShardingScope scope = trainer.init_module();
+  torch::nn::Embedding limited(torch::nn::EmbeddingOptions(300, 300).max_norm(1));
+  Blocks model;
+  trainer.validate(model, Blocks::loader(2), {.verbose = false});
+  const Tensor own = torch::full({300, 300}, trainer.global_rank(), torch::kFloat).requires_grad_();
+  EXPECT_EQ((own * 2).mean().item<double>(), 2 * trainer.global_rank());
+  EXPECT_EQ(own.mean().item<double>(), trainer.global_rank());
+  EXPECT_ERROR("max_norm", limited(torch::tensor({1})));
 }
 
 TEST(Sharding, OnThreeRanksIsCloseToDdp) {

@@ -75,12 +75,12 @@ struct Statements : Model {
 
   Statements();
   void callbacks();
-  void capture();
+  static void capture();
   int checkpoints();
   void others(int argc, char** argv);
   void distributed(fulgur::Context& context);
   void recomputing(torch::Tensor x);
-  void sharding();
+  void sharding() const;
   void training();
 
   fulgur::Trainer& trainer;
@@ -133,7 +133,7 @@ void Statements::recomputing(torch::Tensor x) {
 #include "sharding/recomputing-activations.inc"
 }
 
-void Statements::sharding() {
+void Statements::sharding() const {
 #include "sharding/sharding.inc"
 }
 

@@ -13,6 +13,10 @@ struct Counting : Module<torch::Tensor> {
   using Module::manual_backward;
   using Module::save_hyperparameters;
 
+  Counting() = default;
+  Counting(const Counting&) = delete;
+  Counting& operator=(const Counting&) = delete;
+
   Loss training_step(const torch::Tensor& batch, const Step& step) override { return loss(batch, step); }
   void validation_step(const torch::Tensor&, const Step&) override { log("val", score()); }
   bool automatic_optimization() const override { return !manual; }

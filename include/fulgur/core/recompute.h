@@ -39,9 +39,9 @@ auto recompute(const torch::nn::Module& module, Function function, Inputs... inp
 /// The same for `block->forward(inputs...)`, where `block` is a module's holder or shared pointer.
 template <class Block, class... Inputs>
   requires requires(Block block, Inputs... inputs) { block->forward(inputs...); }
-auto recompute(Block block, Inputs... inputs) {
+auto recompute(const Block& block, Inputs... inputs) {
   return recompute(
-      *block, [block](Inputs&... given) mutable { return block->forward(given...); }, std::move(inputs)...);
+      *block, [kept = block](Inputs&... given) mutable { return kept->forward(given...); }, std::move(inputs)...);
 }
 
 }  // namespace fulgur

@@ -14,6 +14,9 @@ namespace fulgur {
 /// The parameters and buffers of `module`, under the keys and in the order that Python gives them. They are not copied.
 State state_dict(const torch::nn::Module& module);
 
+/// A copy of the values of `tensor`. If that is sharded, the copy is whole, and all ranks must ask for it.
+at::Tensor full_tensor(const at::Tensor& tensor);
+
 struct LoadOptions {
   /// Whether missing and unexpected keys are errors. A wrong shape always is.
   bool strict = true;

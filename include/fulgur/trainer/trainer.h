@@ -187,8 +187,8 @@ class Trainer {
   /// `Training` it saves at once too. From a hook, it does what `Context::request_checkpoint` does.
   void save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options = {});
 
-  /// Collective. With the strategy `Fsdp`, large parameters are sharded as they are made for as long as the result
-  /// lives, and sharded tensors can be used in ops. With any other, it does nothing.
+  /// Collective. With the strategy `Fsdp`, large parameters are sharded as they are made until the next call of the
+  /// Trainer, and sharded tensors can be used in ops while the result lives. With any other, it does nothing.
   ShardingScope init_module();
 
   /// The options, with `fast_dev_run` and `overfit_batches` worked into the limits. No call changes them.
