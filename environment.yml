@@ -7,6 +7,8 @@ dependencies:
   - libtorch=2.14.1=cpu_mkl*
   - libboost-headers=1.91.0
   - libcurl=8.23.0
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
   - nlohmann_json=3.12.0
   - yaml-cpp=0.8.0
   - zlib=1.3.2
