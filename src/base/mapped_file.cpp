@@ -21,7 +21,10 @@ std::string_view MappedFile::bytes() {
     if (descriptor < 0) throw Unreadable(errno);
     const AtExit close([&] { ::close(descriptor); });
     size_ = ::lseek(descriptor, 0, SEEK_END);
-    void* start = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor, 0);
+    // Without MAP_NORESERVE, Linux refuses a writable mapping that is larger than the memory.
+    void* start = access_ == Access::ReadOnly
+                      ? ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor, 0)
+                      : ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
     if (start == MAP_FAILED) throw Unreadable(errno);
     start_ = start;
   }

@@ -7,11 +7,15 @@
 
 namespace fulgur::detail {
 
-/// A file's bytes as read-only memory, for going once over more than there is room for.
+/// A file's bytes as memory, for going over more than there is room for.
 class MappedFile {
  public:
+  /// With `CopyOnWrite`, a write makes a private copy of its page, which `has_read` would discard.
+  enum class Access { ReadOnly, CopyOnWrite };
+
   /// The file is opened when its bytes are first asked for.
-  explicit MappedFile(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit MappedFile(std::filesystem::path path, Access access = Access::ReadOnly)
+      : path_(std::move(path)), access_(access) {}
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -22,6 +26,7 @@ class MappedFile {
 
  private:
   std::filesystem::path path_;
+  Access access_;
   void* start_ = nullptr;
   std::size_t size_ = 0;
   std::uint64_t resident_ = 0;

@@ -3,10 +3,12 @@
 #include "base/zip.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <zlib.h>
 
 #include "base/mapped_file.h"
 #include "base/messages.h"
+#include "base/scope.h"
 
 namespace fulgur::detail {
 namespace {
@@ -69,16 +71,16 @@ U32 crc32_of(std::string_view bytes, U32 so_far) {
   return static_cast<U32>(::crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
-ZipReader::ZipReader(Input& input) : input_(input) {
+ZipReader::ZipReader(Input& input, Names names) : input_(input) {
   const U64 count = seek_directory(input);
   require(count <= max_zip_records, "it lists {} records, and the limit is {}.", count, max_zip_records);
   U64 unclaimed = input.size();
   for (U64 i = 0; i < count; ++i) {
     Record record = read_entry();
-    if (!record.compressed) {
-      require(record.size <= unclaimed, "it is damaged: with {:?}, its records are larger than the file.", record.name);
-      unclaimed -= record.size;
-    }
+    if (names == Names::WithinFolder) record.name.erase(0, record.name.find('/') + 1);
+    const U64 claimed = record.compressed ? record.stored_size : record.size;
+    require(claimed <= unclaimed, "it is damaged: with {:?}, its records are larger than the file.", record.name);
+    unclaimed -= claimed;
     has_checksums_ = has_checksums_ || record.crc != 0;
     const std::string name = record.name;
     require(records_.emplace(name, std::move(record)).second, "it is damaged: it has two records {:?}.", name);
@@ -92,19 +94,18 @@ ZipReader::Record ZipReader::read_entry() {
   record.compressed = input_.read<U16>() != 0;
   input_.read<U32>();
   record.crc = input_.read<U32>();
-  U64 stored_size = input_.read<U32>();
+  record.stored_size = input_.read<U32>();
   record.size = input_.read<U32>();
   const auto [name_size, extra_size, comment_size] = input_.read<std::array<U16, 3>>();
   input_.read<U64>();
   record.header = input_.read<U32>();
   record.name = input_.read(name_size);
-  record.name.erase(0, record.name.find('/') + 1);
 
   const U64 extra_end = input_.position() + extra_size;
   while (input_.position() + 4 <= extra_end) {
     const auto [kind, size] = input_.read<std::array<U16, 2>>();
     const U64 next = input_.position() + size;
-    for (U64* field : {&record.size, &stored_size, &record.header}) {
+    for (U64* field : {&record.size, &record.stored_size, &record.header}) {
       if (kind == zip64_field && *field == see_zip64) *field = input_.read<U64>();
     }
     input_.seek(next);
@@ -147,6 +148,30 @@ std::string ZipReader::read(const Record& record) {
   std::string content = input_.read(record.size);
   verify(record, content);
   return content;
+}
+
+void ZipReader::inflate(const Record& record, char* destination) {
+  constexpr U64 piece = 1U << 20U;
+  seek_to(record);
+  z_stream stream{};
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw Unreadable(ENOMEM);
+  const AtExit end([&] { ::inflateEnd(&stream); });
+  stream.next_out = reinterpret_cast<Bytef*>(destination);
+  std::string packed;
+  int status = Z_OK;
+  while (status == Z_OK) {
+    if (stream.avail_in == 0) {
+      packed = input_.read(std::min(piece, record.stored_size - stream.total_in));
+      stream.next_in = reinterpret_cast<Bytef*>(packed.data());
+      stream.avail_in = static_cast<uInt>(packed.size());
+    }
+    stream.avail_out = static_cast<uInt>(std::min(piece, record.size - stream.total_out));
+    status = ::inflate(&stream, Z_NO_FLUSH);
+  }
+  require(status == Z_STREAM_END && stream.total_out == record.size,
+          "its record {:?} is damaged, or is encrypted or packed with another method than deflate. Save it again.",
+          record.name);
+  verify(record, {destination, record.size});
 }
 
 // Sizes and offsets always go into Zip64 fields, so that large archives take no path of their own.

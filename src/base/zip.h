@@ -1,6 +1,6 @@
 #pragma once
 
-// Zip archives without compression, as torch.save writes them. LibTorch's reader doesn't check their checksums.
+// Zip archives, as torch.save and NumPy write them. LibTorch's reader doesn't check their checksums.
 
 #include <cstdint>
 #include <functional>
@@ -27,19 +27,27 @@ class ZipReader {
     std::uint64_t header;
     std::uint32_t crc;
     bool compressed;
+    /// The bytes that it takes in the archive.
+    std::uint64_t stored_size;
   };
 
-  explicit ZipReader(Input& input);
+  /// torch.save puts all records into one folder, whose name is of no interest.
+  enum class Names { WithinFolder, Whole };
+
+  explicit ZipReader(Input& input, Names names = Names::WithinFolder);
 
   /// A record by its name within the archive's one folder, or null.
   const Record* find(const std::string& name) const;
 
+  const std::map<std::string, Record>& records() const { return records_; }
   std::size_t record_count() const { return records_.size(); }
   /// Throws if the content doesn't match the checksum.
   std::string read(const Record& record);
   /// Its two halves, for a caller that reads the `record.size` bytes itself.
   void seek_to(const Record& record);
   void verify(const Record& record, std::string_view content) const;
+  /// Unpacks and verifies a compressed record. `destination` has room for `record.size` bytes.
+  void inflate(const Record& record, char* destination);
 
  private:
   Record read_entry();
