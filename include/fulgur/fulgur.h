@@ -23,6 +23,7 @@
 #include <fulgur/core/data_module.h>
 #include <fulgur/core/module.h>
 #include <fulgur/core/recompute.h>
+#include <fulgur/data/combined_loader.h>
 #include <fulgur/data/loader.h>
 #include <fulgur/data/random_split.h>
 #include <fulgur/device/accelerator.h>

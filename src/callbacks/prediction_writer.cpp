@@ -70,14 +70,20 @@ void PredictionWriter::on_predict_epoch_end(Context& context, const Event&) {
 }
 
 State PredictionWriter::content(Context&, const Event& event) const {
-  if (const auto other = detail::first_non_tensor(event.prediction)) {
+  if (const auto other = detail::first_non_column(event.prediction)) {
     detail::fail(
-        "PredictionWriter: a prediction holds a {}, and only tensors are stored by default. Derive from the callback, "
-        "and override content().",
+        "PredictionWriter: a prediction holds a {}, and only tensors and vectors of strings are stored by default. "
+        "Derive from the callback, and override content().",
         *other);
   }
-  const std::vector<at::Tensor> tensors = event.prediction.tensors();
-  return State::List(tensors.begin(), tensors.end());
+  State::List columns;
+  detail::BatchAccess::walk(
+      event.prediction, [&](const at::Tensor& tensor) { columns.emplace_back(tensor); },
+      [&](const std::vector<std::string>& texts) {
+        if (!texts.empty()) columns.push_back(State::of(texts));
+      },
+      [](const std::type_info&, std::span<const std::byte>) {});
+  return columns;
 }
 
 }  // namespace fulgur

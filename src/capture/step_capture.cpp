@@ -67,7 +67,7 @@ void StepCapture::release_memory() {
 }
 
 void StepCapture::describe(const AnyBatch& batch) {
-  signature_.assign(1, module_.is_training() ? 1 : 0);
+  signature_ = {position_.loader, module_.is_training() ? 1 : 0};
   for (const auto& submodule : submodules_) signature_.push_back(submodule->is_training() ? 1 : 0);
   const auto add_tensor = [&](const at::Tensor& tensor) {
     tensors_.push_back(tensor);

@@ -24,6 +24,8 @@ class StepCapture {
     bool is_due;
     /// Whether to leave it alone.
     bool is_exempt;
+    /// A step may treat each of several training loaders in its own way.
+    std::int64_t loader = 0;
   };
 
   StepCapture(const torch::nn::Module& module, at::Device device);

@@ -107,6 +107,10 @@ State encode(const FitState& fit) {
                             {"pending_stops", State::of(fit.pending_stops)},
                             {"environment", fit.environment},
                             {"ranks", std::move(ranks)}};
+  if (!fit.loader.kind.empty()) {
+    state["loader"] =
+        State::Dict{{"kind", fit.loader.kind}, {"batching", fit.loader.batching}, {"checksum", fit.loader.checksum}};
+  }
   if (!fit.shared_random_state.is_null()) state["random_state"] = fit.shared_random_state;
   state["optimizers"] = State::of(fit.optimizer_names);
   state["optimizer_options"] = fit.optimizer_options;
@@ -134,6 +138,11 @@ FitState decode_fit_state(const State& state) {
   if (const State* shared = state.find("random_state")) fit.shared_random_state = *shared;
   read_entry(state, "optimizers", fit.optimizer_names);
   read_if_present(state, "samples_per_batch", fit.samples_per_batch);
+  if (const State* loader = state.find("loader")) {
+    read_entry(*loader, "kind", fit.loader.kind);
+    read_entry(*loader, "batching", fit.loader.batching);
+    read_entry(*loader, "checksum", fit.loader.checksum);
+  }
   read_if_present(state, "has_accumulation_plan", fit.has_accumulation_plan);
   read_if_present(state, "optimizer_options", fit.optimizer_options);
   read_if_present(state, "optimized", fit.optimized);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <fulgur/core/callback.h>
+#include <fulgur/data/source.h>
 #include <fulgur/loggers/logger.h>
 #include <fulgur/state/state.h>
 
@@ -54,6 +55,7 @@ struct FitState {
   std::optional<std::int64_t> epoch_batches{};
   /// Over all ranks that share the data.
   std::optional<std::int64_t> samples_per_batch{};
+  LoaderLayout loader{};
   /// The option; the factor in effect is the cursor's.
   std::int64_t accumulate_grad_batches = 1;
   bool has_accumulation_plan = false;

@@ -7,6 +7,7 @@
 
 #include "base/messages.h"
 #include "base/random.h"
+#include "data/batch_ops.h"
 #include "data/rows.h"
 
 namespace fulgur::detail {
@@ -54,10 +55,9 @@ std::vector<std::vector<std::int64_t>> split_indices(std::int64_t size, std::spa
 
 std::vector<AnyBatch> split_rows(const AnyBatch& rows, std::span<const Amount> lengths,
                                  const RandomSplitOptions& options) {
+  const Rows whole(BatchAccess::copy(rows), "random_split");
   std::vector<AnyBatch> parts;
-  for (const auto& indices : split_indices(count_rows(rows, "random_split"), lengths, options)) {
-    parts.push_back(gather_rows(rows, indices));
-  }
+  for (const auto& indices : split_indices(whole.size(), lengths, options)) parts.push_back(whole.gather(indices));
   return parts;
 }
 

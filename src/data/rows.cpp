@@ -43,16 +43,36 @@ at::Tensor select_rows(const at::Tensor& tensor, std::span<const std::int64_t> i
   return rows;
 }
 
+/// Gives `batch`, a copy of the first sample, the strings of the others too.
+void join_texts(const AnyBatch& batch, const std::vector<AnyBatch>& samples) {
+  const std::vector<std::vector<std::string>*> columns = texts_of(batch);
+  for (std::size_t row = 0; row < samples.size() && !columns.empty(); ++row) {
+    const std::vector<std::vector<std::string>*> texts = texts_of(samples[row]);
+    require(texts.size() == columns.size(),
+            "DataLoader: can't join a sample of {} vectors of strings with one of {}. Give the loader a collate "
+            "function.",
+            columns.size(), texts.size());
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+      const std::size_t wanted = columns[i]->empty() ? 0 : 1;
+      require(texts[i]->size() == wanted,
+              "DataLoader: a sample's vector has {} strings rather than {}. Give each sample one, or give the loader a "
+              "collate function.",
+              texts[i]->size(), wanted);
+      if (row > 0 && wanted > 0) columns[i]->push_back(texts[i]->front());
+    }
+  }
+}
+
 }  // namespace
 
-std::int64_t count_rows(const AnyBatch& rows, std::string_view owner) {
-  if (const auto type = first_non_tensor(rows)) {
+Rows::Rows(AnyBatch rows, std::string_view owner) : tensors_(std::move(rows)) {
+  if (const auto type = first_non_column(tensors_)) {
     fail(
-        "{}: rows in memory may hold only tensors, and these hold a {}. Put it into a tensor, or derive from "
-        "fulgur::Dataset.",
+        "{}: rows in memory may hold only tensors and vectors of strings, and these hold a {}. Put it into one of "
+        "those, or derive from fulgur::Dataset.",
         owner, *type);
   }
-  const std::vector<at::Tensor> tensors = rows.tensors();
+  const std::vector<at::Tensor> tensors = tensors_.tensors();
   require(!tensors.empty(), "{}: the rows hold no tensor. Fill them before you pass them.", owner);
   for (const at::Tensor& tensor : tensors) {
     require(tensor.dim() > 0, "{}: one of the rows' tensors has no dimensions. Give each one row a sample.", owner);
@@ -60,18 +80,35 @@ std::int64_t count_rows(const AnyBatch& rows, std::string_view owner) {
             "{}: one of the rows' tensors has {} rows and another {}. Give each one row a sample.", owner,
             tensors[0].size(0), tensor.size(0));
   }
-  return tensors[0].size(0);
+  size_ = tensors[0].size(0);
+  for (std::vector<std::string>* texts : texts_of(tensors_)) {
+    require(texts->empty() || std::ssize(*texts) == size_,
+            "{}: the tensors have {} rows, and a vector beside them has {} strings. Give it one string a sample.",
+            owner, size_, texts->size());
+    texts_.push_back(std::exchange(*texts, {}));
+  }
 }
 
-AnyBatch gather_rows(const AnyBatch& rows, std::span<const std::int64_t> indices) {
-  return map_tensors(rows, [&](const at::Tensor& tensor) { return select_rows(tensor, indices); });
+AnyBatch Rows::gather(std::span<const std::int64_t> indices) const {
+  AnyBatch batch = BatchAccess::copy(tensors_);
+  auto column = texts_.begin();
+  const auto select_texts = [&](std::vector<std::string>& selected) {
+    const std::vector<std::string>& all = *column++;
+    if (all.empty()) return;
+    selected.reserve(indices.size());
+    for (const std::int64_t index : indices) selected.push_back(all[index]);
+  };
+  BatchAccess::walk(
+      batch, [&](at::Tensor& tensor) { tensor = select_rows(tensor, indices); }, select_texts,
+      [](const std::type_info&, std::span<const std::byte>) {});
+  return batch;
 }
 
 AnyBatch stack_rows(const std::vector<AnyBatch>& samples) {
-  if (const auto type = first_non_tensor(samples.front())) {
+  if (const auto type = first_non_column(samples.front())) {
     fail(
-        "DataLoader: only tensors can be stacked into a batch, and a sample holds a {}. Put it into a tensor, or give "
-        "the loader a collate function.",
+        "DataLoader: only tensors and vectors of strings can be joined into a batch, and a sample holds a {}. Put it "
+        "into one of those, or give the loader a collate function.",
         *type);
   }
   const std::vector<at::Tensor> first = samples.front().tensors();
@@ -90,7 +127,9 @@ AnyBatch stack_rows(const std::vector<AnyBatch>& samples) {
     }
   }
   auto column = columns.begin();
-  return map_tensors(samples.front(), [&](const at::Tensor&) { return at::stack(*column++); });
+  AnyBatch batch = map_tensors(samples.front(), [&](const at::Tensor&) { return at::stack(*column++); });
+  join_texts(batch, samples);
+  return batch;
 }
 
 }  // namespace fulgur::detail

@@ -68,4 +68,53 @@ std::vector<std::int64_t> WeightedRandomSampler::indices(std::int64_t size, cons
                       : draw_without_replacement(weights_, count(size), random);
 }
 
+TokenBudgetSampler::TokenBudgetSampler(const at::Tensor& lengths, const Options& options) : shuffle_(options.shuffle) {
+  detail::require_at_least("TokenBudgetSampler", "max_tokens", options.max_tokens, 1);
+  detail::require_at_least("TokenBudgetSampler", "max_samples", options.max_samples.value_or(1), 1);
+  detail::require(lengths.defined() && lengths.dim() == 1 && at::isIntegralType(lengths.scalar_type(), false),
+                  "TokenBudgetSampler: the lengths are a {} with {} dimensions. Pass one integer a sample.",
+                  lengths.toString(), lengths.dim());
+  const at::Tensor plain = lengths.cpu().to(at::kLong).contiguous();
+  lengths_.assign(plain.data_ptr<std::int64_t>(), plain.data_ptr<std::int64_t>() + plain.numel());
+  for (std::size_t index = 0; index < lengths_.size(); ++index) {
+    detail::require(lengths_[index] >= 0, "TokenBudgetSampler: sample {} has the length {}. Use lengths of 0 or more.",
+                    index, lengths_[index]);
+    detail::require(lengths_[index] <= options.max_tokens,
+                    "TokenBudgetSampler: sample {} has {} tokens, and max_tokens is {}. Raise that, or shorten the "
+                    "sample or leave it out.",
+                    index, lengths_[index], options.max_tokens);
+  }
+  std::vector<std::int64_t> sorted = lengths_;
+  std::ranges::sort(sorted, std::greater());
+  for (std::int64_t first = 0; first < std::ssize(sorted); first += batch_sizes_.back()) {
+    const std::int64_t room = options.max_tokens / std::max<std::int64_t>(sorted[first], 1);
+    batch_sizes_.push_back(std::min({room, options.max_samples.value_or(room), std::ssize(sorted) - first}));
+  }
+}
+
+std::optional<std::int64_t> TokenBudgetSampler::count(std::int64_t size) const {
+  detail::require(std::cmp_equal(size, lengths_.size()),
+                  "TokenBudgetSampler: there are {} lengths for {} samples. Pass one length a sample.", lengths_.size(),
+                  size);
+  return std::ssize(batch_sizes_);
+}
+
+std::vector<std::vector<std::int64_t>> TokenBudgetSampler::batches(std::int64_t size, const Epoch& epoch) const {
+  detail::Random seeds(epoch.seed);
+  const auto order_of = [&](std::int64_t length) {
+    if (shuffle_) return detail::permutation(length, seeds.bits());
+    std::vector<std::int64_t> order(length);
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+  };
+  const std::vector<std::int64_t> places = order_of(*TokenBudgetSampler::count(size));
+  std::vector<std::int64_t> samples = order_of(size);
+  std::ranges::stable_sort(samples, std::greater(), [&](std::int64_t index) { return lengths_[index]; });
+  std::vector<std::vector<std::int64_t>> batches(places.size());
+  auto next = samples.begin();
+  for (std::size_t i = 0; i < places.size(); next += batch_sizes_[i++])
+    batches[places[i]].assign(next, next + batch_sizes_[i]);
+  return batches;
+}
+
 }  // namespace fulgur

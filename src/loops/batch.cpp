@@ -61,10 +61,10 @@ void check_can_replay(Run& run) {
           "replay_training_data: a manual training_step can't be run without training. Optimize automatically.");
   if (run.stage() != Stage::Fit || !run.loaders.of(Stage::Fit)) return;
   const LimitedLoader& loader = run.loaders.training();
-  require(!loader.is_stream() || loader.stream() != nullptr,
+  require(loader.is_indexed() || loader.stream() != nullptr,
           "replay_training_data: the batches that are given to step() can't be gone over again. Use fit.");
   require(
-      loader.size() || *run.options().max_epochs >= 0,
+      loader.size() || loader.is_indexed() || *run.options().max_epochs >= 0,
       "replay_training_data: the training stream may be endless. Give an epoch a length with limit_train_batches, or "
       "set max_epochs if the stream ends.");
 }
@@ -77,8 +77,8 @@ Group replay_epoch(Run& run) {
   if (!loader.stream() || !run.model.automatic_optimization()) check_can_replay(run);
   // A stream that has yet to show its end gives as many batches as were trained on.
   const Cursor& cursor = run.trainer.cursor;
-  const bool may_be_endless =
-      !loader.size() && !cursor.exhausted && cursor.batches == cursor.total_batches && cursor.batches > 0;
+  const bool may_be_endless = !loader.size() && !loader.is_indexed() && !cursor.exhausted &&
+                              cursor.batches == cursor.total_batches && cursor.batches > 0;
   const std::optional<std::int64_t> limit = may_be_endless ? std::optional(cursor.batches) : std::nullopt;
   const State position = loader.stream() && cursor.total_batches > 0 ? loader.stream()->stream->state_dict() : State();
   const IsolatedRandomState isolated(run.device());

@@ -32,7 +32,8 @@ StepCapture::Position CapturedStep::position() const {
           .batch = step.batch_idx,
           .global_step = cursor.global_step,
           .is_due = ends_epoch || ends_run,
-          .is_exempt = is_known_last};
+          .is_exempt = is_known_last,
+          .loader = step.dataloader_idx};
 }
 
 Loss CapturedStep::forward() {

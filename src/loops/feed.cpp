@@ -63,16 +63,19 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
                          : from_all(group, "opening a loader", own);
   const std::optional<std::int64_t> whole = stage == Stage::Fit ? std::ranges::min(sizes) : std::ranges::max(sizes);
   samples_per_batch_ = source_->samples_per_batch(shard_);
-  if (!options.use_distributed_sampler)
-    samples_per_batch_ = from_rank_zero(group, "opening a loader", samples_per_batch_);
+  if (stage == Stage::Fit) layout_ = source_->layout(shard_);
+  if (!options.use_distributed_sampler) {
+    std::tie(samples_per_batch_, layout_) =
+        from_rank_zero(group, "opening a loader", std::pair(samples_per_batch_, layout_));
+  }
   is_stream_ = !own;
   require(is_stream_ == !whole, "Trainer: {} is a stream on some ranks only. Use one kind of data on all.",
           describe(stage, index));
   if (is_stream_) {
-    if (stage == Stage::Fit) parallelism.check_training_on_stream();
+    if (stage == Stage::Fit && !(is_indexed() && is_shared())) parallelism.check_training_on_stream();
     require(limit.is_count() || limit.value() == 1,
-            "Trainer: {} is the fraction {}, but {} is a stream of unknown length. Give a count of batches.", option,
-            limit.to_string(), describe(stage, index));
+            "Trainer: {} is the fraction {}, but {} {} of unknown length. Give a count of batches.", option,
+            limit.to_string(), describe(stage, index), is_indexed() ? "has a batch sampler" : "is a stream");
     if (limit.is_count()) std::ranges::fill(sizes_, limit.of(std::numeric_limits<std::int64_t>::max()));
     return;
   }
@@ -120,13 +123,18 @@ bool Feed::is_over() {
 
 Feed::Item Feed::next() {
   const double began = now() - std::exchange(waited_, 0);
-  auto [batch, position] = ahead_.batch ? std::exchange(ahead_, {}) : reader_->next();
+  auto [batch, position, part] = ahead_.batch ? std::exchange(ahead_, {}) : reader_->next();
   if (!batch) {
+    const char* without_length = loader_.is_indexed()
+                                     ? "A batch sampler must give a batch in each epoch."
+                                     : "A stream must give a batch in each epoch; go back to its beginning in start().";
     fail("Trainer: {} has no batch {} in epoch {}. {}", describe(loader_.stage_, loader_.index_), given_, epoch_,
-         loader_.is_stream_ ? "A stream must give a batch in each epoch; go back to its beginning in start()."
+         loader_.is_stream_ ? without_length
                             : "Its data shrank; set reload_dataloaders_every_n_epochs if its size changes.");
   }
-  Step step{.batch_idx = given_++, .dataloader_idx = loader_.index_, .num_batches = size_};
+  Step step{.batch_idx = given_++,
+            .dataloader_idx = loader_.stage_ == Stage::Fit ? part : loader_.index_,
+            .num_batches = size_};
   step.is_last_batch = given_ == size_;
   if (loader_.is_stream_ && reads_ahead_ && !step.is_last_batch) {
     ahead_ = reader_->next();

@@ -24,7 +24,10 @@ class LimitedLoader {
 
   /// Batches in an epoch of the first own rank: exact, or the most there can be for a stream.
   std::optional<std::int64_t> size() const { return sizes_.front(); }
+  /// Whether its length is unknown, as a stream's is. If it `is_indexed` all the same, it needs no state to resume.
   bool is_stream() const { return is_stream_; }
+  bool is_indexed() const { return source_->is_indexed(); }
+  bool is_combined() const { return !layout_.batching.empty(); }
 
   /// Whether all ranks read the same data, and each keeps its part.
   bool is_shared() const {
@@ -32,10 +35,12 @@ class LimitedLoader {
   }
   /// Null unless it reads a `Stream`.
   const StreamTraits* stream() const { return source_->stream(); }
-  /// See `Source`. Where the ranks load different data, the first is rank 0's.
+  /// See `Source`. Where the ranks load different data, the first two are rank 0's. Only training has a layout.
   std::int64_t samples_per_batch() const { return samples_per_batch_; }
-  std::int64_t batch_after(std::int64_t samples) const {
-    return source_->batch_after({.limit = size(), .in_order = in_order_, .shard = shard_}, samples);
+  const LoaderLayout& layout() const { return layout_; }
+  std::int64_t batch_after(std::int64_t samples, const State& position) const {
+    return source_->batch_after({.position = position, .limit = size(), .in_order = in_order_, .shard = shard_},
+                                samples);
   }
 
  private:
@@ -49,6 +54,7 @@ class LimitedLoader {
   Destination destination_;
   bool is_stream_;
   std::int64_t samples_per_batch_;
+  LoaderLayout layout_;
   /// By own rank.
   std::vector<std::optional<std::int64_t>> sizes_;
 };

@@ -58,6 +58,7 @@ FitState FitCheckpointer::capture() {
   }
   fit.epoch_batches = run_.loaders.training().size();
   fit.samples_per_batch = run_.loaders.training().samples_per_batch();
+  fit.loader = run_.loaders.training().layout();
   fit.module_flags = flags_.changes();
   fit.pending_stops = run_.consensus.pending_stops();
   fit.environment = conditions_of(run_);
@@ -177,6 +178,7 @@ void FitCheckpointer::restore_ranks(const StartingPoint& start, const FitState& 
       std::tuple(moved.batches, moved.sample_shift, moved.group_start, moved.extra_groups);
   if (saved.cursor.accumulating() && !cursor.accumulating()) learner_.keep_gradients();
   learner_.follow_optimizers();
+  warn_of_other_loader(run_, saved);
   same_ranks ? restore_same_ranks(saved) : start_other_ranks(saved);
   if (saved.cursor.accumulating() && saved.cursor.accumulate_grad_batches != cursor.accumulate_grad_batches)
     learner_.resize_group(saved.cursor);
@@ -187,7 +189,7 @@ void FitCheckpointer::restore_ranks(const StartingPoint& start, const FitState& 
 
 void FitCheckpointer::restore_same_ranks(const FitState& saved) {
   const OwnRanks& ranks = run_.parallelism->ranks();
-  feeds_.resume_at({saved.ranks[ranks.first].stream, saved.ranks[ranks.first].next_batch});
+  feeds_.resume_at(loader_position(run_, saved));
   learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks[ranks.first].accumulation);
   run_.parallelism->restore_replicas(run_.module(), learner_.parameters(), saved);
   const Cursor& cursor = run_.trainer.cursor;
@@ -205,11 +207,7 @@ void FitCheckpointer::start_other_ranks(const FitState& saved) {
     weight += Learner::Accumulation::from_state(rank.accumulation).weight.read();
   learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks.front().accumulation);
   learner_.accumulation().weight = weight / static_cast<double>(saved.ranks.size());
-  // Ranks that share a stream all stand at the same place in it.
-  // If that is past a batch that was read ahead, they all train on that one, as on the padding of an epoch.
-  const RankState& first = saved.ranks.front();
-  if (run_.loaders.training().is_shared())
-    feeds_.resume_at({first.stream, first.next_batch.find("tensors") ? first.next_batch : State()});
+  if (run_.loaders.training().is_shared()) feeds_.resume_at(loader_position(run_, saved));
 }
 
 }  // namespace fulgur::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/messages.h"
 #include "distributed/access.h"
 
 namespace fulgur::detail {
@@ -44,6 +45,13 @@ std::int64_t extra_groups(const Run& run, const Cursor& earlier, const Cursor& c
          planned_groups(run, earlier.epoch + (is_within_epoch ? 1 : 0), size, cursor.accumulate_grad_batches);
 }
 
+/// Whether the samples that the saved epoch has trained on can't be told any more. A combination can still tell those
+/// of its other loaders.
+bool has_lost_its_place(const LimitedLoader& loader, const FitState& saved) {
+  return loader.layout().kind != saved.loader.kind ||
+         (loader.layout().checksum != saved.loader.checksum && !loader.is_combined());
+}
+
 }  // namespace
 
 const std::map<std::int64_t, std::int64_t>* accumulation_plan(const Run& run) {
@@ -61,6 +69,34 @@ Cursor with_present_accumulation(const Run& run, Cursor cursor, const std::optio
   return cursor;
 }
 
+TrainingFeeds::Position loader_position(Run& run, const FitState& saved) {
+  const LimitedLoader& loader = run.loaders.training();
+  if (loader.layout().kind != saved.loader.kind) return {};
+  if (run.parallelism->has_ranks_of(saved)) {
+    const RankState& own = saved.ranks[run.parallelism->ranks().first];
+    return {own.stream, own.next_batch};
+  }
+  if (!loader.is_shared()) return {};
+  // Ranks that share a stream all stand at the same place in it.
+  // If that is past a batch that was read ahead, they all train on that one, as on the padding of an epoch.
+  const RankState& first = saved.ranks.front();
+  return {first.stream, first.next_batch.find("tensors") ? first.next_batch : State()};
+}
+
+void warn_of_other_loader(Run& run, const FitState& saved) {
+  const LoaderLayout& now = run.loaders.training().layout();
+  const bool is_within_epoch = !saved.cursor.exhausted && saved.cursor.batches + saved.cursor.sample_shift > 0;
+  const char* effect =
+      is_within_epoch ? " This epoch goes on, but some of its samples may come twice and others not at all." : "";
+  const auto named = [](const LoaderLayout& layout) { return layout.kind.empty() ? "a plain loader" : layout.kind; };
+  if (now.kind != saved.loader.kind) {
+    warn("the training data was {} when the checkpoint was saved, and is {} now, so its position isn't restored.{}",
+         named(saved.loader), named(now), effect);
+  } else if (now.checksum != saved.loader.checksum && is_within_epoch) {
+    warn("the batch sampler makes other batches than when the checkpoint was saved.{}", effect);
+  }
+}
+
 Cursor in_present_batches(Run& run, const FitState& saved) {
   const LimitedLoader& loader = run.loaders.training();
   const Cursor& earlier = saved.cursor;
@@ -68,8 +104,13 @@ Cursor in_present_batches(Run& run, const FitState& saved) {
   const std::int64_t samples_then = earlier_samples_per_batch(run, saved);
   const std::int64_t samples_now = loader.samples_per_batch();
   const bool is_resized = loader.size() != saved.epoch_batches && run.options().reload_dataloaders_every_n_epochs == 0;
+  const bool is_lost = has_lost_its_place(loader, saved);
+  const bool is_recombined = loader.is_combined() && (loader.layout().batching != saved.loader.batching ||
+                                                      loader.layout().checksum != saved.loader.checksum ||
+                                                      loader.size() != saved.epoch_batches);
+  const bool is_recounted = samples_then != samples_now || is_recombined;
   const bool is_alike =
-      samples_then == samples_now && cursor.accumulate_grad_batches == earlier.accumulate_grad_batches && !is_resized;
+      !is_lost && !is_recounted && cursor.accumulate_grad_batches == earlier.accumulate_grad_batches && !is_resized;
   if (is_alike) {
     // The plan for the epochs so far may be another.
     if (loader.size() && (saved.has_accumulation_plan || accumulation_plan(run) != nullptr))
@@ -79,9 +120,14 @@ Cursor in_present_batches(Run& run, const FitState& saved) {
   if (earlier.exhausted) {
     cursor.batches = loader.size().value_or(cursor.batches);
     cursor.sample_shift = 0;
-  } else if (const std::int64_t done = earlier.sample_shift + earlier.batches * samples_then;
-             samples_then != samples_now) {
-    cursor.batches = loader.batch_after(done);
+  } else if (is_lost) {
+    // It goes on with the same share of the epoch left, or else at the same count.
+    if (loader.size() && saved.epoch_batches > 0)
+      cursor.batches = earlier.batches * *loader.size() / *saved.epoch_batches;
+    cursor.sample_shift = 0;
+  } else if (is_recounted) {
+    const std::int64_t done = earlier.sample_shift + earlier.batches * samples_then;
+    cursor.batches = loader.batch_after(done, loader_position(run, saved).stream);
     if (!run.options().use_distributed_sampler)
       cursor.batches = std::ranges::max(from_all(run.group(), "resuming", cursor.batches));
     cursor.sample_shift = done - cursor.batches * samples_now;

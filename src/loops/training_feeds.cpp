@@ -1,6 +1,7 @@
 #include "loops/training_feeds.h"
 
 #include "base/messages.h"
+#include "data/combined_position.h"
 #include "distributed/access.h"
 #include "loops/batch.h"
 #include "state/formats.h"
@@ -84,7 +85,8 @@ TrainingFeeds::Position TrainingFeeds::position() const {
   if (source_) return {source_->state_dict(), {}};
   Position position{live_ ? live_->state_dict() : position_, saved_ahead_};
   const AnyBatch& ahead = feeds_.empty() ? left_ahead_ : feeds_.front().ahead();
-  if (position.stream.is_null() || !ahead || run_.trainer.cursor.exhausted) return position;
+  if (position.stream.is_null() || !ahead || run_.trainer.cursor.exhausted || run_.loaders.training().is_indexed())
+    return position;
   if (!live_) return {position.stream, State::Dict{{"checksum", checksum_of(ahead.tensors())}}};
   State::List tensors;
   for (const at::Tensor* slot : run_.loaders.training().stream()->slots->of(ahead)) {
@@ -119,7 +121,8 @@ void TrainingFeeds::warn_if_inexact(std::optional<std::int64_t> earlier_size) co
         earlier_size ? std::to_string(*earlier_size) : "unknown many",
         loader.size() ? std::to_string(*loader.size()) : "unknown many");
   }
-  if (loader.is_stream() && position_.is_null() && run_.trainer.cursor.total_batches > 0) {
+  const bool has_position = !position_.is_null() && (!loader.is_combined() || CombinedPosition::is_complete(position_));
+  if (!loader.is_indexed() && !has_position && run_.trainer.cursor.total_batches > 0) {
     warn(
         "the training data is a stream that saves no position, so it starts the epoch over and skips the batches that "
         "were trained on. That is exact only if it repeats itself. To be sure, override its state_dict and "

@@ -32,7 +32,7 @@ class PredictionWriter : public Callback {
   void on_predict_epoch_end(Context& context, const Event& event) override;
 
  protected:
-  /// What to store of a batch. By default, the list of the tensors in `event.prediction`.
+  /// What to store of a batch. By default, the list of the tensors and vectors of strings in `event.prediction`.
   virtual State content(Context& context, const Event& event) const;
 
  private:

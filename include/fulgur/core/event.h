@@ -17,7 +17,7 @@ enum class Stage { Fit, Validate, Test, Predict };
 /// Where a batch stands in its epoch.
 struct Step {
   std::int64_t batch_idx = 0;
-  /// Which of several evaluation loaders it came from.
+  /// Which of several evaluation loaders it came from, or of the training loaders in `CombineMode::Sequential`.
   std::int64_t dataloader_idx = 0;
   /// Whether it is its loader's last in this epoch.
   bool is_last_batch = false;

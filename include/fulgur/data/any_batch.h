@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <typeinfo>
 #include <utility>
 #include <vector>
@@ -42,13 +43,14 @@ class AnyBatch {
   friend detail::BatchAccess;
 
   using OnTensor = c10::function_ref<void(at::Tensor&)>;
+  using OnTexts = c10::function_ref<void(std::vector<std::string>&)>;
   using OnOther = c10::function_ref<void(const std::type_info&, std::span<const std::byte>)>;
 
   struct Holder {
     virtual ~Holder() = default;
     virtual const std::type_info& type() const = 0;
     virtual std::shared_ptr<Holder> copy() const = 0;
-    virtual void walk(OnTensor on_tensor, OnOther on_other) = 0;
+    virtual void walk(OnTensor on_tensor, OnTexts on_texts, OnOther on_other) = 0;
   };
 
   template <class Batch>
@@ -58,7 +60,9 @@ class AnyBatch {
     explicit Typed(Batch value) : batch(std::move(value)) {}
     const std::type_info& type() const override { return typeid(Batch); }
     std::shared_ptr<Holder> copy() const override { return std::make_shared<Typed>(batch); }
-    void walk(OnTensor on_tensor, OnOther on_other) override { detail::walk(batch, on_tensor, on_other); }
+    void walk(OnTensor on_tensor, OnTexts on_texts, OnOther on_other) override {
+      detail::walk(batch, on_tensor, on_texts, on_other);
+    }
 
     Batch batch;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <span>
+#include <string>
 #include <tuple>
 #include <type_traits>
 #include <variant>
@@ -70,18 +71,25 @@ std::span<const std::byte> plain_bytes(const T& value) {
   }
 }
 
-/// Calls `on_tensor` for each defined tensor in `value`, and `on_other` with the type and the bytes of everything else.
-/// Values of the same shape are walked in the same order.
-template <class T, class OnTensor, class OnOther>
-void walk(T& value, const OnTensor& on_tensor, const OnOther& on_other) {
-  const auto enter = [&](auto&... members) { (walk(members, on_tensor, on_other), ...); };
+/// Which of its forms an optional, a variant or a tensor that may be undefined has.
+enum class Alternative : std::size_t {};
+
+/// Calls `on_tensor` for each defined tensor in `value`, `on_texts` for each vector of strings, and `on_other` with the
+/// type and the bytes of everything else. Values of the same shape are walked in the same order.
+template <class T, class OnTensor, class OnTexts, class OnOther>
+void walk(T& value, const OnTensor& on_tensor, const OnTexts& on_texts, const OnOther& on_other) {
+  const auto enter = [&](auto&... members) { (walk(members, on_tensor, on_texts, on_other), ...); };
+  [[maybe_unused]] const auto choose = [&](std::size_t index) { on_other(typeid(Alternative), plain_bytes(index)); };
   if constexpr (std::same_as<T, at::Tensor>) {
-    if (value.defined()) on_tensor(value);
+    value.defined() ? on_tensor(value) : choose(0);
+  } else if constexpr (std::same_as<T, std::vector<std::string>>) {
+    on_texts(value);
   } else if constexpr (requires { BatchTraits<T>::members(value); }) {
     std::apply(enter, BatchTraits<T>::members(value));
   } else if constexpr (Optional<T>) {
-    if (value) enter(*value);
+    value ? enter(*value) : choose(0);
   } else if constexpr (requires { value.valueless_by_exception(); }) {
+    choose(value.index());
     std::visit(enter, value);
   } else if constexpr (MapLike<T>) {
     for (auto* entry : entries_in_order(value)) enter(entry->second);

@@ -66,9 +66,12 @@ class Batches {
 template <class Batch>
 class DataLoader {
  public:
+  using BatchType = Batch;
+
   /// `data` is one of:
-  ///  - rows in memory: a `Batch` whose tensors have one row a sample. A batch is one gather from each;
-  ///  - a `Dataset<Batch>` or a `Stream<Batch>`. A batch stacks the tensors of its samples.
+  ///  - rows in memory: a `Batch` whose tensors have one row a sample, and whose vectors of strings one string. A
+  ///    batch is one gather from each;
+  ///  - a `Dataset<Batch>` or a `Stream<Batch>`. A batch stacks the tensors of its samples, and joins their strings.
   template <class Data>
   DataLoader(Data data, DataLoaderOptions options) {
     static_assert(!detail::TorchLoaderLike<Data>, "A torch::data loader has its own options. Pass it alone.");
@@ -98,7 +101,7 @@ class DataLoader {
   explicit DataLoader(Loader loader)
       : DataLoader(detail::TorchLoaderStream(detail::share(std::move(loader))), {.batch_size = std::nullopt}) {}
 
-  /// Batches in an epoch of one process; unknown for a stream.
+  /// Batches in an epoch of one process; unknown for a stream, and for a batch sampler without a `count`.
   std::optional<std::int64_t> size() const { return source_->size({}); }
 
   /// The batches that `fit` would train on in that epoch: `for (const Batch& batch : loader.epoch(0))`.
@@ -107,6 +110,10 @@ class DataLoader {
  private:
   template <class>
   friend class DataLoaders;
+  template <class>
+  friend class CombinedLoader;
+
+  explicit DataLoader(std::in_place_t /*tag*/, detail::SourcePtr source) : source_(std::move(source)) {}
 
   detail::SourcePtr source_;
 };
@@ -143,6 +150,10 @@ class DataLoaders {
   template <class Data>
   DataLoaders(Data data, DataLoaderOptions options)
       : DataLoaders(DataLoader<Batch>(std::move(data), std::move(options))) {}
+
+  template <detail::SampleData Data, class Collate>
+  DataLoaders(Data data, DataLoaderOptions options, Collate collate)
+      : DataLoaders(DataLoader<Batch>(std::move(data), std::move(options), std::move(collate))) {}
 
   DataLoaders(const std::vector<DataLoader<Batch>>& loaders) : sources_(std::in_place) {
     for (const auto& loader : loaders) sources_->push_back(loader.source_);

@@ -9,6 +9,9 @@
 namespace fulgur {
 
 struct DataLoaderOptions {
+  /// Makes whole batches of indices, instead of `batch_size`, `drop_last`, `sampler` and `shuffle`: a
+  /// `TokenBudgetSampler`, or your own `BatchSampler`.
+  Shared<BatchSampler> batch_sampler{};
   /// Samples in a batch. `std::nullopt` says that what a data set or stream gives is a batch already.
   std::optional<std::int64_t> batch_size = 1;
   /// Leave out a last batch that is short.

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <fulgur/data/any_batch.h>
@@ -46,7 +47,11 @@ struct Pass {
   /// Ignore `shuffle` and the sampler.
   bool in_order = false;
   std::uint64_t seed = 0;
+  /// Tells the passes of one epoch apart, if there are several. It is 0 for the first.
+  std::uint64_t cycle = 0;
   Shard shard{};
+  /// A stream that the ranks share ends for all as soon as one of them would get no batch.
+  bool ends_together = false;
   Destination destination{};
 };
 
@@ -54,6 +59,8 @@ struct Fetched {
   AnyBatch batch{};
   /// A stream's state after the batch, if the pass asks for it.
   State position{};
+  /// Which of several loaders it came from, if they take turns.
+  std::int64_t loader = 0;
 };
 
 /// Gives the batches of a pass, and then empty ones.
@@ -93,6 +100,17 @@ struct StreamTraits {
   bool has_workers = false;
 };
 
+/// What a checkpoint keeps of a loader, to tell later whether a position in it still means the same. It is empty for
+/// one that just takes `batch_size` samples at a time.
+struct LoaderLayout {
+  /// In words. A position in one kind of loader says nothing about another.
+  std::string kind{};
+  /// How a combination joins its loaders, and their batch sizes.
+  std::string batching{};
+  /// Of what batch samplers give for one fixed seed.
+  std::uint32_t checksum = 0;
+};
+
 class Source {
  public:
   virtual ~Source() = default;
@@ -108,6 +126,9 @@ class Source {
   }
   /// Null unless it reads one.
   virtual const StreamTraits* stream() const { return nullptr; }
+  /// Whether its passes are independent of each other, so that several may be read at once.
+  virtual bool is_indexed() const { return false; }
+  virtual LoaderLayout layout(const Shard& /*shard*/) const { return {}; }
 
   /// The reader must not outlive the source.
   virtual std::unique_ptr<Reader> open(const Pass& pass) const = 0;

@@ -1,0 +1,44 @@
+#pragma once
+
+// What the kinds of `Source` have in common.
+
+#include <algorithm>
+#include <limits>
+
+#include <fulgur/data/source.h>
+
+namespace fulgur::detail {
+
+inline constexpr std::int64_t unlimited = std::numeric_limits<std::int64_t>::max();
+
+/// Throws if the options are impossible.
+DataLoaderOptions checked_options(DataLoaderOptions options);
+
+/// `collate`, or if that is empty what the options call for.
+Collate collate_or_default(Collate collate, const DataLoaderOptions& options);
+
+Epoch epoch_of(const Pass& pass, const DataLoaderOptions& options);
+
+/// The ranks take turns at the places of an epoch, `length` at a time.
+struct RoundRobin {
+  RoundRobin(const Shard& shard, std::int64_t batch_size)
+      : length(shard.by == Shard::By::Batches ? batch_size : 1),
+        rank(shard.by == Shard::By::Nothing ? 0 : shard.rank),
+        ranks(shard.by == Shard::By::Nothing ? 1 : shard.ranks),
+        padded(shard.by == Shard::By::PaddedSamples) {}
+
+  /// How many of the first `places` are this rank's, and which its Nth is.
+  std::int64_t count(std::int64_t places) const {
+    const std::int64_t round = length * ranks;
+    if (padded) return (places + round - 1) / round;
+    return places / round * length + std::clamp<std::int64_t>(places % round - rank * length, 0, length);
+  }
+  std::int64_t place(std::int64_t nth) const { return (nth / length * ranks + rank) * length + nth % length; }
+
+  std::int64_t length;
+  std::int64_t rank;
+  std::int64_t ranks;
+  bool padded;
+};
+
+}  // namespace fulgur::detail
