@@ -116,7 +116,8 @@ endif()
 # The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   set(readers base/file base/folder_lock base/input base/mapped_file base/messages base/pickle base/terminal base/text base/value base/zip base/duration
-      config/from_value config/json state/dtypes state/files state/python_objects state/safetensors state/state
+      config/from_value config/json state/dcp_metadata state/dcp_reader state/deferred state/dtypes state/files
+      state/libtorch_archive state/other_formats state/python_objects state/safetensors state/shard_index state/state
       state/torch_reader state/torch_writer state/tree state/unpickle storage/local_disk storage/storage)
   list(TRANSFORM readers REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
   set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)

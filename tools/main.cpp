@@ -17,10 +17,12 @@ using Words = std::vector<std::string_view>;
 constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
 
   convert FROM TO        Write a sharded checkpoint as one file: all of it, or its weights if TO ends in .safetensors.
+                         With --tied-once, those have a tied tensor only under its first key, as Transformers does.
   diff A B               Compare two run folders or two checkpoints, and say where they part. Exits with 0 if they are
                          identical, 1 if they differ, and 2 if they can't be read.
-  inspect [--json] FILE  Check a .ckpt, .pt, .pth or .safetensors file, and print what it holds. With --json, print an
-                         object whose "tensors" maps each tensor's path to its dtype, shape and sum.
+  inspect [--json] FILE  Check a .ckpt, .pt, .pth or .safetensors file or a Hugging Face model's folder, and print what
+                         it holds. With --json, print an object whose "tensors" maps each tensor's path to its dtype,
+                         shape and sum.
   plot RUN...            Draw the curves of runs in the terminal or on a page. See `fulgur plot --help`.
   stats                  Print what each device statistic means, and its value on this machine.
 )";
@@ -36,6 +38,13 @@ int inspect(Words words) {
   const bool as_json = std::erase(words, "--json") > 0;
   if (words.size() != 1 || words[0].starts_with("--")) return refuse();
   return print(as_json ? fulgur::tool::json_summary(words[0]) : fulgur::tool::summary(words[0]));
+}
+
+int convert(Words words) {
+  const bool tied_once = std::erase(words, "--tied-once") > 0;
+  if (words.size() != 2 || words[0].starts_with("--") || words[1].starts_with("--")) return refuse();
+  fulgur::tool::convert(words[0], words[1], {.tied_once = tied_once});
+  return 0;
 }
 
 int diff(const Words& words) try {
@@ -56,7 +65,7 @@ int main(int argc, char** argv) try {
   if (command == "plot") return fulgur::tool::plot(words);
   if (command == "--help" || command == "-h" || std::erase(words, "--help") + std::erase(words, "-h") > 0)
     return print(usage);
-  if (command == "convert" && words.size() == 2) return fulgur::tool::convert(words[0], words[1]), 0;
+  if (command == "convert") return convert(words);
   if (command == "diff") return diff(words);
   if (command == "inspect") return inspect(words);
   return command == "stats" && words.empty() ? print(fulgur::tool::stats()) : refuse();

@@ -35,8 +35,16 @@ void MappedFile::has_read(std::uint64_t count) {
   constexpr std::uint64_t mapped_by_one_fault = 64U << 10U;
   constexpr std::uint64_t most_resident = 16U << 20U;
   resident_ += std::max(count, mapped_by_one_fault);
-  if (resident_ < most_resident || !start_) return;
-  ::madvise(start_, size_, MADV_DONTNEED);
+  if (resident_ >= most_resident) give_back();
+}
+
+MappedFile& MappedFile::add_part(std::filesystem::path path) {
+  return *parts_.emplace_back(std::make_unique<MappedFile>(std::move(path), access_));
+}
+
+void MappedFile::give_back() {
+  if (start_) ::madvise(start_, size_, MADV_DONTNEED);
+  for (const auto& part : parts_) part->give_back();
   resident_ = 0;
 }
 

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace fulgur::detail {
 
@@ -24,12 +26,18 @@ class MappedFile {
   /// Call it after reading `count` bytes. From time to time, it gives the memory of all that were read back.
   void has_read(std::uint64_t count);
 
+  /// Maps another part of the same data for as long as this one lives. `has_read` then covers both.
+  MappedFile& add_part(std::filesystem::path path);
+
  private:
+  void give_back();
+
   std::filesystem::path path_;
   Access access_;
   void* start_ = nullptr;
   std::size_t size_ = 0;
   std::uint64_t resident_ = 0;
+  std::vector<std::unique_ptr<MappedFile>> parts_;
 };
 
 }  // namespace fulgur::detail

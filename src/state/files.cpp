@@ -8,6 +8,8 @@
 #include "base/messages.h"
 #include "state/dcp.h"
 #include "state/formats.h"
+#include "state/other_formats.h"
+#include "state/shard_index.h"
 #include "state/tree.h"
 #include "storage/storage.h"
 
@@ -15,25 +17,28 @@ namespace fulgur {
 namespace detail {
 namespace {
 
+std::string start_of(Input& input) {
+  std::string start = input.read(std::min(input.size(), signature_bytes));
+  input.seek(0);
+  return start;
+}
+
 State read_by_signature(Input& input, Contents contents) {
   require(input.size() > 0, "it is empty.");
-  const std::string start = input.read(std::min<std::uint64_t>(input.size(), 40));
-  input.seek(0);
+  const std::string start = start_of(input);
   // The older format starts with one number, pickled in binary or in text.
-  const auto has = [&](std::string_view part) { return start.find(part) != std::string::npos; };
+  const auto has = [&](std::string_view part) { return start.substr(0, 40).find(part) != std::string::npos; };
   if (has("\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19") || has("L119547037146038801333356L")) {
     return read_torch_legacy(input, contents);
   }
-  if (start.size() > 8 && start[8] == '{') return read_safetensors(input);
+  // A header follows its length, whose upper half is zero.
+  if (start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) return read_safetensors(input);
   if (start.starts_with("PK")) return read_torch_zip(input, contents);
-  require(!start.starts_with("version https://git-lfs"),
-          "it is a Git LFS pointer. Run `git lfs pull` to get the file.");
-  fail("it starts with {:?}, and so is not a file of torch.save or safetensors. Check the path, or fetch it again.",
-       start);
+  refuse_other_format(start);
 }
 
-void write_file(const State& state, const std::filesystem::path& path, void (*format)(const State&, const Sink&),
-                Existing existing = Existing::Replace) {
+void write_file(const State& state, const std::filesystem::path& path,
+                const std::function<void(const State&, const Sink&)>& format, Existing existing = Existing::Replace) {
   try {
     storage_of(path).replace(path, [&](const Sink& sink) { format(state, sink); }, existing);
   } catch (const Error& error) {
@@ -77,8 +82,9 @@ State read_state(Input& input, Contents contents) {
 }
 
 State read_state_file(const std::filesystem::path& path, Contents contents, MappedFile* mapping) {
+  std::filesystem::path file = path;
   const auto message = [&](const std::exception& error) {
-    return text("Can't load {:?}: {}", path.string(), error.what());
+    return text("Can't load {:?}: {}", file.string(), error.what());
   };
   try {
     State state;
@@ -88,9 +94,14 @@ State read_state_file(const std::filesystem::path& path, Contents contents, Mapp
         replace_tensors_once(state, {}, [](const std::string&, const at::Tensor& tensor) { return fetched(tensor); });
       return state;
     }
-    storage_of(path).read(path, [&](Input& input) {
+    if (const auto inner = weights_in_folder(path)) {
+      file = *inner;
+      if (mapping) mapping = &mapping->add_part(file);
+    }
+    storage_of(file).read(file, [&](Input& input) {
       input.mapping = mapping;
-      state = read_state(input, contents);
+      state = is_json_object(start_of(input)) ? read_shards(input, file.parent_path(), contents, mapping)
+                                              : read_state(input, contents);
     });
     return state;
   } catch (const Unreadable& error) {
@@ -108,9 +119,11 @@ void write_torch_file(const State& state, const std::filesystem::path& path, Exi
 
 State load_file(const std::filesystem::path& path) { return detail::read_state_file(path, detail::Contents::All); }
 
-void save_file(const State& state, const std::filesystem::path& path) {
-  detail::write_file(state, path,
-                     path.extension() == ".safetensors" ? detail::write_safetensors : detail::write_torch_zip);
+void save_file(const State& state, const std::filesystem::path& path, const SaveFileOptions& options) {
+  if (path.extension() != ".safetensors") return detail::write_file(state, path, detail::write_torch_zip);
+  detail::write_file(state, path, [&](const State& all, const detail::Sink& sink) {
+    detail::write_safetensors(all, sink, options.tied_once);
+  });
 }
 
 }  // namespace fulgur

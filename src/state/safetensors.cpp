@@ -1,6 +1,7 @@
 // A safetensors file is the length of a JSON header, the header, and the tensors' bytes without gaps.
 
 #include <algorithm>
+#include <unordered_map>
 
 #include <ATen/ATen.h>
 
@@ -63,8 +64,10 @@ State read_safetensors(Input& input) {
   return tensors;
 }
 
-void write_safetensors(const State& state, const Sink& sink) {
+void write_safetensors(const State& state, const Sink& sink, bool tied_once) {
   std::vector<std::pair<std::string, at::Tensor>> tensors;
+  Value::Dict metadata{{"format", "pt"}};
+  std::unordered_map<std::string, std::string> first_names;
   for (const auto& [key, value] : state.entries()) {
     const std::string name = key_text(key);
     const auto* tensor = value.get_if<at::Tensor>();
@@ -72,12 +75,17 @@ void write_safetensors(const State& state, const Sink& sink) {
                 name != metadata_key && is_utf8(name),
             "safetensors can't hold {:?}. It takes one dict of dense tensors of the common types; use .pt for more.",
             name);
-    tensors.emplace_back(name, tensor->detach());
+    // Empty tensors all have the same address.
+    const std::string first =
+        tied_once && tensor->numel() > 0 ? first_names.try_emplace(view_identity(*tensor), name).first->second : name;
+    if (first == name) tensors.emplace_back(name, tensor->detach());
+    // As safetensors' own save_model notes it.
+    if (first != name && name != "format") metadata.emplace_back(name, first);
   }
   // With the widest elements first, each tensor is aligned.
   std::ranges::stable_sort(tensors, std::greater(), [](const auto& entry) { return entry.second.element_size(); });
 
-  Value::Dict entries{{std::string(metadata_key), Value::Dict{{"format", "pt"}}}};
+  Value::Dict entries{{std::string(metadata_key), std::move(metadata)}};
   std::int64_t end = 0;
   for (const auto& [name, tensor] : tensors) {
     const std::int64_t begin = std::exchange(end, end + tensor.numel() * tensor.element_size());

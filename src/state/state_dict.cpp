@@ -1,6 +1,7 @@
 #include <fulgur/state/state_dict.h>
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include <fmt/ranges.h>
 #include <torch/nn/module.h>
@@ -38,6 +39,22 @@ bool differ(const at::Tensor& one, const at::Tensor& other) {
   if (detail::view_identity(one) == detail::view_identity(other) || one.layout() != at::kStrided) return false;
   const at::Tensor alike = other.to(one.options());
   return !one.equal(alike) && one.ne(alike).logical_and(one.eq(one).logical_or(alike.eq(alike))).any().item<bool>();
+}
+
+/// Tensors that were tied with `set_data` are two, and a value for one is a value for both.
+std::vector<std::string> keys_without_values(const Named& targets, const auto& is_given) {
+  if (std::ranges::all_of(targets, is_given, &Named::value_type::second)) return {};
+  std::unordered_set<std::string> filled;
+  for (const auto& [name, tensor] : targets) {
+    if (is_given(tensor) && tensor.numel() > 0 && !tensor.is_meta()) filled.insert(detail::view_identity(tensor));
+  }
+  std::vector<std::string> missing;
+  for (const auto& [name, tensor] : targets) {
+    // Weights from before PyTorch 0.4.1 lack batch norm's counter, and Python accepts them too.
+    if (!is_given(tensor) && !name.ends_with("num_batches_tracked") && !filled.contains(detail::view_identity(tensor)))
+      missing.push_back(name);
+  }
+  return missing;
 }
 
 std::string listed(std::string_view title, std::span<const std::string> items, std::string_view separator) {
@@ -106,11 +123,8 @@ IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights
       copies.emplace_back(target->second, given.as<at::Tensor>());
     }
   }
-  for (const auto& [name, tensor] : targets) {
-    // Weights from before PyTorch 0.4.1 lack batch norm's counter, and Python accepts them too.
-    if (!covered.contains(tensor.unsafeGetTensorImpl()) && !name.ends_with("num_batches_tracked"))
-      keys.missing_keys.push_back(name);
-  }
+  keys.missing_keys = keys_without_values(
+      targets, [&](const at::Tensor& tensor) { return covered.contains(tensor.unsafeGetTensorImpl()); });
 
   const IncompatibleKeys refused = options.strict ? keys : IncompatibleKeys();
   const std::string problems = listed("Missing keys", refused.missing_keys, ", ") +

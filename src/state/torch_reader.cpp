@@ -6,6 +6,8 @@
 #include "base/messages.h"
 #include "state/dtypes.h"
 #include "state/formats.h"
+#include "state/libtorch_archive.h"
+#include "state/other_formats.h"
 #include "state/unpickle.h"
 
 namespace fulgur::detail {
@@ -34,14 +36,20 @@ std::unordered_map<std::string, at::Tensor> read_legacy_storages(Input& input, c
   return storages;
 }
 
-}  // namespace
-
-State read_torch_zip(Input& input, Contents contents) {
+/// An archive of another kind may have records of one name in several folders.
+ZipReader open_torch_zip(Input& input) try {
   ZipReader zip(input);
-  require(zip.find("constants.pkl") == nullptr,
-          "it is a TorchScript program. Open it with torch::jit::load, or save the model's state_dict() instead.");
+  require(zip.find("data.pkl") != nullptr, "it is damaged: the record data.pkl is missing.");
+  return zip;
+} catch (const Unreadable&) {
+  throw;
+} catch (const Error&) {
+  refuse_other_archive(input);
+  throw;
+}
+
+State read_pickled_record(ZipReader& zip, Input& input, Contents contents) {
   const ZipReader::Record* record = zip.find("data.pkl");
-  require(record != nullptr, "it is a zip archive without data.pkl: damaged, or not written by torch.save.");
   require(record->size <= Pickle::max_bytes, "its pickle is larger than the limit of {} MiB.",
           Pickle::max_bytes >> 20U);
   if (const auto* order = zip.find("byteorder"))
@@ -64,6 +72,16 @@ State read_torch_zip(Input& input, Contents contents) {
     zip.verify(*data, bytes_of(storage));
     return storage;
   });
+}
+
+}  // namespace
+
+State read_torch_zip(Input& input, Contents contents) {
+  ZipReader zip = open_torch_zip(input);
+  if (!zip.records().contains("constants.pkl")) return read_pickled_record(zip, input, contents);
+  require(!defines_functions(zip),
+          "it is a TorchScript program. Load it as a model with fulgur::load_model(path), or save its state_dict().");
+  return flatten_attributes(read_pickled_record(zip, input, contents));
 }
 
 State read_torch_legacy(Input& input, Contents contents) {

@@ -168,6 +168,12 @@ class Converter {
     if (name == "_codecs.encode" && first.kind == Kind::Text)
       return latin1_bytes(convert(arguments[0]).as<std::string>());
     if (name == "builtins.bytes" && arguments.empty()) return State::Bytes();
+    // LibTorch tags its containers with their type, and its objects are nothing but attributes.
+    if (name.starts_with("torch.jit._pickle.") && (first.kind == Kind::List || first.kind == Kind::Dict))
+      return convert(arguments[0]);
+    if (const Id members = node.items[PickleNode::Attributes];
+        name.starts_with("__torch__.") && pickle_[members].kind == Kind::Dict)
+      return convert(members);
     constexpr std::array wrappers{"builtins.bytearray", "builtins.frozenset", "builtins.set", "collections.Counter",
                                   "torch.Size"};
     if (arguments.size() == 1 && std::ranges::count(wrappers, name) > 0) return convert(arguments[0]);
@@ -211,14 +217,22 @@ class Converter {
     return tensor;
   }
 
-  /// (layout, (indices, values, sizes, [is_coalesced])), of which only the COO layout is made.
+  /// Python's (layout, (indices, values, sizes, [is_coalesced])), of which only the COO layout is made.
   std::optional<State> rebuild_sparse(std::span<const Id> arguments) {
+    if (pickle_[arguments[0]].kind == Kind::Integer) {  // LibTorch's (layout, sizes, requires_grad, indices, values)
+      if (integer(arguments[0]) != static_cast<std::int64_t>(at::kSparse)) return std::nullopt;
+      expect(arguments.size() >= 5);
+      return sparse_from(convert_all(std::array{arguments[3], arguments[4], arguments[1]}));
+    }
     expect(arguments.size() == 2);
     const State layout = convert(arguments[0]);
     const auto* call = layout.get_if<State::Opaque>();
     if (call == nullptr || call->content.size() != 1 || call->content[0].as<Value>() != "torch.sparse_coo")
       return std::nullopt;
-    const State::List parts = convert_all(pickle_[arguments[1]].items);
+    return sparse_from(convert_all(pickle_[arguments[1]].items));
+  }
+
+  static at::Tensor sparse_from(const State::List& parts) {
     expect(parts.size() >= 3);
     const auto indices = parts[0].as<at::Tensor>();
     const auto values = parts[1].as<at::Tensor>();

@@ -18,8 +18,10 @@ fs::path LocalDisk::resolve(const Location& location) const { return fs::absolut
 
 void LocalDisk::read(const Location& file, const std::function<void(Input&)>& use) const {
   std::error_code shows_on_opening;
-  require(!fs::is_directory(file, shows_on_opening),
-          "it is a folder, and has no .metadata as a sharded checkpoint would. Name a file in it.");
+  require(
+      !fs::is_directory(file, shows_on_opening),
+      "it is a folder with neither the .metadata of a sharded checkpoint nor the model.safetensors or the one index "
+      "of a Hugging Face model. Name a file in it.");
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw Unreadable(errno);
   Input input(stream);

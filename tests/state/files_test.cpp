@@ -124,10 +124,7 @@ TEST_F(Files, WhatIsNoSuchFileIsNamed) {
   EXPECT_ERROR("No such file", load_file(folder / "missing.pt"));
   EXPECT_ERROR("it is a folder", load_file(folder.path()));
   EXPECT_ERROR("it is empty", parse(""));
-  EXPECT_ERROR("git lfs pull", parse("version https://git-lfs.github.com/spec/v1\n"));
-  EXPECT_ERROR(R"(it starts with "<!DOCTYPE html>")", parse("<!DOCTYPE html>"));
-  torch::save(torch::ones({1}), folder / "archive.pt");
-  EXPECT_ERROR("TorchScript", load_file(folder / "archive.pt"));
+  EXPECT_ERROR(R"(it starts with "a,b\n1,2")", parse("a,b\n1,2"));
 }
 
 TEST(Limits, SizesAreCheckedBeforeAnythingIsAllocated) {
