@@ -1,3 +1,5 @@
+#include "data/combined_source.h"
+
 #include <numeric>
 
 #include "base/messages.h"
@@ -45,7 +47,7 @@ class CombinedSource final : public Source {
       own.position = position[i].kept.value_or(State());
       left[i] = position[i].passes > 0 ? 0 : left[i] - combination_.parts[i]->batch_after(own, position[i].samples);
     }
-    return length_of(*sizes) - length_of(left);
+    return std::min(length_of(*sizes) - length_of(left), pass.limit.value_or(unlimited));
   }
 
   const StreamTraits* stream() const override { return streams_ ? &traits_ : nullptr; }
@@ -75,6 +77,8 @@ class CombinedSource final : public Source {
     return read_combination(combination_, pass, lent);
   }
 
+  const Combination& combination() const { return combination_; }
+
  private:
   /// Nothing if one is unknown.
   std::optional<std::vector<std::int64_t>> sizes_of_parts(const Pass& pass) const {
@@ -102,7 +106,32 @@ class CombinedSource final : public Source {
   mutable std::weak_ptr<CombinedPosition> in_use_;
 };
 
+/// The batches that `whole` makes while it is the turn of its loader at `index`.
+SourcePtr turn_of(const Combination& whole, std::size_t index) {
+  const auto join = [join = whole.joiner.join, count = whole.parts.size(), index](const std::vector<AnyBatch>& own) {
+    std::vector<AnyBatch> parts(count);
+    parts[index] = own.front();
+    return join(parts);
+  };
+  return std::make_shared<CombinedSource>(Combination{{whole.parts[index]}, {join, {false}}, CombineMode::MinSize});
+}
+
 }  // namespace
+
+std::vector<SourcePtr> split_sequences(const std::vector<SourcePtr>& sources) {
+  std::vector<SourcePtr> split;
+  for (const SourcePtr& source : sources) {
+    const auto* combined = dynamic_cast<const CombinedSource*>(source.get());
+    if (combined == nullptr || combined->combination().mode != CombineMode::Sequential) {
+      split.push_back(source);
+      continue;
+    }
+    combined->size({});  // It names an empty loader by its number.
+    for (std::size_t i = 0; i < combined->combination().parts.size(); ++i)
+      split.push_back(turn_of(combined->combination(), i));
+  }
+  return split;
+}
 
 SourcePtr combined_source(std::vector<SourcePtr> parts, Joiner joiner, const CombinedLoaderOptions& options) {
   require(!parts.empty(), "CombinedLoader: there are no loaders. Give it at least one.");

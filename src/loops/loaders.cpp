@@ -1,5 +1,6 @@
 #include "loops/loaders.h"
 
+#include "data/combined_source.h"
 #include "loops/run.h"
 
 namespace fulgur::detail {
@@ -10,7 +11,7 @@ const std::optional<std::vector<LimitedLoader>>& Loaders::of(Stage stage) {
   if (batch_limit(run_.options(), stage).value() > 0) {
     if (const Sources sources = run_.within(site::loading, [&] { return ModuleAccess::sources(run_.data, stage); })) {
       limited.emplace();
-      for (const SourcePtr& source : *sources)
+      for (const SourcePtr& source : stage == Stage::Fit ? *sources : split_sequences(*sources))
         limited->emplace_back(source, stage, std::ssize(*limited), run_.options(), run_.group(), *run_.parallelism,
                               Destination{run_.device(), run_.settings.precision.floating_type()});
     }

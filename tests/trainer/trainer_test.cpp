@@ -26,7 +26,8 @@ TEST(Options, AreInAlphabeticalOrder) {
                           EvaluateOptions, ModelCheckpointOptions, LambdaCallbackOptions, LearningRateMonitorOptions,
                           LinearLROptions, LogOptions, MultiStepLROptions, OneCycleLROptions, PredictOptions,
                           ReduceLROnPlateauOptions, RMSpropOptions, ScheduleOptions, SequentialLROptions, SGDOptions,
-                          StepLROptions, TimerOptions, TrainerOptions, WeightedRandomSamplerOptions>();
+                          StepLROptions, TimerOptions, TokenBudgetSamplerOptions, TrainerOptions,
+                          WeightedRandomSamplerOptions>();
 }
 
 TEST(Options, ImpossibleOnesAreRefusedByTheConstructor) {

@@ -19,11 +19,12 @@ enum class CombineMode {
   MaxSizeCycle,
   /// A batch of each that has one left, until the longest ends.
   MaxSize,
-  /// All batches of the first, then all of the second, and so on. In training, `Step::dataloader_idx` tells which.
+  /// All batches of the first, then all of the second, and so on. `Step::dataloader_idx` tells which.
   Sequential,
 };
 
 struct CombinedLoaderOptions {
+  /// Which loaders a batch comes from, and when an epoch ends.
   CombineMode mode = CombineMode::MinSize;
 };
 
@@ -108,6 +109,7 @@ Joiner joiner_of_items(std::size_t count) {
     using Member = typename Batch::value_type;
     const auto join = [](const std::vector<AnyBatch>& parts) {
       Batch batch;
+      batch.reserve(parts.size());
       for (const AnyBatch& part : parts) batch.push_back(member_from<Member, Part>(part));
       return AnyBatch(std::move(batch));
     };

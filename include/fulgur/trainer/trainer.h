@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <iterator>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -166,8 +168,11 @@ class Trainer {
   /// Runs `predict_step` on one loader, and returns its results, on the CPU.
   template <detail::AnyModule Model, class Batch>
   Predictions<Model> predict(Model& model, const DataLoader<Batch>& loader, const PredictOptions& options = {}) {
-    auto by_loader = predict(model, Loaders<Model>(loader), options);
-    return by_loader.empty() ? Predictions<Model>() : std::move(by_loader.front());
+    Predictions<Model> all;
+    // A sequential `CombinedLoader` is evaluated as several.
+    for (Predictions<Model>& part : predict(model, Loaders<Model>(loader), options))
+      std::move(part.begin(), part.end(), std::back_inserter(all));
+    return all;
   }
 
   /// Several loaders, and a data module, give a list of predictions for each loader.
