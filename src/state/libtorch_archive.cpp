@@ -1,5 +1,8 @@
 #include "state/libtorch_archive.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "base/messages.h"
 #include "base/pickle.h"
 #include "state/tree.h"
@@ -15,7 +18,8 @@ void add_attributes(const State& object, const std::string& prefix, State::Dict&
     key_bytes += prefix.size() + name.size();
     require(key_bytes <= Pickle::max_bytes, "its keys expand beyond the limit of {} MiB.", Pickle::max_bytes >> 20U);
     // A module that Python scripted has these two as well.
-    const bool is_flag = (name == "training" || name == "_is_full_backward_hook") && !value.get_if<at::Tensor>();
+    const bool is_flag =
+        (name == "training" || name == "_is_full_backward_hook") && value.get_if<at::Tensor>() == nullptr;
     if (value.get_if<State::Dict>()) {
       add_attributes(value, prefix + name + '.', flat, key_bytes);
     } else if (!is_flag) {
@@ -25,6 +29,13 @@ void add_attributes(const State& object, const std::string& prefix, State::Dict&
 }
 
 }  // namespace
+
+// It has both. No checksum covers a record's name, so either is enough.
+bool is_libtorch_archive(const ZipReader& zip) {
+  return std::ranges::any_of(std::views::keys(zip.records()), [](const std::string& name) {
+    return name == "constants.pkl" || name.starts_with("code/");
+  });
+}
 
 bool defines_functions(ZipReader& zip) {
   std::uint64_t total = 0;

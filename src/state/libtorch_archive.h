@@ -8,6 +8,8 @@
 
 namespace fulgur::detail {
 
+bool is_libtorch_archive(const ZipReader& zip);
+
 /// Whether a TorchScript archive defines a function, and so is a program. Its code is only searched.
 bool defines_functions(ZipReader& zip);
 

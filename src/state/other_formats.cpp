@@ -75,6 +75,13 @@ bool is_onnx(std::string_view start) {
          "\x12\x1A\x22\x28\x32\x3A\x42"sv.find(start[2]) != std::string_view::npos;
 }
 
+/// A map of up to 15 entries, whose first key is a short word.
+bool is_message_pack(std::string_view start) {
+  const auto byte = [&](std::size_t index) { return static_cast<unsigned char>(start[index]); };
+  return start.size() > 2 && byte(0) > 0x80 && byte(0) < 0x90 && byte(1) > 0xA0 && byte(1) < 0xC0 &&
+         std::isalpha(byte(2)) != 0;
+}
+
 [[noreturn]] void refuse_as(std::string_view format, std::string_view remedy) { fail("it is {}. {}", format, remedy); }
 
 }  // namespace
@@ -92,6 +99,7 @@ void refuse_other_format(std::string_view start) {
   if (is_markup(start, "<?xml")) refuse_as("XML, such as a server's error message", download_it);
   if (is_json_object(start)) refuse_as("JSON", "Name a file of tensors.");
   if (is_onnx(start)) refuse_as("an ONNX model", use_its_source);
+  if (is_message_pack(start)) refuse_as("MessagePack, such as Flax saves", convert_it);
   if (start.size() > 14 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
     refuse_as("a plain pickle, as pickle.dump and joblib write", convert_it);
   fail("it starts with {:?}, and so is not a file of torch.save or safetensors. Check the path, or fetch it again.",

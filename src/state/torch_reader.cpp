@@ -78,7 +78,7 @@ State read_pickled_record(ZipReader& zip, Input& input, Contents contents) {
 
 State read_torch_zip(Input& input, Contents contents) {
   ZipReader zip = open_torch_zip(input);
-  if (!zip.records().contains("constants.pkl")) return read_pickled_record(zip, input, contents);
+  if (!is_libtorch_archive(zip)) return read_pickled_record(zip, input, contents);
   require(!defines_functions(zip),
           "it is a TorchScript program. Load it as a model with fulgur::load_model(path), or save its state_dict().");
   return flatten_attributes(read_pickled_record(zip, input, contents));

@@ -3,8 +3,11 @@
 import argparse
 import collections
 import enum
+import gzip
 import itertools
 import json
+import pickle
+import tarfile
 import unittest.mock
 import zipfile
 from pathlib import Path
@@ -95,3 +98,40 @@ class Files(InScratchFolder):
         safetensors.torch.save_file(tensors, self.folder / "a.safetensors", {"note": "x"})
         self.assert_same(torch.load(self.convert("a.safetensors", "b.pt")), tensors)
         self.assert_same(safetensors.torch.load_file(self.convert("b.pt", "c.safetensors")), tensors)
+
+    def test_what_other_programs_save_is_named(self):
+        model, inputs, file = torch.nn.Linear(2, 2), (torch.ones(1, 2),), self.folder / "file.pt"
+        torch.save(model.state_dict(), weights := self.folder / "weights.pt")
+
+        def archive(stream):
+            with tarfile.open(fileobj=stream, mode="w") as tar:
+                tar.add(weights, weights.name)
+
+        def package(stream):
+            with torch.package.PackageExporter(stream) as exporter:
+                exporter.save_pickle("model", "weights.pkl", [1])
+
+        def zip_up(stream):
+            with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as zipped:
+                zipped.write(weights, weights.name)
+
+        for name, save in [
+            ("torch.export", lambda stream: torch.export.save(torch.export.export(model, inputs), stream)),
+            ("TorchScript program", lambda stream: torch.jit.save(torch.jit.script(model), stream)),
+            ("TorchScript program", lambda stream: torch.jit.save(torch.jit.trace(model, inputs), stream)),
+            ("torch.package", package),
+            ("(.npy)", lambda stream: np.save(stream, np.ones(2))),
+            ("(.npz)", lambda stream: np.savez(stream, x=np.ones(2), y=np.ones(1))),
+            ("(.npz)", lambda stream: np.savez_compressed(stream, x=np.ones(2))),
+            ("plain pickle", lambda stream: pickle.dump(model.state_dict(), stream)),
+            ("plain pickle", lambda stream: pickle.dump({"w": np.ones(2)}, stream, protocol=2)),
+            ("gzip", lambda stream: stream.write(gzip.compress(weights.read_bytes()))),
+            ("tar archive", archive),
+            ("zip archive", zip_up),
+        ]:
+            with self.subTest(name):
+                with file.open("wb") as stream:
+                    save(stream)
+                message = self.run_program(BIN / "convert", file, "b.pt", status=1).stderr
+                self.assertIn(name, message)
+                self.assertNotIn("damaged", message)
