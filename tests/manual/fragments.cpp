@@ -77,6 +77,8 @@ struct Statements : Model {
   void callbacks();
   static void capture();
   int checkpoints();
+  void loaders(const torch::Tensor& images, const torch::Tensor& lengths,
+               const std::shared_ptr<fulgur::Dataset<torch::Tensor>>& sentences) const;
   void others(int argc, char** argv);
   void distributed(fulgur::Context& context);
   void recomputing(torch::Tensor x);
@@ -107,8 +109,16 @@ int Statements::checkpoints() {
 #include "checkpoints/saving-only-what-was-trained.inc"
 #include "resuming/resuming.inc"
 #include "checkpoints/signals.inc"
+#include "checkpoints/weights-for-transformers.inc"
 #include "checkpoints/weights-and-other-files.inc"
   return 0;
+}
+
+void Statements::loaders(const torch::Tensor& images, const torch::Tensor& lengths,
+                         const std::shared_ptr<fulgur::Dataset<torch::Tensor>>& sentences) const {
+#include "combining-loaders/several-training-loaders.inc"
+#include "data/string-ids.inc"
+#include "data/token-budgets-and-batch-samplers.inc"
 }
 
 void Statements::others(int argc, char** argv) {
