@@ -1,4 +1,13 @@
 find_package(CURL 7.68)
+if(FULGUR_IMAGES)
+  find_package(JPEG)
+  find_package(PNG 1.6)
+endif()
+if(FULGUR_IMAGES AND JPEG_FOUND AND PNG_FOUND)
+  set(FULGUR_WITH_IMAGES ON)
+else()
+  set(FULGUR_WITH_IMAGES OFF)
+endif()
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 # Torch's package warns that it misses a static Kineto, which shared builds of LibTorch have inside them.
@@ -33,6 +42,7 @@ endfunction()
 
 fulgur_find_headers(FULGUR_CRC_INCLUDE_DIR boost/crc.hpp boostorg/crc boost-1.91.0)
 fulgur_find_headers(FULGUR_JSON_INCLUDE_DIR nlohmann/json.hpp nlohmann/json v3.12.0)
+fulgur_find_headers(FULGUR_PARSER_INCLUDE_DIR boost/parser/parser.hpp boostorg/parser boost-1.91.0)
 # Field names came with Boost 1.84, so the header that has them stands for the version.
 fulgur_find_headers(FULGUR_PFR_INCLUDE_DIR boost/pfr/core_name.hpp boostorg/pfr boost-1.91.0)
 

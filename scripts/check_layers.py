@@ -8,11 +8,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-WITHOUT_LIBTORCH = ["base", "storage", "config", "launch", "loggers", "sensors"]
+WITHOUT_LIBTORCH = ["base", "storage", "config", "formats", "launch", "loggers", "sensors"]
 WITH_LIBTORCH = [
     "state",
     "device",
     "data",
+    "models",
     "capture",
     "optim",
     "distributed",
@@ -24,6 +25,7 @@ WITH_LIBTORCH = [
     "loops",
     "callbacks",
     "trainer",
+    "supervised",
     "cli",
 ]
 LAYERS = WITHOUT_LIBTORCH + WITH_LIBTORCH

@@ -10,7 +10,7 @@ rm -rf "$kit"
 mkdir -p "$kit/include"
 cd "$1"
 cp -a --parents --target-directory "$kit" \
-  include/{boost/{crc.hpp,pfr,pfr.hpp},gmock,gtest,nlohmann,rapidcheck,rapidcheck.h,yaml-cpp,zconf.h,zlib.h} \
+  include/{boost/{crc.hpp,parser,pfr,pfr.hpp},gmock,gtest,nlohmann,rapidcheck,rapidcheck.h,yaml-cpp,zconf.h,zlib.h} \
   lib/lib{gmock,gmock_main,gtest,gtest_main,rapidcheck,yaml-cpp,z}.so* lib/cmake/{GTest,yaml-cpp} share/rapidcheck
 cp targets/*/include/nvml.h "$kit/include"
 

@@ -1,6 +1,6 @@
 # The folders that need no tensors. They build in seconds, and their tests don't load LibTorch.
-file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp
-     storage/*.cpp)
+file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp formats/*.cpp launch/*.cpp loggers/*.cpp
+     sensors/*.cpp storage/*.cpp)
 add_library(fulgur_plain STATIC ${plain_sources})
 if(CURL_FOUND)
   set_property(SOURCE loggers/http.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_CURL)
@@ -8,10 +8,16 @@ if(CURL_FOUND)
 else()
   message(STATUS "libcurl is missing, so MLFlowLogger will refuse to start.")
 endif()
+if(FULGUR_WITH_IMAGES)
+  set_property(SOURCE formats/image_codecs.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_IMAGES)
+  target_link_libraries(fulgur_plain PRIVATE JPEG::JPEG PNG::PNG)
+else()
+  message(STATUS "Without libjpeg-turbo and libpng, ImageFolder will refuse to start.")
+endif()
 fulgur_target(fulgur_plain)
 target_include_directories(fulgur_plain PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_include_directories(fulgur_plain SYSTEM PUBLIC $<BUILD_INTERFACE:${FULGUR_PFR_INCLUDE_DIR}>
-                           PRIVATE ${FULGUR_CRC_INCLUDE_DIR})
+                           PRIVATE ${FULGUR_CRC_INCLUDE_DIR} ${FULGUR_PARSER_INCLUDE_DIR})
 target_link_libraries(fulgur_plain PUBLIC Threads::Threads
                       PRIVATE $<BUILD_INTERFACE:fulgur_json> yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 

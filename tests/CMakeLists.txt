@@ -31,8 +31,8 @@ function(fulgur_add_script name)
                        "FULGUR_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/programs")
 endfunction()
 
-file(GLOB plain_tests CONFIGURE_DEPENDS base/*.cpp config/*.cpp launch/*.cpp loggers/*.cpp sensors/*.cpp
-     storage/*.cpp)
+file(GLOB plain_tests CONFIGURE_DEPENDS base/*.cpp config/*.cpp formats/*.cpp launch/*.cpp loggers/*.cpp
+     sensors/*.cpp storage/*.cpp)
 set(plain_folders_tests ${plain_tests})
 if(CURL_FOUND)
   list(FILTER plain_tests EXCLUDE REGEX without_curl_test)

@@ -1,0 +1,109 @@
+#include <fulgur/data/table.h>
+
+#include <limits>
+
+#include <ATen/ATen.h>
+
+#include "base/messages.h"
+#include "formats/sheet.h"
+#include "state/dtypes.h"
+
+namespace fulgur {
+namespace detail {
+namespace {
+
+template <class Number>
+Sheet::Range range_of(std::string_view type) {
+  using Limits = std::numeric_limits<Number>;
+  return {type, static_cast<long double>(Limits::lowest()), static_cast<long double>(Limits::max())};
+}
+
+Sheet::Range range_of(at::ScalarType dtype, std::string_view type) {
+  switch (dtype) {
+    case at::kBool:
+      return range_of<bool>(type);
+    case at::kChar:
+      return range_of<std::int8_t>(type);
+    case at::kShort:
+      return range_of<std::int16_t>(type);
+    case at::kInt:
+      return range_of<std::int32_t>(type);
+    case at::kLong:
+      return range_of<std::int64_t>(type);
+    case at::kByte:
+      return range_of<std::uint8_t>(type);
+    case at::kUInt16:
+      return range_of<std::uint16_t>(type);
+    case at::kUInt32:
+      return range_of<std::uint32_t>(type);
+    case at::kUInt64:
+      return range_of<std::uint64_t>(type);
+    case at::kHalf:
+      return range_of<at::Half>(type);
+    case at::kBFloat16:
+      return range_of<at::BFloat16>(type);
+    case at::kFloat:
+      return range_of<float>(type);
+    case at::kDouble:
+      return range_of<double>(type);
+    default:
+      fail("Table: cells can't be read as {}. Ask for float32, and convert that.", type);
+  }
+}
+
+template <class Number>
+at::Tensor numbers_in(const Sheet& sheet, const std::vector<std::size_t>& columns, at::ScalarType dtype) {
+  const std::string type = python_name(dtype);
+  const at::Tensor numbers =
+      at::empty({std::ssize(sheet), std::ssize(columns)}, c10::CppTypeToScalarType<Number>::value);
+  sheet.read_numbers(columns, range_of(dtype, type), numbers.mutable_data_ptr<Number>());
+  return numbers.to(dtype);
+}
+
+}  // namespace
+}  // namespace detail
+
+struct Table::Content : detail::Sheet {
+  using Sheet::Sheet;
+};
+
+Table::Table(const std::filesystem::path& path, const TableOptions& options)
+    : content_(std::make_shared<const Content>(path, detail::SheetOptions{.columns = options.columns,
+                                                                          .decimal = options.decimal,
+                                                                          .delimiter = options.delimiter,
+                                                                          .missing = options.missing,
+                                                                          .skip_lines = options.skip_lines})) {}
+
+std::int64_t Table::size() const { return std::ssize(*content_); }
+
+const std::vector<std::string>& Table::columns() const { return content_->named_columns(); }
+
+bool Table::has(std::string_view name) const { return content_->has(name); }
+
+at::Tensor Table::column(std::string_view name, at::ScalarType dtype) const {
+  return matrix({std::string(name)}, dtype).squeeze(1);
+}
+
+at::Tensor Table::matrix(const std::vector<std::string>& names, at::ScalarType dtype) const {
+  std::vector<std::size_t> columns;
+  columns.reserve(names.size());
+  for (const std::string& name : names) columns.push_back(content_->find(name));
+  if (dtype == at::kDouble) return detail::numbers_in<double>(*content_, columns, dtype);
+  if (at::isFloatingType(dtype)) return detail::numbers_in<float>(*content_, columns, dtype);
+  return detail::numbers_in<std::int64_t>(*content_, columns, dtype);
+}
+
+std::vector<std::string> Table::strings(std::string_view name) const { return content_->strings(content_->find(name)); }
+
+std::vector<std::string> Table::classes(std::string_view name) const { return content_->classes(content_->find(name)); }
+
+at::Tensor Table::labels(std::string_view name, const std::vector<std::string>& classes) const {
+  return at::tensor(content_->labels(content_->find(name), classes), at::kLong);
+}
+
+std::string Table::where(std::int64_t row, std::string_view name) const {
+  detail::require(row >= 0 && row < size(), "Table: there is no row {}, only {} in all.", row, size());
+  return content_->where(row, content_->find(name));
+}
+
+}  // namespace fulgur

@@ -1,0 +1,211 @@
+#include "formats/image_codecs.h"
+
+#include "base/messages.h"
+
+#ifdef FULGUR_WITH_IMAGES
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csetjmp>
+#include <cstdio>
+#include <cstring>
+#include <jpeglib.h>
+#include <png.h>
+#include <vector>
+// It needs jpeglib.h first.
+#include <jerror.h>
+
+#include "base/scope.h"
+#include "formats/whole_file.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr std::uint64_t max_image_bytes = 1ULL << 30U;
+/// Encoders write about ten. Each takes a pass over all pixels, however few bytes it has.
+constexpr int max_jpeg_scans = 500;
+
+/// Both libraries report an error to a function that must not return, and document `longjmp` as the way out.
+class Escape {
+ public:
+  /// `calls` must have no variable with a destructor.
+  template <class Calls>
+  void guard(const Calls& calls) {
+    // NOLINTNEXTLINE(*-avoid-setjmp-longjmp)
+    if (setjmp(place_) != 0) fail("it is damaged or of a rare kind: {}. Replace or remove it.", message_.data());
+    calls();
+  }
+
+  [[noreturn]] void leave(const char* message) {
+    std::snprintf(message_.data(), message_.size(), "%s", message);
+    std::longjmp(place_, 1);  // NOLINT(*-avoid-setjmp-longjmp)
+  }
+
+ private:
+  std::jmp_buf place_{};
+  std::array<char, JMSG_LENGTH_MAX> message_{};
+};
+
+Image room_for(Extent size, std::int64_t max_pixels) {
+  require(size.height * size.width <= max_pixels,
+          "it is {} pixels wide and {} high, and max_pixels is {}. Scale it down, or raise that limit.", size.width,
+          size.height, max_pixels);
+  return Image(size);
+}
+
+[[noreturn]] void on_jpeg_error(j_common_ptr jpeg) {
+  std::array<char, JMSG_LENGTH_MAX> message{};
+  jpeg->err->format_message(jpeg, message.data());
+  static_cast<Escape*>(jpeg->client_data)->leave(message.data());
+}
+
+/// After most warnings libjpeg makes pixels up. These few leave them whole, and are common in real data sets.
+void on_jpeg_message(j_common_ptr jpeg, int level) {
+  constexpr std::array harmless{JWRN_ADOBE_XFORM, JWRN_EXTRANEOUS_DATA, JWRN_JFIF_MAJOR, JWRN_NOT_SEQUENTIAL};
+  if (level < 0 && std::ranges::count(harmless, jpeg->err->msg_code) == 0) on_jpeg_error(jpeg);
+}
+
+void on_jpeg_progress(j_common_ptr jpeg) {
+  if (reinterpret_cast<j_decompress_ptr>(jpeg)->input_scan_number > max_jpeg_scans)
+    static_cast<Escape*>(jpeg->client_data)->leave("more than 500 progressive scans");
+}
+
+/// As PIL does, this takes the inks to be inverted, which is how Photoshop writes them.
+void inks_to_rgb(const std::vector<std::uint8_t>& inks, std::uint8_t* rgb) {
+  for (std::size_t pixel = 0; pixel < inks.size(); pixel += 4) {
+    const int white = inks[pixel + 3];
+    for (std::size_t ink = pixel; ink < pixel + 3; ++ink)
+      *rgb++ = static_cast<std::uint8_t>((inks[ink] * white + 127) / 255);
+  }
+}
+
+Image decode_jpeg(std::string_view bytes, std::int64_t max_pixels) {
+  Escape escape;
+  jpeg_error_mgr errors{};
+  jpeg_progress_mgr progress{};
+  progress.progress_monitor = on_jpeg_progress;
+  jpeg_decompress_struct jpeg{};
+  jpeg.client_data = &escape;
+  jpeg.err = jpeg_std_error(&errors);
+  errors.error_exit = on_jpeg_error;
+  errors.emit_message = on_jpeg_message;
+  const AtExit destroy([&] { jpeg_destroy_decompress(&jpeg); });
+  escape.guard([&] {
+    jpeg_create_decompress(&jpeg);
+    jpeg.progress = &progress;
+    jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_read_header(&jpeg, TRUE);
+  });
+
+  Image image = room_for({jpeg.image_height, jpeg.image_width}, max_pixels);
+  const bool has_inks = jpeg.out_color_space == JCS_CMYK;
+  if (!has_inks) jpeg.out_color_space = JCS_RGB;
+  std::vector<std::uint8_t> inks(has_inks ? 4 * image.size().width : 0);
+  escape.guard([&] {
+    jpeg_start_decompress(&jpeg);
+    for (std::int64_t y = 0; y < image.size().height; ++y) {
+      JSAMPROW row = has_inks ? inks.data() : image.at(y);
+      jpeg_read_scanlines(&jpeg, &row, 1);
+      inks_to_rgb(inks, image.at(y));
+    }
+  });
+  return image;
+}
+
+[[noreturn]] void on_png_error(png_structp png, png_const_charp message) {
+  static_cast<Escape*>(png_get_error_ptr(png))->leave(message);
+}
+
+void on_png_read(png_structp png, png_bytep destination, std::size_t count) {
+  auto& rest = *static_cast<std::string_view*>(png_get_io_ptr(png));
+  if (count > rest.size()) png_error(png, "Premature end of PNG file");
+  std::memcpy(destination, rest.data(), count);
+  rest.remove_prefix(count);
+}
+
+/// PIL takes the upper byte of 16-bit colours, but cuts 16-bit grey off at 255. The grey is at the start of each row.
+/// Returns whether any was cut off.
+bool clip_deep_grey(Image& image) {
+  bool clipped = false;
+  for (std::int64_t y = 0; y < image.size().height; ++y) {
+    for (std::int64_t x = image.size().width - 1; x >= 0; --x) {
+      const std::uint8_t* grey = image.at(y) + 2 * x;
+      clipped = clipped || grey[0] != 0;
+      std::memset(image.at(y, x), grey[0] != 0 ? 255 : grey[1], 3);
+    }
+  }
+  return clipped;
+}
+
+Image decode_png(std::string_view bytes, std::int64_t max_pixels, const std::filesystem::path& path) {
+  Escape escape;
+  png_structp png = nullptr;
+  png_infop info = nullptr;
+  const AtExit destroy([&] { png_destroy_read_struct(&png, &info, nullptr); });
+  escape.guard([&] {
+    png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &escape, on_png_error, [](png_structp, png_const_charp) {});
+    info = png_create_info_struct(png);
+    if (!info) escape.leave("no memory for libpng");
+    png_set_read_fn(png, &bytes, on_png_read);
+    // Colour profiles, gamma and text change no pixel in PIL.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_read_info(png, info);
+  });
+
+  Image image = room_for({png_get_image_height(png, info), png_get_image_width(png, info)}, max_pixels);
+  const bool is_deep_grey = png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY && png_get_bit_depth(png, info) == 16;
+  escape.guard([&] {
+    if (!is_deep_grey) {
+      png_set_expand(png);
+      png_set_strip_16(png);
+      png_set_strip_alpha(png);
+      png_set_gray_to_rgb(png);
+    }
+    const int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, info);
+    for (int pass = 0; pass < passes; ++pass) {
+      for (std::int64_t y = 0; y < image.size().height; ++y) png_read_row(png, image.at(y), nullptr);
+    }
+  });
+
+  static std::atomic_flag has_warned;
+  if (is_deep_grey && clip_deep_grey(image) && !has_warned.test_and_set()) {
+    warn(
+        "{:?} has 16-bit grey, and as in PIL all above 255 becomes white. Scale such images to 8 bits, or save them as "
+        "arrays.",
+        path.string());
+  }
+  return image;
+}
+
+}  // namespace
+
+void require_image_codecs() {}
+
+Image read_image(const std::filesystem::path& path, std::int64_t max_pixels) {
+  const std::string bytes = read_whole_file(path, max_image_bytes);
+  if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes, max_pixels);
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, max_pixels, path);
+  require(!bytes.empty(), "it is empty. Replace or remove it.");
+  fail("it starts with {:?}, and so is neither JPEG nor PNG. Convert or remove it.", bytes.substr(0, 24));
+}
+
+}  // namespace fulgur::detail
+
+#else
+
+namespace fulgur::detail {
+
+void require_image_codecs() {
+  fail("ImageFolder: this Fulgur was built without libjpeg-turbo and libpng. Install both, and build it again.");
+}
+
+Image read_image(const std::filesystem::path& /*path*/, std::int64_t /*max_pixels*/) {
+  require_image_codecs();
+  return {};
+}
+
+}  // namespace fulgur::detail
+
+#endif

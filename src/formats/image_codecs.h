@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "formats/image.h"
+
+namespace fulgur::detail {
+
+/// Throws if Fulgur was built without libjpeg-turbo and libpng.
+void require_image_codecs();
+
+/// The pixels of PIL's `Image.open(path).convert("RGB")`. The content tells JPEG from PNG, whatever the name says. Its
+/// errors speak of "it".
+Image read_image(const std::filesystem::path& path, std::int64_t max_pixels);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,99 @@
+#include "formats/numerals.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string>
+#include <type_traits>
+
+#include "base/text.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// Moves the digits at the start of `rest` to the end of `plain`, and returns how many there were.
+std::size_t move_digits(std::string_view& rest, std::string& plain) {
+  const auto count = static_cast<std::size_t>(
+      std::ranges::find_if(rest, [](char letter) { return letter < '0' || letter > '9'; }) - rest.begin());
+  plain += rest.substr(0, count);
+  rest.remove_prefix(count);
+  return count;
+}
+
+bool consume(std::string_view& rest, std::string_view prefix) {
+  if (!rest.starts_with(prefix)) return false;
+  rest.remove_prefix(prefix.size());
+  return true;
+}
+
+/// The same number as C spells it, unless `cell` is plainly none.
+std::optional<std::string> in_c_notation(std::string_view cell, char decimal) {
+  if (equal_ignoring_case(cell, "true")) return "1";
+  if (equal_ignoring_case(cell, "false")) return "0";
+  std::string plain;
+  if (consume(cell, "-") || consume(cell, "\u2212")) plain += '-';
+  if (plain.empty()) consume(cell, "+");
+  if (cell.starts_with('-')) return std::nullopt;
+
+  const bool starts_with_zero = cell.starts_with('0');
+  const std::size_t leading = move_digits(cell, plain);
+  if (leading >= 1 && leading <= 3 && !starts_with_zero) {
+    for (const std::string_view separator : {decimal == '.' ? "," : ".", " ", "\u00A0", "\u202F", "'", "\u2019"}) {
+      if (!cell.starts_with(separator)) continue;
+      while (consume(cell, separator)) {
+        if (move_digits(cell, plain) != 3) return std::nullopt;
+      }
+      // Nobody separates thousands before an exponent.
+      if (cell.find_first_of("eE") != std::string_view::npos) return std::nullopt;
+      break;
+    }
+  }
+  if (cell.starts_with(decimal)) return plain.append(".").append(cell.substr(1));
+  if (cell.starts_with('.')) return std::nullopt;
+  return plain.append(cell);
+}
+
+template <class Real>
+std::optional<Real> parse_c_notation(std::string_view plain) {
+  std::optional<Real> number = parse_number<Real>(plain);
+  if constexpr (std::is_same_v<Real, double>) {
+    // What is too small for a double is 0, as it is to everyone else.
+    if (const auto wide = number ? std::nullopt : parse_number<long double>(plain); wide && std::abs(*wide) < 1)
+      number = static_cast<double>(*wide);
+  }
+  return number && std::isnan(*number) ? std::nullopt : number;
+}
+
+}  // namespace
+
+bool equal_ignoring_case(std::string_view one, std::string_view other) {
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::equal(one, other, {}, lower, lower);
+}
+
+bool is_missing_cell(std::string_view cell) {
+  constexpr auto words = std::to_array<std::string_view>({"", "NA", "N/A", "#N/A", "NaN", "-NaN", "None", "null"});
+  return std::ranges::any_of(words, [cell](std::string_view word) { return equal_ignoring_case(cell, word); });
+}
+
+template <class Real>
+std::optional<Real> parse_numeral(std::string_view cell, char decimal) {
+  if (const auto whole = parse_number<std::int64_t>(cell); whole && (*whole != 0 || cell[0] != '-'))
+    return static_cast<Real>(*whole);
+  if (const auto number = decimal == '.' ? parse_c_notation<Real>(cell) : std::nullopt) return number;
+  const std::optional<std::string> plain = in_c_notation(cell, decimal);
+  return plain ? parse_c_notation<Real>(*plain) : std::nullopt;
+}
+
+template std::optional<double> parse_numeral(std::string_view, char);
+template std::optional<long double> parse_numeral(std::string_view, char);
+
+bool is_numeral(std::string_view cell) { return parse_numeral<double>(cell, '.') || parse_numeral<double>(cell, ','); }
+
+std::optional<char> decimal_shown_by(std::string_view cell) {
+  const bool with_point = parse_numeral<double>(cell, '.').has_value();
+  if (with_point == parse_numeral<double>(cell, ',').has_value()) return std::nullopt;
+  return with_point ? '.' : ',';
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,257 @@
+#include "formats/sheet.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <type_traits>
+#include <unordered_map>
+
+#include "base/messages.h"
+#include "config/json.h"
+#include "formats/numerals.h"
+#include "formats/whole_file.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// As UTF-8, such a file has less than the 4 GiB that `Records` can hold.
+constexpr std::uint64_t max_sheet_bytes = 2ULL << 30U;
+
+std::string quoted_cell(std::string_view cell) {
+  constexpr std::size_t most = 60;
+  return text("{:?}{}", cell.substr(0, most), cell.size() > most ? "..." : "");
+}
+
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 20;
+  std::vector<std::string> shown;
+  for (std::size_t i = 0; i < std::min(names.size(), most); ++i) shown.push_back(quoted_cell(names[i]));
+  return join(shown) + (names.size() > most ? text(" and {} more", names.size() - most) : "");
+}
+
+/// The position of each class by its value, if all are numbers.
+std::map<long double, std::int64_t> by_value(const std::vector<std::string>& classes) {
+  std::map<long double, std::int64_t> positions;
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    const auto value = parse_numeral<long double>(classes[i], '.');
+    if (!value) return {};
+    positions.emplace(*value, i);
+  }
+  return positions;
+}
+
+}  // namespace
+
+Sheet::Sheet(const std::filesystem::path& path, SheetOptions options)
+    : path_(path.string()), options_(std::move(options)) {
+  const char decimal = options_.decimal.value_or('.');
+  require(decimal == '.' || decimal == ',', "Table: decimal is {:?}. Set it to '.' or ','.", decimal);
+  const char delimiter = options_.delimiter.value_or(',');
+  require(delimiter != '"' && delimiter != '\n' && delimiter != '\r',
+          "Table: delimiter is {:?}, which has another meaning. Set it to what stands between cells.", delimiter);
+  require_at_least("Table", "skip_lines", options_.skip_lines.value_or(0), 0);
+  try {
+    layout_ = read_layout(read_whole_file(path, max_sheet_bytes), options_);
+  } catch (const Error& error) {
+    fail("Can't read {:?}: {}", path_, error.what());
+  }
+  named_columns_ = layout_.names;
+  std::erase(named_columns_, "");
+  note_marks();
+}
+
+std::vector<std::size_t> Sheet::columns_named(std::string_view name) const {
+  std::vector<std::size_t> exact;
+  std::vector<std::size_t> similar;
+  for (std::size_t i = 0; i < layout_.names.size() && !name.empty(); ++i) {
+    if (layout_.names[i] == name) exact.push_back(i);
+    if (equal_ignoring_case(layout_.names[i], name)) similar.push_back(i);
+  }
+  return exact.empty() ? similar : exact;
+}
+
+std::size_t Sheet::find(std::string_view name) const {
+  const std::vector<std::size_t> found = columns_named(name);
+  if (found.empty()) {
+    fail("{:?} has no column {:?}. It has {}.{}", path_, name, some_of(named_columns_),
+         std::ranges::all_of(named_columns_, is_utf8) ? did_you_mean(name, named_columns_)
+                                                      : " Its header is not UTF-8: save it as CSV in UTF-8.");
+  }
+  if (found.size() > 1)
+    fail("{:?} has the name {:?} in columns {} and {}. Rename one.", path_, name, found[0] + 1, found[1] + 1);
+  return found[0];
+}
+
+std::string Sheet::where(std::size_t row, std::size_t column) const {
+  return text("{:?}, line {}, column {} ({:?})", path_, layout_.records.line(layout_.rows[row], column), column + 1,
+              layout_.names[column]);
+}
+
+std::string_view Sheet::cell(std::size_t row, std::size_t column) const {
+  return trim_cell(layout_.records.cell(layout_.rows[row], column));
+}
+
+void Sheet::note_marks() {
+  marks_.resize(layout_.names.size());
+  for (std::size_t row = 0; row < size(); ++row) {
+    for (std::size_t column = 0; column < std::min(marks_.size(), layout_.records.width(layout_.rows[row])); ++column) {
+      Marks& marks = marks_[column];
+      const std::string_view content = cell(row, column);
+      if (marks.shown || std::ranges::none_of(content, [](char letter) { return letter == '.' || letter == ','; }))
+        continue;
+      marks.shown = decimal_shown_by(content);
+      marks.shown_row = row;
+      if (!marks.shown && !marks.ambiguous_row && is_numeral(content)) marks.ambiguous_row = row;
+    }
+  }
+  // The other columns are asked only for one that leaves it open, and a column of text has no say.
+  if (std::ranges::none_of(marks_, [](const Marks& marks) { return !marks.shown && marks.ambiguous_row; })) return;
+  for (std::size_t column = 0; column < marks_.size(); ++column) {
+    const std::optional<char> shown = marks_[column].shown;
+    if (shown && marks_shown_.find(*shown) == std::string::npos && is_numeric(column)) marks_shown_ += *shown;
+  }
+}
+
+bool Sheet::is_numeric(std::size_t column) const {
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (!is_numeral(cell(row, column)) && !is_missing_cell(cell(row, column))) return false;
+  }
+  return true;
+}
+
+char Sheet::decimal_of(std::size_t column) const {
+  const Marks& marks = marks_[column];
+  if (options_.decimal) return *options_.decimal;
+  if (marks.shown || !marks.ambiguous_row) return marks.shown.value_or('.');
+  const std::string_view content = cell(*marks.ambiguous_row, column);
+  // Where the comma is the decimal mark, spreadsheets put semicolons or tabs between cells.
+  const bool may_have_commas = layout_.delimiter == ';' || layout_.delimiter == '\t';
+  if (marks_shown_ == "." || (marks_shown_ == "," && may_have_commas)) return marks_shown_[0];
+  const char mark = content[content.find_first_of(".,")];
+  if (mark == ',' && marks_shown_ == ",") return ',';
+  require(mark == '.' && !may_have_commas && marks_shown_.empty(),
+          "{}: {:?} may be {} or {}, and the file's other numbers don't tell. Set decimal to '.' or ','.",
+          where(*marks.ambiguous_row, column), content, *parse_numeral<double>(content, '.'),
+          *parse_numeral<double>(content, ','));
+  return '.';
+}
+
+template <class Real>
+Real Sheet::number(std::size_t row, std::size_t column, char decimal) const {
+  const std::string_view content = cell(row, column);
+  if (const auto value = parse_numeral<Real>(content, decimal)) return *value;
+  if (is_missing_cell(content)) {
+    if (options_.missing) return *options_.missing;
+    fail("{}: {}. Fill it in, or set the option missing to the number that stands for it.", where(row, column),
+         content.empty() ? "the cell is empty" : text("{:?} is a missing value", content));
+  }
+  if (is_numeral(content)) {
+    const std::size_t shown_row = marks_[column].shown_row;
+    fail("{}: {:?} doesn't have the decimal mark {:?} of {}. Write all numbers alike.", where(row, column), content,
+         decimal,
+         options_.decimal
+             ? "the option decimal"
+             : text("{:?} on line {}", cell(shown_row, column), layout_.records.line(layout_.rows[shown_row], column)));
+  }
+  fail("{}: {} is not a number. Write it without units, or read the column as labels or strings.", where(row, column),
+       quoted_cell(content));
+}
+
+template <class Number>
+void Sheet::read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const {
+  // A double doesn't hold every 64-bit integer.
+  using Real = std::conditional_t<std::is_integral_v<Number>, long double, double>;
+  std::vector<char> decimals;
+  for (const std::size_t column : columns) decimals.push_back(decimal_of(column));
+  for (std::size_t row = 0; row < size(); ++row) {
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      const Real value = number<Real>(row, columns[i], decimals[i]);
+      const bool in_range = value >= range.lowest && value <= range.highest;
+      if (std::is_integral_v<Number> ? !in_range || value != std::floor(value) : !in_range && std::isfinite(value)) {
+        const std::string_view content = cell(row, columns[i]);
+        fail("{}: {} doesn't fit {}. Correct it, or ask for another dtype.", where(row, columns[i]),
+             is_missing_cell(content) ? text("{}, the option missing,", value) : quoted_cell(content), range.type);
+      }
+      if constexpr (std::is_integral_v<Number>) {
+        // The upper half of uint64 keeps its bits.
+        *numbers++ = value < 0 ? static_cast<Number>(value) : static_cast<Number>(static_cast<std::uint64_t>(value));
+      } else {
+        *numbers++ = static_cast<Number>(value);
+      }
+    }
+  }
+}
+
+template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, float*) const;
+template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, double*) const;
+template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, std::int64_t*) const;
+
+void Sheet::require_utf8(std::size_t row, std::size_t column, const std::string& content) const {
+  if (!is_utf8(content))
+    fail("{}: {} is not UTF-8. Save the file as CSV in UTF-8.", where(row, column), quoted_cell(content));
+}
+
+std::vector<std::string> Sheet::strings(std::size_t column) const {
+  std::vector<std::string> strings;
+  strings.reserve(size());
+  for (std::size_t row = 0; row < size(); ++row)
+    require_utf8(row, column, strings.emplace_back(layout_.records.cell(layout_.rows[row], column)));
+  return strings;
+}
+
+std::string_view Sheet::class_cell(std::size_t row, std::size_t column) const {
+  const std::string_view content = cell(row, column);
+  if (content.empty()) fail("{}: the cell is empty. Give the row a class, or remove it.", where(row, column));
+  return content;
+}
+
+std::vector<std::string> Sheet::classes(std::size_t column) const {
+  std::map<std::string_view, std::size_t> first_rows;
+  for (std::size_t row = 0; row < size(); ++row) first_rows.try_emplace(class_cell(row, column), row);
+  std::vector<std::string> classes;
+  for (const auto& [content, row] : first_rows) require_utf8(row, column, classes.emplace_back(content));
+  if (std::ranges::none_of(classes, is_numeral) || !is_numeric(column)) return classes;
+
+  const char decimal = decimal_of(column);
+  std::map<long double, std::string> spellings;
+  for (const auto& [content, row] : first_rows) {
+    if (is_missing_cell(content))
+      fail("{}: {:?} is a missing value. Give the row a class, or remove it.", where(row, column), content);
+    const auto value = number<long double>(row, column, decimal);
+    // `labels` takes classes from other files, whose decimal mark it can't know.
+    const bool has_mark = content.find_first_of(".,") != std::string_view::npos;
+    spellings.try_emplace(value, has_mark ? text("{}", value) : std::string(content));
+  }
+  classes.clear();
+  for (auto& [value, spelling] : spellings) classes.push_back(std::move(spelling));
+  return classes;
+}
+
+std::vector<std::int64_t> Sheet::labels(std::size_t column, const std::vector<std::string>& classes) const {
+  std::unordered_map<std::string_view, std::int64_t> known;
+  for (const std::string& name : classes)
+    require(known.emplace(name, known.size()).second, "Table: the classes have {:?} twice. Remove one.", name);
+  const std::map<long double, std::int64_t> values = by_value(classes);
+  const bool goes_by_value = !classes.empty() && values.size() == classes.size();
+  const char decimal = goes_by_value ? decimal_of(column) : '.';
+  if (goes_by_value) known.clear();
+
+  std::vector<std::int64_t> labels;
+  labels.reserve(size());
+  for (std::size_t row = 0; row < size(); ++row) {
+    const std::string_view content = class_cell(row, column);
+    if (!known.contains(content)) {
+      const auto value = goes_by_value ? parse_numeral<long double>(content, decimal) : std::nullopt;
+      if (!value || !values.contains(*value)) {
+        require_utf8(row, column, std::string(content));
+        fail("{}: {} is none of the classes {}. Correct it, or add it to them.", where(row, column),
+             quoted_cell(content), some_of(classes));
+      }
+      known.emplace(content, values.at(*value));
+    }
+    labels.push_back(known.at(content));
+  }
+  return labels;
+}
+
+}  // namespace fulgur::detail

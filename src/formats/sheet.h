@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/sheet_layout.h"
+
+namespace fulgur::detail {
+
+/// The cells of a CSV file as numbers, text and classes: all of `Table` that needs no tensors.
+class Sheet {
+ public:
+  /// The numbers that a type can hold.
+  struct Range {
+    std::string_view type;
+    long double lowest;
+    long double highest;
+  };
+
+  Sheet(const std::filesystem::path& path, SheetOptions options);
+
+  std::size_t size() const { return layout_.rows.size(); }
+  const std::vector<std::string>& named_columns() const { return named_columns_; }
+  bool has(std::string_view name) const { return !columns_named(name).empty(); }
+  /// Throws unless exactly one column has the name.
+  std::size_t find(std::string_view name) const;
+  std::string where(std::size_t row, std::size_t column) const;
+
+  /// Fills `numbers` row by row. `Number` is `float`, `double` or `std::int64_t`.
+  template <class Number>
+  void read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const;
+  std::vector<std::string> strings(std::size_t column) const;
+  std::vector<std::string> classes(std::size_t column) const;
+  std::vector<std::int64_t> labels(std::size_t column, const std::vector<std::string>& classes) const;
+
+ private:
+  /// What the cells of a column show of their decimal mark.
+  struct Marks {
+    std::optional<char> shown;
+    /// The first row that shows it, and the first with a number that either mark would fit.
+    std::size_t shown_row = 0;
+    std::optional<std::size_t> ambiguous_row;
+  };
+
+  std::vector<std::size_t> columns_named(std::string_view name) const;
+  std::string_view cell(std::size_t row, std::size_t column) const;
+  /// A cell that names a class.
+  std::string_view class_cell(std::size_t row, std::size_t column) const;
+  bool is_numeric(std::size_t column) const;
+  void note_marks();
+  char decimal_of(std::size_t column) const;
+  template <class Real>
+  Real number(std::size_t row, std::size_t column, char decimal) const;
+  void require_utf8(std::size_t row, std::size_t column, const std::string& content) const;
+
+  std::string path_;
+  SheetOptions options_;
+  SheetLayout layout_;
+  std::vector<std::string> named_columns_;
+  std::vector<Marks> marks_;
+  /// The different marks that columns of numbers show.
+  std::string marks_shown_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,149 @@
+#include "formats/sheet_layout.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/messages.h"
+#include "formats/numerals.h"
+#include "formats/unicode.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// So many records tell the delimiter, and the header is one of them.
+constexpr std::size_t sample_records = 50;
+
+/// UTF-8 without a byte order mark, with "\n" at the ends of lines.
+std::string as_text(std::string bytes) {
+  require(!bytes.starts_with("PK\3\4") && !bytes.starts_with("\xD0\xCF\x11\xE0"),
+          "it is a workbook or a zip archive. Save the sheet as CSV, or unpack it.");
+  require(!bytes.starts_with("\x1F\x8B"), "it is compressed with gzip. Unpack it first.");
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) bytes = from_utf16(bytes, bytes[0] == '\xFE');
+  require(bytes.find('\0') == std::string::npos,
+          "it has zero bytes, and so is neither UTF-8 nor UTF-16 with a byte order mark. Save it as CSV in UTF-8.");
+  if (bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
+  if (bytes.ends_with('\x1A')) bytes.pop_back();  // The end of a file, to DOS and Windows' `copy`
+
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (bytes[i] != '\r' || bytes[i + 1] != '\n') bytes[kept++] = bytes[i] == '\r' ? '\n' : bytes[i];
+  }
+  bytes.resize(kept);
+  return bytes;
+}
+
+void drop_line(std::string_view& text) { text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1); }
+
+std::vector<std::string> names_in(const Records& records, std::size_t record) {
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < records.width(record); ++i) names.emplace_back(trim_cell(records.cell(record, i)));
+  return names;
+}
+
+/// Whether it has only numbers, other than ones that count up by 1, as years and pandas' default names do.
+bool looks_like_data(std::vector<std::string> names) {
+  std::erase_if(names, is_missing_cell);
+  const auto skips = [](const std::string& one, const std::string& next) {
+    return parse_numeral<double>(one, '.') != parse_numeral<double>(next, '.').value_or(0) - 1;
+  };
+  if (names.size() == 1) return names[0] != "0" && is_numeral(names[0]);
+  return std::ranges::all_of(names, is_numeral) && std::ranges::adjacent_find(names, skips) != names.end();
+}
+
+/// The first record that is no title.
+std::size_t find_header(const Records& records) {
+  for (std::size_t record = 0; record < std::min(records.size(), sample_records); ++record) {
+    if (records.filled_width(record) > 1) return looks_like_data(names_in(records, record)) ? 0 : record;
+  }
+  return 0;
+}
+
+/// How many of the records have several cells, and no more than the header.
+std::size_t count_fitting(const Records& sample, bool may_have_titles) {
+  if (sample.size() == 0) return 0;
+  const std::size_t header = may_have_titles ? find_header(sample) : 0;
+  const auto fits = [&](std::size_t record) {
+    return sample.width(record) > 1 && sample.filled_width(record) <= sample.width(header);
+  };
+  if (!fits(header)) return 0;
+  std::size_t count = 0;
+  for (std::size_t record = header; record < sample.size(); ++record) count += fits(record) ? 1 : 0;
+  // A few cells of a single column may well have a semicolon in them.
+  return header == 0 || (count > 1 && 2 * count > sample.size() - header) ? count : 0;
+}
+
+/// The comma comes last, because it is the one that also occurs in numbers.
+char find_delimiter(std::string_view text, bool may_have_titles) {
+  char best = 0;
+  std::size_t most = 0;
+  for (const char delimiter : {'\t', ';', '|', ','}) {
+    const Records sample(text, {.delimiter = delimiter, .max_records = sample_records});
+    if (const std::size_t count = count_fitting(sample, may_have_titles); count > most) {
+      best = delimiter;
+      most = count;
+    }
+  }
+  return best;
+}
+
+/// Whether a file that was said to have no header has one after all.
+bool has_most_of(const std::vector<std::string>& header, const std::vector<std::string>& columns) {
+  const auto is_in_header = [&](const std::string& column) {
+    return std::ranges::any_of(header, [&](const std::string& name) { return equal_ignoring_case(name, column); });
+  };
+  return 2 * std::ranges::count_if(columns, is_in_header) > std::ssize(columns);
+}
+
+/// Files that were joined end to end have their header several times.
+bool repeats(const Records& records, std::size_t record, const std::vector<std::string>& names) {
+  const auto same = [&](std::size_t column) { return trim_cell(records.cell(record, column)) == names[column]; };
+  return names.size() > 1 && std::ranges::all_of(std::views::iota(std::size_t{0}, names.size()), same);
+}
+
+void find_rows(SheetLayout& layout, const SheetOptions& options) {
+  const Records& records = layout.records;
+  require(records.size() > 0, "it is empty. Check the path{}.", options.skip_lines ? " and skip_lines" : "");
+  const std::size_t header = options.skip_lines ? 0 : find_header(records);
+  layout.names = names_in(records, header);
+  const bool has_header = options.columns.empty() || has_most_of(layout.names, options.columns);
+  if (!has_header) layout.names = options.columns;
+  require(!options.columns.empty() || !looks_like_data(layout.names),
+          "line {} has only numbers, and so is no header. Add one, or give the names as the option columns.",
+          records.line(header));
+
+  for (std::size_t record = has_header ? header + 1 : 0; record < records.size(); ++record) {
+    const std::size_t width = records.filled_width(record);
+    if (width > layout.names.size()) {
+      fail(
+          "line {}, column {}: this row has {} cells, and {} has {} names. Put quotes round a cell that holds {:?}, or "
+          "set delimiter or skip_lines.",
+          records.line(record, width - 1), width, width,
+          has_header ? text("the header on line {}", records.line(header)) : "the option columns", layout.names.size(),
+          layout.delimiter);
+    }
+    if (!has_header || !repeats(records, record, layout.names))
+      layout.rows.push_back(static_cast<std::uint32_t>(record));
+  }
+}
+
+}  // namespace
+
+SheetLayout read_layout(std::string bytes, const SheetOptions& options) {
+  const std::string whole = as_text(std::move(bytes));
+  std::string_view rest = whole;
+  std::optional<char> delimiter = options.delimiter;
+  std::int64_t skipped = 0;
+  // Excel's way to state the delimiter.
+  const bool states_delimiter = rest.starts_with("sep=") && rest.find('\n') == 5;
+  if (states_delimiter && !delimiter) delimiter = rest[4];
+  for (; skipped < options.skip_lines.value_or(states_delimiter ? 1 : 0) && !rest.empty(); ++skipped) drop_line(rest);
+
+  SheetLayout layout;
+  layout.delimiter = delimiter ? *delimiter : find_delimiter(rest, !options.skip_lines);
+  layout.records = Records(rest, {.delimiter = layout.delimiter, .first_line = skipped + 1});
+  require(layout.records.problem().empty(), "{}", layout.records.problem());
+  find_rows(layout, options);
+  return layout;
+}
+
+}  // namespace fulgur::detail

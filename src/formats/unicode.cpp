@@ -1,0 +1,28 @@
+#include "formats/unicode.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include <boost/parser/transcode_view.hpp>
+
+namespace fulgur::detail {
+namespace {
+
+template <class Unit>
+std::string transcode(std::string_view bytes, bool big_endian) {
+  std::basic_string<Unit> units(bytes.size() / sizeof(Unit), 0);
+  for (std::size_t i = 0; i < units.size() * sizeof(Unit); ++i) {
+    const std::size_t place = big_endian ? sizeof(Unit) - 1 - i % sizeof(Unit) : i % sizeof(Unit);
+    units[i / sizeof(Unit)] |= static_cast<Unit>(Unit{static_cast<unsigned char>(bytes[i])} << (8 * place));
+  }
+  std::string utf8;
+  for (const auto byte : units | boost::parser::as_utf8) utf8 += static_cast<char>(byte);
+  return utf8;
+}
+
+}  // namespace
+
+std::string from_utf16(std::string_view bytes, bool big_endian) { return transcode<char16_t>(bytes, big_endian); }
+std::string from_utf32(std::string_view bytes, bool big_endian) { return transcode<char32_t>(bytes, big_endian); }
+
+}  // namespace fulgur::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace fulgur::detail {
+
+/// Both give UTF-8, with U+FFFD for what is no character.
+std::string from_utf16(std::string_view bytes, bool big_endian);
+std::string from_utf32(std::string_view bytes, bool big_endian);
+
+}  // namespace fulgur::detail
