@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "data/batch_ops.h"
+#include "device/random_state.h"
 #include "loops/batch.h"
 #include "state/deferred.h"
 
@@ -142,6 +143,17 @@ void EvaluationLoop::run_feed(Feed& feed, LoaderIndex which, std::int64_t& step,
     }
     if (writes) run_.logs.write(tracker_.step_row(which), step);
   }
+}
+
+AnyBatch predict_batch(Run& run, AnyBatch batch) {
+  const IsolatedRandomState isolated(run.device());
+  const at::NoGradGuard no_grad;
+  const EvalMode eval_mode(run.module());
+  Feed::Item item{.batch = std::move(batch), .step = {}, .position = {}, .waited = 0};
+  transfer(run, item);
+  const ScopedValue shown(run.event, {});
+  run.event.batch = item.batch;
+  return run_evaluation_step(run, Stage::Predict, site::predict_step);
 }
 
 }  // namespace fulgur::detail

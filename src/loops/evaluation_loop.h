@@ -34,4 +34,7 @@ class EvaluationLoop {
   Tracker tracker_;
 };
 
+/// `Training::predict`: `predict_step` on one batch, which no hook, logger or random stream notices.
+AnyBatch predict_batch(Run& run, AnyBatch batch);
+
 }  // namespace fulgur::detail

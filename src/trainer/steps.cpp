@@ -2,6 +2,7 @@
 
 #include "base/messages.h"
 #include "device/streams.h"
+#include "loops/evaluation_loop.h"
 
 namespace fulgur::detail {
 namespace {
@@ -53,6 +54,11 @@ void Steps::step(AnyBatch batch) {
   if (call_->run.settings.transfer.stream())
     std::erase_if(on_device = batch.tensors(), std::mem_fn(&at::Tensor::is_cpu));
   attempt([&] { loop_->train_on(std::move(batch)); });
+}
+
+AnyBatch Steps::predict(AnyBatch batch) {
+  require(is_between_steps(), "Training: predict() was called from a hook, or after finish(). Call it between steps.");
+  return predict_batch(call_->run, std::move(batch));
 }
 
 void Steps::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) {

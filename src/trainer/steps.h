@@ -17,6 +17,7 @@ class Steps final : public Stepper {
 
   bool done() const override { return !loop_ || loop_->done(); }
   void step(AnyBatch batch) override;
+  AnyBatch predict(AnyBatch batch) override;
   void finish() override;
 
   /// Whether the caller has control, rather than a hook.

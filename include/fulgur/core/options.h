@@ -13,6 +13,7 @@
 #include <fulgur/device/accelerator.h>
 #include <fulgur/device/devices.h>
 #include <fulgur/device/modes.h>
+#include <fulgur/launch/mpi_communicator.h>
 
 namespace fulgur {
 
@@ -52,6 +53,9 @@ struct TrainerOptions {
   bool audit = false;
   /// At this global step, the audit also records the output of each op.
   std::optional<std::int64_t> audit_step{};
+  /// After SIGUSR1 has stopped training, requeue the SLURM job when the program exits. Unset, it is on unless there is
+  /// a `communicator`.
+  std::optional<bool> auto_requeue{};
   /// Let cuDNN time its kernels and pick the fastest. Unset, it stays as it is unless `deterministic` turns it off.
   std::optional<bool> benchmark{};
   /// Record the forward and backward pass, and replay them without the C++ of `training_step`. The results keep their
@@ -59,6 +63,9 @@ struct TrainerOptions {
   bool capture = false;
   /// Validate only in every Nth epoch. With `std::nullopt`, `val_check_interval` counts batches across epochs.
   std::optional<std::int64_t> check_val_every_n_epoch = 1;
+  /// Train on the ranks of this MPI communicator, as a guest that starts and ends no process. All of them must then
+  /// construct the Trainer together.
+  std::optional<MpiCommunicator> communicator{};
   /// Where the default logger puts `fulgur_logs/`. A logger that you add has its own `save_dir`.
   std::filesystem::path default_root_dir = ".";
   /// Stop at the first backward op that gives NaN, and show where its forward op ran. Slow.

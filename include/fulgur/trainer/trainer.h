@@ -76,6 +76,7 @@ class [[nodiscard]] ShardingScope {
 
 /// Runs a module's steps over data. Modules and data are borrowed for the length of a call. If a call throws, the
 /// Trainer can be used again. With several ranks, all make the same calls, and one that throws ends the job.
+/// With a `communicator` it makes all of them throw instead, and they can go on with a new Trainer.
 class Trainer {
   template <class Model>
   using Loaders = DataLoaders<typename Model::BatchType>;
@@ -84,7 +85,7 @@ class Trainer {
   using Predictions = std::vector<typename Model::PredictionType>;
 
  public:
-  /// Throws if the options are impossible.
+  /// Throws if the options are impossible. With a `communicator`, it is collective.
   explicit Trainer(TrainerOptions options = {});
   Trainer(Trainer&& other) noexcept;
   Trainer& operator=(Trainer&& other) noexcept;

@@ -31,6 +31,7 @@ class Stepper {
   virtual ~Stepper() = default;
   virtual bool done() const = 0;
   virtual void step(AnyBatch batch) = 0;
+  virtual AnyBatch predict(AnyBatch batch) = 0;
   virtual void finish() = 0;
 };
 
@@ -44,7 +45,8 @@ class Stepper {
 ///
 /// An epoch has `limit_train_batches` batches, or else lasts until the end. Ranks each bring their own batches, and
 /// equally many. The Trainer, the model and the source must outlive it, and it stays on its thread. Until it ends, the
-/// Trainer's flags and signal handlers are in force.
+/// Trainer's flags and signal handlers are in force. Between two steps you may call the Trainer's `validate`, `test`,
+/// `predict` and `save_checkpoint`, and other Trainers may take their turn.
 template <class Batch>
 class [[nodiscard]] Training {
  public:
@@ -54,6 +56,13 @@ class [[nodiscard]] Training {
   /// Trains on `batch`, and then validates, logs and saves as is due. It makes no copy and keeps no reference, so the
   /// tensors may show your own memory. If it throws, the training is over.
   void step(Batch batch) { stepper_->step(AnyBatch(std::move(batch))); }
+
+  /// Runs `predict_step` on this rank's `batch`, in eval mode and without gradients, and returns its result on the
+  /// model's device. No hook runs, and training is not affected. It is collective only if the model is sharded.
+  template <class Prediction = at::Tensor>
+  Prediction predict(Batch batch) {
+    return std::move(stepper_->predict(AnyBatch(std::move(batch))).template as<Prediction>());
+  }
 
   /// Ends the epoch that is under way, and the `fit`. Being destroyed before this counts as a failure.
   void finish() { stepper_->finish(); }
