@@ -118,6 +118,7 @@
 {"Trainer", "memory_format", R"~(The layout of tensors with 4 or 5 dimensions: as it is, or channels last)~"},
 {"Trainer", "min_epochs", R"~(A request to stop waits for this many epochs. Unset, it is 1 if min_steps is set)~"},
 {"Trainer", "min_steps", R"~(A request to stop waits for this many optimizer steps)~"},
+{"Trainer", "node_timeout", R"~(How long another node may be out of reach before the job ends)~"},
 {"Trainer", "num_nodes", R"~(Machines in the job. 1 also accepts however many a launcher has used)~"},
 {"Trainer", "num_sanity_val_steps", R"~(Validation batches to run before training, to find mistakes early; -1 is all. Their values are dropped)~"},
 {"Trainer", "num_threads", R"~(LibTorch's threads in each process. Unset, the ranks of a node share its cores, and virtual ranks get one)~"},

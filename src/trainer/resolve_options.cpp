@@ -33,6 +33,7 @@ void check_ranges(const TrainerOptions& options) {
   at_least("virtual_ranks", options.virtual_ranks, 1);
   require(options.rank_timeout.seconds() >= 0.001, "Trainer: rank_timeout is {} s. Give the ranks time.",
           options.rank_timeout.seconds());
+  require_at_least("Trainer", "node_timeout in seconds", options.node_timeout.seconds(), 3);
   at_least("reload_dataloaders_every_n_epochs", options.reload_dataloaders_every_n_epochs, 0);
   require_at_least("Trainer", "gradient_clip_val", options.gradient_clip_val.value_or(0), 0);
   if (options.max_time) require_at_least("Trainer", "max_time in seconds", options.max_time->seconds(), 0);

@@ -120,6 +120,8 @@ struct TrainerOptions {
   std::optional<std::int64_t> min_epochs{};
   /// A request to stop waits for this many optimizer steps.
   std::optional<std::int64_t> min_steps{};
+  /// How long another node may be out of reach before the job ends.
+  Duration node_timeout = std::chrono::seconds(30);
   /// Machines in the job. 1 also accepts however many a launcher has used.
   std::int64_t num_nodes = 1;
   /// Validation batches to run before training, to find mistakes early; -1 is all. Their values are dropped.
