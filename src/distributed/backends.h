@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <string>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
@@ -14,6 +15,8 @@ struct ConnectOptions {
   int size;
   std::chrono::milliseconds timeout;
   bool on_loopback;
+  /// Where Gloo listens, unless GLOO_SOCKET_IFNAME says otherwise.
+  std::string address{};
 };
 
 bool has_nccl();

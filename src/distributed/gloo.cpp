@@ -5,16 +5,18 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "distributed/backends.h"
+#include "launch/environment.h"
 
 namespace fulgur::detail {
 namespace {
 
 c10::intrusive_ptr<c10d::Backend> start_gloo(const ConnectOptions& connection) {
   using Gloo = c10d::ProcessGroupGloo;
-  // The default device follows GLOO_SOCKET_IFNAME, or else the host's name.
-  const auto options = connection.on_loopback ? Gloo::Options::create(connection.timeout)
-                                              : Gloo::Options::create_default(connection.timeout);
-  if (connection.on_loopback) options->devices = {Gloo::createDeviceForHostname("127.0.0.1")};
+  const bool is_chosen = !connection.on_loopback && variable("GLOO_SOCKET_IFNAME");
+  const auto options =
+      is_chosen ? Gloo::Options::create_default(connection.timeout) : Gloo::Options::create(connection.timeout);
+  if (!is_chosen)
+    options->devices = {Gloo::createDeviceForHostname(connection.on_loopback ? "127.0.0.1" : connection.address)};
   return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", connection.store), connection.rank,
                                    connection.size, options);
 }

@@ -31,11 +31,13 @@ class World {
   void connect() {
     std::vector<std::int64_t> everyone(placement.size);
     std::iota(everyone.begin(), everyone.end(), 0);
-    const ConnectOptions connection{.store = rendezvous(placement, context.timeout, watchdog),
+    const Meeting meeting = rendezvous(placement, context.timeout, watchdog);
+    const ConnectOptions connection{.store = meeting.store,
                                     .rank = static_cast<int>(placement.rank),
                                     .size = static_cast<int>(placement.size),
                                     .timeout = context.timeout,
-                                    .on_loopback = placement.on_loopback()};
+                                    .on_loopback = placement.on_loopback(),
+                                    .address = meeting.address};
     group = GroupAccess::of(std::make_shared<Channel>(context, connection, std::move(everyone), "the job"));
   }
 
@@ -84,12 +86,13 @@ void at_exit(int status, void* /*unused*/) {
 
 }  // namespace
 
-Group join_world(const Placement& placement, Duration timeout, at::Device device) {
+Group join_world(const Placement& placement, Duration timeout, Duration node_timeout, at::Device device) {
   if (placement.size == 1) return {};
   const milliseconds limit(static_cast<std::int64_t>(std::min(timeout.seconds() * 1000, 1.0 * time_to_leave.count())));
   if (!world) {
     world = new World(placement, limit);
     ::on_exit(at_exit, nullptr);
+    world->watchdog.set_node_timeout(node_timeout.seconds());
     try {
       world->connect();
     } catch (...) {
@@ -103,6 +106,7 @@ Group join_world(const Placement& placement, Duration timeout, at::Device device
           "same devices and num_nodes, or one device.",
           world->placement.size, placement.size);
   world->context.timeout = limit;
+  world->watchdog.set_node_timeout(node_timeout.seconds());
   world->context.device = device;
   return world->group;
 }

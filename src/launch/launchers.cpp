@@ -1,6 +1,8 @@
 #include "launch/launchers.h"
 
+#include <fcntl.h>
 #include <numeric>
+#include <unistd.h>
 
 #include "base/messages.h"
 #include "base/random.h"
@@ -48,9 +50,20 @@ std::optional<Launch> by_mpirun() {
   return launch;
 }
 
+// `srun --pty bash` runs the shell as each task, and only the first has a terminal: what is typed there runs once. A
+// shell gives each command a process group of its own. The job's name, which Lightning goes by, tells less, since an
+// `srun` from that shell or from `salloc`'s has the same.
+bool is_typed_into_task() {
+  const auto task = number_variable("SLURM_TASK_PID");
+  if (!task || !variable("SLURM_PTY_PORT") || ::getpgid(static_cast<pid_t>(*task)) == ::getpgrp()) return false;
+  const int terminal = ::open("/dev/tty", O_RDONLY | O_CLOEXEC);
+  if (terminal >= 0) ::close(terminal);
+  return terminal >= 0;
+}
+
 // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is one process. Only srun describes a step.
 std::optional<Launch> by_srun() {
-  if (!variable("SLURM_STEP_NUM_TASKS")) return std::nullopt;
+  if (!variable("SLURM_STEP_NUM_TASKS") || is_typed_into_task()) return std::nullopt;
   const auto local_size =
       tasks_on_node(variable("SLURM_STEP_TASKS_PER_NODE").value_or(""), number_variable("SLURM_NODEID").value_or(0));
   auto launch = described_by("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", local_size);
@@ -68,6 +81,23 @@ std::optional<Launch> find_launch(std::int64_t expected_size, std::int64_t expec
   if (!launch) launch = by_mpirun();
   if (!launch) launch = by_srun();
   return launch && launch->size > 1 ? launch : std::nullopt;
+}
+
+std::optional<std::string> missing_srun() {
+  const std::int64_t tasks = number_variable("SLURM_NTASKS").value_or(1);
+  if (is_typed_into_task() && tasks > 1) {
+    return text(
+        "this shell is one of {} SLURM tasks, and the others don't take part. For that, start the program "
+        "with `srun --overlap`.",
+        tasks);
+  }
+  const bool is_in_script =
+      variable("SLURM_JOB_ID") && variable("ENVIRONMENT") == "BATCH" && !variable("SLURM_STEP_ID");
+  if (!is_in_script || number_variable("SLURM_TASK_PID") == ::getpid()) return std::nullopt;
+  return text(
+      "the batch script runs this program without srun, so a signal that `#SBATCH --signal` asks for won't "
+      "reach it{}. Start it with `srun`, or with `exec` and `--signal=B:USR1@90`.",
+      tasks > 1 ? text(", and SLURM starts none of the job's {} tasks", tasks) : "");
 }
 
 }  // namespace fulgur::detail

@@ -24,4 +24,7 @@ struct Launch {
 /// script that sets only RANK and WORLD_SIZE.
 std::optional<Launch> find_launch(std::int64_t expected_size, std::int64_t expected_local_size);
 
+/// For a process that no launcher has started: what it lacks for that under SLURM, if anything.
+std::optional<std::string> missing_srun();
+
 }  // namespace fulgur::detail

@@ -1,10 +1,12 @@
 #include "launch/placement.h"
 
+#include <atomic>
 #include <unistd.h>
 
 #include "base/messages.h"
 #include "launch/environment.h"
 #include "launch/launchers.h"
+#include "launch/sockets.h"
 
 namespace fulgur::detail {
 namespace {
@@ -63,14 +65,19 @@ Launch launch_by_hand(std::int64_t nodes) {
   return {.rank = *node, .size = nodes};
 }
 
+void advise_on_srun() {
+  static std::atomic<bool> has_advised = false;
+  const std::optional<std::string> advice = as_follower() ? std::nullopt : missing_srun();
+  if (advice && !has_advised.exchange(true)) inform("{}", *advice);
+}
+
 }  // namespace
 
-bool Placement::on_loopback() const {
-  return size == local_size || address == "localhost" || address.starts_with("127.");
-}
+bool Placement::on_loopback() const { return size == local_size || address == "localhost" || is_loopback(address); }
 
 Placement find_placement(const JobShape& shape) {
   std::optional<Launch> launch = find_launch(shape.ranks.value_or(0) * shape.nodes, shape.ranks.value_or(0));
+  if (!launch) advise_on_srun();
   if (launch && shape.ranks == 1 && shape.nodes == 1 && !shape.always_join) {
     if (launch->rank == 0) {
       warn("{} has started {} processes, but devices is 1, so each runs alone. Leave devices unset to join them.",

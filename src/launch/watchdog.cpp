@@ -1,12 +1,15 @@
 #include "launch/watchdog.h"
 
+#include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <unistd.h>
 #include <vector>
 
 #include "base/clock.h"
 #include "base/messages.h"
+#include "launch/signals.h"
 
 namespace fulgur::detail {
 namespace {
@@ -19,6 +22,8 @@ constexpr auto round_time = 200ms;
 constexpr double time_to_explain = 1.5;
 constexpr double time_to_read = 0.6;
 constexpr double time_to_unwind = 4;
+/// A process that was told to stop waits no longer than this for a link to come back.
+constexpr double node_timeout_after_signal = 5;
 
 }  // namespace
 
@@ -29,20 +34,61 @@ Watchdog::Watchdog(Placement placement, std::function<void()> on_verdict)
 }
 
 void Watchdog::connect(std::unique_ptr<KeyValueStore> store) {
-  const std::scoped_lock lock(patrol_);
+  const std::scoped_lock lock(store_mutex_);
   store_ = std::move(store);
+}
+
+void Watchdog::watch_peer(std::string name, Lifeline lifeline) {
+  const std::scoped_lock lock(mutex_);
+  peers_.push_back({std::move(name), std::move(lifeline)});
 }
 
 void Watchdog::watch() {
   try {
-    const std::scoped_lock patrol(patrol_);
+    const std::scoped_lock lock(followers_mutex_);
     if (placement_.role == Placement::Role::Leader) followers_.start(placement_);
   } catch (const std::exception& error) {
     decide(error.what(), true);
   }
+  std::thread([this] { patrol(); }).detach();
+  while (!wait_for_verdict(std::chrono::duration<double>(round_time).count())) {
+    if (const std::optional<std::string> cause = find_lost_peer()) report(*cause);
+  }
+  on_verdict_();
+  std::this_thread::sleep_for(std::chrono::duration<double>(time_to_unwind));
+  const std::scoped_lock lock(followers_mutex_);
+  followers_.kill_all();
+  std::_Exit(1);
+}
+
+std::optional<std::string> Watchdog::find_lost_peer() {
+  const int signal = SignalScope::received();
+  std::unique_lock lock(mutex_);
+  for (const auto& [name, lifeline] : peers_) {
+    if (lifeline.is_closed()) {
+      if (dismissed_) continue;
+      std::string cause = name + " is gone";
+      lock.unlock();
+      wait_for_verdict(time_to_explain);  // Its own node may know how it went.
+      return cause;
+    }
+    const double silence = lifeline.silence();
+    if (silence > node_timeout_) {
+      return text("{} at {} has been out of reach for {} s. Check that node and the network, or raise node_timeout.",
+                  name, lifeline.address(), node_timeout_.load());
+    }
+    if (silence > node_timeout_after_signal && (signal == SIGTERM || signal == SIGINT)) {
+      return text("rank {} got {} while {} at {} was out of reach, so nothing more can be saved.", placement_.rank,
+                  signal_name(signal), name, lifeline.address());
+    }
+  }
+  return std::nullopt;
+}
+
+void Watchdog::patrol() {
   while (!verdict()) {
     try {
-      const std::scoped_lock patrol(patrol_);
+      const std::scoped_lock lock(store_mutex_);
       if (const std::optional<std::string> cause = dismissed_ ? std::nullopt : find_cause()) {
         const std::string first = store_ ? store_->post("verdict", *cause) : *cause;
         decide(first, first == *cause);
@@ -55,11 +101,11 @@ void Watchdog::watch() {
     std::unique_lock lock(mutex_);
     if (!verdict_) changed_.wait_for(lock, round_time);
   }
-  on_verdict_();
-  std::this_thread::sleep_for(std::chrono::duration<double>(time_to_unwind));
-  const std::scoped_lock patrol(patrol_);
-  followers_.kill_all();
-  std::_Exit(1);
+}
+
+std::optional<Followers::Ending> Watchdog::reap() {
+  const std::scoped_lock lock(followers_mutex_);
+  return followers_.reap();
 }
 
 std::optional<std::string> Watchdog::find_cause() {
@@ -67,7 +113,7 @@ std::optional<std::string> Watchdog::find_cause() {
     if (placement_.rank == placement_.local_rank && !placement_.launcher_hosts) throw Error("the host is gone");
     return text("rank {} is gone", placement_.rank - placement_.local_rank);
   }
-  if (const auto ending = followers_.reap()) return text("rank {} {}", ending->rank, ending->how);
+  if (const auto ending = reap()) return text("rank {} {}", ending->rank, ending->how);
   if (const std::scoped_lock lock(mutex_); own_cause_ || !symptom_) return own_cause_;
   return explain_silence();
 }
@@ -98,8 +144,16 @@ std::optional<std::string> Watchdog::verdict() {
   return verdict_;
 }
 
+bool Watchdog::wait_for_verdict(double seconds) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return verdict_.has_value(); });
+}
+
 std::string Watchdog::report_failure(const std::string& how) {
-  const std::string cause = text("rank {} {}", placement_.rank, how);
+  return report(text("rank {} {}", placement_.rank, how));
+}
+
+std::string Watchdog::report(const std::string& cause) {
   if (const std::scoped_lock lock(mutex_); !own_cause_) own_cause_ = cause;
   return await_verdict(cause);
 }
@@ -116,16 +170,13 @@ std::string Watchdog::report_silence(const std::string& symptom) {
 
 std::string Watchdog::await_verdict(const std::string& fallback) {
   changed_.notify_all();
-  {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, std::chrono::duration<double>(2 * time_to_explain), [&] { return verdict_.has_value(); });
-  }
+  wait_for_verdict(2 * time_to_explain);
   decide(fallback, true);
   return *verdict();
 }
 
 void Watchdog::dismiss() {
-  const std::scoped_lock lock(patrol_);
+  const std::scoped_lock lock(store_mutex_);
   dismissed_ = true;
   store_.reset();
 }
@@ -134,8 +185,7 @@ bool Watchdog::finish(int harmless_status) {
   const bool others_read_here = placement_.rank == 0 && placement_.local_size < placement_.size;
   const bool is_host_of_guests = placement_.rank == 0 && placement_.role == Placement::Role::Guest;
   for (;; std::this_thread::sleep_for(5ms)) {
-    const std::unique_lock patrol(patrol_, 1s);
-    if (!patrol) return false;
+    const std::scoped_lock lock(followers_mutex_);
     while (const auto ending = followers_.reap()) {
       if (ending->status != 0 && ending->status != harmless_status) {
         decide(text("rank {} {}", ending->rank, ending->how), true);

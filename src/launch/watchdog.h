@@ -3,13 +3,16 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "launch/followers.h"
+#include "launch/sockets.h"
 
 namespace fulgur::detail {
 
@@ -25,8 +28,9 @@ class KeyValueStore {
 
 /// Sees to it that when one rank fails, all end, and name the same cause.
 ///
-/// Its thread starts and watches the followers, and alone talks to the store, so that nothing else can hang on
-/// that. Once there is a verdict, the program has a few seconds to unwind. Then the process is ended.
+/// It has two threads. One looks for failures and alone talks to the store, so that nothing else can hang on that. The
+/// other never waits for the network: it starts the followers and watches the lifelines. Once there is a verdict, it
+/// gives the program a few seconds to unwind, and then ends the process.
 class Watchdog {
  public:
   /// Its thread calls `on_verdict`, which must not block, before the time to unwind begins.
@@ -34,6 +38,12 @@ class Watchdog {
 
   /// The job's store, once the ranks have met.
   void connect(std::unique_ptr<KeyValueStore> store);
+
+  /// Ends the job if the other end of `lifeline`, such as "rank 3", goes or stays out of reach for the node timeout.
+  void watch_peer(std::string name, Lifeline lifeline);
+  void set_node_timeout(double seconds) { node_timeout_ = seconds; }
+  /// Keeps the socket that other ranks' lifelines lead to.
+  void answer_at(Socket listener) { listener_ = std::move(listener); }
 
   /// Why the job is ending, if it is.
   std::optional<std::string> verdict();
@@ -49,22 +59,38 @@ class Watchdog {
   bool finish(int harmless_status);
 
  private:
+  struct Peer {
+    std::string name;
+    Lifeline lifeline;
+  };
+
   void watch();
+  std::optional<std::string> find_lost_peer();
+  void patrol();
+  std::optional<Followers::Ending> reap();
   std::optional<std::string> find_cause();
   std::optional<std::string> explain_silence();
   void decide(const std::string& cause, bool announce);
+  bool wait_for_verdict(double seconds);
+  std::string report(const std::string& cause);
   std::string await_verdict(const std::string& fallback);
 
   const Placement placement_;
   const std::function<void()> on_verdict_;
+  Socket listener_;
+  std::atomic<double> node_timeout_ = std::numeric_limits<double>::infinity();
+  std::atomic<bool> dismissed_ = false;
+
+  std::mutex followers_mutex_;
   Followers followers_;
-  /// Held for one round of the watch, by whoever uses these two.
-  std::timed_mutex patrol_;
+
+  /// Held for one round of the patrol, which never ends if the store is out of reach.
+  std::mutex store_mutex_;
   std::unique_ptr<KeyValueStore> store_;
-  bool dismissed_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::vector<Peer> peers_;
   std::optional<std::string> own_cause_;
   std::optional<std::string> symptom_;
   std::optional<std::string> verdict_;

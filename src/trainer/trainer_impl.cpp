@@ -44,7 +44,8 @@ void TrainerImpl::apply_additions() {
 }
 
 Group TrainerImpl::join() const {
-  return join_world(state.hardware.placement, state.options.rank_timeout, state.hardware.device());
+  return join_world(state.hardware.placement, state.options.rank_timeout, state.options.node_timeout,
+                    state.hardware.device());
 }
 
 void TrainerImpl::requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const {
