@@ -22,16 +22,23 @@ State read_for_this_rank(const fs::path& path, Contents contents) {
 
 }  // namespace
 
+Checkpoint Checkpoint::read_unchecked(const fs::path& path, Contents contents) {
+  fs::path name = resolve(path);
+  if (!name.has_filename()) name = name.parent_path();  // A shell completes a folder's name with a slash.
+  std::vector<SourceFile> sources = contents == Contents::All ? source_files(name) : std::vector<SourceFile>();
+  return {std::move(name), read_for_this_rank(path, contents), std::move(sources)};
+}
+
 Checkpoint Checkpoint::read(const fs::path& path, Contents contents) {
-  Checkpoint checkpoint(resolve(path), read_for_this_rank(path, contents));
+  Checkpoint checkpoint = read_unchecked(path, contents);
   checkpoint.check();
   return checkpoint;
 }
 
 Checkpoint Checkpoint::read_weights(const fs::path& path, Contents contents) {
-  State state = read_for_this_rank(path, contents);
+  Checkpoint checkpoint = read_unchecked(path, contents);
+  State& state = checkpoint.state_;
   if (!state.find("state_dict") && !state.find("fulgur")) state = State::Dict{{"state_dict", std::move(state)}};
-  Checkpoint checkpoint(resolve(path), std::move(state));
   checkpoint.check();
   return checkpoint;
 }
@@ -110,6 +117,10 @@ std::int64_t Checkpoint::saved_at() const {
 
 std::optional<std::int64_t> Checkpoint::run_id() const {
   return own("run_id") ? std::optional(own("run_id")->as<std::int64_t>()) : std::nullopt;
+}
+
+std::optional<std::int64_t> Checkpoint::array_task() const {
+  return own("array_task") ? std::optional(own("array_task")->as<std::int64_t>()) : std::nullopt;
 }
 
 std::vector<SaveRequest> Checkpoint::companions() const {

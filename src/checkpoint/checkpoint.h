@@ -11,6 +11,7 @@
 
 #include "checkpoint/format.h"
 #include "checkpoint/saver.h"
+#include "checkpoint/source_files.h"
 #include "state/formats.h"
 
 namespace fulgur::detail {
@@ -25,6 +26,11 @@ class Checkpoint {
   static Checkpoint read_weights(const std::filesystem::path& path, Contents contents = Contents::All);
 
   const std::filesystem::path& path() const { return path_; }
+  /// Its files as they were just before it was read. Only if that was with its tensors.
+  const std::vector<SourceFile>& sources() const { return sources_; }
+  /// For one that was read from a temporary copy of `original`.
+  Checkpoint as_copy_of(std::filesystem::path original) && { return {std::move(original), std::move(state_), {}}; }
+
   State& state() { return state_; }
   const State& state() const { return state_; }
 
@@ -56,6 +62,8 @@ class Checkpoint {
   std::int64_t saved_at() const;
   /// When its run first saved. A resumed run keeps that, and a branch doesn't. Unset if the file doesn't tell.
   std::optional<std::int64_t> run_id() const;
+  /// The task of a SLURM job array that saved it, if one did.
+  std::optional<std::int64_t> array_task() const;
 
   /// The files that were to be written along with this one, and those that were then to be deleted.
   std::vector<SaveRequest> companions() const;
@@ -65,13 +73,17 @@ class Checkpoint {
   void restoring(const std::function<void()>& code) const;
 
  private:
-  Checkpoint(std::filesystem::path path, State state) : path_(std::move(path)), state_(std::move(state)) {}
+  Checkpoint(std::filesystem::path path, State state, std::vector<SourceFile> sources)
+      : path_(std::move(path)), state_(std::move(state)), sources_(std::move(sources)) {}
+
+  static Checkpoint read_unchecked(const std::filesystem::path& path, Contents contents);
 
   void check() const;
   const State* own(std::string_view key) const;
 
   std::filesystem::path path_;
   State state_;
+  std::vector<SourceFile> sources_;
 };
 
 /// Thrown for a checkpoint that is whole but too new, which must not be passed over like a damaged one.

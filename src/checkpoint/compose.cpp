@@ -7,6 +7,7 @@
 
 #include "checkpoint/lightning_loops.h"
 #include "checkpoint/parameters.h"
+#include "launch/environment.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -36,6 +37,7 @@ State fulgur_entry(const CheckpointParts& parts, const Saver& saver) {
                             {"run_id", parts.run_id},
                             {"files", files},
                             {"obsolete", State::of(saver.obsolete())}};
+  if (const auto task = array_task()) entry["array_task"] = *task;
   State::List unregistered;
   for (const auto& [name, tensor] : unregistered_parameters(parts.module, parts.optimization))
     unregistered.emplace_back(tensor.detach());

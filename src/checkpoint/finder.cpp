@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/messages.h"
+#include "launch/environment.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
@@ -32,6 +33,10 @@ Attempt try_to_read(const fs::path& path, Contents contents, bool warns) {
   }
 }
 
+bool is_of_another_task(const Checkpoint& checkpoint) {
+  return array_task() && checkpoint.array_task() && checkpoint.array_task() != array_task();
+}
+
 }  // namespace
 
 std::map<fs::path, const CheckpointFinder::Folder*> CheckpointFinder::files() const {
@@ -50,20 +55,32 @@ std::map<fs::path, const CheckpointFinder::Folder*> CheckpointFinder::files() co
 std::optional<Checkpoint> CheckpointFinder::newest(bool to_resume, Contents contents) const {
   const bool warns = contents == Contents::All;
   std::set<fs::path> seen;
+  std::optional<std::int64_t> other_task;
   std::multimap<std::int64_t, fs::path, std::greater<>> by_time;
   for (bool is_outdated = true; std::exchange(is_outdated, false);) {
     for (const auto& [file, folder] : files()) {
       if (!seen.insert(file).second) continue;
       const auto [outline, is_gone] = try_to_read(file, Contents::WithoutTensors, warns);
       is_outdated = is_outdated || is_gone;
-      if (outline && (outline->has_optimizers() || !to_resume) && (!folder->accepts || folder->accepts(*outline)))
+      if (!outline || (to_resume && !outline->has_optimizers()) || (folder->accepts && !folder->accepts(*outline)))
+        continue;
+      if (is_of_another_task(*outline)) {
+        other_task = outline->array_task();
+      } else {
         by_time.emplace(outline->saved_at(), file);
+      }
     }
     while (!is_outdated && !by_time.empty()) {
       auto [checkpoint, is_gone] = try_to_read(by_time.extract(by_time.begin()).mapped(), contents, warns);
       if (checkpoint) return checkpoint;
       is_outdated = is_gone;
     }
+  }
+  if (other_task && warns) {
+    inform(
+        "this is task {} of a job array, which passes over the checkpoints of task {} and any other. If the tasks "
+        "continue one run, unset SLURM_ARRAY_TASK_ID in the script.",
+        *array_task(), *other_task);
   }
   return std::nullopt;
 }

@@ -26,7 +26,7 @@ class CheckpointFinder {
   explicit CheckpointFinder(std::vector<Folder> folders) : folders_(std::move(folders)) {}
 
   /// The latest that is whole. A damaged one is passed over, with a warning if tensors are read. One that can't be read
-  /// for another reason is an error.
+  /// for another reason is an error. A task of a job array passes over those of other tasks.
   std::optional<Checkpoint> newest(bool to_resume, Contents contents) const;
   /// Visits each that is whole, without its tensors.
   void for_each(const std::function<void(const Checkpoint&)>& visit) const;

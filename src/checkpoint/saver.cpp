@@ -85,7 +85,7 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
   for (std::size_t i = 0; deletes_only_own_ && i < paths.size(); ++i) written_.insert(paths[i].first);
   if (!writes_) old.clear();
   if (!writes_ && !writer) paths.clear();
-  const bool in_background = in_background_ && !paths.empty();
+  const bool in_background = in_background_ && !paths.empty() && (!writer || writer->remote.empty());
   State files = in_background ? snapshot(std::move(contents)) : std::move(contents);
   auto write = [paths, old, writer, files = std::move(files)]() mutable {
     const State released_when_done = std::move(files);

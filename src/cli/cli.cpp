@@ -80,6 +80,11 @@ class Command {
   }
 
  private:
+  struct FileDefaults {
+    std::filesystem::path file;
+    State saved;
+  };
+
   /// Later ones win.
   static constexpr std::array path_keys{"weights_path", "ckpt_path"};
 
@@ -134,6 +139,15 @@ class Command {
       return config_of(Checkpoint::read_weights(path, Contents::WithoutTensors), model_options());
     });
     if (!saved.is_null()) take_defaults(saved, path);
+    if (!saved.is_null()) from_files_.push_back({path, saved});
+  }
+
+  /// Collective. Another node may have had no file at such a path, or another one.
+  void take_defaults_from_files_of_rank_zero(const Group& group) {
+    const std::vector<FileDefaults> chosen = as_failure([&] { return group.broadcast(from_files_); });
+    layers_.erase(layers_.begin() + 1, layers_.end() - std::ssize(line_.layers));
+    config_ = resolved();
+    for (const auto& [file, saved] : chosen) take_defaults(saved.as<Value>(), file);
   }
 
   /// Collective. The user has not named these files, and so is told what they change.
@@ -190,6 +204,7 @@ class Command {
     require(trainer.world_size() == 1 || !line_.read_once,
             "each of the {} ranks reads the config itself, but {:?} can be read only once. Save it to a file first.",
             trainer.world_size(), line_.read_once.value_or(""));
+    if (trainer.world_size() > 1) take_defaults_from_files_of_rank_zero(as_failure([&] { return trainer.group(); }));
     seed(trainer);
     trainer.add<ConfigSaver>(config_, TrainerImpl::of(trainer).state);
     schema_.add_callbacks_and_loggers(config_, trainer);
@@ -237,6 +252,7 @@ class Command {
   CommandLine line_;
   /// The program's defaults come first.
   std::vector<Layer> layers_;
+  std::vector<FileDefaults> from_files_;
   /// That of the first subcommand.
   Value config_;
   int exit_code_of_error_ = failure;

@@ -3,10 +3,33 @@
 #include "base/messages.h"
 #include "checkpoint/compose.h"
 #include "distributed/access.h"
+#include "distributed/file_transfer.h"
+#include "storage/storage.h"
 
 namespace fulgur::detail {
 
 namespace {
+
+/// Collective. Those of the first `writers` ranks that don't see a file which rank 0 puts beside each checkpoint.
+std::vector<std::int64_t> ranks_on_other_disks(Run& run, std::int64_t writers, std::uint32_t id) {
+  if (run.trainer.hardware.placement.is_one_node()) return {};
+  std::vector<std::filesystem::path> markers;
+  for (const SaveRequest& request : run.saver.requests())
+    markers.push_back(partial_name(request.path.string() + ".marker", id));
+  if (run.is_global_zero()) {
+    for (const auto& marker : markers) storage_of(marker).replace(marker, [](const Sink&) {}, Existing::Replace);
+  }
+  meet(run.group(), "saving a checkpoint");
+  const bool sees_all =
+      std::ranges::all_of(markers, [](const auto& marker) { return storage_of(marker).exists(marker); });
+  const std::vector<int> sees = from_all(run.group(), "saving a checkpoint", sees_all ? 1 : 0);
+  if (run.is_global_zero()) remove_files(markers);
+  std::vector<std::int64_t> ranks;
+  for (std::int64_t rank = 1; rank < writers; ++rank) {
+    if (sees[rank] == 0) ranks.push_back(rank);
+  }
+  return ranks;
+}
 
 /// Collective. Nothing unless the model is sharded.
 std::optional<DcpWriter> writer_for(Run& run) {
@@ -15,13 +38,20 @@ std::optional<DcpWriter> writer_for(Run& run) {
                               limit = run.options().rank_timeout.seconds()](double seconds) {
     channel.check_verdict();
     require(seconds < limit,
-            "another rank's part has not come within the rank_timeout. Save into a folder that all ranks share.");
+            "another rank's part has not come within the rank_timeout. Check that rank and the file system.");
   };
-  return DcpWriter{
-      .rank = run.global_rank(),
-      .writers = run.sharding->split().count,
-      .id = from_rank_zero(run.group(), "saving a checkpoint", static_cast<std::uint32_t>(run.trainer.saved_at)),
-      .while_waiting = while_waiting};
+  const auto relay = [&group = run.group()](std::int64_t sender, const DcpWriter::Fill& fill,
+                                            const std::filesystem::path& file) {
+    transfer_file(group, sender, fill, group.rank() == 0 ? std::optional(file) : std::nullopt);
+  };
+  const std::int64_t writers = run.sharding->split().count;
+  const auto id = from_rank_zero(run.group(), "saving a checkpoint", static_cast<std::uint32_t>(run.trainer.saved_at));
+  return DcpWriter{.rank = run.global_rank(),
+                   .writers = writers,
+                   .id = id,
+                   .while_waiting = while_waiting,
+                   .remote = ranks_on_other_disks(run, writers, id),
+                   .relay = relay};
 }
 
 }  // namespace

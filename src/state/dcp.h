@@ -34,7 +34,8 @@ class StoredChunks final : public Deferred {
 /// The state that a single file would hold, with `StoredChunks` for the tensors. Its errors speak of "it".
 State read_dcp(const std::filesystem::path& folder, Contents contents);
 
-/// One of the ranks that write a folder together. They only meet through files, and so any thread may do it.
+/// One of the ranks that write a folder together. Unless some are `remote`, they only meet through files, and
+/// so any thread may do it.
 struct DcpWriter {
   std::int64_t rank;
   /// Those from 0 up to this have the rows of all sharded tensors. Later ones have copies.
@@ -43,6 +44,11 @@ struct DcpWriter {
   std::uint32_t id;
   /// Rank 0 calls it with the seconds that it has waited for the others' parts. It throws if that is no use.
   std::function<void(double)> while_waiting;
+  /// The writers that don't see the disk of rank 0.
+  std::vector<std::int64_t> remote{};
+  /// Collective. Rank 0 stores as `file` what `fill` writes on `sender`.
+  using Fill = std::function<void(const Sink&)>;
+  std::function<void(std::int64_t sender, const Fill& fill, const std::filesystem::path& file)> relay{};
 };
 
 /// On rank 0, it returns once the folder is whole and has its name.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <thread>
 
@@ -113,28 +114,26 @@ std::vector<std::string> first_keys(const std::vector<Leaf>& leaves) {
   return keys;
 }
 
-PartIndex write_part(const std::vector<Leaf>& leaves, const fs::path& folder, std::int64_t rank) {
+std::string part_name(std::int64_t rank) { return text("__{}_0.distcp", rank); }
+
+PartIndex write_part(const std::vector<Leaf>& leaves, std::int64_t rank, const Sink& sink) {
   PartIndex index;
   const std::vector<std::string> keys = first_keys(leaves);
-  const std::string file = text("__{}_0.distcp", rank);
-  const auto fill = [&](const Sink& sink) {
-    std::int64_t end = 0;
-    for (std::size_t i = 0; i < leaves.size(); ++i) {
-      const ShardedStorage* shard = shard_in(leaves[i].value);
-      if (index.contains(keys[i]) || (shard ? shard->rows.numel() == 0 : rank != 0)) continue;
-      const State value = shard ? shard->rows : leaves[i].value;
-      DcpChunk& chunk = index[keys[i]] = {.file = file, .start = end};
-      if (const auto* tensor = value.get_if<at::Tensor>()) chunk.sizes = tensor->sizes().vec();
-      chunk.offsets.resize(chunk.sizes.size());
-      if (shard) chunk.offsets[0] = shard->split.first_row(shard->layout.sizes[0]);
-      write_torch_zip(value, [&](std::string_view bytes) {
-        sink(bytes);
-        end += std::ssize(bytes);
-      });
-      chunk.length = end - chunk.start;
-    }
-  };
-  storage_of(folder).replace(folder / file, fill, Existing::Replace);
+  std::int64_t end = 0;
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    const ShardedStorage* shard = shard_in(leaves[i].value);
+    if (index.contains(keys[i]) || (shard ? shard->rows.numel() == 0 : rank != 0)) continue;
+    const State value = shard ? shard->rows : leaves[i].value;
+    DcpChunk& chunk = index[keys[i]] = {.file = part_name(rank), .start = end};
+    if (const auto* tensor = value.get_if<at::Tensor>()) chunk.sizes = tensor->sizes().vec();
+    chunk.offsets.resize(chunk.sizes.size());
+    if (shard) chunk.offsets[0] = shard->split.first_row(shard->layout.sizes[0]);
+    write_torch_zip(value, [&](std::string_view bytes) {
+      sink(bytes);
+      end += std::ssize(bytes);
+    });
+    chunk.length = end - chunk.start;
+  }
   return index;
 }
 
@@ -174,12 +173,20 @@ std::vector<DcpItem> items_of(const std::vector<Leaf>& leaves, const std::vector
 void write_dcp(const State& checkpoint, const fs::path& folder, Existing existing, const DcpWriter& writer) try {
   State rest = checkpoint;
   const std::vector<Leaf> leaves = take_leaves(rest);
-  if (writer.rank >= writer.writers) return;
   const Storage& storage = storage_of(folder);
   const fs::path partial = partial_name(folder, writer.id);
-  std::vector parts{write_part(leaves, partial, writer.rank)};
-  if (writer.rank != 0)
-    return write_torch_file(State::of(parts.front()), index_file(partial, writer.rank), Existing::Replace);
+  std::vector<PartIndex> parts(1);
+  const auto fill_part = [&](const Sink& sink) { parts.front() = write_part(leaves, writer.rank, sink); };
+  const auto fill_index = [&](const Sink& sink) { write_torch_zip(State::of(parts.front()), sink); };
+  if (writer.rank < writer.writers && std::ranges::count(writer.remote, writer.rank) == 0) {
+    storage.replace(partial / part_name(writer.rank), fill_part, Existing::Replace);
+    if (writer.rank != 0) storage.replace(index_file(partial, writer.rank), fill_index, Existing::Replace);
+  }
+  for (const std::int64_t sender : writer.remote) {
+    writer.relay(sender, fill_part, partial / part_name(sender));
+    writer.relay(sender, fill_index, index_file(partial, sender));
+  }
+  if (writer.rank != 0) return;
   for (std::int64_t rank = 1; rank < writer.writers; ++rank) parts.push_back(await_part(partial, rank, writer));
   write_torch_file(rest, partial / dcp_rest_name, Existing::Replace);
   storage.replace(

@@ -7,6 +7,7 @@
 #include "base/mapped_file.h"
 #include "base/messages.h"
 #include "config/json.h"
+#include "state/other_formats.h"
 #include "state/tree.h"
 #include "storage/storage.h"
 
@@ -69,6 +70,19 @@ std::optional<std::filesystem::path> weights_in_folder(const std::filesystem::pa
   std::vector<std::filesystem::path> indices = storage_of(path).list(path, 0);
   std::erase_if(indices, [](const std::filesystem::path& file) { return !file.string().ends_with(".index.json"); });
   return indices.size() == 1 ? std::optional(indices.front()) : std::nullopt;
+}
+
+std::vector<std::filesystem::path> with_shards(const std::filesystem::path& file) {
+  std::set files{file};
+  storage_of(file).read(file, [&](Input& input) {
+    if (!is_json_object(input.read(std::min(input.size(), signature_bytes)))) return;
+    input.seek(0);
+    for (const auto& [key, name] : read_weight_map(input)) {
+      check_shard_name(name);
+      files.insert(file.parent_path() / name);
+    }
+  });
+  return {files.begin(), files.end()};
 }
 
 State read_shards(Input& index, const std::filesystem::path& folder, Contents contents, MappedFile* mapping) {

@@ -101,6 +101,14 @@ std::int64_t LocalDisk::modified_at(const Location& file) const {
   return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
 }
 
+// The number of the device is left out, since each machine has its own for a network file system.
+std::string LocalDisk::revision(const Location& file) const {
+  struct stat status = {};
+  if (::stat(file.c_str(), &status) != 0) return {};
+  return text("{} {} {}.{} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+              status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
 bool LocalDisk::is_unfinished(const Location& file) const { return is_partial_file(file); }
 
 }  // namespace fulgur::detail

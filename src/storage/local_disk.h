@@ -17,6 +17,7 @@ class LocalDisk final : public Storage {
   bool exists(const Location& location) const override;
   bool is_same_file(const Location& one, const Location& other) const override;
   std::int64_t modified_at(const Location& file) const override;
+  std::string revision(const Location& file) const override;
   bool is_unfinished(const Location& file) const override;
 };
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "base/file.h"
@@ -46,6 +47,10 @@ class Storage {
 
   /// When `file` was last written, in nanoseconds since 1970.
   virtual std::int64_t modified_at(const Location& file) const = 0;
+
+  /// Differs after each change of `file`, and for a copy of it. Machines that share the file see the same. Empty if
+  /// there is none.
+  virtual std::string revision(const Location& file) const = 0;
 
   /// Whether `file` is what a `replace` is writing, or left behind when its process died.
   virtual bool is_unfinished(const Location& file) const = 0;

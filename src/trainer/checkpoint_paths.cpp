@@ -6,6 +6,7 @@
 #include <fulgur/callbacks/on_exception_checkpoint.h>
 
 #include "base/messages.h"
+#include "launch/environment.h"
 #include "loggers/mlflow_folder.h"
 #include "storage/storage.h"
 
@@ -157,6 +158,8 @@ std::vector<CheckpointPaths::Folder> CheckpointPaths::destinations(const fs::pat
 
 // A file that has been moved takes over the files of its ranking's names, wherever it is now.
 bool CheckpointPaths::must_branch(const Checkpoint& checkpoint, bool is_newest) const {
+  // All tasks of a job array find a checkpoint that belongs to none of them.
+  if (is_newest && array_task() && !checkpoint.array_task()) return true;
   const bool has_moved = checkpoint.has_moved();
   if (is_newest && !has_moved) return false;
   std::vector<Folder> places = folders_of(checkpoint);
@@ -173,6 +176,24 @@ bool CheckpointPaths::must_branch(const Checkpoint& checkpoint, bool is_newest) 
 
 bool CheckpointPaths::saves_beside_log() const {
   return std::ranges::any_of(callbacks_, [](const auto& callback) { return callback->options().dirpath.empty(); });
+}
+
+bool CheckpointPaths::is_beside_log(const fs::path& folder) const {
+  return std::ranges::any_of(trainer_.loggers, [&](const auto& logger) {
+    return std::ranges::count(logger->earlier_log_dirs(), folder.parent_path()) > 0;
+  });
+}
+
+// Other nodes may have other versions than this one.
+std::vector<fs::path> CheckpointPaths::roots() const {
+  std::set<fs::path> all;
+  for (const Folder& folder : folders()) {
+    if (!folder.accepts) all.insert(folder.path);
+  }
+  for (const auto& logger : trainer_.loggers) {
+    if (const auto versions = folder_of_versions(*logger); versions && saves_beside_log()) all.insert(*versions);
+  }
+  return {all.begin(), all.end()};
 }
 
 fs::path CheckpointPaths::save_for_signal(Context& context) const {

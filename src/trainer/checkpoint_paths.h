@@ -39,6 +39,10 @@ class CheckpointPaths {
   bool must_branch(const Checkpoint& checkpoint, bool is_newest) const;
   /// Whether checkpoints go into the logger's folder, rather than all into `dirpath`s.
   bool saves_beside_log() const;
+  /// Whether `folder` is in that of one run's log.
+  bool is_beside_log(const std::filesystem::path& folder) const;
+  /// Folders below which "last" would look on another machine's disk.
+  std::vector<std::filesystem::path> roots() const;
   /// Collective. Requests a full checkpoint where "last" will find it, and returns its path.
   std::filesystem::path save_for_signal(Context& context) const;
 

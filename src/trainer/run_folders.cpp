@@ -8,6 +8,7 @@
 #include "base/messages.h"
 #include "callbacks/checkpoint_name.h"
 #include "distributed/access.h"
+#include "launch/environment.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
@@ -45,11 +46,12 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   // Two starts of one command must meet also before either has saved anything.
   if (is_from_last_ && restore->position && run_.is_global_zero() && paths_.saves_beside_log()) {
     for (const auto& logger : run_.loggers()) {
-      if (const auto versions = folder_of_versions(*logger)) hold(*versions, Sharing::Exclusive);
+      if (const auto versions = folder_of_versions(*logger)) hold_for_task(*versions);
     }
   }
   std::optional<Checkpoint> checkpoint = open(ckpt_path, restore.has_value(), Checkpoint::read);
   if (!restore) return checkpoint;
+  if (is_from_last_ && !run_.trainer.hardware.placement.is_one_node()) look_on_other_disks(checkpoint);
   if (!checkpoint) {
     inform("there is no checkpoint to resume from, so training starts afresh.");
     return checkpoint;
@@ -75,30 +77,40 @@ Checkpoint RunFolders::open_weights(const fs::path& weights_path) {
   return weights;
 }
 
-// If a run is under way there, the other ranks may find the file gone or replaced. All then try again.
-std::optional<Checkpoint> RunFolders::open(const fs::path& path, bool to_resume, Read read) {
-  using Choice = std::pair<fs::path, std::optional<std::int64_t>>;
-  for (Choice earlier;;) {
-    std::optional<Checkpoint> checkpoint = run_.is_global_zero() ? find(path, to_resume, read) : std::nullopt;
-    const Choice choice =
-        from_rank_zero(run_.group(), "choosing a checkpoint",
-                       checkpoint ? Choice(checkpoint->path(), checkpoint->total_batches()) : Choice());
-    if (choice.first.empty()) return std::nullopt;
-    const bool is_settled = std::exchange(earlier, choice) == choice;
-    try {
-      if (!checkpoint) checkpoint = read(choice.first, Contents::All);
-    } catch (const Unreadable& error) {
-      if (is_settled || !error.is_missing()) throw;
-    }
-    const bool has_it = checkpoint && checkpoint->total_batches() == choice.second;
-    require(has_it || !is_settled,
-            "Trainer: {:?} is another checkpoint on rank {} than on rank 0. Give all the same file.",
-            choice.first.string(), run_.global_rank());
-    if (std::ranges::min(from_all(run_.group(), "choosing a checkpoint", has_it ? 1 : 0)) == 1) return checkpoint;
+std::optional<Checkpoint> RunFolders::open(const fs::path& path, bool to_resume, ReadCheckpoint read) const {
+  return same_on_all(run_.group(), [&] { return find(path, to_resume, read); }, read);
+}
+
+// The node of rank 0 has a run's files. If another was first in an earlier start, they are there.
+void RunFolders::look_on_other_disks(const std::optional<Checkpoint>& chosen) const {
+  constexpr std::string_view purpose = "looking for a later checkpoint";
+  struct Search {
+    std::vector<fs::path> roots;
+    std::vector<SourceFile> chosen_files;
+    std::int64_t chosen_at;
+  };
+  const auto [roots, files, chosen_at] = from_rank_zero(
+      run_.group(), purpose,
+      Search{paths_.roots(), chosen ? chosen->sources() : std::vector<SourceFile>(), chosen ? chosen->saved_at() : 0});
+  std::string later;
+  const bool shares_disk = chosen && chosen->sources() == files;
+  if (run_.local_rank() == 0 && !run_.is_global_zero() && !shares_disk) {
+    std::vector<CheckpointFinder::Folder> folders;
+    for (const fs::path& root : roots) folders.push_back({.path = root, .depth = 2});
+    const auto newest = CheckpointFinder(std::move(folders)).newest(/*to_resume=*/true, Contents::WithoutTensors);
+    if (newest && newest->saved_at() > chosen_at)
+      later = text("rank {} has {:?}", run_.global_rank(), newest->path().string());
+  }
+  for (const std::string& one : to_rank_zero(run_.group(), purpose, later)) {
+    if (one.empty()) continue;
+    return warn(
+        "{} on its node, which is later than any checkpoint on that of rank 0. To go on from there, make that node the "
+        "first.",
+        one);
   }
 }
 
-std::optional<Checkpoint> RunFolders::find(const fs::path& path, bool to_resume, Read read) const {
+std::optional<Checkpoint> RunFolders::find(const fs::path& path, bool to_resume, ReadCheckpoint read) const {
   if (!is_search_word(path)) return read(path, Contents::All);
   std::optional<Checkpoint> checkpoint = paths_.search(path, to_resume, Contents::All);
   require(
@@ -117,10 +129,20 @@ void RunFolders::take_over(const Checkpoint& checkpoint, const RestoreOptions& r
   });
   if (run_.branches_off || run_.options().fast_dev_run > 0) return;
   for (const CheckpointFinder::Folder& folder : folders) {
-    if (folder.accepts || !storage_of(folder.path).exists(folder.path)) continue;
-    hold(folder.path, Sharing::Exclusive);
-    own_.push_back(folder);
+    if (!folder.accepts && storage_of(folder.path).exists(folder.path)) take(folder);
   }
+}
+
+void RunFolders::take(const CheckpointFinder::Folder& folder) {
+  if (array_task() && !paths_.is_beside_log(folder.path)) return hold_for_task(folder.path);
+  hold(folder.path, Sharing::Exclusive);
+  own_.push_back(folder);
+}
+
+void RunFolders::hold_for_task(const fs::path& folder) {
+  const std::optional<std::int64_t> task = array_task();
+  hold(folder, task ? Sharing::Shared : Sharing::Exclusive);
+  if (task) hold(folder / text(".task_{}", *task), Sharing::Exclusive);
 }
 
 void RunFolders::lock() {
@@ -137,8 +159,11 @@ void RunFolders::lock() {
   }
   if (run_.stage() != Stage::Fit) return;
   for (const CheckpointFinder::Folder& folder : paths_.destinations(run_.log_dir())) {
-    hold(folder.path, is_from_last_ ? Sharing::Exclusive : Sharing::Shared);
-    if (is_from_last_) own_.push_back(folder);
+    if (is_from_last_) {
+      take(folder);
+    } else {
+      hold(folder.path, Sharing::Shared);
+    }
   }
 }
 
@@ -169,8 +194,10 @@ void RunFolders::tidy(const Checkpoint* resumed) {
   if (!run_.is_global_zero()) return;
   for (const CheckpointFinder::Folder& folder : own_) remove_files(partial_files(folder), folder.path);
   if (!is_from_last_) return;
-  // An earlier start may have died before its first checkpoint, in a folder that no run goes on in.
+  // An earlier start may have died before its first checkpoint, in a folder that no run goes on in. A task of an
+  // array can't tell, since other tasks may be saving there from machines whose locks it doesn't see.
   for (const auto& logger : run_.loggers()) {
+    if (array_task()) break;
     for (const fs::path& folder : logger->earlier_log_dirs()) {
       const std::vector<fs::path> files = partial_files({.path = folder, .depth = 1});
       if (const auto is_unused = files.empty() ? nullptr : storage_of(folder).lock(folder, Sharing::Exclusive))

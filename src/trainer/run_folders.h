@@ -3,7 +3,10 @@
 #include <map>
 #include <memory>
 
+#include <fulgur/core/restore_options.h>
+
 #include "base/folder_lock.h"
+#include "checkpoint/same_on_all.h"
 #include "loops/run.h"
 #include "loops/run_files.h"
 #include "trainer/checkpoint_paths.h"
@@ -13,7 +16,8 @@ namespace fulgur::detail {
 /// The folders of one call: finding its checkpoint in them, and keeping other runs out for as long as this lives.
 ///
 /// A log's folder has one writer. Runs that start afresh may share a folder for checkpoints, since each touches only
-/// the files that it has made. A resumed run takes over files, and so needs that folder to itself.
+/// the files that it has made. A resumed run takes over files, and so needs that folder to itself. The tasks
+/// of a job array each find only their own files, and so may share one all the same.
 class RunFolders final : public RunFiles {
  public:
   explicit RunFolders(Run& run) : run_(run), paths_(run.trainer) {}
@@ -31,11 +35,15 @@ class RunFolders final : public RunFiles {
   std::filesystem::path save_for_signal() override { return paths_.save_for_signal(run_); }
 
  private:
-  using Read = Checkpoint (*)(const std::filesystem::path&, Contents);
-
-  std::optional<Checkpoint> open(const std::filesystem::path& path, bool to_resume, Read read);
-  std::optional<Checkpoint> find(const std::filesystem::path& path, bool to_resume, Read read) const;
+  std::optional<Checkpoint> open(const std::filesystem::path& path, bool to_resume, ReadCheckpoint read) const;
+  std::optional<Checkpoint> find(const std::filesystem::path& path, bool to_resume, ReadCheckpoint read) const;
+  /// Collective. Warns if one has a later checkpoint than `chosen`.
+  void look_on_other_disks(const std::optional<Checkpoint>& chosen) const;
   void take_over(const Checkpoint& checkpoint, const RestoreOptions& restore);
+  /// For a resumed run to save into.
+  void take(const CheckpointFinder::Folder& folder);
+  /// Keeps all other runs out, except the other tasks of a job array.
+  void hold_for_task(const std::filesystem::path& folder);
   std::shared_ptr<void> try_to_hold(const std::filesystem::path& folder, Sharing sharing);
   std::shared_ptr<void> hold(const std::filesystem::path& folder, Sharing sharing);
 
