@@ -8,7 +8,7 @@
 
 #include <fulgur/fulgur.h>
 
-#include "read_digits.h"
+#include "digits.h"
 
 namespace nn = torch::nn;
 

@@ -5,7 +5,7 @@
 
 #include <fulgur/fulgur.h>
 
-#include "../digits/read_digits.h"
+#include "../digits/digits.h"
 
 namespace nn = torch::nn;
 using torch::Tensor;

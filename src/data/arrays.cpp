@@ -103,8 +103,9 @@ void visit_content(const fs::path& file, Input& input, const ArrayVisitor& visit
   require(state.get_if<State::Dict>() != nullptr, "it holds {}. Save a dict of tensors.", kind_of(state));
   for (const auto& [key, value] : state.entries()) {
     const auto* tensor = value.get_if<at::Tensor>();
-    if (tensor && tensor->layout() == at::kStrided)
-      visit(key_text(key), [&] { return StoredArray{.tensor = tensor->detach(), .is_npy = false}; });
+    if (!tensor || tensor->layout() != at::kStrided || tensor->is_quantized()) continue;
+    visit(key_text(key),
+          [&] { return StoredArray{.tensor = tensor->detach().resolve_conj().resolve_neg(), .is_npy = false}; });
   }
 }
 
@@ -224,6 +225,7 @@ std::map<std::string, at::Tensor> load_arrays(const std::filesystem::path& path,
     }
     arrays.emplace(name, detail::aligned(tensor, budget));
   });
+  detail::require(!arrays.empty(), "{:?} has no array of numbers. Check the path, or use load_strings.", path.string());
   return arrays;
 }
 

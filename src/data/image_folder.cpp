@@ -87,7 +87,7 @@ LabeledImage ImageFolder::get(const Draw& draw) const {
   const std::string& file = content_->path(draw.index);
   detail::Random random(draw.seed);
   const bool flipped = random.unit() < content_->horizontal_flip;
-  detail::Image pixels;
+  detail::Bitmap pixels;
   try {
     pixels = content_->geometry.apply(detail::read_image(file, content_->geometry.max_pixels), random);
   } catch (const Error& error) {

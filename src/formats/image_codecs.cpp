@@ -47,11 +47,11 @@ class Escape {
   std::array<char, JMSG_LENGTH_MAX> message_{};
 };
 
-Image room_for(Extent size, std::int64_t max_pixels) {
+Bitmap room_for(Extent size, std::int64_t max_pixels) {
   require(size.height * size.width <= max_pixels,
           "it is {} pixels wide and {} high, and max_pixels is {}. Scale it down, or raise that limit.", size.width,
           size.height, max_pixels);
-  return Image(size);
+  return Bitmap(size);
 }
 
 [[noreturn]] void on_jpeg_error(j_common_ptr jpeg) {
@@ -80,7 +80,7 @@ void inks_to_rgb(const std::vector<std::uint8_t>& inks, std::uint8_t* rgb) {
   }
 }
 
-Image decode_jpeg(std::string_view bytes, std::int64_t max_pixels) {
+Bitmap decode_jpeg(std::string_view bytes, std::int64_t max_pixels) {
   Escape escape;
   jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{};
@@ -98,7 +98,7 @@ Image decode_jpeg(std::string_view bytes, std::int64_t max_pixels) {
     jpeg_read_header(&jpeg, TRUE);
   });
 
-  Image image = room_for({jpeg.image_height, jpeg.image_width}, max_pixels);
+  Bitmap image = room_for({jpeg.image_height, jpeg.image_width}, max_pixels);
   const bool has_inks = jpeg.out_color_space == JCS_CMYK;
   if (!has_inks) jpeg.out_color_space = JCS_RGB;
   std::vector<std::uint8_t> inks(has_inks ? 4 * image.size().width : 0);
@@ -126,7 +126,7 @@ void on_png_read(png_structp png, png_bytep destination, std::size_t count) {
 
 /// PIL takes the upper byte of 16-bit colours, but cuts 16-bit grey off at 255. The grey is at the start of each row.
 /// Returns whether any was cut off.
-bool clip_deep_grey(Image& image) {
+bool clip_deep_grey(Bitmap& image) {
   bool clipped = false;
   for (std::int64_t y = 0; y < image.size().height; ++y) {
     for (std::int64_t x = image.size().width - 1; x >= 0; --x) {
@@ -138,7 +138,7 @@ bool clip_deep_grey(Image& image) {
   return clipped;
 }
 
-Image decode_png(std::string_view bytes, std::int64_t max_pixels, const std::filesystem::path& path) {
+Bitmap decode_png(std::string_view bytes, std::int64_t max_pixels, const std::filesystem::path& path) {
   Escape escape;
   png_structp png = nullptr;
   png_infop info = nullptr;
@@ -153,7 +153,7 @@ Image decode_png(std::string_view bytes, std::int64_t max_pixels, const std::fil
     png_read_info(png, info);
   });
 
-  Image image = room_for({png_get_image_height(png, info), png_get_image_width(png, info)}, max_pixels);
+  Bitmap image = room_for({png_get_image_height(png, info), png_get_image_width(png, info)}, max_pixels);
   const bool is_deep_grey = png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY && png_get_bit_depth(png, info) == 16;
   escape.guard([&] {
     if (!is_deep_grey) {
@@ -183,7 +183,7 @@ Image decode_png(std::string_view bytes, std::int64_t max_pixels, const std::fil
 
 void require_image_codecs() {}
 
-Image read_image(const std::filesystem::path& path, std::int64_t max_pixels) {
+Bitmap read_image(const std::filesystem::path& path, std::int64_t max_pixels) {
   const std::string bytes = read_whole_file(path, max_image_bytes);
   if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes, max_pixels);
   if (bytes.starts_with("\x89PNG")) return decode_png(bytes, max_pixels, path);
@@ -201,7 +201,7 @@ void require_image_codecs() {
   fail("ImageFolder: this Fulgur was built without libjpeg-turbo and libpng. Install both, and build it again.");
 }
 
-Image read_image(const std::filesystem::path& /*path*/, std::int64_t /*max_pixels*/) {
+Bitmap read_image(const std::filesystem::path& /*path*/, std::int64_t /*max_pixels*/) {
   require_image_codecs();
   return {};
 }

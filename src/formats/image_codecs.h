@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 
-#include "formats/image.h"
+#include "formats/bitmap.h"
 
 namespace fulgur::detail {
 
@@ -12,6 +12,6 @@ void require_image_codecs();
 
 /// The pixels of PIL's `Image.open(path).convert("RGB")`. The content tells JPEG from PNG, whatever the name says. Its
 /// errors speak of "it".
-Image read_image(const std::filesystem::path& path, std::int64_t max_pixels);
+Bitmap read_image(const std::filesystem::path& path, std::int64_t max_pixels);
 
 }  // namespace fulgur::detail

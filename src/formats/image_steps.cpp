@@ -49,14 +49,14 @@ Window of_any_size(Extent image, Random& random) {
 }
 
 /// The part `window` of the image, once that is resized to `size`.
-Image part_of(const Image& image, Extent size, const Window& window) {
+Bitmap part_of(const Bitmap& image, Extent size, const Window& window) {
   if (fits_into(size, window.size)) return resize(image, size, window);
   return crop(resize(image, size, {.size = size}), window);
 }
 
 }  // namespace
 
-Image ImageGeometry::apply(Image image, Random& random) const {
+Bitmap ImageGeometry::apply(Bitmap image, Random& random) const {
   const Extent size = resized(image.size(), resize);
   require(
       size.height <= max_pixels / size.width,
@@ -88,7 +88,7 @@ Normalizer::Normalizer(const std::vector<double>& mean, const std::vector<double
   }
 }
 
-void Normalizer::write(const Image& image, bool flipped, float* planes) const {
+void Normalizer::write(const Bitmap& image, bool flipped, float* planes) const {
   const auto [height, width] = image.size();
   for (std::int64_t y = 0; y < height; ++y) {
     for (std::int64_t channel = 0; channel < 3; ++channel) {

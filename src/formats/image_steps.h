@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/random.h"
-#include "formats/image.h"
+#include "formats/bitmap.h"
 
 namespace fulgur::detail {
 
@@ -20,7 +20,7 @@ struct ImageGeometry {
   std::int64_t max_pixels = 0;
 
   /// Its errors speak of "it".
-  Image apply(Image image, Random& random) const;
+  Bitmap apply(Bitmap image, Random& random) const;
 };
 
 /// Turns pixels into the planes of floats that a model takes.
@@ -29,7 +29,7 @@ class Normalizer {
   /// Each has no number, one, or three.
   Normalizer(const std::vector<double>& mean, const std::vector<double>& deviation);
 
-  void write(const Image& image, bool flipped, float* planes) const;
+  void write(const Bitmap& image, bool flipped, float* planes) const;
 
  private:
   /// What each byte of each channel becomes.

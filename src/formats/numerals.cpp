@@ -11,6 +11,10 @@
 namespace fulgur::detail {
 namespace {
 
+char small_letter(char letter) {
+  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter + 'a' - 'A') : letter;
+}
+
 /// Moves the digits at the start of `rest` to the end of `plain`, and returns how many there were.
 std::size_t move_digits(std::string_view& rest, std::string& plain) {
   const auto count = static_cast<std::size_t>(
@@ -26,13 +30,21 @@ bool consume(std::string_view& rest, std::string_view prefix) {
   return true;
 }
 
+/// Returns whether it is a minus, which accountants write as `(5)` or `5-`.
+bool consume_sign(std::string_view& cell) {
+  if (consume(cell, "+")) return false;
+  if (consume(cell, "-") || consume(cell, "\u2212")) return true;
+  if (!cell.ends_with('-') && !(cell.ends_with(')') && consume(cell, "("))) return false;
+  cell.remove_suffix(1);
+  return true;
+}
+
 /// The same number as C spells it, unless `cell` is plainly none.
 std::optional<std::string> in_c_notation(std::string_view cell, char decimal) {
   if (equal_ignoring_case(cell, "true")) return "1";
   if (equal_ignoring_case(cell, "false")) return "0";
   std::string plain;
-  if (consume(cell, "-") || consume(cell, "\u2212")) plain += '-';
-  if (plain.empty()) consume(cell, "+");
+  if (consume_sign(cell)) plain += '-';
   if (cell.starts_with('-')) return std::nullopt;
 
   const bool starts_with_zero = cell.starts_with('0');
@@ -66,9 +78,14 @@ std::optional<Real> parse_c_notation(std::string_view plain) {
 
 }  // namespace
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), small_letter);
+  return lower;
+}
+
 bool equal_ignoring_case(std::string_view one, std::string_view other) {
-  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
-  return std::ranges::equal(one, other, {}, lower, lower);
+  return std::ranges::equal(one, other, {}, small_letter, small_letter);
 }
 
 bool is_missing_cell(std::string_view cell) {

@@ -3,10 +3,13 @@
 // Numbers as spreadsheets and programs write them in a cell. `decimal` is '.' or ','.
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace fulgur::detail {
 
+/// Of ASCII letters, whatever the locale.
+std::string lower_case(std::string_view text);
 bool equal_ignoring_case(std::string_view one, std::string_view other);
 
 /// Whether the trimmed `cell` is empty, or a word for "no value".

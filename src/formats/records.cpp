@@ -41,7 +41,7 @@ Records::Records(std::string_view text, const Options& options) {
   const auto quoted = padding >> '"' >> bp::raw[*(bp::lit("\"\"") | (bp::char_ - '"'))][note(true)] >> '"' >> padding;
   // Many programs write TSV without quoting, so there a quote that encloses no whole cell is just a letter.
   const auto is_tsv = [&](auto& /*context*/) { return delimiter == '\t'; };
-  const auto bare = (bp::eps(is_tsv) | !(padding >> '"')) >> bp::raw[*(bp::char_ - cell_end)][note(false)];
+  const auto bare = (bp::eps(is_tsv) | !(padding >> '"')) >> bp::raw[*(bp::char_ - delimiter - '\n')][note(false)];
   const auto record = (((quoted >> &cell_end) | bare)[keep] % delimiter) >> (bp::lit('\n') | bp::eoi);
 
   std::int64_t next_line = options.first_line;

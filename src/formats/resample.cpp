@@ -58,8 +58,8 @@ class Filter {
 };
 
 /// Resamples the rows from `top` to `bottom`.
-Image resample_rows(const Image& image, const Filter& filter, std::int64_t top, std::int64_t bottom) {
-  Image result({bottom - top, filter.size()});
+Bitmap resample_rows(const Bitmap& image, const Filter& filter, std::int64_t top, std::int64_t bottom) {
+  Bitmap result({bottom - top, filter.size()});
   for (std::int64_t y = top; y < bottom; ++y) {
     const std::uint8_t* const row = image.at(y);
     std::uint8_t* out = result.at(y - top);
@@ -81,8 +81,8 @@ Image resample_rows(const Image& image, const Filter& filter, std::int64_t top, 
 }
 
 /// Resamples the columns of an image whose first row is the filter's old pixel `top`.
-Image resample_columns(const Image& image, const Filter& filter, std::int64_t top) {
-  Image result({filter.size(), image.size().width});
+Bitmap resample_columns(const Bitmap& image, const Filter& filter, std::int64_t top) {
+  Bitmap result({filter.size(), image.size().width});
   std::vector<std::int32_t> sums(3 * image.size().width);
   for (std::int64_t y = 0; y < filter.size(); ++y) {
     std::ranges::fill(sums, one_half);
@@ -97,8 +97,8 @@ Image resample_columns(const Image& image, const Filter& filter, std::int64_t to
 
 }  // namespace
 
-Image crop(const Image& image, const Window& window) {
-  Image result(window.size);
+Bitmap crop(const Bitmap& image, const Window& window) {
+  Bitmap result(window.size);
   std::memset(result.at(0), 0, 3 * window.size.height * window.size.width);
   const std::int64_t left = std::max<std::int64_t>(window.left, 0);
   const std::int64_t right = std::min(window.left + window.size.width, image.size().width);
@@ -108,7 +108,7 @@ Image crop(const Image& image, const Window& window) {
   return result;
 }
 
-Image resize(const Image& image, Extent size, const Window& window) {
+Bitmap resize(const Bitmap& image, Extent size, const Window& window) {
   const auto [height, width] = image.size();
   if (size == image.size()) return crop(image, window);
   const Filter across(width, size.width, window.left, window.size.width);

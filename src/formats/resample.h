@@ -1,13 +1,13 @@
 #pragma once
 
-#include "formats/image.h"
+#include "formats/bitmap.h"
 
 namespace fulgur::detail {
 
 /// A copy of `window`, which is black where it reaches beyond the image.
-Image crop(const Image& image, const Window& window);
+Bitmap crop(const Bitmap& image, const Window& window);
 
 /// The pixels of PIL's `image.resize(size, BILINEAR).crop(window)`. Only those are computed.
-Image resize(const Image& image, Extent size, const Window& window);
+Bitmap resize(const Bitmap& image, Extent size, const Window& window);
 
 }  // namespace fulgur::detail

@@ -40,6 +40,19 @@ std::map<long double, std::int64_t> by_value(const std::vector<std::string>& cla
   return positions;
 }
 
+/// Two classes such as "cat" and "Cat." are most likely one. Short ones, such as "a" and "A", may well be two.
+void warn_of_lookalikes(const std::string& path, const std::vector<std::string>& classes) {
+  std::map<std::string, std::string_view> by_letters;
+  for (const std::string& name : classes) {
+    std::string letters = lower_case(name);
+    std::erase_if(letters, [](char letter) { return letter == ' ' || letter == '.'; });
+    const auto [earlier, is_new] = by_letters.try_emplace(letters, name);
+    if (is_new || letters.size() < 3) continue;
+    return warn("{:?} has both the classes {:?} and {:?}. If they are one, spell them alike.", path, earlier->second,
+                name);
+  }
+}
+
 }  // namespace
 
 Sheet::Sheet(const std::filesystem::path& path, SheetOptions options)
@@ -55,27 +68,38 @@ Sheet::Sheet(const std::filesystem::path& path, SheetOptions options)
   } catch (const Error& error) {
     fail("Can't read {:?}: {}", path_, error.what());
   }
-  named_columns_ = layout_.names;
-  std::erase(named_columns_, "");
+  for (std::size_t column = 0; column < layout_.names.size(); ++column) {
+    const std::string& name = layout_.names[column];
+    if (!name.empty()) by_lower_name_[lower_case(named_columns_.emplace_back(name))].push_back(column);
+  }
   note_marks();
+  warn_of_total();
+}
+
+void Sheet::warn_of_total() const {
+  if (size() < 2) return;
+  for (const std::string_view word : {"total", "totals", "grand total", "sum", "average", "mean"}) {
+    if (!equal_ignoring_case(cell(size() - 1, 0), word)) continue;
+    warn("{}: the last row starts with {:?}. If it sums up the others, remove it.", where(size() - 1, 0),
+         cell(size() - 1, 0));
+  }
 }
 
 std::vector<std::size_t> Sheet::columns_named(std::string_view name) const {
-  std::vector<std::size_t> exact;
-  std::vector<std::size_t> similar;
-  for (std::size_t i = 0; i < layout_.names.size() && !name.empty(); ++i) {
-    if (layout_.names[i] == name) exact.push_back(i);
-    if (equal_ignoring_case(layout_.names[i], name)) similar.push_back(i);
-  }
-  return exact.empty() ? similar : exact;
+  const auto found = by_lower_name_.find(lower_case(name));
+  if (found == by_lower_name_.end()) return {};
+  std::vector<std::size_t> exact = found->second;
+  std::erase_if(exact, [&](std::size_t column) { return layout_.names[column] != name; });
+  return exact.empty() ? found->second : exact;
 }
 
 std::size_t Sheet::find(std::string_view name) const {
   const std::vector<std::size_t> found = columns_named(name);
   if (found.empty()) {
-    fail("{:?} has no column {:?}. It has {}.{}", path_, name, some_of(named_columns_),
-         std::ranges::all_of(named_columns_, is_utf8) ? did_you_mean(name, named_columns_)
-                                                      : " Its header is not UTF-8: save it as CSV in UTF-8.");
+    std::string hint = did_you_mean(name, named_columns_);
+    if (hint.empty()) hint = " If those are not its header, set skip_lines or delimiter.";
+    if (!std::ranges::all_of(named_columns_, is_utf8)) hint = " Its header is not UTF-8: save it as CSV in UTF-8.";
+    fail("{:?} has no column {:?}. It has {}.{}", path_, name, some_of(named_columns_), hint);
   }
   if (found.size() > 1)
     fail("{:?} has the name {:?} in columns {} and {}. Rename one.", path_, name, found[0] + 1, found[1] + 1);
@@ -153,8 +177,8 @@ Real Sheet::number(std::size_t row, std::size_t column, char decimal) const {
              ? "the option decimal"
              : text("{:?} on line {}", cell(shown_row, column), layout_.records.line(layout_.rows[shown_row], column)));
   }
-  fail("{}: {} is not a number. Write it without units, or read the column as labels or strings.", where(row, column),
-       quoted_cell(content));
+  fail("{}: {} is not a number. Write it plainly, without units, or read the column as labels or strings.",
+       where(row, column), quoted_cell(content));
 }
 
 template <class Number>
@@ -210,7 +234,10 @@ std::vector<std::string> Sheet::classes(std::size_t column) const {
   for (std::size_t row = 0; row < size(); ++row) first_rows.try_emplace(class_cell(row, column), row);
   std::vector<std::string> classes;
   for (const auto& [content, row] : first_rows) require_utf8(row, column, classes.emplace_back(content));
-  if (std::ranges::none_of(classes, is_numeral) || !is_numeric(column)) return classes;
+  if (std::ranges::none_of(classes, is_numeral) || !is_numeric(column)) {
+    warn_of_lookalikes(path_, classes);
+    return classes;
+  }
 
   const char decimal = decimal_of(column);
   std::map<long double, std::string> spellings;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -52,6 +53,7 @@ class Sheet {
   /// A cell that names a class.
   std::string_view class_cell(std::size_t row, std::size_t column) const;
   bool is_numeric(std::size_t column) const;
+  void warn_of_total() const;
   void note_marks();
   char decimal_of(std::size_t column) const;
   template <class Real>
@@ -62,6 +64,7 @@ class Sheet {
   SheetOptions options_;
   SheetLayout layout_;
   std::vector<std::string> named_columns_;
+  std::map<std::string, std::vector<std::size_t>> by_lower_name_;
   std::vector<Marks> marks_;
   /// The different marks that columns of numbers show.
   std::string marks_shown_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "base/messages.h"
 #include "formats/numerals.h"
@@ -88,9 +89,9 @@ char find_delimiter(std::string_view text, bool may_have_titles) {
 
 /// Whether a file that was said to have no header has one after all.
 bool has_most_of(const std::vector<std::string>& header, const std::vector<std::string>& columns) {
-  const auto is_in_header = [&](const std::string& column) {
-    return std::ranges::any_of(header, [&](const std::string& name) { return equal_ignoring_case(name, column); });
-  };
+  std::set<std::string> names;
+  for (const std::string& name : header) names.insert(lower_case(name));
+  const auto is_in_header = [&](const std::string& column) { return names.contains(lower_case(column)); };
   return 2 * std::ranges::count_if(columns, is_in_header) > std::ssize(columns);
 }
 

@@ -39,12 +39,25 @@ class Digits(InScratchFolder):
     def test_a_bad_first_row_is_not_taken_for_a_header(self):
         header, first, *rest = DATA.read_text().splitlines(keepends=True)
         (self.folder / "gap.csv").write_text("".join([header, "n/a" + first[1:], *rest]))
-        self.assertIn("gap.csv:2: ", self.run_program(BIN / "digits", "fit", "--data.path=gap.csv", status=1).stderr)
+        failed = self.run_program(BIN / "digits", "fit", "--data.path=gap.csv", status=1)
+        self.assertIn('"gap.csv", line 2, column 1 ("pixel0"): "n/a"', failed.stderr)
+
+    def test_a_file_may_lack_its_header(self):
+        (self.folder / "bare.csv").write_text(DATA.read_text().partition("\n")[2])
+        self.run_program(BIN / "digits", "validate")
+        self.run_program(BIN / "digits", "validate", "--data.path=bare.csv")
+        self.assertEqual(self.metrics(1), self.metrics(0))
+
+    def test_a_pixel_out_of_range_is_named(self):
+        header, first, *rest = DATA.read_text().splitlines(keepends=True)
+        (self.folder / "bright.csv").write_text("".join([header, "255" + first[1:], *rest]))
+        failed = self.run_program(BIN / "digits", "fit", "--data.path=bright.csv", status=1)
+        self.assertIn('line 2, column 1 ("pixel0"): expected a pixel from 0 to 16', failed.stderr)
 
     def test_a_bad_file_is_named_with_its_line(self):
         (self.folder / "short.csv").write_text("".join(DATA.read_text().splitlines(keepends=True)[:2]) + "1,2,3\n")
         failed = self.run_program(BIN / "digits", "fit", "--data.path=short.csv", status=1)
-        self.assertIn("short.csv:3: expected 64 pixels", failed.stderr)
+        self.assertIn('"short.csv", line 3, column 4 ("pixel3"): the cell is empty', failed.stderr)
 
     def test_draws_a_bar_on_a_terminal(self):
         ours, theirs = pty.openpty()

@@ -20,11 +20,11 @@ struct Window {
 };
 
 /// Rows of pixels, each a byte of red, green and blue.
-class Image {
+class Bitmap {
  public:
-  Image() = default;
+  Bitmap() = default;
   /// The pixels are not set.
-  explicit Image(Extent size)
+  explicit Bitmap(Extent size)
       // NOLINTNEXTLINE(*-avoid-c-arrays): a vector would set them, also those of a file that only claims to be large
       : size_(size), bytes_(std::make_unique_for_overwrite<std::uint8_t[]>(3 * size.height * size.width)) {}
 
