@@ -83,11 +83,15 @@ class Handover {
     is_proven_ = own_->sources() == offer_.files && own_->saved_at() == offer_.saved_at && is_unchanged();
   }
 
+  // Of the ranks that have read the very same files, such as those of one node, only the first hashes them.
   void compare_digests() {
-    std::optional<std::uint64_t> digest;
-    if (own_ && (group_.rank() == 0 || !is_proven_)) digest = digest_of(offer_.path, own_->sources());
-    const std::optional<std::uint64_t> expected = from_rank_zero(group_, purpose, digest);
-    is_proven_ = is_proven_ || (digest == expected && is_unchanged());
+    std::string identity = own_ ? std::to_string(own_->saved_at()) : "";
+    for (std::size_t i = 0; own_ && i < own_->sources().size(); ++i) identity += ' ' + own_->sources()[i].revision;
+    const std::vector<std::size_t> identities = from_all(group_, purpose, std::hash<std::string>()(identity));
+    const auto first = std::ranges::find(identities, identities[group_.rank()]) - identities.begin();
+    const bool hashes = own_ && first == group_.rank();
+    const auto digests = from_all(group_, purpose, hashes ? digest_of(offer_.path, own_->sources()) : 0);
+    is_proven_ = is_proven_ || (own_ && digests[first] == digests[0] && is_unchanged());
   }
 
   bool send() {

@@ -185,15 +185,16 @@ bool CheckpointPaths::is_beside_log(const fs::path& folder) const {
 }
 
 // Other nodes may have other versions than this one.
-std::vector<fs::path> CheckpointPaths::roots() const {
-  std::set<fs::path> all;
+std::map<fs::path, std::int64_t> CheckpointPaths::roots() const {
+  std::map<fs::path, std::int64_t> all;
   for (const Folder& folder : folders()) {
-    if (!folder.accepts) all.insert(folder.path);
+    if (!folder.accepts && folder.prefix.empty()) all[folder.path] = folder.depth;
   }
   for (const auto& logger : trainer_.loggers) {
-    if (const auto versions = folder_of_versions(*logger); versions && saves_beside_log()) all.insert(*versions);
+    if (const auto versions = folder_of_versions(*logger); versions && saves_beside_log())
+      all[*versions] = 2 + depth_of(*callbacks_.front());
   }
-  return {all.begin(), all.end()};
+  return all;
 }
 
 fs::path CheckpointPaths::save_for_signal(Context& context) const {

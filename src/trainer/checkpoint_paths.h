@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -41,8 +42,8 @@ class CheckpointPaths {
   bool saves_beside_log() const;
   /// Whether `folder` is in that of one run's log.
   bool is_beside_log(const std::filesystem::path& folder) const;
-  /// Folders below which "last" would look on another machine's disk.
-  std::vector<std::filesystem::path> roots() const;
+  /// Folders below which "last" would look on another machine's disk, and how many levels deep.
+  std::map<std::filesystem::path, std::int64_t> roots() const;
   /// Collective. Requests a full checkpoint where "last" will find it, and returns its path.
   std::filesystem::path save_for_signal(Context& context) const;
 

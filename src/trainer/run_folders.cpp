@@ -36,6 +36,23 @@ std::vector<fs::path> partial_files(const CheckpointFinder::Folder& folder) {
   return files;
 }
 
+struct Sighting {
+  fs::path path{};
+  std::string revision{};
+  std::int64_t saved_at = 0;
+};
+
+Sighting newest_below(const std::map<fs::path, std::int64_t>& roots) try {
+  std::vector<CheckpointFinder::Folder> folders;
+  folders.reserve(roots.size());
+  for (const auto& [root, depth] : roots) folders.push_back({.path = root, .depth = depth});
+  const auto newest = CheckpointFinder(std::move(folders)).newest(/*to_resume=*/true, Contents::WithoutTensors);
+  if (!newest) return {};
+  return {newest->path(), storage_of(newest->path()).revision(newest->path()), newest->saved_at()};
+} catch (const Error&) {
+  return {};  // The run doesn't depend on these files.
+}
+
 }  // namespace
 
 std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
@@ -84,29 +101,18 @@ std::optional<Checkpoint> RunFolders::open(const fs::path& path, bool to_resume,
 // The node of rank 0 has a run's files. If another was first in an earlier start, they are there.
 void RunFolders::look_on_other_disks(const std::optional<Checkpoint>& chosen) const {
   constexpr std::string_view purpose = "looking for a later checkpoint";
-  struct Search {
-    std::vector<fs::path> roots;
-    std::vector<SourceFile> chosen_files;
-    std::int64_t chosen_at;
-  };
-  const auto [roots, files, chosen_at] = from_rank_zero(
-      run_.group(), purpose,
-      Search{paths_.roots(), chosen ? chosen->sources() : std::vector<SourceFile>(), chosen ? chosen->saved_at() : 0});
-  std::string later;
-  const bool shares_disk = chosen && chosen->sources() == files;
-  if (run_.local_rank() == 0 && !run_.is_global_zero() && !shares_disk) {
-    std::vector<CheckpointFinder::Folder> folders;
-    for (const fs::path& root : roots) folders.push_back({.path = root, .depth = 2});
-    const auto newest = CheckpointFinder(std::move(folders)).newest(/*to_resume=*/true, Contents::WithoutTensors);
-    if (newest && newest->saved_at() > chosen_at)
-      later = text("rank {} has {:?}", run_.global_rank(), newest->path().string());
-  }
-  for (const std::string& one : to_rank_zero(run_.group(), purpose, later)) {
-    if (one.empty()) continue;
+  const std::vector<SourceFile> files = chosen ? chosen->sources() : std::vector<SourceFile>();
+  const bool shares_disk = from_rank_zero(run_.group(), purpose, files) == files && chosen;
+  const auto roots = from_rank_zero(run_.group(), purpose, paths_.roots());
+  const bool looks = run_.local_rank() == 0 && !run_.is_global_zero() && !shares_disk;
+  const std::vector<Sighting> all = to_rank_zero(run_.group(), purpose, looks ? newest_below(roots) : Sighting());
+  for (std::size_t rank = 1; rank < all.size(); ++rank) {
+    const auto& [path, revision, saved_at] = all[rank];
+    if (saved_at <= (chosen ? chosen->saved_at() : 0) || storage_of(path).revision(path) == revision) continue;
     return warn(
-        "{} on its node, which is later than any checkpoint on that of rank 0. To go on from there, make that node the "
-        "first.",
-        one);
+        "rank {} has {:?} on its node, which is later than any checkpoint on that of rank 0. To go on from there, make "
+        "that node the first.",
+        rank, path.string());
   }
 }
 
