@@ -9,7 +9,7 @@ BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
 CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
   -o -name '*.cpp' -print)
 
-.PHONY: all demo demo-gpu gpu-kit test test-package test-fetch interop interop-loggers asan tsan gcc check-all bench cuda fuzz lint format clean
+.PHONY: all demo demo-gpu gpu-kit test test-package test-fetch interop interop-loggers cluster asan tsan gcc check-all bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -37,6 +37,10 @@ interop-loggers: build/build.ninja .env/loggers/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/loggers/bin/python -B -W ignore -m unittest discover --start-directory tests/interop_loggers
 
+cluster: build/build.ninja .env/interop/.installed
+	$(BUILD) --target digits fulgur_tool resume_subject sharded_subject
+	FULGUR_BIN="$(CURDIR)/build/bin" .env/interop/bin/python -B tests/cluster/run.py
+
 asan tsan gcc: .env/.installed
 	.env/bin/cmake --preset $@
 	.env/bin/cmake --build --preset $@ --parallel $(JOBS)
@@ -56,13 +60,15 @@ test-fetch: .env/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/bin/python -B -m unittest discover --start-directory tests/package --pattern 'slow_*.py'
 
-check-all: lint interop test-package test test-fetch gcc asan tsan
+check-all: lint interop test-package test test-fetch cluster gcc asan tsan
 	.env/bin/python scripts/tidy.py build $(JOBS) --all
 
 bench: build/build.ninja .env/interop/.installed .env/jax/.installed
-	$(BUILD) --target costs large_model scaling step_time
+	$(BUILD) --target costs data_files fulgur_tool large_model scaling step_time
 	.env/interop/bin/python -B benchmarks/compare.py build/bin --jax .env/jax/bin/python
 	.env/interop/bin/python -B benchmarks/large_model.py build/bin/large_model
+	.env/interop/bin/python -B benchmarks/data_files.py build/bin/data_files
+	.env/interop/bin/python -B -W ignore benchmarks/exported_models.py build/bin/fulgur
 	build/bin/scaling build/scaling_runs
 	.env/bin/python -B benchmarks/compile_time.py .env .env/bin/clang++
 
@@ -100,6 +106,12 @@ build/cuda/build.ninja: .env/cuda/.installed CMakePresets.json
 
 .env/%/.installed: environment-%.yml .env/.installed
 	scripts/create_env.sh $< "$(CURDIR)/.env/$*"
+	touch $@
+
+# conda-forge's ONNX can't be installed beside its PyTorch.
+.env/interop/.installed: environment-interop.yml .env/.installed
+	scripts/create_env.sh $< "$(CURDIR)/.env/interop"
+	.env/interop/bin/python -m pip install --quiet --no-compile onnx==1.24.0 onnxruntime==1.32.0
 	touch $@
 
 # The same toolchain, with PyPI's torch and CUDA headers in place of conda-forge's LibTorch.

@@ -16,4 +16,5 @@
 #SBATCH --open-mode=append
 
 # srun starts the ranks, and the signal goes to what srun has started. The first start finds no checkpoint.
-srun --kill-on-bad-exit "$@" --ckpt_path last
+# Ranks end together. Without --wait, srun would go on waiting for those of a node that is lost.
+srun --wait=10 "$@" --ckpt_path last

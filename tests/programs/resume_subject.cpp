@@ -6,7 +6,8 @@
 // - PAUSE=M sleeps M milliseconds in each piece.
 // - BACKGROUND=1 saves in the background.
 // - DEVICES=N starts that many processes, and VIRTUAL=N has them carry that many ranks.
-// - FROM=FILE resumes from that file.
+// - NODES=N makes it one of that many nodes, and NODE_TIMEOUT=S sets that option.
+// - FROM=FILE resumes from that file, and ROOT=FOLDER is the default_root_dir.
 //
 // See faults.cpp for failing the file system.
 
@@ -83,7 +84,8 @@ void disturb(Context& context, const Event&) {
 
 State outcome(fulgur::Trainer& trainer, Autoencoder& model, const fulgur::ModelCheckpoint& saver,
               const fulgur::EarlyStopping& stopper) {
-  trainer.save_checkpoint(model, "end.ckpt");
+  trainer.save_checkpoint(model, trainer.options().default_root_dir / "end.ckpt");
+  if (!trainer.is_global_zero()) return {};
   const State end = fulgur::load_file("end.ckpt");
   State::Dict top;
   for (const auto& [path, score] : saver.best_k_models())
@@ -105,12 +107,16 @@ int main() try {
   fulgur::Trainer trainer({.accelerator = fulgur::test::test_accelerator(),
                            .accumulate_grad_batches = 2,
                            .audit = virtual_ranks.has_value(),
+                           .default_root_dir = std::getenv("ROOT") ? std::getenv("ROOT") : "",
                            .devices = setting("DEVICES") == 0 ? -1 : setting("DEVICES"),
                            .enable_model_summary = false,
                            .enable_progress_bar = false,
                            .gradient_clip_val = 0.5,
                            .log_every_n_steps = 1,
                            .max_epochs = 3,
+                           .node_timeout = setting("NODE_TIMEOUT") == 0 ? fulgur::TrainerOptions().node_timeout
+                                                                        : std::chrono::seconds(setting("NODE_TIMEOUT")),
+                           .num_nodes = std::max(setting("NODES"), 1),
                            .save_in_background = setting("BACKGROUND") != 0,
                            .val_check_interval = 2,
                            .virtual_ranks = virtual_ranks});

@@ -2,6 +2,7 @@
 // end.ckpt at its end.
 //
 // - DEVICES=N and NODES=N give the ranks, and STRATEGY is ddp or hybrid if it isn't fsdp.
+// - ROOT=FOLDER stands in for the current folder.
 // - BACKGROUND=1 saves in the background.
 // - WRONG is blocks, read, manual or units for a mistake of that kind.
 
@@ -25,7 +26,7 @@ struct Subject : fulgur::test::Blocks {
 
   void on_train_batch_start(fulgur::Context& context, const fulgur::Event& event) override {
     if (context.current_epoch() == 1 && event.step.batch_idx == 2)
-      context.request_collective_checkpoint({.path = "within.ckpt"});
+      context.request_collective_checkpoint({.path = context.options().default_root_dir / "within.ckpt"});
   }
 
   fulgur::Loss training_step(const torch::Tensor& tokens, const fulgur::Step& step) override {
@@ -47,6 +48,7 @@ int main() try {
   Subject model;
   Trainer trainer(test::on_test_device(
       {.accumulate_grad_batches = model.automatic_optimization() ? 2 : 1,
+       .default_root_dir = setting("ROOT"),
        .deterministic = Deterministic::Warn,
        .devices = std::stoi(setting("DEVICES", "2")),
        .enable_model_summary = false,
@@ -64,7 +66,7 @@ int main() try {
   trainer.add<ModelCheckpoint>({.monitor = "val", .save_last = true});
   trainer.add<WeightAveraging>({.decay = 0.5});
   trainer.fit(model, Subject::loader(72), Subject::loader(5, 1), {.ckpt_path = setting("FROM", "last")});
-  trainer.save_checkpoint(model, "end.ckpt");
+  trainer.save_checkpoint(model, trainer.options().default_root_dir / "end.ckpt");
   trainer.validate(model, Subject::loader(5, 1), {.ckpt_path = "best"});
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
