@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <exception>
 #include <iostream>
 #include <span>
@@ -9,6 +10,7 @@
 #include "inspect.h"
 #include "plot.h"
 #include "stats.h"
+#include "train.h"
 
 namespace {
 
@@ -16,6 +18,8 @@ using Words = std::vector<std::string_view>;
 
 constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
 
+  fit, validate, test, predict
+                         Run a model from Python on arrays, tables or images. See `fulgur fit --help`.
   convert FROM TO        Write a sharded checkpoint as one file: all of it, or its weights if TO ends in .safetensors.
                          With --tied-once, those have a tied tensor only under its first key, as Transformers does.
   diff A B               Compare two run folders or two checkpoints, and say where they part. Exits with 0 if they are
@@ -62,6 +66,9 @@ int main(int argc, char** argv) try {
   if (argc < 2) return refuse();
   const std::string_view command = argv[1];
   Words words(argv + 2, argv + argc);
+  if (fulgur::tool::is_training_command(command) ||
+      (command.starts_with('-') && std::ranges::any_of(words, fulgur::tool::is_training_command)))
+    return fulgur::tool::train(argc, argv);
   if (command == "plot") return fulgur::tool::plot(words);
   if (command == "--help" || command == "-h" || std::erase(words, "--help") + std::erase(words, "-h") > 0)
     return print(usage);

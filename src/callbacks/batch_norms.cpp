@@ -4,8 +4,18 @@
 
 #include <torch/nn/modules/batchnorm.h>
 
+#include "models/layers.h"
+
 namespace fulgur::detail {
 namespace {
+
+void add_loaded(Layer& layer, std::vector<BatchNorm>& found) {
+  if (!layer.batch_norm && layer.name().find("BatchNorm") == std::string::npos) return;
+  const auto buffers = layer.named_buffers(/*recurse=*/false);
+  const auto buffer = [&](const std::string& name) { return buffers.contains(name) ? buffers[name] : at::Tensor(); };
+  found.push_back({&layer, layer.batch_norm ? &*layer.batch_norm : nullptr, buffer("running_mean"),
+                   buffer("running_var"), buffer("num_batches_tracked")});
+}
 
 void collect(torch::nn::Module& layer, std::vector<BatchNorm>& found) {
   const auto add = [&](auto* norm) {
@@ -15,6 +25,8 @@ void collect(torch::nn::Module& layer, std::vector<BatchNorm>& found) {
   add(layer.as<torch::nn::BatchNorm1d>());
   add(layer.as<torch::nn::BatchNorm2d>());
   add(layer.as<torch::nn::BatchNorm3d>());
+  if (auto* loaded = dynamic_cast<Layer*>(&layer); loaded && std::ranges::count(found, &layer, &BatchNorm::layer) == 0)
+    add_loaded(*loaded, found);
   for (const auto& child : layer.children()) collect(*child, found);
 }
 

@@ -7,9 +7,10 @@
 
 namespace fulgur::detail {
 
-/// One of LibTorch's batch norms, of any dimension.
+/// One of LibTorch's batch norms, of any dimension, or one of a loaded model.
 struct BatchNorm {
   torch::nn::Module* layer;
+  /// Null if its file has fixed them.
   torch::nn::BatchNormOptions* options;
   /// Undefined unless it tracks running statistics.
   at::Tensor mean;

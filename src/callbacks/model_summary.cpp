@@ -8,6 +8,7 @@
 
 #include "base/messages.h"
 #include "base/terminal.h"
+#include "models/layers.h"
 
 namespace fulgur {
 namespace {
@@ -36,19 +37,13 @@ std::string with_commas(std::int64_t number) {
   return digits;
 }
 
-std::string layer_type(const torch::nn::Module& module) {
-  std::string name = detail::short_type_name(typeid(module));
-  if (name.ends_with("Impl")) name.erase(name.size() - 4);
-  return name;
-}
-
 }  // namespace
 
 std::string summarize(const torch::nn::Module& module, const ModelSummaryOptions& options) {
   std::vector<std::vector<std::string>> rows{{"Name", "Type", "Params", "Mode"}};
   for (const auto& layer : module.named_modules("", /*include_self=*/false)) {
     if (options.max_depth >= 0 && std::ranges::count(layer.key(), '.') >= options.max_depth) continue;
-    rows.push_back({layer.key(), layer_type(*layer.value()), with_commas(count_parameters(*layer.value()).all),
+    rows.push_back({layer.key(), detail::layer_type(*layer.value()), with_commas(count_parameters(*layer.value()).all),
                     layer.value()->is_training() ? "train" : "eval"});
   }
   const Count total = count_parameters(module);

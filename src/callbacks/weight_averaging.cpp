@@ -59,6 +59,12 @@ void WeightAveraging::on_fit_start(Context& context, const Event&) {
                   "{}: update_bn runs training_step without training, which a module that optimizes manually can't do. "
                   "Leave it off; use_buffers averages the statistics instead.",
                   weight_averaging);
+  const auto is_fixed = [](const detail::BatchNorm& norm) { return norm.mean.defined() && norm.options == nullptr; };
+  detail::require(
+      !options_.update_bn || std::ranges::none_of(detail::batch_norms(context.module()), is_fixed),
+      "{}: update_bn changes the momentum of batch norms, which the model's file has fixed. Export the "
+      "model with torch.export and a momentum, or leave it off; use_buffers averages the statistics instead.",
+      weight_averaging);
   try {
     if (options_.update_bn && !detail::batch_norms(context.module()).empty()) context.check_replay();
   } catch (const Error& error) {

@@ -95,4 +95,17 @@ Value Notation<optim::PerGroup<double>>::write(const optim::PerGroup<double>& nu
   return items.size() == 1 ? items.front() : Value(items);
 }
 
+std::optional<char> Notation<std::optional<char>>::read(const Value& value, const std::string& where) {
+  if (value.is_null() || value == "") return std::nullopt;
+  const std::string& given = read_text(value, where);
+  if (given == "tab" || given == "\\t") return '\t';
+  if (given.size() != 1) fail_to_read(value, where, "one character, or tab");
+  return given.front();
+}
+
+Value Notation<std::optional<char>>::write(std::optional<char> character) {
+  if (!character) return "";
+  return *character == '\t' ? "tab" : std::string(1, *character);
+}
+
 }  // namespace fulgur::detail

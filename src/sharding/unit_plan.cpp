@@ -16,9 +16,10 @@ namespace {
 
 namespace nn = torch::nn;
 
+/// Those of a loaded model are told by their children, whose names are numbers.
 bool has_container(const nn::Module& module) {
   return module.as<nn::Sequential>() != nullptr || module.as<nn::ModuleList>() != nullptr ||
-         module.as<nn::ModuleDict>() != nullptr ||
+         module.as<nn::ModuleDict>() != nullptr || module.named_children().contains("0") ||
          std::ranges::any_of(module.children(), [](const auto& child) { return has_container(*child); });
 }
 

@@ -60,4 +60,12 @@ struct Notation<optim::PerGroup<double>> {
   static Value write(const optim::PerGroup<double>& numbers);
 };
 
+/// A separator, such as a table's. Empty text leaves it unset, and "tab" is a tab.
+template <>
+struct Notation<std::optional<char>> {
+  static constexpr std::string_view type = "text";
+  static std::optional<char> read(const Value& value, const std::string& where);
+  static Value write(std::optional<char> character);
+};
+
 }  // namespace fulgur::detail

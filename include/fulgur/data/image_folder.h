@@ -18,34 +18,36 @@ struct LabeledImage {
   at::Tensor label;  ///< `int64`: the position of its folder in `classes()`
 };
 
+/// A size is one number or `{height, width}`. An empty one leaves that step out.
+struct ImageFolderOptions {
+  /// The size to cut out of the middle; one number means a square. A smaller image is padded with black.
+  std::vector<std::int64_t> center_crop{};
+  /// The classes in the order of their labels. Empty, they are the subfolders, sorted. Give a validation folder those
+  /// of the training folder, in case it lacks one.
+  std::vector<std::string> classes{};
+  /// The probability of swapping left and right.
+  double horizontal_flip = 0;
+  /// An image with more pixels is refused before it is decoded. PIL refuses at the same number.
+  std::int64_t max_pixels = 178'956'970;
+  /// What to subtract: one number, or one for each of red, green and blue.
+  std::vector<double> mean{};
+  /// The size to cut out at a random place; one number means a square.
+  std::vector<std::int64_t> random_crop{};
+  /// Cut out 8% to 100% of the image, between 3:4 and 4:3 in shape, and resize that to this size.
+  std::vector<std::int64_t> random_resized_crop{};
+  /// The size to scale to; one number is that of the shorter side, and keeps the shape.
+  std::vector<std::int64_t> resize{};
+  /// What to divide by after `mean`: one number, or one for each of red, green and blue.
+  std::vector<double> std{};
+};
+
 /// The JPEG and PNG files below a folder that has a subfolder for each class. Labels and order are those of
 /// torchvision's `ImageFolder`, and pixels those of PIL. Copies are cheap.
 ///
 /// An image is resized, cropped, flipped and normalized, in that order. Random choices come from the `Draw`.
 class ImageFolder : public Dataset<LabeledImage> {
  public:
-  /// A size is one number or `{height, width}`. An empty one leaves that step out.
-  struct Options {
-    /// The size to cut out of the middle; one number means a square. A smaller image is padded with black.
-    std::vector<std::int64_t> center_crop{};
-    /// The classes in the order of their labels. Empty, they are the subfolders, sorted. Give a validation folder those
-    /// of the training folder, in case it lacks one.
-    std::vector<std::string> classes{};
-    /// The probability of swapping left and right.
-    double horizontal_flip = 0;
-    /// An image with more pixels is refused before it is decoded. PIL refuses at the same number.
-    std::int64_t max_pixels = 178'956'970;
-    /// What to subtract: one number, or one for each of red, green and blue.
-    std::vector<double> mean{};
-    /// The size to cut out at a random place; one number means a square.
-    std::vector<std::int64_t> random_crop{};
-    /// Cut out 8% to 100% of the image, between 3:4 and 4:3 in shape, and resize that to this size.
-    std::vector<std::int64_t> random_resized_crop{};
-    /// The size to scale to; one number is that of the shorter side, and keeps the shape.
-    std::vector<std::int64_t> resize{};
-    /// What to divide by after `mean`: one number, or one for each of red, green and blue.
-    std::vector<double> std{};
-  };
+  using Options = ImageFolderOptions;
 
   /// Lists the files, and reads none. Throws if Fulgur was built without libjpeg-turbo and libpng.
   explicit ImageFolder(const std::filesystem::path& root);

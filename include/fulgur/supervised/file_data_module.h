@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <fulgur/core/data_module.h>
+#include <fulgur/data/image_folder.h>
+#include <fulgur/data/table.h>
+#include <fulgur/supervised/supervised_batch.h>
+
+namespace fulgur {
+
+struct FileDataModuleOptions {
+  /// Samples in a batch of one rank.
+  std::int64_t batch_size = 32;
+  /// Leave out a last training batch that is short.
+  bool drop_last = false;
+  /// The array or column with the samples' ids, which predictions then carry. Those of images are their paths.
+  std::string id{};
+  /// How to prepare images. Outside training, none is flipped, and a random crop becomes one of the middle.
+  ImageFolderOptions images{};
+  /// The arrays that the model takes, or the columns that make up its one input. Empty, all but target and id.
+  std::vector<std::string> inputs{};
+  /// Threads that make batches ahead of the step.
+  std::int64_t num_workers = 0;
+  /// The data to predict on, which needs no target.
+  std::filesystem::path predict{};
+  /// A new order of the training data in each epoch.
+  bool shuffle = true;
+  /// How to read tables.
+  TableOptions table{};
+  /// The array or column to learn. A column of text holds classes. That of an image is its subfolder.
+  std::string target{};
+  /// The test data.
+  std::filesystem::path test{};
+  /// The training data: an .npz, .safetensors, .csv or .tsv file, or a folder of .npy files or of images.
+  std::filesystem::path train{};
+  /// The validation data.
+  std::filesystem::path val{};
+};
+
+/// Batches from arrays, tables or image folders. It is the data of `fulgur fit`.
+class FileDataModule : public DataModule<SupervisedBatch> {
+ public:
+  using Options = FileDataModuleOptions;
+
+  explicit FileDataModule(Options options);
+
+  DataLoader<SupervisedBatch> train_dataloader() override;
+  DataLoaders<SupervisedBatch> val_dataloader() override;
+  DataLoaders<SupervisedBatch> test_dataloader() override;
+  DataLoaders<SupervisedBatch> predict_dataloader() override;
+
+  /// Checkpoints keep the names of the classes and input columns, so that later data is read as the training data was.
+  State state_dict() const override;
+  void load_state_dict(const State& state) override;
+
+ private:
+  DataLoader<SupervisedBatch> loader(const std::filesystem::path& path, Stage stage);
+
+  Options options_;
+  std::vector<std::string> classes_;
+  std::vector<std::string> columns_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <fulgur/data/batch_traits.h>
+
+namespace fulgur {
+
+/// What a `SupervisedModule` takes, and a `FileDataModule` gives.
+struct SupervisedBatch {
+  std::vector<at::Tensor> inputs{};
+  /// May be undefined for prediction, and for a model that computes its own loss.
+  at::Tensor target{};
+  /// Empty, or one for each sample. They are passed on to the predictions.
+  std::vector<std::string> ids{};
+  /// Empty, or one for each of `inputs`. If the model has inputs of all these names, their order doesn't matter.
+  std::vector<std::string> input_names{};
+};
+
+template <>
+struct BatchTraits<SupervisedBatch> {
+  static auto members(SupervisedBatch& batch) { return std::tie(batch.inputs, batch.target, batch.ids); }
+};
+
+}  // namespace fulgur

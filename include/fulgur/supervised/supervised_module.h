@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <fulgur/core/module.h>
+#include <fulgur/models/loaded_model.h>
+#include <fulgur/supervised/supervised_batch.h>
+
+namespace fulgur {
+
+struct SupervisedModuleOptions {
+  /// The same model, exported after eval(). Only a model whose own code asks for self.training needs it.
+  std::filesystem::path eval_path{};
+  /// The class that cross_entropy, nll_loss and the metrics leave out, such as that of padding.
+  std::int64_t ignore_index = -100;
+  /// A loss of torch.nn.functional, such as cross_entropy or mse_loss, or "model" if the model returns its own.
+  std::string loss = "model";
+  /// What to log in validation and test: accuracy, precision, recall, f1, auroc, perplexity, mse, mae or r2.
+  std::vector<std::string> metrics{};
+  /// The model: a file of torch.export.save or torch.jit.save.
+  std::filesystem::path path{};
+};
+
+struct SupervisedPrediction {
+  /// All of the model's.
+  std::vector<at::Tensor> outputs{};
+  std::vector<std::string> ids{};
+};
+
+/// Trains a model from Python with a loss and metrics that are chosen by name. It is the model of `fulgur fit`.
+///
+/// It logs `train_loss`, `val_loss` and `test_loss`, and metrics as `val_accuracy` and `test_accuracy`. Its
+/// `state_dict` has the keys of the Python model, without a prefix.
+class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
+ public:
+  using Options = SupervisedModuleOptions;
+
+  explicit SupervisedModule(const Options& options);
+  ~SupervisedModule() override;
+
+  LoadedModel& model() const;
+
+  Loss training_step(const SupervisedBatch& batch, const Step& step) override;
+  void validation_step(const SupervisedBatch& batch, const Step& step) override;
+  void test_step(const SupervisedBatch& batch, const Step& step) override;
+  SupervisedPrediction predict_step(const SupervisedBatch& batch, const Step& step) override;
+
+  /// AdamW with PyTorch's defaults.
+  Optimization configure_optimizers() override;
+
+  void train(bool on = true) override;
+
+ private:
+  struct Parts;
+
+  void evaluate(const SupervisedBatch& batch, const Step& step, const std::string& prefix);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace fulgur

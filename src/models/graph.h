@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <torch/ordered_dict.h>
+
+namespace fulgur::detail {
+
+using ModelOutputs = torch::OrderedDict<std::string, at::Tensor>;
+
+/// The computation that a model's file describes, on the weights and in the modes of its layers.
+class ModelGraph {
+ public:
+  virtual ~ModelGraph() = default;
+
+  /// There is one of `inputs` for each of the `input_names`. One that is left out is undefined.
+  virtual ModelOutputs run(const std::vector<at::Tensor>& inputs) = 0;
+
+  std::vector<std::string> input_names;
+  /// Whether the file says what type each input has. It is then converted to that.
+  bool converts_inputs = false;
+};
+
+}  // namespace fulgur::detail

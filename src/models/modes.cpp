@@ -1,0 +1,91 @@
+#include "models/modes.h"
+
+#include <algorithm>
+#include <array>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// What PyTorch calls in place of a layer's usual ops when that is in eval mode.
+constexpr std::array<std::string_view, 4> only_for_evaluation{
+    "aten::_batch_norm_no_update", "aten::_native_batch_norm_legit_no_training", "aten::_native_multi_head_attention",
+    "aten::_transformer_encoder_layer_fwd"};
+
+bool draws_random_numbers(const c10::FunctionSchema& op) {
+  const auto handle = c10::Dispatcher::singleton().findSchema(op.operator_name());
+  const auto has_mode = [&](const c10::Argument& one) { return mode_argument(op, one) != ModeArgument::None; };
+  return handle && handle->hasTag(at::Tag::nondeterministic_seeded) && std::ranges::none_of(op.arguments(), has_mode);
+}
+
+std::string some_of(const std::set<std::string>& things) {
+  constexpr std::size_t most = 3;
+  std::vector<std::string> first(things.begin(), things.end());
+  if (first.size() <= most) return join(first, "; ");
+  first.resize(most);
+  return text("{}; and {} more", join(first, "; "), things.size() - most);
+}
+
+}  // namespace
+
+ModeArgument mode_argument(const c10::FunctionSchema& op, const c10::Argument& argument) {
+  const std::string& name = argument.name();
+  if (name == "dropout_p") return ModeArgument::Rate;
+  if (name != "train" && name != "training" && name != "use_input_stats") return ModeArgument::None;
+  return op.name().find("_norm") == std::string::npos ? ModeArgument::Flag : ModeArgument::NormFlag;
+}
+
+const Modes::Switch& Modes::add_switch(torch::nn::Module& layer, bool in_file) {
+  return switches_.emplace_back(Switch{&layer, in_file});
+}
+
+void Modes::add_op(const c10::FunctionSchema& op, const std::string& layer) {
+  const auto place = [&] { return layer.empty() ? op.name() : text("{} in {:?}", op.name(), layer); };
+  if (std::ranges::count(only_for_evaluation, op.name()) > 0) evaluation_ops_.insert(place());
+  if (op.name() == "aten::_batch_norm_with_update" || op.name() == "aten::_batch_norm_with_update_functional" ||
+      draws_random_numbers(op))
+    training_effects_.insert(text("it calls {}", place()));
+}
+
+void Modes::add_write(const std::string& buffer) { training_effects_.insert(text("it changes {:?}", buffer)); }
+
+bool Modes::is_of_evaluation() const { return !switches_.empty() && std::ranges::none_of(switches_, &Switch::in_file); }
+
+void Modes::connect(const torch::nn::Module& root) {
+  std::set<const torch::nn::Module*> trained;
+  for (const Switch& one : switches_) {
+    if (one.in_file) trained.insert(one.layer);
+  }
+  const bool is_all_off = is_of_evaluation();
+  for (Switch& one : switches_) {
+    // Otherwise, an argument that is off while the model trains is off in Python's code.
+    const bool is_frozen =
+        !is_all_off && !trained.contains(one.layer) && one.layer != &root && one.layer->children().empty();
+    one.follows_layer = one.in_file || is_all_off || is_frozen;
+    if (is_frozen) one.layer->eval();
+  }
+}
+
+std::optional<std::string> Modes::missing_in_training() const {
+  if (!evaluation_ops_.empty())
+    return text("was exported in eval mode, and these ops can't leave it: {}.", some_of(evaluation_ops_));
+  if (!is_of_evaluation()) return std::nullopt;
+  return "was exported in eval mode. train() switches its dropout and batch norm on, but the file lacks whatever else "
+         "the model does only in training, such as the dropout within attention.";
+}
+
+std::optional<std::string> Modes::fixed_in_evaluation() const {
+  if (training_effects_.empty()) return std::nullopt;
+  return text("does this in eval mode just as in training: {}.", some_of(training_effects_));
+}
+
+bool Modes::updates_statistics() const {
+  return std::ranges::any_of(switches_, [](const Switch& one) {
+    return one.in_file && one.layer->named_buffers(/*recurse=*/false).contains(batch_counter);
+  });
+}
+
+}  // namespace fulgur::detail

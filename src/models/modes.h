@@ -1,0 +1,67 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <set>
+#include <string>
+
+#include <ATen/core/function_schema.h>
+
+#include "models/layers.h"
+
+namespace fulgur::detail {
+
+/// The buffer in which a batch norm counts its training batches.
+inline constexpr const char* batch_counter = "num_batches_tracked";
+
+enum class ModeArgument {
+  None,
+  /// True in training, as dropout's `train` is.
+  Flag,
+  /// The same for a norm, unless that keeps no running statistics.
+  NormFlag,
+  /// Zero in evaluation, as attention's `dropout_p` is.
+  Rate,
+};
+
+ModeArgument mode_argument(const c10::FunctionSchema& op, const c10::Argument& argument);
+
+/// An exported or traced file has the mode of its export written into its ops. This finds out which of those arguments
+/// stood for a layer's `self.training`, and what else the file has fixed.
+class Modes {
+ public:
+  /// One argument that has to do with the mode.
+  struct Switch {
+    bool is_on() const { return follows_layer ? layer->is_training() : in_file; }
+
+    torch::nn::Module* layer;
+    bool in_file;
+    bool follows_layer = false;
+  };
+
+  /// It stays valid while this lives.
+  const Switch& add_switch(torch::nn::Module& layer, bool in_file);
+  /// Call it for each op of the file.
+  void add_op(const c10::FunctionSchema& op, const std::string& layer);
+  /// Call it for each buffer that the file writes to, other than a norm's.
+  void add_write(const std::string& buffer);
+
+  /// Lets the switches follow their layers, and puts the layers that were frozen at the export into eval mode. Without
+  /// this call, all run as in the file.
+  void connect(const torch::nn::Module& root);
+
+  /// The ends of sentences about what `train()` won't bring back, and about what `eval()` won't stop.
+  std::optional<std::string> missing_in_training() const;
+  std::optional<std::string> fixed_in_evaluation() const;
+  /// Whether a batch norm is in training mode in the file.
+  bool updates_statistics() const;
+
+ private:
+  bool is_of_evaluation() const;
+
+  std::deque<Switch> switches_;
+  std::set<std::string> evaluation_ops_;
+  std::set<std::string> training_effects_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+namespace fulgur::detail {
+
+/// Where Python's code said `x.device`, `x.dtype` or `torch.finfo(x.dtype).min`, a file has the value that this had at
+/// the export. A `ModelPlacement` gives the value that it has now, by following the model's weights.
+class ModelPlacement {
+ public:
+  /// Tells it of a weight, and of where that was at the export. The first floating one is followed.
+  void add_weight(const at::Tensor& weight, at::Device in_file);
+  /// This tensor will move along with the weights.
+  void add_constant(std::shared_ptr<at::Tensor> constant);
+
+  /// Call it before each run. A model without weights follows `inputs`. Returns whether anything has moved.
+  bool update(const std::vector<at::Tensor>& inputs);
+
+  at::Device device() const { return device_; }
+  at::Device device(at::Device in_file) const { return in_file.type() == file_device_.type() ? device_ : in_file; }
+  at::ScalarType dtype(at::ScalarType in_file) const { return in_file == file_dtype_ ? dtype_ : in_file; }
+
+ private:
+  struct Constant {
+    std::shared_ptr<at::Tensor> tensor;
+    at::ScalarType in_file;
+  };
+
+  at::Tensor followed_;
+  std::vector<Constant> constants_;
+  at::Device file_device_ = at::kCPU;
+  at::Device device_ = at::kCPU;
+  at::ScalarType file_dtype_ = at::kFloat;
+  at::ScalarType dtype_ = at::kFloat;
+};
+
+/// Whether `number` is the largest or lowest `float`, with which attention masks are filled.
+bool is_float_extreme(double number);
+/// `number`, unless it is beyond the range of `dtype`: then the end of that range.
+double clamped_to(at::ScalarType dtype, double number);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/zip.h"
+#include "models/pt2_schema.h"
+
+namespace fulgur::detail {
+
+/// The program and the tensors in a file of `torch.export.save`. Errors speak of "it".
+class Pt2Archive {
+ public:
+  /// Whether `zip` is such a file, of any age.
+  static bool matches(const ZipReader& zip);
+
+  Pt2Archive(Input& input, ZipReader& zip);
+
+  Pt2Json program() const { return Pt2Json(program_); }
+
+  /// The shape, type and device of a parameter, buffer or constant, by its name in Python.
+  Pt2Json metadata(const std::string& name) const { return stored(name).payload["tensor_meta"]; }
+  /// Its values, on the CPU. Tied names give the same tensor.
+  at::Tensor read(const std::string& name);
+
+ private:
+  struct Stored {
+    std::string folder;
+    Pt2Json payload;
+  };
+
+  const ZipReader::Record& record(const std::string& name) const;
+  Value read_json(const std::string& name);
+  const Stored& stored(const std::string& name) const;
+  void read_into(const at::Tensor& tensor, const ZipReader::Record& from);
+
+  Input& input_;
+  ZipReader& zip_;
+  Value program_;
+  Value weights_;
+  Value constants_;
+  std::map<std::string, Stored> stored_;
+  /// By record, offset, sizes and strides.
+  std::map<std::string, at::Tensor> read_;
+};
+
+}  // namespace fulgur::detail

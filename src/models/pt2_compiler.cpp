@@ -1,0 +1,223 @@
+#include "models/pt2_compiler.h"
+
+#include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/version.h>
+
+#include "base/messages.h"
+#include "models/control_flow.h"
+#include "models/numbers.h"
+#include "models/pt2_operands.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr std::string_view op_prefix = "torch.ops.";
+
+/// The op that "torch.ops.aten.add.Tensor" names.
+std::optional<c10::OperatorHandle> find_op(const std::string& target) {
+  if (!target.starts_with(op_prefix)) return std::nullopt;
+  const auto parts = split(std::string_view(target).substr(op_prefix.size()), '.');
+  if (parts.size() != 3) return std::nullopt;
+  return c10::Dispatcher::singleton().findSchema(
+      {text("{}::{}", parts[0], parts[1]), std::string(parts[2] == "default" ? "" : parts[2])});
+}
+
+/// They say what the export saw, which needn't hold on another device or in another precision.
+bool is_note_of_export(const std::string& target) {
+  return target.starts_with("torch.ops.aten._assert_tensor_metadata") ||
+         target.starts_with("torch.ops.aten.sym_constrain_range");
+}
+
+bool writes_to_argument(const c10::Argument& formal) {
+  return formal.alias_info() != nullptr && formal.alias_info()->isWrite();
+}
+
+void check_assertion(Block::Stack& stack) {
+  require(stack.at(0).toScalar().toBool(), "LoadedModel: {}. Check the shapes and values of the inputs.",
+          stack.at(1).toStringRef());
+  stack.clear();
+}
+
+/// Whether Python's code named the type itself, as in `x.float()`, rather than took it from a tensor.
+bool names_its_dtype(const Pt2Json& node) {
+  if (!node["metadata"].has("torch_fn")) return false;
+  const std::string method = split_last(node["metadata"]["torch_fn"].string()).second;
+  return method == "float" || method == "double" || method == "half" || method == "bfloat16";
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, std::string>> layers_of_node(const Pt2Json& node) {
+  std::vector<std::pair<std::string, std::string>> layers;
+  if (!node["metadata"].has("nn_module_stack")) return layers;
+  // Each is "key,name,package.Class".
+  for (const std::string_view entry : split(node["metadata"]["nn_module_stack"].string(), ';')) {
+    const auto fields = split(entry, ',');
+    if (fields.size() == 3) layers.emplace_back(fields[1], split_last(std::string(fields[2])).second);
+  }
+  return layers;
+}
+
+std::optional<Pt2Json> Pt2Compiler::Node::argument(std::string_view name) const {
+  for (const Pt2Json& input : json["inputs"].items()) {
+    if (input["name"].string() == name) return input["arg"];
+  }
+  return std::nullopt;
+}
+
+Block Pt2Compiler::compile(const Pt2Json& graph) {
+  Block block = compile_block(graph, "");
+  require(unknown_ops_.empty(),
+          "it calls {}, which this LibTorch doesn't have. Link the library that registers a custom op, or export the "
+          "model with PyTorch's own ops, by a PyTorch that is not newer than LibTorch {}.",
+          join(std::vector(unknown_ops_.begin(), unknown_ops_.end())), TORCH_VERSION);
+  return block;
+}
+
+Block Pt2Compiler::compile_block(const Pt2Json& graph, const std::string& layer) {
+  Block block;
+  for (const std::string& name : value_names(graph["inputs"].items())) block.add_input(name);
+  for (const Pt2Json& json : graph["nodes"].items()) {
+    if (is_note_of_export(json["target"].string())) continue;
+    std::string owner = layer;
+    for (const auto& [name, type] : layers_of_node(json)) {
+      if (layers_.find(name) != nullptr) owner = name;
+    }
+    Node node{json, owner, *layers_.find(owner), block, {.results = value_names(json["outputs"].items())}};
+    compile_node(node);
+    block.add_call(std::move(node.call));
+  }
+  std::vector<Block::Operand> outputs;
+  for (const Pt2Json& output : graph["outputs"].items())
+    outputs.push_back(OperandReader{block, placement_}.read(output));
+  block.set_outputs(std::move(outputs));
+  return block;
+}
+
+void Pt2Compiler::compile_node(Node& node) {
+  const std::string& target = node.json["target"].string();
+  const std::string name = target.starts_with(op_prefix) ? target.substr(op_prefix.size()) : target;
+  node.call.place = node.layer_name.empty() ? name : text("{} of the layer {:?}", name, node.layer_name);
+  if (name.starts_with("higher_order.")) {
+    compile_higher_order(node, split_last(name).second);
+  } else if (const auto op = find_op(target)) {
+    compile_op(node, *op);
+  } else if (!target.starts_with(op_prefix)) {
+    compile_number_function(node, split_last(name).second);
+  }
+  if (!node.call.function) unknown_ops_.insert(name);
+}
+
+void Pt2Compiler::compile_higher_order(Node& node, const std::string& name) {
+  std::vector<std::shared_ptr<const Block>> blocks;
+  std::vector<Pt2Json> arguments;
+  for (const Pt2Json& input : node.json["inputs"].items()) {
+    if (input["arg"].has("as_graph")) {
+      blocks.push_back(std::make_shared<Block>(compile_block(input["arg"]["as_graph"]["graph"], node.layer_name)));
+    } else {
+      arguments.push_back(input["arg"]);
+    }
+  }
+  node.call.function = higher_order_function(name, std::move(blocks), placement_);
+  if (!node.call.function) return;
+  for (const Pt2Json& argument : arguments)
+    node.call.arguments.push_back(OperandReader{node.block, placement_}.read(argument));
+}
+
+void Pt2Compiler::compile_number_function(Node& node, const std::string& name) {
+  for (const Pt2Json& input : node.json["inputs"].items())
+    node.call.arguments.push_back(OperandReader{node.block, placement_}.read(input["arg"]));
+  const std::size_t count = node.call.arguments.size();
+  if (name == "sym_ite" && count == 3) {
+    node.call.function = [](Block::Stack& stack) { stack = {stack[stack[0].toBool() ? 1 : 2]}; };
+  } else if (const NumberFunction* function = find_number_function(name); function && function->arguments == count) {
+    node.call.function = [function](Block::Stack& stack) { stack = {function->call(stack.front(), stack.back())}; };
+  }
+}
+
+void Pt2Compiler::compile_op(Node& node, const c10::OperatorHandle& op) {
+  const c10::FunctionSchema& schema = op.schema();
+  for (const Pt2Json& input : node.json["inputs"].items()) {
+    require(schema.argumentIndexWithName(input["name"].string()).has_value(),
+            "it calls {} with the argument {:?}, which that lacks in LibTorch {}. Export it with that version of "
+            "PyTorch.",
+            node.call.place, input["name"].string(), TORCH_VERSION);
+  }
+  for (const c10::Argument& formal : schema.arguments())
+    node.call.arguments.push_back(compile_argument(node, schema, formal));
+  node.call.function = [op](Block::Stack& stack) { op.callBoxed(stack); };
+  if (schema.name() == "aten::_assert_scalar") node.call.function = check_assertion;
+  modes_.add_op(schema, node.layer_name);
+  count_batches(node, schema);
+}
+
+Block::Operand Pt2Compiler::compile_argument(Node& node, const c10::FunctionSchema& op, const c10::Argument& formal) {
+  // The file has the setting of the machine that exported it.
+  if (formal.name() == "cudnn_enabled" || formal.name() == "cudnn_enable")
+    return [](const Block::Frame&) { return at::globalContext().userEnabledCuDNN(); };
+  const std::optional<Pt2Json> given = node.argument(formal.name());
+  if (!given) {
+    const auto& fallback = formal.default_value();
+    if (!fallback) fail("it calls {} without the argument {:?}. Export it again.", node.call.place, formal.name());
+    return constant_operand(*fallback);
+  }
+  if (auto operand = compile_mode(node, mode_argument(op, formal), *given)) return *std::move(operand);
+  if (given->has("as_scalar_type") && names_its_dtype(node.json))
+    return constant_operand((*given)["as_scalar_type"].dtype());
+  const std::string buffer = buffer_in(given);
+  const bool is_of_norm = buffer.ends_with(batch_counter) || op.argumentIndexWithName("running_mean").has_value();
+  if (!buffer.empty() && !is_of_norm && writes_to_argument(formal)) modes_.add_write(buffer);
+  return OperandReader{node.block, placement_}.read(*given, formal.type());
+}
+
+std::optional<Block::Operand> Pt2Compiler::compile_mode(Node& node, ModeArgument kind, const Pt2Json& given) {
+  if (kind == ModeArgument::Rate && given.has("as_float") && given["as_float"].number() > 0) {
+    return [&mode = modes_.add_switch(node.layer, true), rate = given["as_float"].number()](const Block::Frame&) {
+      return mode.is_on() ? rate : 0.0;
+    };
+  }
+  const std::optional<Pt2Json> statistic = node.argument("running_mean");
+  const bool has_statistics = statistic && statistic->has("as_tensor");
+  if (!given.has("as_bool") || (kind != ModeArgument::Flag && (kind != ModeArgument::NormFlag || !has_statistics)))
+    return std::nullopt;
+  return [&mode = modes_.add_switch(node.layer, given["as_bool"].flag())](const Block::Frame&) { return mode.is_on(); };
+}
+
+// In Python, a batch norm counts its batches only in training, and without a momentum it weighs them by that count.
+void Pt2Compiler::count_batches(Node& node, const c10::FunctionSchema& op) {
+  using Stack = Block::Stack;
+  auto* layer = dynamic_cast<Layer*>(&node.layer);
+  if (layer == nullptr || !layer->named_buffers(/*recurse=*/false).contains(batch_counter)) return;
+  if (op.name().starts_with("aten::add") && buffer_in(node.argument("self")).ends_with(batch_counter)) {
+    counted_.insert(layer);
+    node.call.function = [&mode = modes_.add_switch(*layer, true), count = node.call.function](Stack& stack) {
+      mode.is_on() ? count(stack) : stack.resize(1);
+    };
+  }
+  const auto training = op.argumentIndexWithName("training");
+  const auto momentum = op.argumentIndexWithName("momentum");
+  const std::optional<Pt2Json> given = node.argument("momentum");
+  if (!training || !momentum || !given) return;
+  if (given->has("as_float")) {
+    const double rate = (*given)["as_float"].number();
+    layer->batch_norm.emplace(0).momentum(rate > 0 || counted_.contains(layer) ? std::optional(rate) : std::nullopt);
+  }
+  node.call.function = [layer, training = *training, momentum = *momentum, is_counted = counted_.contains(layer),
+                        batches = layer->named_buffers()[batch_counter], normalize = node.call.function](Stack& stack) {
+    if (stack[training].toBool() && !is_counted) batches.add_(1);
+    if (stack[training].toBool() && layer->batch_norm) {
+      const std::optional<double> rate = layer->batch_norm->momentum();
+      stack[momentum] = rate ? *rate : 1 / batches.item<double>();
+    }
+    normalize(stack);
+  };
+}
+
+std::string Pt2Compiler::buffer_in(const std::optional<Pt2Json>& argument) const {
+  if (!argument || !argument->has("as_tensor")) return "";
+  const auto found = buffers_.find((*argument)["as_tensor"]["name"].string());
+  return found == buffers_.end() ? "" : found->second;
+}
+
+}  // namespace fulgur::detail

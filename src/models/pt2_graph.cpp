@@ -1,0 +1,190 @@
+#include "models/pt2_graph.h"
+
+#include "base/messages.h"
+#include "config/json.h"
+#include "models/pt2_compiler.h"
+#include "models/pt2_inputs.h"
+#include "models/pt2_operands.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr int max_output_depth = 100;
+
+/// The keys of a dict or the fields of a class, in a pytree's description of it. None for a plain tuple or list.
+std::vector<std::string> keys_of(const Pt2Json& tree, const Pt2Json& tuple_fields) {
+  std::vector<std::string> keys;
+  if (!tree["context"].is_string()) return keys;
+  const std::string& context = tree["context"].string();
+  if (tuple_fields.has(context)) {
+    for (const Pt2Json& field : tuple_fields[context]["field_names"].items()) keys.push_back(field.string());
+  }
+  if (!context.starts_with('[')) return keys;
+  const Value parsed = parse_json(context, max_output_depth);
+  const auto* list = parsed.get_if<Value::List>();
+  // A dataclass has two lists: the fields with values, and those that are None.
+  if (!list->empty() && list->front().get_if<Value::List>()) list = list->front().get_if<Value::List>();
+  for (const Value& key : *list) keys.push_back(key.get_if<std::string>() ? *key.get_if<std::string>() : to_json(key));
+  return keys;
+}
+
+void name_leaves(const Pt2Json& tree, const std::string& name, const Pt2Json& tuple_fields,
+                 std::vector<std::string>& names) {
+  if (!tree.has("type")) return names.push_back(name.empty() ? "0" : name);
+  const std::vector<std::string> keys = keys_of(tree, tuple_fields);
+  const std::vector<Pt2Json> children = tree["children_spec"].items();
+  for (std::size_t i = 0; i < children.size(); ++i)
+    name_leaves(children[i], dotted(name, keys.size() == children.size() ? keys[i] : std::to_string(i)), tuple_fields,
+                names);
+}
+
+std::vector<std::string> output_names(const Pt2Json& module) {
+  const Value spec =
+      parse_json(module["module_call_graph"].items().at(0)["signature"]["out_spec"].string(), max_output_depth);
+  std::vector<std::string> names;
+  name_leaves(Pt2Json(spec).items().at(1), "", module["treespec_namedtuple_fields"], names);
+  return names;
+}
+
+bool is_norm_statistic(const std::string& buffer) {
+  return buffer.ends_with("running_mean") || buffer.ends_with("running_var") || buffer.ends_with(batch_counter);
+}
+
+void add_layers(const Pt2Json& module, LayerTree& layers) {
+  std::map<std::string, std::string> types;
+  for (const Pt2Json& node : module["graph"]["nodes"].items()) {
+    for (auto& layer : layers_of_node(node)) types.insert(std::move(layer));
+  }
+  for (const Pt2Json& entry : module["module_call_graph"].items()) {
+    const std::string& name = entry["fqn"].string();
+    // The second call of a layer is listed as "name@1".
+    if (name.find('@') == std::string::npos) layers.add_layer(name, types.contains(name) ? types[name] : "Module");
+  }
+}
+
+class Pt2Graph final : public ModelGraph {
+ public:
+  Pt2Graph(Pt2Archive& archive, LayerTree& layers, Modes& modes) {
+    const Pt2Json module = archive.program()["graph_module"];
+    converts_inputs = true;
+    add_layers(module, layers);
+    const std::vector<std::string> names = value_names(module["graph"]["inputs"].items());
+    const std::vector<Pt2Json> specs = module["signature"]["input_specs"].items();
+    for (std::size_t i = 0; i < specs.size(); ++i) add_source(specs[i].choice(), names.at(i), archive, layers);
+    block_ = Pt2Compiler(layers, modes, placement_, buffers_).compile(module["graph"]);
+    add_destinations(module, modes);
+    inputs_ = std::make_unique<Pt2Inputs>(archive.program(), input_names);
+    for (const std::string& guard : inputs_->unchecked())
+      warn("load_model: the file holds only for inputs with {}. Fulgur can't check that, so see to it yourself.",
+           guard);
+  }
+
+  ModelOutputs run(const std::vector<at::Tensor>& given) override {
+    placement_.update(given);
+    const std::vector<at::Tensor> inputs = inputs_->accept(given, placement_);
+    Block::Stack values;
+    values.reserve(sources_.size());
+    for (const Source& source : sources_) values.push_back(source(inputs));
+    // The backward pass may need the old value of what is about to be replaced.
+    for (const Destination& to : destinations_) {
+      if (to.mutated) values[*to.mutated] = values[*to.mutated].toTensor().clone();
+    }
+    const Block::Stack results = block_.run(std::move(values));
+
+    ModelOutputs outputs;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Destination& to = destinations_[i];
+      if (to.mutated) {
+        const at::NoGradGuard no_grad;
+        sources_[*to.mutated](inputs).toTensor().copy_(results[i].toTensor());
+      } else if (results[i].isTensor()) {
+        outputs.insert(to.name, results[i].toTensor());
+      }
+    }
+    return outputs;
+  }
+
+ private:
+  /// Gives one of the block's inputs, from those of the model.
+  using Source = std::function<c10::IValue(const std::vector<at::Tensor>&)>;
+
+  /// One of the block's outputs is the model's, or else the new value of a source.
+  struct Destination {
+    std::string name{};
+    std::optional<std::size_t> mutated{};
+  };
+
+  void add_source(const Pt2Json::Entry& spec, const std::string& value, Pt2Archive& archive, LayerTree& layers) {
+    const auto& [kind, fields] = spec;
+    if (kind == "user_input" && fields["arg"].has("as_tensor")) return add_input(value);
+    if (kind == "user_input" || kind == "constant_input") {
+      require(value.empty(), "its input {:?} is a number that varies. Make it a tensor, or export it as fixed.", value);
+      // The ops have its value written into them.
+      sources_.emplace_back([](const auto&) { return c10::IValue(); });
+      return;
+    }
+    require(kind == "parameter" || kind == "buffer" || kind == "tensor_constant",
+            "its program takes a {}, which can't run here. Export the model without it.", kind);
+
+    const std::string& name = fields[kind + "_name"].string();
+    const Pt2Json meta = archive.metadata(name);
+    const auto read = [&] { return archive.read(name); };
+    source_of_[name] = sources_.size();
+    if (kind == "buffer") buffers_[value] = name;
+    if (kind == "parameter" || (kind == "buffer" && fields["persistent"].flag())) {
+      using enum LayerTree::Role;
+      const auto as_parameter = meta["requires_grad"].flag() ? Parameter : FrozenParameter;
+      at::Tensor weight =
+          layers.add_weight(name, kind == "buffer" ? Buffer : as_parameter, meta["sizes"].sizes(), read);
+      placement_.add_weight(weight, meta["device"].device());
+      sources_.emplace_back([weight](const auto&) { return weight; });
+    } else {
+      // Only a buffer's name means the same in two files.
+      const auto constant = kind == "buffer" ? layers.add_constant(name, read) : std::make_shared<at::Tensor>(read());
+      placement_.add_constant(constant);
+      sources_.emplace_back([constant](const auto&) { return *constant; });
+    }
+  }
+
+  void add_input(const std::string& name) {
+    source_of_[name] = sources_.size();
+    sources_.emplace_back(
+        [index = input_names.size()](const std::vector<at::Tensor>& inputs) { return inputs[index]; });
+    input_names.push_back(name);
+  }
+
+  void add_destinations(const Pt2Json& module, Modes& modes) {
+    const std::vector<std::string> names = output_names(module);
+    std::size_t next = 0;
+    for (const Pt2Json& spec : module["signature"]["output_specs"].items()) {
+      const auto [kind, fields] = spec.choice();
+      if (kind == "user_output") {
+        destinations_.push_back({.name = names.at(next++)});
+        continue;
+      }
+      require(kind.ends_with("_mutation"),
+              "its program has an output of the kind {:?}, which can't run here. Export only the model's forward.",
+              kind);
+      const std::string& name = fields[kind.substr(0, kind.rfind('_')) + "_name"].string();
+      destinations_.push_back({.mutated = source_of_.at(name)});
+      if (kind != "user_input_mutation" && !is_norm_statistic(name)) modes.add_write(name);
+    }
+    require(destinations_.size() == block_.output_count(), "its program and its signature differ. Export it again.");
+  }
+
+  ModelPlacement placement_;
+  std::vector<Source> sources_;
+  std::map<std::string, std::size_t> source_of_;
+  std::map<std::string, std::string> buffers_;
+  Block block_;
+  std::vector<Destination> destinations_;
+  std::unique_ptr<Pt2Inputs> inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<ModelGraph> load_pt2_graph(Pt2Archive& archive, LayerTree& layers, Modes& modes) {
+  return std::make_unique<Pt2Graph>(archive, layers, modes);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <ATen/core/Tensor.h>
+
+namespace fulgur::detail {
+
+/// What a model's output stands for.
+enum class OutputKind {
+  /// A score for each class, of which the target names one.
+  ClassScores,
+  /// The target is 0 or 1 for each value.
+  BinaryLogits,
+  BinaryProbabilities,
+  Values,
+};
+
+/// A model's output and its target, in the shapes that PyTorch's losses take.
+struct Compared {
+  at::Tensor output;
+  at::Tensor target;
+};
+
+struct NamedLoss {
+  /// That of `torch.nn.functional`, and then the short ones.
+  std::string_view names;
+  OutputKind kind;
+  at::Tensor (*compute)(const Compared& pair, std::int64_t ignore_index);
+};
+
+/// Throws if there is none.
+const NamedLoss& find_loss(const std::string& name);
+
+/// Classes go to dimension 1, and a target of values gets the output's shape and the type `floating`. Throws where
+/// PyTorch would broadcast.
+Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& target, at::ScalarType floating);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,52 @@
+#include "train.h"
+
+#include <algorithm>
+
+#include <fulgur/callbacks/prediction_writer.h>
+#include <fulgur/cli/cli.h>
+#include <fulgur/supervised/file_data_module.h>
+#include <fulgur/supervised/supervised_module.h>
+
+#include "cli/notes.h"
+#include "trainer/trainer_impl.h"
+
+namespace fulgur::tool {
+namespace {
+
+template <class T>
+detail::Option explained_options() {
+  detail::Option options = detail::describe_options_of<T>();
+  detail::add_notes(options, detail::short_type_name(typeid(T)));
+  for (detail::Option& part : options.parts) {
+    if (part.name == "table") detail::add_notes(part, "Table");
+    if (part.name == "images") detail::add_notes(part, "ImageFolder");
+  }
+  return options;
+}
+
+/// Predictions that nothing stores would be lost, since there is no program to receive them.
+void invoke(const detail::Invocation& call) {
+  detail::TrainerImpl& trainer = detail::TrainerImpl::of(call.trainer);
+  trainer.apply_additions();
+  const auto is_writer = [](const auto& callback) { return dynamic_cast<PredictionWriter*>(&*callback) != nullptr; };
+  if (std::ranges::count(call.stages, Stage::Predict) > 0 && std::ranges::none_of(trainer.state.callbacks, is_writer))
+    call.trainer.add<PredictionWriter>({});
+  detail::invoke<SupervisedModule, FileDataModule>(call);
+}
+
+}  // namespace
+
+bool is_training_command(std::string_view word) {
+  return word == "fit" || word == "validate" || word == "test" || word == "predict";
+}
+
+int train(int argc, const char* const* argv) {
+  return detail::run_cli(argc, argv,
+                         {.data = explained_options<FileDataModule>,
+                          .invoke = invoke,
+                          .model = explained_options<SupervisedModule>,
+                          .takes_optimizer = true},
+                         {.description = "Trains a model from Python on arrays, tables or images."});
+}
+
+}  // namespace fulgur::tool
