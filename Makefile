@@ -9,7 +9,7 @@ BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
 CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
   -o -name '*.cpp' -print)
 
-.PHONY: all demo demo-gpu gpu-kit test test-package test-fetch interop interop-loggers cluster asan tsan gcc check-all bench cuda fuzz lint format clean
+.PHONY: all demo demo-gpu gpu-kit test test-mpi test-package test-fetch interop interop-loggers cluster asan tsan gcc check-all bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -41,6 +41,11 @@ cluster: build/build.ninja .env/interop/.installed
 	$(BUILD) --target digits fulgur_tool resume_subject sharded_subject
 	FULGUR_BIN="$(CURDIR)/build/bin" .env/interop/bin/python -B tests/cluster/run.py
 
+test-mpi: build/build.ninja .env/solvers/.installed .env/openmpi/.installed
+	$(BUILD) --target mpi_subject on_simulated_gpu
+	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
+	  .env/bin/python -B -m unittest discover --start-directory tests/mpi
+
 asan tsan gcc: .env/.installed
 	.env/bin/cmake --preset $@
 	.env/bin/cmake --build --preset $@ --parallel $(JOBS)
@@ -60,12 +65,12 @@ test-fetch: .env/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/bin/python -B -m unittest discover --start-directory tests/package --pattern 'slow_*.py'
 
-check-all: lint interop test-package test test-fetch cluster gcc asan tsan
+check-all: lint interop test-mpi test-package test test-fetch cluster gcc asan tsan
 	.env/bin/python scripts/tidy.py build $(JOBS) --all
 
-bench: build/build.ninja .env/interop/.installed .env/jax/.installed
+bench: build/build.ninja .env/interop/.installed .env/jax/.installed .env/solvers/.installed
 	$(BUILD) --target costs data_files fulgur_tool large_model scaling step_time
-	.env/interop/bin/python -B benchmarks/compare.py build/bin --jax .env/jax/bin/python
+	.env/interop/bin/python -B benchmarks/compare.py build/bin --jax .env/jax/bin/python --mpich .env/solvers
 	.env/interop/bin/python -B benchmarks/large_model.py build/bin/large_model
 	.env/interop/bin/python -B benchmarks/data_files.py build/bin/data_files
 	.env/interop/bin/python -B -W ignore benchmarks/exported_models.py build/bin/fulgur

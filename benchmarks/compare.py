@@ -74,7 +74,7 @@ def print_steps(step_time: str, rounds: int, device: str, jax: Path | None) -> N
         print(f"| {name} | {floor:.0f} | {' | '.join(f'{one / floor:.2f}' for one in others)} |", flush=True)
 
 
-def print_pairs(step_time: str, pairs: int) -> None:
+def print_pairs(step_time: str, pairs: int, mpich: Path | None) -> None:
     def at_once(command: Command) -> float:
         with ThreadPoolExecutor(2) as pool:
             return max(pool.map(last_number, [command, command]))
@@ -84,9 +84,14 @@ def print_pairs(step_time: str, pairs: int) -> None:
         floor, plain, captured, ranks = (
             last_number([*own, word, *layout_of(name)]) for word in ("floor", "fulgur", "capture", "ranks")
         )
-        return [plain / floor, captured / floor, 2 * plain / ranks, 2 * plain / at_once(own)]
+        found = [plain / floor, captured / floor, 2 * plain / ranks, 2 * plain / at_once(own)]
+        if mpich:
+            mpiexec = [str(mpich / "bin/mpiexec"), "-genv", "LD_PRELOAD", str(mpich / "lib/libmpi_abi.so.1"), "-n", "2"]
+            found.append(2 * plain / last_number([*mpiexec, *own, "mpi", *layout_of(name)]))
+        return found
 
-    print(f"\n| Medians of {pairs} | Fulgur | Captured | Two ranks | Two runs |\n|{'---|' * 5}")
+    titles = [f"Medians of {pairs}", "Fulgur", "Captured", "Two ranks", "Two runs", *(["MPI"] if mpich else [])]
+    print(f"\n| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
     for name in SMALL:
         columns = zip(*(ratios(name) for _ in range(pairs)), strict=True)
         print(f"| {name} | {' | '.join(f'{statistics.median(column):.2f}' for column in columns)} |", flush=True)
@@ -109,13 +114,14 @@ def main() -> None:
     parser.add_argument("programs", type=Path, help="the folder that has step_time and costs")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for the table of steps")
     parser.add_argument("--jax", type=Path, help="a Python that has JAX, to measure that too")
+    parser.add_argument("--mpich", type=Path, help="the prefix of MPICH 5, to measure two MPI ranks too")
     parser.add_argument("--only-steps", action="store_true", help="leave out the other costs, which are the CPU's")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     step_time = str(arguments.programs.resolve() / "step_time")
     print_steps(step_time, arguments.rounds, arguments.device, arguments.jax)
     if not arguments.only_steps:
-        print_pairs(step_time, pairs=7)
+        print_pairs(step_time, pairs=7, mpich=arguments.mpich and arguments.mpich.resolve())
         print_other_costs(step_time, arguments.rounds)
 
 

@@ -7,9 +7,11 @@
 //   cuda               on a GPU, with the data in the host's memory
 //   ranks, virtual, accumulate, monitor
 //                      Fulgur on 2 ranks, as 4 virtual ranks, accumulating 4 batches, or with a DeviceStatsMonitor
+//   mpi                Fulgur as a guest on the ranks of mpiexec, with libmpi_abi.so.1 in LD_PRELOAD
 //   first_step         print the peak memory in MiB after the first step instead, and end
 
 #include <chrono>
+#include <dlfcn.h>
 #include <iostream>
 #include <set>
 #include <sys/resource.h>
@@ -120,14 +122,35 @@ void report_memory(fulgur::Context& /*context*/, const fulgur::Event& /*event*/)
   std::_Exit(0);
 }
 
+/// Calls MPI as a solver would, through the standard ABI, so that building this needs none.
+struct MpiSession {
+  MpiSession() { function<int(int*, char***)>("MPI_Init")(nullptr, nullptr); }
+  MpiSession(const MpiSession&) = delete;
+  MpiSession& operator=(const MpiSession&) = delete;
+  ~MpiSession() { finalize(); }
+
+  template <class Function>
+  static Function* function(const char* name) {
+    void* found = ::dlsym(RTLD_DEFAULT, name);
+    if (!found) throw std::runtime_error("Put libmpi_abi.so.1 into LD_PRELOAD.");
+    return reinterpret_cast<Function*>(found);
+  }
+
+  int (*finalize)() = function<int()>("MPI_Finalize");
+  fulgur::MpiCommunicator world = fulgur::MpiCommunicator::from_fortran(0x101);
+};
+
 /// Nothing on the ranks other than 0.
 std::optional<double> run_fulgur(Workload& work, const Words& words) {
   using fulgur::MemoryFormat;
   const bool has_images = work.rows.input.dim() == 4 && !words.contains("contiguous");
+  std::optional<MpiSession> mpi;
+  if (words.contains("mpi")) mpi.emplace();
   fulgur::Trainer trainer({.accelerator = words.contains("cuda") ? "cuda" : "cpu",
                            .accumulate_grad_batches = words.contains("accumulate") ? 4 : 1,
                            .capture = words.contains("capture"),
-                           .devices = words.contains("ranks") ? 2 : 1,
+                           .communicator = mpi ? std::optional(mpi->world) : std::nullopt,
+                           .devices = mpi ? -1 : (words.contains("ranks") ? 2 : 1),
                            .log_every_n_steps = words.contains("monitor") ? 1'000'000 : 50,
                            .max_epochs = 1 + timed_epochs,
                            .memory_format = has_images ? MemoryFormat::ChannelsLast : MemoryFormat::Preserve,

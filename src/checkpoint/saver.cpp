@@ -98,12 +98,15 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
   };
   writing_ = std::async(in_background ? std::launch::async : std::launch::deferred, std::move(write));
   under_way_ = std::exchange(requests_, {});
+  while_waiting_ = writer ? writer->while_waiting : nullptr;
   if (!in_background) wait();
 }
 
 void Saver::wait() {
   if (!writing_.valid()) return;
   const std::vector<SaveRequest> done = std::exchange(under_way_, {});
+  while (while_waiting_ && writing_.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout)
+    while_waiting_(0);
   writing_.get();
   for (const SaveRequest& request : done) {
     if (request.on_saved) request.on_saved();

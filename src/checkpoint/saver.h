@@ -72,6 +72,8 @@ class Saver {
   /// The names that `is_taken` has called free since the last save. Another run that takes one first is not
   /// overwritten.
   std::set<std::filesystem::path> free_names_;
+  /// Of the latest sharded save. Only the calling thread may be able to learn that another rank has failed.
+  std::function<void(double)> while_waiting_;
   std::future<void> writing_;
 };
 

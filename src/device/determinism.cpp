@@ -9,8 +9,6 @@
 namespace fulgur::detail {
 namespace {
 
-constexpr const char* workspace_variable = "CUBLAS_WORKSPACE_CONFIG";
-
 /// The op that a message of LibTorch's is about, if the message says that it isn't deterministic.
 std::optional<std::string_view> non_deterministic_op(std::string_view message) {
   const std::size_t end = message.find(" does not have a deterministic implementation");
@@ -51,10 +49,10 @@ DeterminismScope::DeterminismScope(std::optional<Deterministic> mode, std::optio
   flags.apply();
 
   if (on) {
-    if (const char* value = std::getenv(workspace_variable)) earlier_workspace_ = value;
+    if (const char* value = std::getenv(cublas_workspace_variable)) earlier_workspace_ = value;
     // cuBLAS is reproducible with either of two settings, and the user may have chosen the smaller.
     set_workspace_ = earlier_workspace_ != ":16:8";
-    if (set_workspace_) ::setenv(workspace_variable, ":4096:8", 1);
+    if (set_workspace_) ::setenv(cublas_workspace_variable, ":4096:8", 1);
   }
   if (mode == Deterministic::Warn) c10::WarningUtils::set_warning_handler(this);
 }
@@ -64,9 +62,9 @@ DeterminismScope::~DeterminismScope() {
   if (earlier_flags_) earlier_flags_->apply();
   if (!set_workspace_) return;
   if (earlier_workspace_) {
-    ::setenv(workspace_variable, earlier_workspace_->c_str(), 1);
+    ::setenv(cublas_workspace_variable, earlier_workspace_->c_str(), 1);
   } else {
-    ::unsetenv(workspace_variable);
+    ::unsetenv(cublas_workspace_variable);
   }
 }
 

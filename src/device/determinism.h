@@ -12,6 +12,8 @@
 
 namespace fulgur::detail {
 
+inline constexpr const char* cublas_workspace_variable = "CUBLAS_WORKSPACE_CONFIG";
+
 /// Sets LibTorch's determinism flags for as long as it lives, and words what LibTorch then reports.
 class DeterminismScope final : private c10::WarningHandler {
  public:
@@ -25,7 +27,6 @@ class DeterminismScope final : private c10::WarningHandler {
   /// Throws Fulgur's account of `error` if it is Strict mode's refusal of an op.
   void explain(const c10::Error& error) const;
 
- private:
   struct Flags {
     bool algorithms;
     bool benchmark;
@@ -35,8 +36,10 @@ class DeterminismScope final : private c10::WarningHandler {
 
     static Flags current();
     void apply() const;
+    bool operator==(const Flags&) const = default;
   };
 
+ private:
   void process(const c10::Warning& warning) override;
 
   std::optional<Deterministic> mode_;

@@ -20,17 +20,14 @@ std::string what_there_is(const Accelerator& wanted) {
   return join(found);
 }
 
-}  // namespace
+Hardware chosen_by(const AcceleratorChoice& choice, const Devices& devices) {
+  return {.accelerator = choice.own() ? choice.own() : builtin_accelerator(choice.name()),
+          .indices = devices.indices()};
+}
 
-Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices, JobShape shape) {
-  Hardware hardware{.accelerator = choice.own() ? choice.own() : builtin_accelerator(choice.name()),
-                    .indices = devices.indices()};
+void assign_devices(Hardware& hardware) {
   const Accelerator& accelerator = *hardware.accelerator;
   const std::int64_t present = accelerator.device_count();
-  shape.ranks = devices.count();
-  shape.default_ranks = std::max<std::int64_t>(present, 1);
-  hardware.placement = find_placement(shape);
-
   std::vector<std::int64_t>& indices = hardware.indices;
   require(std::set(indices.begin(), indices.end()).size() == indices.size(),
           "Trainer: devices names a device twice. List each once.");
@@ -47,6 +44,29 @@ Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices
          accelerator.name(), index, what_there_is(accelerator),
          accelerator.name() == "cpu" ? "; for several CPU ranks, give a count" : "");
   }
+}
+
+}  // namespace
+
+Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices, JobShape shape) {
+  Hardware hardware = chosen_by(choice, devices);
+  shape.ranks = devices.count();
+  shape.default_ranks = std::max<std::int64_t>(hardware.accelerator->device_count(), 1);
+  hardware.placement = find_placement(shape);
+  assign_devices(hardware);
+  return hardware;
+}
+
+Hardware hardware_for_guest(const AcceleratorChoice& choice, const Devices& devices, const Placement& placement) {
+  const bool names_own = devices.indices().size() == 1;
+  require(names_own || devices.count().value_or(placement.local_size) == placement.local_size,
+          "Trainer: devices is {}, but the communicator has {} ranks on this node. Leave devices unset, or list this "
+          "rank's own device, as in {{0}}.",
+          devices.count().value_or(0), placement.local_size);
+  Hardware hardware = chosen_by(choice, devices);
+  hardware.placement = placement;
+  assign_devices(hardware);
+  if (names_own) hardware.indices.assign(placement.local_size, devices.indices().front());
   return hardware;
 }
 

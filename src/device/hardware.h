@@ -24,4 +24,7 @@ struct Hardware {
 /// Fills in `shape`'s ranks. Throws, listing what there is, if the devices aren't.
 Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices, JobShape shape);
 
+/// The same for ranks that are there already. A list of one device is this rank's own.
+Hardware hardware_for_guest(const AcceleratorChoice& choice, const Devices& devices, const Placement& placement);
+
 }  // namespace fulgur::detail

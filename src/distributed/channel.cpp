@@ -14,7 +14,8 @@
 #include "capture/recorder.h"
 #include "device/streams.h"
 #include "distributed/communicators.h"
-#include "launch/watchdog.h"
+#include "distributed/mpi_backend.h"
+#include "launch/mpi_mailbox.h"
 
 namespace fulgur::detail {
 namespace {
@@ -45,7 +46,7 @@ bool wait_briefly(c10d::Work& work) {
 
 struct Channel::Backends {
   ConnectOptions connection;
-  c10::intrusive_ptr<c10d::Backend> gloo = connect_gloo(connection);
+  c10::intrusive_ptr<c10d::Backend> cpu;
 };
 
 struct Channel::Shared {
@@ -67,11 +68,13 @@ struct Channel::Envelope {
   bool has_all() const { return size <= start.size(); }
 };
 
-Channel::Channel(ChannelContext& context, const ConnectOptions& connection, std::vector<std::int64_t> members,
-                 std::string_view use)
-    : context_(context), members_(std::move(members)), communicator_(text("{} {}", use, members_)) {
+Channel::Channel(std::shared_ptr<ChannelContext> context, const ConnectOptions& connection,
+                 std::vector<std::int64_t> members, std::string_view use)
+    : context_(std::move(context)), members_(std::move(members)), communicator_(text("{} {}", use, members_)) {
   try {
-    backends_ = std::make_unique<Backends>(Backends{connection});
+    backends_ = std::make_unique<Backends>(
+        Backends{connection, context_->mailbox ? connect_mpi(*context_->mailbox, members_, communicator_)
+                                               : connect_gloo(connection)});
   } catch (const std::exception& error) {
     fail_with(error);
   }
@@ -79,7 +82,7 @@ Channel::Channel(ChannelContext& context, const ConnectOptions& connection, std:
 
 // Gloo's destructor waits for unfinished work, which a failed job never finishes.
 Channel::~Channel() {
-  if (context_.watchdog.verdict()) std::ignore = backends_.release();
+  if (context_->mailbox == nullptr && context_->supervisor.verdict()) std::ignore = backends_.release();
 }
 
 std::int64_t Channel::rank() const { return backends_->connection.rank; }
@@ -89,9 +92,14 @@ void Channel::fail_with(const std::exception& error) {
   const bool timed_out = message.find("imed out") != std::string_view::npos;
   const std::string symptom =
       timed_out ? text("nothing came within the rank_timeout of {} s. If that much waiting is normal, raise it.",
-                       std::chrono::duration<double>(context_.timeout).count())
+                       std::chrono::duration<double>(context_->timeout).count())
                 : std::string(message.substr(0, message.find('\n')));
-  fail("Trainer: the job is ending, because {}", context_.watchdog.report_silence(symptom));
+  fail_for(context_->supervisor.report_silence(symptom));
+}
+
+void Channel::fail_for(const std::string& verdict) const {
+  if (context_->mailbox) fail_as_guest(verdict);
+  fail("Trainer: the job is ending, because {}", verdict);
 }
 
 at::Tensor Channel::sendable(const at::Tensor& tensor) const {
@@ -100,17 +108,18 @@ at::Tensor Channel::sendable(const at::Tensor& tensor) const {
 
 // What a device has computed after NCCL was aborted is wrong, and must get nowhere.
 void Channel::check_verdict() const {
-  if (const auto verdict = context_.watchdog.verdict()) fail("Trainer: the job is ending, because {}", *verdict);
+  if (const auto verdict = context_->supervisor.verdict()) fail_for(*verdict);
 }
 
 void Channel::count() {
   refuse_replay("it talks to other ranks, as sync_batchnorm does. Do without that, or move it into a hook");
+  if (context_->mailbox) context_->mailbox->enter();
   check_verdict();
-  ++context_.collectives;
+  ++context_->collectives;
 }
 
 void Channel::share_memory() {
-  if (!context_.is_one_node || !device().is_cpu() || std::exchange(has_tried_sharing_, true)) return;
+  if (!context_->is_one_node || !device().is_cpu() || std::exchange(has_tried_sharing_, true)) return;
   constexpr std::string_view purpose = "sharing memory";
   std::unique_ptr<Shared> shared;
   std::string problem;
@@ -126,7 +135,8 @@ void Channel::share_memory() {
   if (rank() != 0 && !address.empty()) attach(address);
   for (const std::string& one : exchange(purpose, problem, std::nullopt)) {
     if (!one.empty())
-      return warn("the ranks exchange gradients by Gloo, which is slower than shared memory, because {}.", one);
+      return warn("the ranks exchange gradients by {}, which is slower than shared memory, because {}.",
+                  context_->mailbox ? "MPI" : "Gloo", one);
   }
   shared_ = std::move(shared);
 }
@@ -135,15 +145,16 @@ void Channel::meet_in_memory(std::uint64_t purpose) {
   const double began = now();
   bool all_agree = false;
   try {
-    all_agree = shared_->slots.meet(purpose, [&] {
+    all_agree = shared_->slots.meet(purpose, [&](int member) {
       check_verdict();
-      require(now() - began < std::chrono::duration<double>(context_.timeout).count(), "Timed out.");
+      require(now() - began < std::chrono::duration<double>(context_->timeout).count(), "Timed out.");
+      return context_->mailbox == nullptr || !context_->mailbox->has_left(static_cast<int>(members_[member]));
     });
   } catch (const Error& error) {
     check_verdict();
     fail_with(error);
   }
-  context_.seconds += now() - began;
+  context_->seconds += now() - began;
   require(all_agree,
           "Trainer: the ranks are out of step: some are averaging gradients, and others do something else. {}",
           remedy_for_steps);
@@ -161,11 +172,20 @@ Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
   count();
   // Waiting for NCCL only orders streams, and it watches its own time.
   const bool blocks = tensor.is_cpu();
-  const auto by_nccl = [&] { return context_.communicators.launch(communicator_, backends_->connection, start); };
-  return {[=, this, work = blocks ? start(*backends_->gloo) : explaining(by_nccl)] {
+  if (blocks && context_->mailbox) {
+    return {[this, work = start(*backends_->cpu)] {
+      const double began = now();
+      work->wait();
+      context_->seconds += now() - began;
+    }};
+  }
+  // A guest has no thread that could free it from a collective which a failed rank never joins.
+  if (context_->mailbox) barrier();
+  const auto by_nccl = [&] { return context_->communicators.launch(communicator_, backends_->connection, start); };
+  return {[=, this, work = blocks ? start(*backends_->cpu) : explaining(by_nccl)] {
     const double began = now();
     while (!explaining([&] { return blocks ? wait_briefly(*work) : work->wait(); })) check_verdict();
-    context_.seconds += now() - began;
+    context_->seconds += now() - began;
   }};
 }
 
@@ -178,7 +198,7 @@ Pending Channel::start_reduce(const at::Tensor& tensor, Reduce reduce) {
   std::vector tensors{sent.is_complex() ? at::view_as_real(sent) : sent};
   c10d::AllreduceOptions options;
   options.reduceOp = op_for(reduce);
-  options.timeout = context_.timeout;
+  options.timeout = context_->timeout;
   Pending pending = launch(sent, [&](c10d::Backend& backend) { return backend.allreduce(tensors, options); });
   if (sent.is_same(tensor)) return pending;
   return {[=] {
@@ -197,9 +217,14 @@ void Channel::broadcast(const at::Tensor& tensor, std::int64_t root) {
   std::vector tensors{sent.view(-1).view(at::kByte)};
   c10d::BroadcastOptions options;
   options.rootRank = root;
-  options.timeout = context_.timeout;
+  options.timeout = context_->timeout;
   launch(sent, [&](c10d::Backend& backend) { return backend.broadcast(tensors, options); }).wait();
   if (!sent.is_same(tensor)) tensor.copy_(sent);
+}
+
+void Channel::barrier() {
+  if (shared_) return meet_in_memory(0);
+  backends_->cpu->barrier(c10d::BarrierOptions())->wait();
 }
 
 at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t> sizes) {
@@ -212,7 +237,7 @@ at::Tensor Channel::all_to_all(const at::Tensor& parts, std::vector<std::int64_t
   }
   std::vector<std::int64_t> sent_sizes(sizes.size(), sent.numel() / std::ssize(sizes));
   launch(sent, [&](c10d::Backend& backend) {
-    return backend.alltoall_base(received, sent, sizes, sent_sizes, {.timeout = context_.timeout});
+    return backend.alltoall_base(received, sent, sizes, sent_sizes, {.timeout = context_->timeout});
   }).wait();
   return upload(received, parts.device());
 }
@@ -233,7 +258,7 @@ Pending Channel::start_gather(const at::Tensor& row, const at::Tensor& rows) {
   const at::Tensor received = inputs[0].is_same(row) ? rows : at::empty(rows.sizes(), inputs[0].options());
   std::vector outputs(1, received.unbind());
   const Pending pending = launch(received, [&](c10d::Backend& backend) {
-    return backend.allgather(outputs, inputs, {.timeout = context_.timeout});
+    return backend.allgather(outputs, inputs, {.timeout = context_->timeout});
   });
   return {[pending, inputs, received, rows] {
     pending.wait();
@@ -247,7 +272,7 @@ at::Tensor Channel::gather_to(std::int64_t root, const at::Tensor& row) {
   std::vector<std::vector<at::Tensor>> outputs;
   if (root == rank()) outputs.push_back(rows.unbind());
   launch(row, [&](c10d::Backend& backend) {
-    return backend.gather(outputs, inputs, {.rootRank = root, .timeout = context_.timeout});
+    return backend.gather(outputs, inputs, {.rootRank = root, .timeout = context_->timeout});
   }).wait();
   return rows;
 }

@@ -18,15 +18,18 @@
 namespace fulgur::detail {
 
 class Communicators;
-class Watchdog;
+class MpiMailbox;
+class Supervisor;
 struct ConnectOptions;
 
-/// What all channels of a process have in common.
+/// What all channels of a job have in common.
 struct ChannelContext {
-  Watchdog& watchdog;
+  Supervisor& supervisor;
   Communicators& communicators;
   std::chrono::milliseconds timeout;
   bool is_one_node = false;
+  /// Null unless the ranks are guests in an MPI program.
+  MpiMailbox* mailbox = nullptr;
   at::Device device = at::kCPU;
   /// Collectives so far, and the seconds spent waiting for them.
   std::int64_t collectives = 0;
@@ -40,12 +43,12 @@ struct Pending {
 
 /// The connections among a group's members. When a collective fails, it throws an `Error` with the job's first cause.
 ///
-/// Tensors on the ranks' own devices travel by NCCL where there is one, and all others through the CPU, by Gloo or
+/// Tensors on the ranks' own devices travel by NCCL where there is one, and all others through the CPU, by Gloo, MPI or
 /// shared memory. So the tensors of one collective must be on the rank's own device on all ranks, or on none.
 class Channel {
  public:
   /// Collective. `members` are ranks in the job. Channels with the same members and `use` share an NCCL communicator.
-  Channel(ChannelContext& context, const ConnectOptions& connection, std::vector<std::int64_t> members,
+  Channel(std::shared_ptr<ChannelContext> context, const ConnectOptions& connection, std::vector<std::int64_t> members,
           std::string_view use);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
@@ -53,8 +56,8 @@ class Channel {
 
   std::int64_t rank() const;
   const std::vector<std::int64_t>& members() const { return members_; }
-  at::Device device() const { return context_.device; }
-  const ChannelContext& context() const { return context_; }
+  at::Device device() const { return context_->device; }
+  const ChannelContext& context() const { return *context_; }
 
   /// Bytes of any length: everyone's for all or for `root`, and `root`'s for all. Both throw on every rank if the ranks
   /// name different purposes. Short messages take one collective.
@@ -67,6 +70,9 @@ class Channel {
   /// With shared memory only: the same as filling `sums` with the `parts`, one after the other, and summing that.
   Pending start_sum(std::vector<Addend> parts, const at::Tensor& sums);
   void broadcast(const at::Tensor& tensor, std::int64_t root);
+
+  /// Unlike `Group::barrier` it sends no envelope, and so takes the least time.
+  void barrier();
 
   /// `parts` has a row for each member. Returns what they all sent to this one, of which member i sends `sizes[i]`.
   at::Tensor all_to_all(const at::Tensor& parts, std::vector<std::int64_t> sizes);
@@ -105,8 +111,9 @@ class Channel {
   template <class Start>
   Pending launch(const at::Tensor& tensor, const Start& start);
   [[noreturn]] void fail_with(const std::exception& error);
+  [[noreturn]] void fail_for(const std::string& verdict) const;
 
-  ChannelContext& context_;
+  std::shared_ptr<ChannelContext> context_;
   std::vector<std::int64_t> members_;
   std::string communicator_;
   std::unique_ptr<Backends> backends_;

@@ -1,7 +1,6 @@
 #include "distributed/communicators.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "base/messages.h"
 
@@ -12,7 +11,7 @@ c10::intrusive_ptr<c10d::Work> Communicators::launch(const std::string& name, co
   // Only this thread changes the list, and `abort` must not have to wait while it connects.
   auto found = std::ranges::find(connected_, name, &Named::first);
   if (found == connected_.end()) {
-    Named added(name, connect_nccl(connection));
+    Named added(name, connect_(connection));
     const std::scoped_lock lock(mutex_);
     found = connected_.insert(found, std::move(added));
   }
@@ -33,16 +32,29 @@ void Communicators::shut_down() {
 }
 
 // Aborting one waits for the device, on which another may be stuck.
-void Communicators::abort() {
+std::vector<std::thread> Communicators::start_aborting() {
+  std::vector<std::thread> threads;
   for (const Named& named : connected()) {
-    std::thread([backend = named.second] {
+    threads.emplace_back([backend = named.second] {
       try {
         backend->abort();
       } catch (const std::exception& error) {
         print_message("fulgur: warning: NCCL didn't abort: ", error.what());
       }
-    }).detach();
+    });
   }
+  return threads;
+}
+
+void Communicators::abort() {
+  for (std::thread& thread : start_aborting()) thread.detach();
+}
+
+void Communicators::abort_and_wait() {
+  for (std::thread& thread : start_aborting()) thread.join();
+  latest_work_.reset();
+  const std::scoped_lock lock(mutex_);
+  connected_.clear();
 }
 
 }  // namespace fulgur::detail

@@ -3,6 +3,7 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "distributed/backends.h"
@@ -15,6 +16,9 @@ namespace fulgur::detail {
 class Communicators {
  public:
   using Start = std::function<c10::intrusive_ptr<c10d::Work>(c10d::Backend&)>;
+  using Connect = std::function<c10::intrusive_ptr<c10d::Backend>(const ConnectOptions&)>;
+
+  explicit Communicators(Connect connect = connect_nccl) : connect_(std::move(connect)) {}
 
   /// Whether tensors on `device` can go from rank to rank without passing through the host.
   static bool serve(at::Device device) { return device.is_cuda() && has_nccl(); }
@@ -28,12 +32,17 @@ class Communicators {
 
   /// Ends the collectives that wait for a rank that won't come, so that the device goes on. Any thread may call it.
   void abort();
+  /// The same for the thread that uses them. Afterwards there are none.
+  void abort_and_wait();
+  bool are_in_use() { return !connected().empty(); }
 
  private:
   using Named = std::pair<std::string, c10::intrusive_ptr<c10d::Backend>>;
 
   std::vector<Named> connected();
+  std::vector<std::thread> start_aborting();
 
+  Connect connect_;
   std::mutex mutex_;
   /// In the order in which they were connected, which is the same on all ranks.
   std::vector<Named> connected_;

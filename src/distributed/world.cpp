@@ -12,6 +12,7 @@
 #include "distributed/channel.h"
 #include "distributed/communicators.h"
 #include "distributed/rendezvous.h"
+#include "launch/slurm.h"
 
 namespace fulgur::detail {
 namespace {
@@ -26,16 +27,17 @@ class World {
   World(Placement where, milliseconds timeout)
       : placement(std::move(where)),
         host(host_store(placement, timeout)),
-        context{watchdog, communicators, timeout, placement.is_one_node()} {}
+        context(std::make_shared<ChannelContext>(
+            ChannelContext{watchdog, communicators, timeout, placement.is_one_node()})) {}
 
   void connect() {
     std::vector<std::int64_t> everyone(placement.size);
     std::iota(everyone.begin(), everyone.end(), 0);
-    const Meeting meeting = rendezvous(placement, context.timeout, watchdog);
+    const Meeting meeting = rendezvous(placement, context->timeout, watchdog);
     const ConnectOptions connection{.store = meeting.store,
                                     .rank = static_cast<int>(placement.rank),
                                     .size = static_cast<int>(placement.size),
-                                    .timeout = context.timeout,
+                                    .timeout = context->timeout,
                                     .on_loopback = placement.on_loopback(),
                                     .address = meeting.address};
     group = GroupAccess::of(std::make_shared<Channel>(context, connection, std::move(everyone), "the job"));
@@ -55,7 +57,7 @@ class World {
   StorePtr host;
   Communicators communicators;
   Watchdog watchdog{placement, [this] { communicators.abort(); }};
-  ChannelContext context;
+  std::shared_ptr<ChannelContext> context;
   Group group;
   int harmless_status = 0;
   int process = ::getpid();
@@ -63,8 +65,9 @@ class World {
  private:
   void part() {
     try {
-      context.timeout = time_to_leave;
+      context->timeout = time_to_leave;
       meet(group, "the end of main");
+      requeue_if_due();  // While the others wait: a launcher may end all ranks once one has gone.
       communicators.shut_down();
       watchdog.dismiss();
       meet(group, "the end of the job");
@@ -81,14 +84,16 @@ void at_exit(int status, void* /*unused*/) {
   if (::getpid() != world->process) return;
   std::cout.flush();
   std::fflush(nullptr);
-  if (!world->leave(status)) std::_Exit(status == 0 ? 1 : status);
+  if (world->leave(status)) return;
+  requeue_if_due();
+  std::_Exit(status == 0 ? 1 : status);
 }
 
 }  // namespace
 
 Group join_world(const Placement& placement, Duration timeout, Duration node_timeout, at::Device device) {
   if (placement.size == 1) return {};
-  const milliseconds limit(static_cast<std::int64_t>(std::min(timeout.seconds() * 1000, 1.0 * time_to_leave.count())));
+  const milliseconds limit = as_timeout(timeout);
   if (!world) {
     world = new World(placement, limit);
     ::on_exit(at_exit, nullptr);
@@ -105,24 +110,32 @@ Group join_world(const Placement& placement, Duration timeout, Duration node_tim
           "Trainer: this process is one of {} ranks, and can't be one of {} too. Give all Trainers of a program the "
           "same devices and num_nodes, or one device.",
           world->placement.size, placement.size);
-  world->context.timeout = limit;
+  world->context->timeout = limit;
   world->watchdog.set_node_timeout(node_timeout.seconds());
-  world->context.device = device;
+  world->context->device = device;
   return world->group;
 }
 
-void abandon_world(const std::exception_ptr& cause) {
+void abandon_world(const std::exception_ptr& cause) { world->watchdog.report_failure(how_it_failed(cause)); }
+
+std::string how_it_failed(const std::exception_ptr& cause) {
   try {
     std::rethrow_exception(cause);
   } catch (const c10::Error& error) {
-    world->watchdog.report_failure(text("failed: {}", error.msg()));
+    return text("failed: {}", error.msg());
   } catch (const std::exception& error) {
-    world->watchdog.report_failure(text("failed: {}", error.what()));
+    return text("failed: {}", error.what());
   } catch (...) {
-    world->watchdog.report_failure("threw something that is no std::exception");
+    return "threw something that is no std::exception";
   }
 }
 
-void expect_exit_status(int status) { world->harmless_status = status; }
+void expect_exit_status(int status) {
+  if (world) world->harmless_status = status;
+}
+
+milliseconds as_timeout(Duration timeout) {
+  return milliseconds(static_cast<std::int64_t>(std::min(timeout.seconds() * 1000, 1.0 * time_to_leave.count())));
+}
 
 }  // namespace fulgur::detail

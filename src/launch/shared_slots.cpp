@@ -107,7 +107,7 @@ bool SharedSlots::has_core_for_each() const {
   return CPU_COUNT(&all) >= members_;
 }
 
-bool SharedSlots::meet(std::uint64_t purpose, const std::function<void()>& while_waiting) {
+bool SharedSlots::meet(std::uint64_t purpose, const std::function<bool(int)>& while_waiting) {
   Member& own = state_of(member_);
   own.purposes.at(++round_ % 2) = purpose;
   own.round = round_;
@@ -121,7 +121,7 @@ bool SharedSlots::meet(std::uint64_t purpose, const std::function<void()>& while
   return all_agree;
 }
 
-void SharedSlots::wait_for(int member, const std::function<void()>& while_waiting) const {
+void SharedSlots::wait_for(int member, const std::function<bool(int)>& while_waiting) const {
   Member& other = state_of(member);
   const std::uint32_t behind = round_ - 1;
   if (other.round != behind) return;
@@ -135,9 +135,8 @@ void SharedSlots::wait_for(int member, const std::function<void()>& while_waitin
     --other.sleepers;
     if (other.round != behind) return;
     struct flock lock = lock_of(member);
-    const bool is_gone = ::fcntl(file_, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+    const bool is_gone = (::fcntl(file_, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK) || !while_waiting(member);
     require(!is_gone || other.round != behind, "a rank has ended, and left the shared memory.");
-    while_waiting();
   }
 }
 

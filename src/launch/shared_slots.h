@@ -27,8 +27,8 @@ class SharedSlots {
   /// This member's slot for the next round.
   std::byte* next_slot() { return slot(member_, round_ + 1); }
   /// Returns whether all have come with the same `purpose`. It calls `while_waiting` several times a second, which may
-  /// throw. So does this if a member is gone.
-  bool meet(std::uint64_t purpose, const std::function<void()>& while_waiting);
+  /// throw. So does this if a member is gone: if its process has ended, or `while_waiting` returns false for it.
+  bool meet(std::uint64_t purpose, const std::function<bool(int)>& while_waiting);
   const std::byte* slot_of(int member) const { return slot(member, round_); }
 
  private:
@@ -40,7 +40,7 @@ class SharedSlots {
   Member& state_of(int member) const;
   std::byte* slot(int member, std::uint32_t round) const;
   bool has_core_for_each() const;
-  void wait_for(int member, const std::function<void()>& while_waiting) const;
+  void wait_for(int member, const std::function<bool(int)>& while_waiting) const;
 
   int member_;
   int members_;

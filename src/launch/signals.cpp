@@ -1,5 +1,6 @@
 #include "launch/signals.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -12,16 +13,20 @@ constexpr std::array handled{SIGTERM, SIGINT, SIGUSR1};
 
 std::atomic<int> first_signal;
 std::atomic<int> interrupts;
+std::atomic<int> guests;
 
 // Trainers on several threads share the process's one set of handlers.
 std::mutex installation;
 int scopes = 0;
 std::array<struct sigaction, handled.size()> earlier_actions;
 
-void note(int signal) {
+void note(int signal, siginfo_t* info, void* context) {
   int none = 0;
   first_signal.compare_exchange_strong(none, signal);
-  if (signal == SIGINT && ++interrupts > 1) {
+  const struct sigaction& earlier = earlier_actions[std::ranges::find(handled, signal) - handled.begin()];
+  if (guests > 0 && earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) {
+    (earlier.sa_flags & SA_SIGINFO) != 0 ? earlier.sa_sigaction(signal, info, context) : earlier.sa_handler(signal);
+  } else if (signal == SIGINT && ++interrupts > 1) {
     std::signal(SIGINT, SIG_DFL);
     std::raise(SIGINT);
   }
@@ -29,20 +34,27 @@ void note(int signal) {
 
 }  // namespace
 
-SignalScope::SignalScope() {
+SignalScope::SignalScope(bool is_guest) : is_guest_(is_guest) {
   const std::scoped_lock lock(installation);
+  if (is_guest_) ++guests;
   if (scopes++ > 0) return;
   first_signal = interrupts = 0;
   struct sigaction action = {};
-  action.sa_handler = note;
-  action.sa_flags = SA_RESTART;
+  action.sa_sigaction = note;
+  action.sa_flags = SA_RESTART | SA_SIGINFO;
   for (std::size_t i = 0; i < handled.size(); ++i) ::sigaction(handled[i], &action, &earlier_actions[i]);
 }
 
 SignalScope::~SignalScope() {
   const std::scoped_lock lock(installation);
+  if (is_guest_) --guests;
   if (--scopes > 0) return;
-  for (std::size_t i = 0; i < handled.size(); ++i) ::sigaction(handled[i], &earlier_actions[i], nullptr);
+  for (std::size_t i = 0; i < handled.size(); ++i) {
+    struct sigaction present = {};
+    ::sigaction(handled[i], nullptr, &present);
+    // The program may have installed another between two steps.
+    if (present.sa_sigaction == note) ::sigaction(handled[i], &earlier_actions[i], nullptr);
+  }
 }
 
 int SignalScope::received() { return first_signal; }

@@ -8,13 +8,17 @@ namespace fulgur::detail {
 /// ends the process. When the last is gone, the earlier handlers are back.
 class SignalScope {
  public:
-  SignalScope();
+  /// While a guest's lives, a handler that the program had installed is called too, and decides about a second SIGINT.
+  explicit SignalScope(bool is_guest = false);
   SignalScope(const SignalScope&) = delete;
   SignalScope& operator=(const SignalScope&) = delete;
   ~SignalScope();
 
   /// The first signal that came, or 0.
   static int received();
+
+ private:
+  bool is_guest_;
 };
 
 std::string_view signal_name(int signal);

@@ -1,7 +1,13 @@
 #include "launch/slurm.h"
 
 #include <array>
+#include <atomic>
 #include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <mutex>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <system_error>
@@ -11,6 +17,34 @@
 #include "launch/environment.h"
 
 namespace fulgur::detail {
+namespace {
+
+struct DueRequeue {
+  std::string job;
+  /// A child that the program forks must not do it.
+  int process;
+};
+
+/// A plain pointer, which outlasts all static objects.
+std::atomic<DueRequeue*> due_requeue = nullptr;
+
+void requeue(const std::string& job) {
+  std::array<std::string, 3> words{"scontrol", "requeue", job};
+  const std::array<char*, 4> arguments{words[0].data(), words[1].data(), words[2].data(), nullptr};
+  pid_t child = 0;
+  const int error = ::posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ);
+  int status = -1;
+  while (error == 0 && ::waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (status == 0) {
+    inform("requeued SLURM job {}.", job);
+  } else {
+    warn("`scontrol requeue {}` failed{}. Submit the job again to go on.", job,
+         error == 0 ? "" : ": " + std::generic_category().message(error));
+  }
+}
+
+}  // namespace
 
 std::optional<std::string> slurm_job() {
   const auto array = number_variable("SLURM_ARRAY_JOB_ID");
@@ -49,20 +83,24 @@ std::optional<std::int64_t> tasks_on_node(std::string_view counts, std::int64_t 
   return std::nullopt;
 }
 
-void requeue(const std::string& job) {
-  std::array<std::string, 3> words{"scontrol", "requeue", job};
-  const std::array<char*, 4> arguments{words[0].data(), words[1].data(), words[2].data(), nullptr};
-  pid_t child = 0;
-  const int error = ::posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ);
-  int status = -1;
-  while (error == 0 && ::waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  if (status == 0) {
-    inform("requeued SLURM job {}.", job);
-  } else {
-    warn("`scontrol requeue {}` failed{}. Submit the job again to go on.", job,
-         error == 0 ? "" : ": " + std::generic_category().message(error));
-  }
+void requeue_at_exit(std::string job) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    std::at_quick_exit(requeue_if_due);
+    static const std::terminate_handler earlier = std::set_terminate([] {
+      requeue_if_due();
+      earlier();
+    });
+  });
+  delete due_requeue.exchange(new DueRequeue{std::move(job), ::getpid()});
+}
+
+// As a destructor of the program, it runs after those of static objects and after what `atexit` was given.
+[[gnu::destructor]] void requeue_if_due() {
+  const std::unique_ptr<const DueRequeue> due(due_requeue.exchange(nullptr));
+  if (!due || due->process != ::getpid()) return;
+  std::fflush(nullptr);
+  requeue(due->job);
 }
 
 }  // namespace fulgur::detail

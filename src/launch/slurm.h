@@ -16,7 +16,11 @@ std::string first_host(std::string_view list);
 /// One node's entry in a list of counts such as `4(x2),3`.
 std::optional<std::int64_t> tasks_on_node(std::string_view counts, std::int64_t node);
 
-/// Runs `scontrol requeue`, and says how that went.
-void requeue(const std::string& job);
+/// Requeues `job` when this process ends, by `exit` or for an uncaught exception. SLURM then kills all of the job's
+/// processes, so doing it earlier would cut the program's own clean-up short.
+void requeue_at_exit(std::string job);
+
+/// Runs `scontrol requeue` now if that was asked for, and says how it went.
+void requeue_if_due();
 
 }  // namespace fulgur::detail

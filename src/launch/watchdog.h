@@ -13,6 +13,7 @@
 
 #include "launch/followers.h"
 #include "launch/sockets.h"
+#include "launch/supervisor.h"
 
 namespace fulgur::detail {
 
@@ -31,7 +32,7 @@ class KeyValueStore {
 /// It has two threads. One looks for failures and alone talks to the store, so that nothing else can hang on that. The
 /// other never waits for the network: it starts the followers and watches the lifelines. Once there is a verdict, it
 /// gives the program a few seconds to unwind, and then ends the process.
-class Watchdog {
+class Watchdog final : public Supervisor {
  public:
   /// Its thread calls `on_verdict`, which must not block, before the time to unwind begins.
   Watchdog(Placement placement, std::function<void()> on_verdict);
@@ -45,12 +46,9 @@ class Watchdog {
   /// Keeps the socket that other ranks' lifelines lead to.
   void answer_at(Socket listener) { listener_ = std::move(listener); }
 
-  /// Why the job is ending, if it is.
-  std::optional<std::string> verdict();
-
-  /// Both return the verdict, which is an earlier cause if there is one. `how` follows "rank 3 ".
-  std::string report_failure(const std::string& how);
-  std::string report_silence(const std::string& symptom);
+  std::optional<std::string> verdict() override;
+  std::string report_failure(const std::string& how) override;
+  std::string report_silence(const std::string& symptom) override;
 
   /// The ranks have all reached the end of `main`, and may go.
   void dismiss();

@@ -84,7 +84,7 @@ std::vector<DeviceScalars> EvaluationLoop::run_epoch(const std::vector<LimitedLo
 
   // What a module caches in inference mode can't take part in training afterwards, so fit doesn't use it.
   std::optional<c10::InferenceMode> inference;
-  if (run_.options().inference_mode && run_.stage() != Stage::Fit) inference.emplace();
+  if (run_.options().inference_mode && !run_.is_within_fit()) inference.emplace();
   const at::NoGradGuard no_grad;
   const EvalMode eval_mode(run_.module());
   const auto logging = run_.logs.log_into(tracker_);
@@ -129,7 +129,7 @@ void EvaluationLoop::run_feed(Feed& feed, LoaderIndex which, std::int64_t& step,
   const auto counting = run_.logs.count_steps_in(step);
   Event& event = run_.event;
   for (bool more = !run_.within(site::loading, [&] { return feed.is_idle(); }); more; ++step) {
-    if (run_.profiler && run_.stage() != Stage::Fit) run_.profiler->next_batch();
+    if (run_.profiler && !run_.is_within_fit()) run_.profiler->next_batch();
     Feed::Item item = fetch(run_, feed);
     more = !item.step.is_last_batch;
     transfer(run_, item);
@@ -153,7 +153,10 @@ AnyBatch predict_batch(Run& run, AnyBatch batch) {
   transfer(run, item);
   const ScopedValue shown(run.event, {});
   run.event.batch = item.batch;
-  return run_evaluation_step(run, Stage::Predict, site::predict_step);
+  AnyBatch prediction;
+  const auto predict = [&] { prediction = run_evaluation_step(run, Stage::Predict, site::predict_step); };
+  run.sharding ? run.parallelism->evaluate_as(0, 0, predict) : predict();
+  return prediction;
 }
 
 }  // namespace fulgur::detail

@@ -136,10 +136,12 @@ Feed::Item Feed::next() {
             .dataloader_idx = loader_.stage_ == Stage::Fit ? part : loader_.index_,
             .num_batches = size_};
   step.is_last_batch = given_ == size_;
+  if (positioned_) position = positioned_->state_dict();
   if (loader_.is_stream_ && reads_ahead_ && !step.is_last_batch) {
     ahead_ = reader_->next();
     step.is_last_batch = !ahead_.batch;
-    if (step.is_last_batch) position = ahead_.position;  // Finding its end may have moved the stream on.
+    // Finding its end may have moved the stream on.
+    if (step.is_last_batch) position = positioned_ ? positioned_->state_dict() : ahead_.position;
   }
   return {std::move(batch), step, std::move(position), now() - began};
 }

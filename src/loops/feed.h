@@ -89,6 +89,8 @@ class Feed {
   bool is_over();
   /// Whether it resumes a stream, whose end the earlier run may not have looked for.
   bool may_have_ended() const { return loader_.is_stream() && given_ == first_; }
+  /// Items get the state of `stream`, which is read on this thread, as their position. Null ends that.
+  void take_positions_of(const Stateful* stream) { positioned_ = stream; }
   /// The batch that has been read and not yet given, if any.
   const AnyBatch& ahead() const { return ahead_.batch; }
 
@@ -98,6 +100,7 @@ class Feed {
   std::int64_t epoch_;
   std::unique_ptr<Reader> reader_;
   Fetched ahead_;
+  const Stateful* positioned_ = nullptr;
   std::int64_t first_;
   std::int64_t given_;
   bool reads_ahead_ = true;

@@ -37,14 +37,17 @@ FitLoop::FitLoop(Run& run, RunFiles& files, Stateful* source)
 
 FitLoop::TrainingScope::TrainingScope(Run& run, Tracker& tracker) : logging(run.logs.log_into(tracker)) {
   if (run.options().detect_anomaly) anomalies.emplace();
-  if (run.options().handle_signals) signals.emplace();
+  if (run.options().handle_signals) signals.emplace(/*is_guest=*/run.options().communicator.has_value());
 }
 
 bool FitLoop::done() const { return !training_ || (cursor_.next == Next::EpochStart && finished()); }
 
 // The next epoch doesn't start until there is a batch for it.
 void FitLoop::train_on(AnyBatch batch) {
-  while (cursor_.next != Next::Batch && !done()) advance();
+  {
+    const ScopedValue holding(holds_callers_batch_, true);
+    while (cursor_.next != Next::Batch && !done()) advance();
+  }
   if (done()) return;
   const std::optional<std::int64_t> size = run_.loaders.training().size();
   const Step step{
@@ -61,6 +64,12 @@ void FitLoop::save_now(const std::filesystem::path& path, const SaveOptions& opt
   save_requested(run_, training_ ? std::optional(checkpointer_.capture()) : std::nullopt);
   run_.saver.wait();
   meet(run_.group(), "saving a checkpoint");
+}
+
+void FitLoop::stop_for(int signal) {
+  run_.consensus.adopt_signal(signal);
+  run_.consensus.reach();
+  pass_safe_point();
 }
 
 void FitLoop::end() {
@@ -213,6 +222,8 @@ void FitLoop::end_training() {
 }
 
 void FitLoop::pass_safe_point() {
+  // The caller's source is past that batch already, so a run that resumed from here would leave it out.
+  if (holds_callers_batch_ && (feeds_.has_source() || run_.consensus.signal() != 0)) return;
   const int signal = run_.consensus.signal();
   const std::filesystem::path path = signal != 0 && options_.fast_dev_run == 0 ? files_.save_for_signal() : "";
   // The state holds until training goes on. If this throws, `Trainer::save_checkpoint` can still save it.

@@ -32,6 +32,11 @@ class FitLoop {
 
   /// Collective, between two of those. Returns once the file is there.
   void save_now(const std::filesystem::path& path, const SaveOptions& options);
+
+  /// Whether it is training, and would answer a signal.
+  bool handles_signals() const { return training_ && training_->signals; }
+  /// Collective. Between two steps, saves and throws `Interrupted` as if `signal` had come.
+  void stop_for(int signal);
   void end();
 
  private:
@@ -89,6 +94,8 @@ class FitLoop {
   std::optional<TrainingScope> training_;
   bool has_written_row_ = false;
   bool ends_early_ = false;
+  /// While `train_on` has a batch that it has yet to train on.
+  bool holds_callers_batch_ = false;
   std::int64_t validated_after_ = -1;
 };
 

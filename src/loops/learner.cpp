@@ -129,8 +129,7 @@ at::Tensor Learner::learn(BatchScope& batch) {
   } else {
     const auto closure = [&] {
       reducer_->expect_step();
-      loss = compute_gradients();
-      return OptimizerAccess::searches_line(*optimizer_) ? reducer_->common_loss(loss) : loss;
+      return loss = compute_gradients();
     };
     run_.within(site::optimizer_step, [&] { optimizer_->step(std::cref(closure)); });
   }

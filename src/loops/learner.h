@@ -75,6 +75,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   void run_backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options);
   void gradients_ready(optim::Optimizer& optimizer) override;
   void stepped() override;
+  at::Tensor common_loss(const at::Tensor& loss) override { return reducer_->common_loss(loss); }
 
   Run& run_;
   bool automatic_;

@@ -4,6 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include <fulgur/core/data_module.h>
+
 #include "loops/feed.h"
 
 namespace fulgur::detail {
@@ -13,7 +15,7 @@ class Run;
 /// A call's loaders. Each stage's are asked of the data module when they are first needed.
 class Loaders {
  public:
-  explicit Loaders(Run& run) : run_(run) {}
+  Loaders(Run& run, DataModuleBase& data) : run_(&run), data_(&data) {}
 
   /// Nothing if the data module has none, or the limit is 0.
   const std::optional<std::vector<LimitedLoader>>& of(Stage stage);
@@ -26,7 +28,8 @@ class Loaders {
   bool reload_if_due(Stage stage);
 
  private:
-  Run& run_;
+  Run* run_;
+  DataModuleBase* data_;
   std::map<Stage, std::optional<std::vector<LimitedLoader>>> by_stage_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "capture/recorder.h"
+#include "device/random_state.h"
 #include "loops/batch.h"
 #include "loops/position.h"
 #include "metrics/recorded_log.h"
@@ -217,6 +218,17 @@ void Run::withdraw_stop(std::string_view reason) {
 
 bool Run::stop_requested() const {
   return guarded("stop_requested()", [this] { return !trainer.cursor.stop_requests.empty(); });
+}
+
+void Run::between_steps(Stage stage, DataModuleBase& other_data, c10::function_ref<void()> code) {
+  const IsolatedRandomState isolated(device());
+  const ScopedValue as_stage(stage_, stage);
+  const ScopedValue unseen(trainer.latest, trainer.latest);
+  const auto attachment = ModuleAccess::attach(other_data, *this);
+  const ScopedValue other_loaders(loaders, Loaders(*this, other_data));
+  if (stage != Stage::Predict || !options().virtual_ranks) return code();
+  const ScopedValue real_ranks(parallelism, Parallelism::make(stage, options(), group_, device(), nullptr));
+  code();
 }
 
 void Run::call(const Hook& hook) {

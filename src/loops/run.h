@@ -65,6 +65,11 @@ class Run final : public Context {
   /// The module's, with the values that are really in use.
   Value hparams() const;
 
+  /// Runs `code` between two steps of a fit as if this were a call of `stage` on `other_data`. Training's values and
+  /// random state stay as they are.
+  void between_steps(Stage stage, DataModuleBase& other_data, c10::function_ref<void()> code);
+  bool is_within_fit() const { return is_within_fit_; }
+
   /// Calls the callbacks and the module.
   void call(const Hook& hook);
 
@@ -88,6 +93,7 @@ class Run final : public Context {
   std::string where() const;
 
   Stage stage_;
+  bool is_within_fit_ = stage_ == Stage::Fit;
   Group group_;
   const Site* site_ = &site::trainer;
   ScopedValue<Context*> model_attachment_;
@@ -102,11 +108,11 @@ class Run final : public Context {
   DeviceSettings settings;
   /// Null without the option.
   const std::unique_ptr<Profiler> profiler;
-  const std::unique_ptr<Parallelism> parallelism;
+  std::unique_ptr<Parallelism> parallelism;
   Saver saver;
   Consensus consensus;
   LogRouter logs;
-  Loaders loaders{*this};
+  Loaders loaders{*this, data};
   /// What the hooks are told. Set its fields with `ScopedValue`.
   Event event;
   bool is_sanity_check = false;

@@ -8,6 +8,30 @@
 #include "state/tree.h"
 
 namespace fulgur::detail {
+namespace {
+
+constexpr std::size_t most_bytes_copied_per_batch = 1U << 20U;
+
+/// Whether a checkpoint can hold the batch that has been read ahead.
+bool can_save_batches(const StreamTraits& stream) {
+  return !stream.reads_ahead || (stream.slots && !stream.has_workers);
+}
+
+std::size_t bytes_of_state(const State& state) {
+  std::size_t bytes = sizeof(State);
+  if (const auto* tensor = state.get_if<at::Tensor>(); tensor != nullptr && tensor->defined())
+    bytes += tensor->numel() * tensor->itemsize();
+  if (const auto* text = state.get_if<std::string>()) bytes += text->size();
+  if (const auto* list = state.get_if<State::List>()) {
+    for (const State& item : *list) bytes += bytes_of_state(item);
+  }
+  if (const auto* dict = state.get_if<State::Dict>()) {
+    for (const auto& [key, item] : *dict) bytes += bytes_of_state(item);
+  }
+  return bytes;
+}
+
+}  // namespace
 
 bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
   if (feeds_.empty()) open();
@@ -22,6 +46,7 @@ bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
 
   for (Feed& feed : feeds_) items.push_back(fetch(run_, feed));
   position_ = std::move(items.front().position);
+  avoid_large_copies();
   if (must_agree && reads_ahead) end_with_shortest_stream(items.front().step);
   const State saved = std::exchange(saved_ahead_, {});
   if (const State* checksum = saved.find("checksum");
@@ -41,18 +66,20 @@ void TrainingFeeds::open() {
   const bool seeks = std::exchange(must_seek_, false);
   if (!seeks || (cursor.batches == 0 && cursor.sample_shift == 0)) saved_ahead_ = {};
   left_ahead_ = {};
-  live_ = stream && can_save_batches(*stream) ? stream->stream : nullptr;
+  const bool is_at_hand = stream != nullptr && can_save_batches(*stream);
+  live_ = is_at_hand && (!stream->reads_ahead || run_.world_size() == 1) ? stream->stream : nullptr;
   const Pass pass{.epoch = cursor.epoch,
                   .first = cursor.batches,
                   .position = seeks ? position_ : State(),
                   .shift = cursor.sample_shift,
-                  .with_positions = !live_,
+                  .with_positions = !is_at_hand,
                   .seed = run_.trainer.seed};
   run_.within(site::loading, [&] {
     for (std::int64_t index = 0; index < run_.parallelism->ranks().count; ++index)
       feeds_.emplace_back(loader, pass, index, restored_batch(saved_ahead_));
   });
   if (stream && !stream->reads_ahead) feeds_.front().stop_reading_ahead();
+  if (is_at_hand && !live_) feeds_.front().take_positions_of(stream->stream.get());
 }
 
 void TrainingFeeds::close() {
@@ -60,9 +87,19 @@ void TrainingFeeds::close() {
   feeds_.clear();
 }
 
-// Of several ranks' streams, the longer ones have to go back at an epoch's end.
-bool TrainingFeeds::can_save_batches(const StreamTraits& stream) const {
-  return !stream.reads_ahead || (stream.slots && !stream.has_workers && run_.world_size() == 1);
+void TrainingFeeds::avoid_large_copies() {
+  if (live_ || has_warned_of_copies_ || bytes_of_state(position_) <= most_bytes_copied_per_batch) return;
+  if (const StreamTraits* stream = run_.loaders.training().stream(); stream != nullptr && can_save_batches(*stream)) {
+    live_ = stream->stream;
+    position_ = {};
+    feeds_.front().take_positions_of(nullptr);
+    return;
+  }
+  has_warned_of_copies_ = true;
+  warn(
+      "the training stream's state of {} MiB is copied after every batch, because it is read ahead. Give the Trainer "
+      "its loader alone, with read_ahead turned off.",
+      bytes_of_state(position_) >> 20U);
 }
 
 AnyBatch TrainingFeeds::restored_batch(const State& next_batch) const {

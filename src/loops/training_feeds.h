@@ -10,7 +10,8 @@ namespace fulgur::detail {
 ///
 /// A stream is a batch ahead of training, and may have made that batch from earlier weights. So where it can, a
 /// checkpoint holds the batch itself and the stream's state as it is then. Otherwise the state is taken after every
-/// batch, and a resumed run reads the batch again and compares it.
+/// batch, and a resumed run reads the batch again and compares it. Several ranks do so too while the state is small,
+/// because their longer streams can then go back at an epoch's end.
 class TrainingFeeds {
  public:
   /// The state of `source`, if there is one, stands for the stream's.
@@ -19,6 +20,7 @@ class TrainingFeeds {
   /// Collective. Adds each own rank's next batch to `items`. Returns false if there is none, although the one before
   /// was not marked as the last.
   bool fetch_into(std::vector<Feed::Item>& items);
+  bool has_source() const { return source_ != nullptr; }
   /// Ends the epoch's reading.
   void close();
 
@@ -34,7 +36,7 @@ class TrainingFeeds {
 
  private:
   void open();
-  bool can_save_batches(const StreamTraits& stream) const;
+  void avoid_large_copies();
   AnyBatch restored_batch(const State& next_batch) const;
   void end_with_shortest_stream(Step& step);
 
@@ -47,6 +49,7 @@ class TrainingFeeds {
   State position_;
   /// Whether the stream itself may be elsewhere.
   bool must_seek_ = false;
+  bool has_warned_of_copies_ = false;
   /// What was ahead when the feeds were closed, or what a checkpoint says of it.
   AnyBatch left_ahead_;
   State saved_ahead_;

@@ -12,6 +12,8 @@ class StepObserver {
   /// After each evaluation of the closure.
   virtual void gradients_ready(optim::Optimizer& optimizer) = 0;
   virtual void stepped() = 0;
+  /// Collective. The loss that a line search goes by, which must be the same on all ranks.
+  virtual at::Tensor common_loss(const at::Tensor& loss) = 0;
 
  protected:
   ~StepObserver() = default;

@@ -48,6 +48,7 @@ void Optimizer::step(const Closure& closure) {
       const c10::AutoGradMode with_grad(true);
       loss = closure();
     }
+    if (observer_ != nullptr && searches_line() && loss.defined()) loss = observer_->common_loss(loss);
     if (observer_) observer_->gradients_ready(*this);
     return loss;
   });

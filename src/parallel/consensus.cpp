@@ -33,7 +33,9 @@ void Consensus::request_save(SaveRequest request) {
       {resolve(request.path), request.trained_only, request.weights_only, request.epoch, std::move(request.replaces)});
 }
 
-int Consensus::signal() const { return group_.size() == 1 && listening_ ? SignalScope::received() : signal_; }
+int Consensus::signal() const {
+  return signal_ == 0 && group_.size() == 1 && listening_ ? SignalScope::received() : signal_;
+}
 
 double Consensus::time() const { return group_.size() == 1 ? now() : time_; }
 

@@ -32,6 +32,9 @@ class Consensus {
   /// From now on, this process's signals count.
   void listen_for_signals(bool listening) { listening_ = listening; }
 
+  /// All ranks have agreed on `signal` elsewhere.
+  void adopt_signal(int signal) { signal_ = signal; }
+
   /// This rank logs step values that all have to reduce.
   void announce_shared_steps() { own_.shares_steps = true; }
 

@@ -75,7 +75,7 @@ std::int64_t detail::find_batch_size(Trainer& trainer, torch::nn::Module& module
     return options.init_val;
   }
   // Running out of memory within a job would end it, so each rank tries alone.
-  TrainerOptions alone = on_own_device(trial_options(given, options.steps_per_trial));
+  TrainerOptions alone = on_own_device(trainer, trial_options(trainer, options.steps_per_trial));
   if (given.virtual_ranks) alone.virtual_ranks = *given.virtual_ranks / trainer.world_size();
   alone.limit_train_batches = 1.0;
   alone.limit_predict_batches = alone.limit_test_batches = options.steps_per_trial;

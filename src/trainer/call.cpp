@@ -5,13 +5,13 @@
 #include "base/messages.h"
 #include "checkpoint/check.h"
 #include "distributed/access.h"
-#include "distributed/world.h"
 
 namespace fulgur::detail {
 
 Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
            const std::set<Stage>& missing_steps, FitOptions options)
-    : run{stage, trainer.state_for(stage, missing_steps), module, data, trainer.join()},
+    : run{stage, trainer.state_for(stage), module, data, trainer.join()},
+      trainer_(trainer),
       lacks_validation_step_(missing_steps.contains(Stage::Validate)),
       busy_(trainer.running, &run),
       options_(std::move(options)) {
@@ -20,7 +20,7 @@ Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase
     const auto restore = stage == Stage::Fit ? std::optional(options_.restore) : std::nullopt;
     if (auto checkpoint = folders_.open_checkpoint(options_.ckpt_path, restore)) start_from(*std::move(checkpoint));
   } catch (...) {
-    if (run.world_size() > 1) abandon_world(std::current_exception());
+    trainer_.report_failure();
     throw;
   }
 }
@@ -136,7 +136,7 @@ void Call::report_failure() {
     report(std::current_exception(), Status::Interrupted);
   } catch (...) {
     // First, since the hooks may take their time while the other ranks wait.
-    if (run.world_size() > 1) abandon_world(std::current_exception());
+    trainer_.report_failure();
     report(std::current_exception(), Status::Failed);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/flag_turns.h"
 #include "loops/fit_loop.h"
 #include "trainer/run_folders.h"
 #include "trainer/trainer_impl.h"
@@ -12,6 +13,9 @@ class Call {
   /// Joins the other ranks, and finds and checks the checkpoint. Only a fit heeds `options.restore`.
   Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
        const std::set<Stage>& missing_steps, FitOptions options);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { flags.resume(); }
 
   /// Runs `loop` between the setup and teardown hooks, and sees to `on_exception` and the loggers however it ends.
   void execute(const std::function<void()>& loop);
@@ -25,6 +29,7 @@ class Call {
   /// After `prepare`: the loop of a `fit`, ready for its first piece of work.
   std::unique_ptr<FitLoop> begin_fit(Stateful* source = nullptr);
 
+  FlagTurns flags;
   Run run;
 
  private:
@@ -33,6 +38,7 @@ class Call {
   void load_files();
   void report(const std::exception_ptr& exception, Status status);
 
+  TrainerImpl& trainer_;
   bool lacks_validation_step_;
   ScopedValue<Run*> busy_;
   FitOptions options_;

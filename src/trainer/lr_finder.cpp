@@ -90,7 +90,7 @@ LrCurve detail::find_lr(const Trainer& trainer, torch::nn::Module& module, const
     warn("fast_dev_run is set, so lr_find returns an empty curve.");
     return curve;
   }
-  run_trial(module, trial_options(trainer.options(), options.num_training), [&](Trainer& scratch) {
+  run_trial(module, trial_options(trainer, options.num_training), [&](Trainer& scratch) {
     scratch.add(std::make_shared<Sweep>(options, curve));
     fit(scratch);
   });

@@ -31,8 +31,7 @@ void check_ranges(const TrainerOptions& options) {
   at_least("profile_batches", options.profile_batches, 1);
   at_least("profile_warmup", options.profile_warmup, 0);
   at_least("virtual_ranks", options.virtual_ranks, 1);
-  require(options.rank_timeout.seconds() >= 0.001, "Trainer: rank_timeout is {} s. Give the ranks time.",
-          options.rank_timeout.seconds());
+  check_rank_timeout(options);
   require_at_least("Trainer", "node_timeout in seconds", options.node_timeout.seconds(), 3);
   at_least("reload_dataloaders_every_n_epochs", options.reload_dataloaders_every_n_epochs, 0);
   require_at_least("Trainer", "gradient_clip_val", options.gradient_clip_val.value_or(0), 0);
@@ -61,6 +60,11 @@ void check_validation_interval(const TrainerOptions& options) {
 }
 
 }  // namespace
+
+void check_rank_timeout(const TrainerOptions& options) {
+  require(options.rank_timeout.seconds() >= 0.001, "Trainer: rank_timeout is {} s. Give the ranks time.",
+          options.rank_timeout.seconds());
+}
 
 TrainerOptions resolve_options(TrainerOptions options) {
   check_ranges(options);

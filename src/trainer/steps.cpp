@@ -1,7 +1,11 @@
 #include "trainer/steps.h"
 
+#include <map>
+#include <random>
+
 #include "base/messages.h"
 #include "device/streams.h"
+#include "distributed/access.h"
 #include "loops/evaluation_loop.h"
 
 namespace fulgur::detail {
@@ -23,16 +27,19 @@ Steps::Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& mi
       ckpt_path_(options.ckpt_path),
       data_({{Stage::Fit, std::vector<SourcePtr>{std::make_shared<CallersBatches>()}},
              {Stage::Validate, std::move(val)}}) {
-  {
+  trainer.check_can_call(Stage::Fit, missing_steps);
+  trainer.as_one_call([&] {
     const ScopedValue unless_it_throws(trainer.steps, this);
     call_.emplace(trainer, Stage::Fit, module, data_, missing_steps,
                   FitOptions{.ckpt_path = ckpt_path_,
                              .restore = options.restore,
                              .strict = options.strict,
                              .weights_path = options.weights_path});
-  }
+  });
   trainer.steps = this;
   attempt([&] {
+    std::random_device random;
+    id_ = from_rank_zero(call_->run.group(), "the start of a call", std::uint64_t{random()} << 32U | random());
     call_->prepare();
     loop_ = call_->begin_fit(options.source);
   });
@@ -48,6 +55,7 @@ Steps::~Steps() {
 }
 
 void Steps::step(AnyBatch batch) {
+  if (interruption_) throw Interrupted(*interruption_);
   require(!done(), "Training: step() was called after the end. Ask done() first.");
   // A tensor of the caller's stream may be freed only once that stream has been ordered after the step.
   std::vector<at::Tensor> on_device;
@@ -57,12 +65,33 @@ void Steps::step(AnyBatch batch) {
 }
 
 AnyBatch Steps::predict(AnyBatch batch) {
-  require(is_between_steps(), "Training: predict() was called from a hook, or after finish(). Call it between steps.");
-  return predict_batch(call_->run, std::move(batch));
+  require(is_between_steps(), "Training: predict() was called from a hook, or after the end. Call it between steps.");
+  AnyBatch prediction;
+  const auto code = [&] { prediction = predict_batch(call_->run, batch); };
+  // Otherwise a failure concerns this rank alone, and training can go on.
+  call_->run.sharding ? attempt(code) : take_turn(code);
+  return prediction;
 }
 
 void Steps::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) {
   attempt([&] { loop_->save_now(path, options); });
+}
+
+void Steps::evaluate(Stage stage, const Job& job, const FitOptions& files, const std::function<void(Run&)>& loop) {
+  Run& run = call_->run;
+  require(&job.module == &run.model && files.ckpt_path.empty() && files.weights_path.empty(),
+          "Trainer: between two steps it can evaluate only the model that it is training, as that is. Use another "
+          "Trainer, or finish() first.");
+  if (job.missing.contains(stage)) fail_for_missing_step(stage);
+  attempt([&] {
+    run.between_steps(stage, job.data, [&] {
+      if (run.local_rank() == 0) run.within(site::prepare_data, [&] { job.data.prepare_data(); });
+      meet(run.group(), "the end of prepare_data");
+      run.within(site::setup, [&] { job.data.setup(stage); });
+      loop(run);
+      run.within(site::teardown, [&] { job.data.teardown(stage); });
+    });
+  });
 }
 
 void Steps::finish() {
@@ -73,26 +102,66 @@ void Steps::finish() {
     call_->conclude();
   });
   const AtExit over([&] { release(); });
-  call_->succeed();
+  trainer_.as_one_call([&] { call_->succeed(); });
 }
 
-void Steps::attempt(const std::function<void()>& code) {
-  require(!std::exchange(busy_, true),
-          "Training: it was called from one of its own hooks or steps. Call it from outside.");
-  const AtExit idle([&] { busy_ = false; });
+void Steps::stop_others(const Group& group, int signal) {
+  std::map<std::uint64_t, Steps*> own;
+  std::vector<std::uint64_t> ids;
+  PerThread<Steps>::for_each([&](Steps& other) {
+    if (other.is_between_steps() && other.loop_->handles_signals()) own[ids.emplace_back(other.id_)] = &other;
+  });
+  std::map<std::uint64_t, std::int64_t> ranks_present;
+  for (const std::vector<std::uint64_t>& of_one_rank : from_all(group, "stopping for a signal", ids)) {
+    for (const std::uint64_t id : of_one_rank) ++ranks_present[id];
+  }
+  for (const auto& [id, other] : own) {
+    if (ranks_present[id] == other->call_->run.world_size()) other->stop_for(signal);
+  }
+}
+
+void Steps::stop_for(int signal) {
+  take_turn([&] {
+    try {
+      loop_->stop_for(signal);
+    } catch (const Interrupted& interruption) {
+      interruption_ = interruption;
+      give_up();
+      trainer_.requeue_if_asked(interruption, ckpt_path_);
+    } catch (...) {
+      give_up();
+      throw;
+    }
+  });
+}
+
+void Steps::take_turn(const std::function<void()>& code) {
+  const ScopedValue busy(busy_, true);
+  call_->flags.resume();
+  const AtExit pause([&] {
+    if (call_) call_->flags.pause();
+  });
   // Between two calls the caller may have made another device or stream current.
   std::optional<StreamScope> on_own_stream;
   if (const auto& stream = call_->run.settings.transfer.stream()) on_own_stream.emplace(*stream);
-  try {
-    code();
-  } catch (const Interrupted& interruption) {
-    give_up();
-    trainer_.requeue_if_asked(interruption, ckpt_path_);
-    throw;
-  } catch (...) {
-    give_up();
-    throw;
-  }
+  code();
+}
+
+void Steps::attempt(const std::function<void()>& code) {
+  require(!busy_, "Training: it was called from one of its own hooks or steps. Call it from outside.");
+  take_turn([&] {
+    try {
+      trainer_.as_one_call(code);
+    } catch (const Interrupted& interruption) {
+      give_up();
+      trainer_.requeue_if_asked(interruption, ckpt_path_);
+      stop_others(trainer_.join(), interruption.signal());
+      throw;
+    } catch (...) {
+      give_up();
+      throw;
+    }
+  });
 }
 
 void Steps::give_up() {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/per_thread.h"
 #include "trainer/call.h"
 
 namespace fulgur::detail {
@@ -22,11 +23,20 @@ class Steps final : public Stepper {
 
   /// Whether the caller has control, rather than a hook.
   bool is_between_steps() const { return loop_ && !busy_; }
-  /// Collective, and only then.
+  /// Both are collective, and only for then.
   void save_checkpoint(const std::filesystem::path& path, const SaveOptions& options);
+  void evaluate(Stage stage, const Job& job, const FitOptions& files, const std::function<void(Run&)>& loop);
+
+  /// Collective over `group`, whose ranks `signal` has just stopped. Saves and stops this thread's other trainings,
+  /// unless they have ranks outside the group: those notice the signal in their next step.
+  static void stop_others(const Group& group, int signal);
 
  private:
+  /// Runs `code` with the flags and the stream of this training.
+  void take_turn(const std::function<void()>& code);
+  /// The same as a call that all ranks make. If it throws, the training is over.
   void attempt(const std::function<void()>& code);
+  void stop_for(int signal);
   void give_up();
   void release();
 
@@ -36,6 +46,11 @@ class Steps final : public Stepper {
   std::optional<Call> call_;
   std::unique_ptr<FitLoop> loop_;
   bool busy_ = false;
+  /// The same on all of its ranks.
+  std::uint64_t id_ = 0;
+  /// Set if another training's signal has stopped this one.
+  std::optional<Interrupted> interruption_;
+  PerThread<Steps> listed_{this};
 };
 
 }  // namespace fulgur::detail

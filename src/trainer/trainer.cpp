@@ -12,18 +12,33 @@
 namespace fulgur {
 namespace {
 
-/// Gets a `validate`, `test` or `predict` call to the point where its loop can start.
-void prepare_evaluation(detail::Run& run) {
+void check_has_loader(detail::Run& run) {
   const Stage stage = run.stage();
   if (!run.loaders.of(stage) && detail::batch_limit(run.options(), stage).value() > 0) {
     constexpr std::array methods{"train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader"};
     detail::fail_for_missing_loader(methods.at(static_cast<std::size_t>(stage)));
   }
-  run.logs.log_hyperparameters(run.hparams(), run.data.hparams());
 }
 
 FitOptions files_of(const auto& options) {
   return {.ckpt_path = options.ckpt_path, .strict = options.strict, .weights_path = options.weights_path};
+}
+
+/// Runs `loop` as a `validate`, `test` or `predict` call, which may come between two steps of a `Training`.
+void evaluate(detail::TrainerImpl& trainer, Stage stage, const detail::Job& job, const FitOptions& files,
+              const std::function<void(detail::Run&)>& loop) {
+  const auto checked_loop = [&](detail::Run& run) {
+    check_has_loader(run);
+    if (!run.is_within_fit()) run.logs.log_hyperparameters(run.hparams(), run.data.hparams());
+    loop(run);
+  };
+  if (trainer.steps != nullptr && trainer.steps->is_between_steps())
+    return trainer.steps->evaluate(stage, job, files, checked_loop);
+  trainer.check_can_call(stage, job.missing);
+  trainer.as_one_call([&] {
+    detail::Call call(trainer, stage, job.module, job.data, job.missing, files);
+    call.execute([&] { checked_loop(call.run); });
+  });
 }
 
 /// Whether `optimization` is of some other model than `module`.
@@ -42,7 +57,7 @@ bool is_foreign(const Optimization& optimization, const torch::nn::Module& modul
 ShardingScope::ShardingScope(std::unique_ptr<detail::Sharding> sharding) : sharding_(std::move(sharding)) {}
 ShardingScope::~ShardingScope() = default;
 
-Trainer::Trainer(TrainerOptions options) : impl_(std::make_unique<detail::TrainerImpl>(std::move(options))) {}
+Trainer::Trainer(TrainerOptions options) : impl_(detail::TrainerImpl::make(std::move(options))) {}
 Trainer::Trainer(Trainer&& other) noexcept = default;
 Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
 Trainer::~Trainer() = default;
@@ -58,14 +73,18 @@ void Trainer::add_logger(std::shared_ptr<Logger> logger) {
 }
 
 void Trainer::run_fit(const detail::Job& job, const FitOptions& options) try {
-  detail::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options);
-  call.execute([&] {
-    const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
-    while (!loop->done()) loop->advance();
-    loop->end();
+  impl_->check_can_call(Stage::Fit, job.missing);
+  impl_->as_one_call([&] {
+    detail::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options);
+    call.execute([&] {
+      const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
+      while (!loop->done()) loop->advance();
+      loop->end();
+    });
   });
 } catch (const Interrupted& interruption) {
   impl_->requeue_if_asked(interruption, options.ckpt_path);
+  detail::Steps::stop_others(group(), interruption.signal());
   throw;
 }
 
@@ -80,29 +99,30 @@ void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& pa
                   "state_dict with save_file.");
   if (impl_->steps && impl_->steps->is_between_steps()) return impl_->steps->save_checkpoint(path, options);
   if (impl_->running) return impl_->running->request_checkpoint(path, options);
-  impl_->apply_additions();
-  detail::GivenLoaders no_data({});
-  detail::Run run(Stage::Fit, impl_->state, model, no_data, group());
-  const detail::ScopedValue busy(impl_->running, &run);
-  const bool is_other_model = is_foreign(run.optimization(), run.module(), impl_->state.fitted == &model);
+  const bool is_other_model =
+      is_foreign(impl_->state.optimization, detail::ModuleAccess::network(model), impl_->state.fitted == &model);
   detail::require(
       options.weights_only || !is_other_model,
       "save_checkpoint: this is not the model that the Trainer has fitted. Pass that one, or set weights_only.");
-  const detail::ScopedValue own_optimizers(impl_->state.optimization,
-                                           is_other_model ? Optimization() : run.optimization());
-  run.request_checkpoint(path, options);
-  run.consensus.reach();
-  detail::save_requested(run, impl_->state.last_fit);
-  run.saver.wait();
-  run.group().barrier();
+  impl_->apply_additions();
+  impl_->as_one_call([&] {
+    const detail::FlagTurns flags;
+    detail::GivenLoaders no_data({});
+    detail::Run run(Stage::Fit, impl_->state, model, no_data, group());
+    const detail::ScopedValue busy(impl_->running, &run);
+    const detail::ScopedValue own_optimizers(impl_->state.optimization,
+                                             is_other_model ? Optimization() : run.optimization());
+    run.request_checkpoint(path, options);
+    run.consensus.reach();
+    detail::save_requested(run, impl_->state.last_fit);
+    run.saver.wait();
+    run.group().barrier();
+  });
 }
 
 std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options) {
   std::vector<Scalars> results;
-  detail::Call call(*impl_, stage, job.module, job.data, job.missing, files_of(options));
-  detail::Run& run = call.run;
-  call.execute([&] {
-    prepare_evaluation(run);
+  evaluate(*impl_, stage, job, files_of(options), [&](detail::Run& run) {
     for (const detail::DeviceScalars& row : detail::EvaluationLoop(run, stage).run())
       results.push_back(detail::read_all(row));
     if (options.verbose && is_global_zero()) {
@@ -118,10 +138,7 @@ std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& jo
   const detail::EvaluationLoop::Collect collect = [&](AnyBatch prediction, std::int64_t loader) {
     predictions[loader].push_back(std::move(prediction));
   };
-  detail::Call call(*impl_, Stage::Predict, job.module, job.data, job.missing, files_of(options));
-  detail::Run& run = call.run;
-  call.execute([&] {
-    prepare_evaluation(run);
+  evaluate(*impl_, Stage::Predict, job, files_of(options), [&](detail::Run& run) {
     if (const auto& loaders = run.loaders.of(Stage::Predict); loaders && options.return_predictions)
       predictions.resize(loaders->size());
     detail::EvaluationLoop(run, Stage::Predict, options.return_predictions ? collect : nullptr).run();

@@ -12,9 +12,11 @@ namespace {
 
 constexpr std::int64_t default_max_epochs = 1000;
 
-Hardware hardware_for(const TrainerOptions& options) {
-  Hardware hardware = choose_hardware(options.accelerator, options.devices,
-                                      {.nodes = options.num_nodes, .always_join = options.strategy != Strategy::Auto});
+Hardware hardware_for(const TrainerOptions& options, const std::optional<MpiWorld>& guest) {
+  Hardware hardware =
+      guest ? hardware_for_guest(options.accelerator, options.devices, guest->placement())
+            : choose_hardware(options.accelerator, options.devices,
+                              {.nodes = options.num_nodes, .always_join = options.strategy != Strategy::Auto});
   const std::int64_t processes = hardware.placement.size;
   require(options.virtual_ranks.value_or(processes) % processes == 0,
           "Trainer: {} processes can't carry {} virtual ranks in equal parts. Run on a divisor of virtual_ranks.",
@@ -25,9 +27,27 @@ Hardware hardware_for(const TrainerOptions& options) {
 
 }  // namespace
 
-TrainerImpl::TrainerImpl(TrainerOptions given)
-    : options(resolve_options(std::move(given))),
-      state{.options = options, .hardware = hardware_for(options)},
+// The ranks meet first, so that options which only one of them refuses keep none waiting.
+std::unique_ptr<TrainerImpl> TrainerImpl::make(TrainerOptions given) {
+  if (!given.communicator) return std::make_unique<TrainerImpl>(std::move(given), std::nullopt);
+  check_rank_timeout(given);
+  MpiWorld world(*given.communicator, given.rank_timeout);
+  try {
+    prints_messages = prints_messages && world.placement().rank == 0;
+    auto trainer = std::make_unique<TrainerImpl>(std::move(given), world);
+    world.use(trainer->state.hardware.device());
+    world.end_call();
+    return trainer;
+  } catch (...) {
+    world.report_failure(std::current_exception());
+    throw;
+  }
+}
+
+TrainerImpl::TrainerImpl(TrainerOptions given, std::optional<MpiWorld> world)
+    : guest(std::move(world)),
+      options(resolve_options(std::move(given))),
+      state{.options = options, .hardware = hardware_for(options, guest)},
       additions(options) {}
 
 void TrainerImpl::check_idle(std::string_view call) const {
@@ -44,22 +64,54 @@ void TrainerImpl::apply_additions() {
 }
 
 Group TrainerImpl::join() const {
+  if (guest) return guest->group();
   return join_world(state.hardware.placement, state.options.rank_timeout, state.options.node_timeout,
                     state.hardware.device());
+}
+
+void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
+  if (!guest) return code();
+  guest->group();
+  // A process may be rank 0 of one communicator, and not of another.
+  prints_messages = state.hardware.placement.rank == 0;
+  try {
+    code();
+    guest->end_call();
+  } catch (const Interrupted&) {
+    throw;
+  } catch (...) {
+    report_failure();
+    throw;
+  }
+}
+
+void TrainerImpl::report_failure() const {
+  if (guest) return guest->report_failure(std::current_exception());
+  if (state.hardware.placement.size > 1) abandon_world(std::current_exception());
+}
+
+TrainerOptions TrainerImpl::options_for_copy() const {
+  TrainerOptions copy = options;
+  if (guest) copy.communicator = guest->communicator();
+  return copy;
 }
 
 void TrainerImpl::requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const {
   const std::optional<std::string> job = slurm_job();
   if (interruption.signal() != SIGUSR1 || !job || state.hardware.placement.rank != 0) return;
+  if (!options.auto_requeue.value_or(!guest)) return;
   if (ckpt_path != "last") {
     warn(R"(the requeued job will run the same command, which resumes only if it gives fit the ckpt_path "last".)");
   }
-  requeue(*job);
+  requeue_at_exit(*job);
 }
 
-TrainerState& TrainerImpl::state_for(Stage stage, const std::set<Stage>& missing_steps) {
+void TrainerImpl::check_can_call(Stage stage, const std::set<Stage>& missing_steps) const {
   check_idle("fit, validate, test or predict");
   if (missing_steps.contains(stage)) fail_for_missing_step(stage);
+}
+
+TrainerState& TrainerImpl::state_for(Stage stage) {
   apply_additions();
   state.cursor.evaluated.clear();
   if (stage == Stage::Fit) prepare_fit();

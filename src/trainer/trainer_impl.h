@@ -3,6 +3,7 @@
 #include <fulgur/launch/interrupted.h>
 #include <fulgur/trainer/trainer.h>
 
+#include "distributed/mpi_world.h"
 #include "loops/run.h"
 #include "trainer/callbacks_and_loggers.h"
 
@@ -13,21 +14,36 @@ class Steps;
 /// A Trainer between its calls.
 class TrainerImpl {
  public:
-  explicit TrainerImpl(TrainerOptions given);
+  /// Collective if there is a communicator.
+  static std::unique_ptr<TrainerImpl> make(TrainerOptions given);
+  TrainerImpl(TrainerOptions given, std::optional<MpiWorld> world);
 
-  static TrainerImpl& of(Trainer& trainer) { return *trainer.impl_; }
+  static TrainerImpl& of(const Trainer& trainer) { return *trainer.impl_; }
 
   void check_idle(std::string_view call) const;
 
   /// Puts the callbacks and loggers that have been added into `state`, unless a call is using them.
   void apply_additions();
 
-  /// Throws if a call of `stage` can't start, and otherwise sets `state` up for it.
-  TrainerState& state_for(Stage stage, const std::set<Stage>& missing_steps);
+  /// The first throws if a call of `stage` can't start, and the second sets `state` up for it.
+  void check_can_call(Stage stage, const std::set<Stage>& missing_steps) const;
+  TrainerState& state_for(Stage stage);
 
   Group join() const;
+
+  /// Runs `code`, which is a whole call of the Trainer or of its `Training`. In a guest, either all ranks return from
+  /// it or all throw.
+  void as_one_call(c10::function_ref<void()> code) const;
+  /// Tells the other ranks of the exception that is being handled.
+  void report_failure() const;
+
+  /// The options for another Trainer on the same ranks.
+  TrainerOptions options_for_copy() const;
+
   void requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const;
 
+  /// Unset without a communicator.
+  std::optional<MpiWorld> guest;
   const TrainerOptions options;
   TrainerState state;
   CallbacksAndLoggers additions;

@@ -8,18 +8,12 @@
 
 #include "base/messages.h"
 #include "base/scope.h"
-#include "device/hardware.h"
 #include "device/random_state.h"
 #include "state/tree.h"
 #include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
 namespace {
-
-Hardware hardware_of(const TrainerOptions& options) {
-  return choose_hardware(options.accelerator, options.devices,
-                         {.nodes = options.num_nodes, .always_join = options.strategy != Strategy::Auto});
-}
 
 /// What there is to say about the options was said when the user's Trainer was made.
 template <class Code>
@@ -109,7 +103,8 @@ class ModuleBackup final : public Callback {
 
 }  // namespace
 
-TrainerOptions trial_options(TrainerOptions options, std::int64_t steps) {
+TrainerOptions trial_options(const Trainer& trainer, std::int64_t steps) {
+  TrainerOptions options = TrainerImpl::of(trainer).options_for_copy();
   require(options.strategy != Strategy::Fsdp,
           "Tuner: it can't try a sharded model out. Tune with the strategy \"ddp\".");
   options.audit = options.handle_signals = options.logger = false;
@@ -124,8 +119,9 @@ TrainerOptions trial_options(TrainerOptions options, std::int64_t steps) {
   return options;
 }
 
-TrainerOptions on_own_device(TrainerOptions options) {
-  const Hardware hardware = silently([&] { return hardware_of(options); });
+TrainerOptions on_own_device(const Trainer& trainer, TrainerOptions options) {
+  const Hardware& hardware = TrainerImpl::of(trainer).state.hardware;
+  options.communicator.reset();
   options.devices = std::vector{hardware.indices.at(hardware.placement.local_rank)};
   options.num_nodes = 1;
   options.strategy = Strategy::Auto;
@@ -133,10 +129,10 @@ TrainerOptions on_own_device(TrainerOptions options) {
 }
 
 void run_trial(torch::nn::Module& module, const TrainerOptions& options, const std::function<void(Trainer&)>& code) {
-  const IsolatedRandomState isolated(silently([&] { return hardware_of(options); }).device());
   const auto backup = std::make_shared<ModuleBackup>(module);
   try {
     Trainer scratch = silently([&] { return Trainer(options); });
+    const IsolatedRandomState isolated(TrainerImpl::of(scratch).state.hardware.device());
     // A scheduler may wait for a validation, or refuse so many steps.
     TrainerImpl::of(scratch).state.steps_schedulers = false;
     scratch.add(backup);

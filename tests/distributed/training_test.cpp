@@ -56,6 +56,29 @@ TEST(Ranks, AgreeOnWhatLbfgsDoes) {
   });
 }
 
+struct SearchesManually : Probe {
+  bool automatic_optimization() const override { return false; }
+  Optimization configure_optimizers() override {
+    const auto options = torch::optim::LBFGSOptions().line_search_fn("strong_wolfe");
+    return optim::Adapter(std::make_shared<torch::optim::LBFGS>(parameters(), options));
+  }
+
+  Loss training_step(const Tensor& batch, const Step&) override {
+    optim::Optimizer& optimizer = context().optimizer(0);
+    optimizer.step([&] {
+      optimizer.zero_grad();
+      Tensor loss = (layer(batch) - (3 * batch).sin()).square().mean();
+      manual_backward(loss);
+      return loss;
+    });
+    return {};
+  }
+};
+
+TEST(Ranks, AgreeOnAManualLineSearch) {
+  expect_like_one_process<SearchesManually>({.max_epochs = 1, .precision = Precision::True64});
+}
+
 struct Duel : Probe {
   bool automatic_optimization() const override { return false; }
   Optimization configure_optimizers() override {

@@ -35,3 +35,10 @@ class InScratchFolder(unittest.TestCase):
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=timeout)
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done
+
+    def pretend_slurm(self):
+        """Settings for a job whose scontrol notes its arguments, and what the file `restart` holds by then."""
+        scontrol = self.folder / "scontrol"
+        scontrol.write_text('#!/bin/sh\necho "$@" >> requeued\ncat restart >> requeued\nexit 0\n')
+        scontrol.chmod(0o755)
+        return [f"PATH={self.folder}:{os.environ['PATH']}", "SLURM_JOB_ID=45"]

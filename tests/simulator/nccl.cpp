@@ -73,7 +73,9 @@ class Nccl final : public c10d::Backend {
     connection.store->set(std::to_string(rank_), std::to_string(&this_process() - machine().processes.data()));
     for (int rank = 0; rank < size_; ++rank)
       members_.push_back(&machine().processes.at(std::stoi(connection.store->get_to_str(std::to_string(rank)))));
-    id_ = std::stoull(connection.store->compareSet("id", "", std::to_string(c10::detail::getNonDeterministicRandom())));
+    if (rank_ == 0) connection.store->set("id", std::to_string(c10::detail::getNonDeterministicRandom()));
+    id_ = std::stoull(connection.store->get_to_str("id"));
+    connection.on_loopback |= connection.address.empty();  // NCCL would choose an interface itself.
     gloo_ = detail::connect_gloo(connection).release();
     ++open_communicators;
     if (rank_ == 0 && std::getenv("NCCL_DEBUG")) std::puts("NCCL version: simulated");
