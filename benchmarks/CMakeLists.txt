@@ -1,5 +1,7 @@
 fulgur_program(checkpoint_memory checkpoint_memory.cpp)
 fulgur_program(costs costs.cpp)
+fulgur_program(data_files data_files.cpp)
+target_include_directories(data_files PRIVATE ${PROJECT_SOURCE_DIR}/src)
 fulgur_program(large_model large_model.cpp)
 fulgur_program(scaling scaling.cpp)
 fulgur_program(step_time step_time.cpp)

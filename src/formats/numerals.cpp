@@ -39,6 +39,22 @@ bool consume_sign(std::string_view& cell) {
   return true;
 }
 
+/// Moves the digits before the decimal mark, and returns false if a separator among them is out of place.
+bool move_whole_part(std::string_view& rest, std::string& plain, char decimal) {
+  const bool starts_with_zero = rest.starts_with('0');
+  const std::size_t leading = move_digits(rest, plain);
+  if (leading < 1 || leading > 3 || starts_with_zero) return true;
+  for (const std::string_view separator : {decimal == '.' ? "," : ".", " ", "\u00A0", "\u202F", "'", "\u2019"}) {
+    if (!rest.starts_with(separator)) continue;
+    while (consume(rest, separator)) {
+      if (move_digits(rest, plain) != 3) return false;
+    }
+    // Nobody separates thousands before an exponent.
+    return rest.find_first_of("eE") == std::string_view::npos;
+  }
+  return true;
+}
+
 /// The same number as C spells it, unless `cell` is plainly none.
 std::optional<std::string> in_c_notation(std::string_view cell, char decimal) {
   if (equal_ignoring_case(cell, "true")) return "1";
@@ -47,19 +63,7 @@ std::optional<std::string> in_c_notation(std::string_view cell, char decimal) {
   if (consume_sign(cell)) plain += '-';
   if (cell.starts_with('-')) return std::nullopt;
 
-  const bool starts_with_zero = cell.starts_with('0');
-  const std::size_t leading = move_digits(cell, plain);
-  if (leading >= 1 && leading <= 3 && !starts_with_zero) {
-    for (const std::string_view separator : {decimal == '.' ? "," : ".", " ", "\u00A0", "\u202F", "'", "\u2019"}) {
-      if (!cell.starts_with(separator)) continue;
-      while (consume(cell, separator)) {
-        if (move_digits(cell, plain) != 3) return std::nullopt;
-      }
-      // Nobody separates thousands before an exponent.
-      if (cell.find_first_of("eE") != std::string_view::npos) return std::nullopt;
-      break;
-    }
-  }
+  if (!move_whole_part(cell, plain, decimal)) return std::nullopt;
   if (cell.starts_with(decimal)) return plain.append(".").append(cell.substr(1));
   if (cell.starts_with('.')) return std::nullopt;
   return plain.append(cell);

@@ -36,8 +36,8 @@ std::string as_text(std::string bytes) {
 void drop_line(std::string_view& text) { text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1); }
 
 std::vector<std::string> names_in(const Records& records, std::size_t record) {
-  std::vector<std::string> names;
-  for (std::size_t i = 0; i < records.width(record); ++i) names.emplace_back(trim_cell(records.cell(record, i)));
+  std::vector<std::string> names(records.width(record));
+  for (std::size_t i = 0; i < names.size(); ++i) names[i] = trim_cell(records.cell(record, i));
   return names;
 }
 

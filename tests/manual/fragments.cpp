@@ -76,6 +76,7 @@ struct Statements : Model {
   Statements();
   void callbacks();
   static void capture();
+  static void data_files();
   int checkpoints();
   void loaders(const torch::Tensor& images, const torch::Tensor& lengths,
                const std::shared_ptr<fulgur::Dataset<torch::Tensor>>& sentences) const;
@@ -133,6 +134,12 @@ void Statements::others(int argc, char** argv) {
 void Statements::distributed(fulgur::Context& context) {
 #include "distributed/several-processes.inc"
 #include "distributed/collectives.inc"
+}
+
+void Statements::data_files() {
+#include "data-files/arrays.inc"
+#include "data-files/tables.inc"
+#include "data-files/images.inc"
 }
 
 void Statements::capture() {
