@@ -8,7 +8,7 @@
 #include <fulgur/base/error.h>
 #include <fulgur/base/value.h>
 
-#include "loggers/http.h"
+#include "base/http.h"
 
 namespace fulgur::detail {
 

@@ -1,6 +1,8 @@
-#include "loggers/http.h"
+#include "base/http.h"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "base/messages.h"
 
@@ -43,6 +45,24 @@ std::size_t collect(char* bytes, std::size_t /*always_one*/, std::size_t count, 
   return count;
 }
 
+std::size_t collect_header(char* bytes, std::size_t /*always_one*/, std::size_t count, void* destination) {
+  const std::string_view line(bytes, count);
+  if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
+    std::string name(line.substr(0, colon));
+    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    static_cast<HttpReply*>(destination)->headers[name] = trim(line.substr(colon + 1));
+  }
+  return count;
+}
+
+void sign_for_s3([[maybe_unused]] CURL* handle, [[maybe_unused]] const std::string& region) {
+#if LIBCURL_VERSION_NUM >= 0x080100
+  curl_easy_setopt(handle, CURLOPT_AWS_SIGV4, text("aws:amz:{}:s3", region).c_str());
+#else
+  fail("this Fulgur was built with libcurl {}, and S3 needs 8.1. Build it with a newer one.", LIBCURL_VERSION);
+#endif
+}
+
 int ask_to_cancel(void* cancelled, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   return (*static_cast<std::function<bool()>*>(cancelled))() ? 1 : 0;
 }
@@ -71,7 +91,7 @@ std::string url_encoded(std::string_view word) {
 struct HttpClient::Impl {
   std::function<bool()> cancelled;
   std::array<char, CURL_ERROR_SIZE> error{};
-  Owned<curl_slist> headers{curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all};
+  Owned<curl_slist> headers{nullptr, curl_slist_free_all};
   Owned<CURL> handle{new_handle(), curl_easy_cleanup};
 };
 
@@ -81,15 +101,18 @@ HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cance
   CURL* handle = impl_->handle.get();
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(handle, CURLOPT_USERAGENT, "fulgur");
-  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, impl_->headers.get());
   curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, impl_->error.data());
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect);
+  curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, collect_header);
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, ask_to_cancel);
   curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &impl_->cancelled);
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, connect_timeout_seconds);
   curl_easy_setopt(handle, CURLOPT_TIMEOUT, static_cast<long>(settings.timeout_seconds));
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_seconds));
 
+  if (!settings.aws_region.empty()) sign_for_s3(handle, settings.aws_region);
   if (!settings.username.empty()) {
     curl_easy_setopt(handle, CURLOPT_USERNAME, settings.username.c_str());
     curl_easy_setopt(handle, CURLOPT_PASSWORD, settings.password.c_str());
@@ -110,15 +133,28 @@ HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cance
 HttpClient::~HttpClient() = default;
 
 HttpReply HttpClient::request(const std::string& url, const std::optional<std::string>& json) {
+  if (!json) return send({.url = url});
+  return send({.method = "POST", .url = url, .headers = {"Content-Type: application/json"}, .body = *json});
+}
+
+HttpReply HttpClient::send(const HttpRequest& request) {
   CURL* handle = impl_->handle.get();
   HttpReply reply;
-  curl_easy_setopt(handle, CURLOPT_URL, url.c_str());
+  impl_->headers.reset();
+  for (const std::string& header : request.headers)
+    impl_->headers.reset(curl_slist_append(impl_->headers.release(), header.c_str()));
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, impl_->headers.get());
+  curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(handle, CURLOPT_WRITEDATA, &reply.body);
-  if (json) {
-    curl_easy_setopt(handle, CURLOPT_POSTFIELDS, json->c_str());
-  } else {
-    curl_easy_setopt(handle, CURLOPT_HTTPGET, 1L);
-  }
+  curl_easy_setopt(handle, CURLOPT_HEADERDATA, &reply);
+  const bool has_body = request.method == "POST" || request.method == "PUT";
+  // A signature covers the last body that was set, even for a GET.
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+  curl_easy_setopt(handle, CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
+  if (request.method != "HEAD") curl_easy_setopt(handle, has_body ? CURLOPT_POST : CURLOPT_HTTPGET, 1L);
+  const bool is_custom = request.method == "PUT" || request.method == "DELETE";
+  curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, is_custom ? request.method.c_str() : nullptr);
   if (const CURLcode code = curl_easy_perform(handle); code != CURLE_OK) {
     return {.body = impl_->error.front() != '\0' ? impl_->error.data() : curl_easy_strerror(code)};
   }
@@ -135,8 +171,8 @@ namespace {
 
 [[noreturn]] void refuse() {
   fail(
-      "MLFlowLogger: this Fulgur was built without libcurl, and so can't reach a server. Install libcurl with its "
-      "headers and build Fulgur again, or use another logger.");
+      "this Fulgur was built without libcurl, and so can't reach a server, as MLFlowLogger and s3:// do. Install "
+      "libcurl with its headers and build Fulgur again.");
 }
 
 }  // namespace
@@ -147,6 +183,7 @@ std::optional<Url> parse_http_url(const std::string&) { refuse(); }
 std::string url_encoded(std::string_view) { refuse(); }
 HttpClient::HttpClient(const HttpSettings&, std::function<bool()>) { refuse(); }
 HttpClient::~HttpClient() = default;
+HttpReply HttpClient::send(const HttpRequest&) { refuse(); }
 HttpReply HttpClient::request(const std::string&, const std::optional<std::string>&) { refuse(); }
 
 }  // namespace fulgur::detail

@@ -3,10 +3,12 @@
 // In a build without libcurl, all of this throws an error that says so.
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace fulgur::detail {
 
@@ -26,18 +28,33 @@ std::string url_encoded(std::string_view word);
 /// Empty text means that there is none.
 struct HttpSettings {
   std::string authority_file{};
+  /// With it, requests are signed for S3, and `username` and `password` are the access key and its secret.
+  std::string aws_region{};
   std::string bearer_token{};
   std::string client_certificate_file{};
   std::string password{};
+  /// The longest that a request may go without moving a byte, and that it may take in all. 0 is no limit.
+  int stall_seconds = 0;
   int timeout_seconds = 120;
   std::string username{};
   bool verify_server = true;
+};
+
+struct HttpRequest {
+  std::string method = "GET";
+  std::string url{};
+  /// Each as "Name: value".
+  std::vector<std::string> headers{};
+  /// Only of a POST or a PUT.
+  std::string_view body{};
 };
 
 struct HttpReply {
   /// 0 if there was no answer, and then `body` says why.
   long status = 0;
   std::string body{};
+  /// By their names in lower case.
+  std::map<std::string, std::string> headers{};
 };
 
 /// One connection, kept open between requests, for one thread at a time. It follows no redirects, which could lead
@@ -47,6 +64,8 @@ class HttpClient {
   /// A request is abandoned within about a second after `cancelled` turns true.
   HttpClient(const HttpSettings& settings, std::function<bool()> cancelled);
   ~HttpClient();
+
+  HttpReply send(const HttpRequest& request);
 
   /// A POST of `json`, or without it a GET.
   HttpReply request(const std::string& url, const std::optional<std::string>& json);
