@@ -35,6 +35,7 @@
 #include <fulgur/loggers/csv_logger.h>
 #include <fulgur/loggers/mlflow_logger.h>
 #include <fulgur/loggers/tensorboard_logger.h>
+#include <fulgur/loggers/wandb_logger.h>
 #include <fulgur/metrics/aggregates.h>
 #include <fulgur/metrics/classification.h>
 #include <fulgur/metrics/regression.h>
