@@ -108,9 +108,11 @@ class Rendezvous {
   }
 
   std::string to_join(std::string_view ranks) const {
-    return text("{} to join at {} port {}. Each of the job's {} processes must call the Trainer{}.", ranks,
-                placement_.address, placement_.port, placement_.size,
-                placement_.is_one_node() ? "" : ", and be able to reach that address");
+    return text(
+        "{} to join at {} port {}. Each of the job's {} processes must call the Trainer{}. If only some train, give it "
+        "their MPI communicator.",
+        ranks, placement_.address, placement_.port, placement_.size,
+        placement_.is_one_node() ? "" : ", and be able to reach that address");
   }
 
   std::string host_of_store() const { return placement_.launcher_hosts ? "the launcher" : "rank 0"; }

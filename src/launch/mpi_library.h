@@ -16,7 +16,7 @@ class MpiLibrary {
  public:
   using Handle = std::intptr_t;
   /// Has room for any library's `MPI_Status`.
-  using Status = std::array<int, 16>;
+  struct alignas(8) Status : std::array<int, 16> {};
   enum class Abi { Mpich, OpenMpi, Standard };
 
   /// Named as in mpi.h, with which tests/mpi compares them.

@@ -41,6 +41,13 @@ struct Lion : fulgur::optim::BasicOptimizer<fulgur::optim::SGDOptions> {
 #include "data/data-modules.inc"
 #include "metrics/your-own.inc"
 
+namespace python {
+struct Points {
+  torch::Tensor x, y;
+};
+#include "python-models/loading-a-model.inc"
+}  // namespace python
+
 namespace cli {
 #include "cli/command-line.inc"
 }
@@ -82,6 +89,7 @@ struct Statements : Model {
                const std::shared_ptr<fulgur::Dataset<torch::Tensor>>& sentences) const;
   void others(int argc, char** argv);
   void distributed(fulgur::Context& context);
+  static void python_models(Model& network, const torch::Tensor& example_batch);
   void recomputing(torch::Tensor x);
   void sharding() const;
   void training();
@@ -142,6 +150,11 @@ void Statements::data_files() {
 #include "data-files/images.inc"
 }
 
+void Statements::python_models(Model& network, const torch::Tensor& example_batch) {
+#include "python-models/exporting-a-c-module.inc"
+#include "fit-command/from-c.inc"
+}
+
 void Statements::capture() {
 #include "capture/capturing-the-step.inc"
 }
@@ -157,6 +170,13 @@ void Statements::sharding() const {
 void Statements::training() {
 #include "trainer/trainer.inc"
 #include "trainer/one-batch-at-a-time.inc"
+}
+
+void as_guest(Model& model, Solver& solver, const Digits& batch, const fulgur::DataLoader<Digits>& val) {
+  constexpr int MPI_COMM_WORLD = 0x44000000;  // NOLINT(readability-identifier-naming): as in MPICH's header
+#include "mpi/inside-an-mpi-program.inc"
+#include "mpi/between-two-steps.inc"
+#include "mpi/failure.inc"
 }
 
 }  // namespace manual

@@ -167,7 +167,7 @@ void stop_and_write_restart_file(std::optional<bool> auto_requeue) {
   EXPECT_THROW(training.step(numbers(2)), Interrupted);
   if (is_last_rank()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
-    write_file("restart", "whole");
+    write_file("./restart", "whole");
   }
 }
 
