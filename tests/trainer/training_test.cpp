@@ -93,7 +93,7 @@ TEST(Training, ThatThrowsOrIsDroppedHasFailedAndFreesTheTrainer) {
   const auto logger = trainer.add<MemoryLogger>();
   EXPECT_THAT(stderr_of([&] {
                 const auto dropped = trainer.start(model);
-                EXPECT_ERROR("before its Training has finished", trainer.test(model, numbers_loader(1)));
+                EXPECT_ERROR("before its Training has finished", trainer.fit(model, numbers_loader(1)));
               }),
               HasSubstr("without finish()"));
   auto training = trainer.start(model);
