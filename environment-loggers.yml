@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - mlflow=3.10.1
-  - python=3.13
+  - python=3.12  # The newest that this wandb is built for
   - setuptools=80.10.2  # TensorBoard imports pkg_resources, which later releases lack
   - tensorboard=2.20.0
+  - wandb=0.25.1
