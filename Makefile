@@ -7,9 +7,9 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 BUILD = .env/bin/cmake --build build --parallel $(JOBS)
 BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
 CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
-  -o -name '*.cpp' -print)
+  -o -name '*.c' -print -o -name '*.cpp' -print)
 
-.PHONY: all demo demo-gpu gpu-kit test test-mpi test-package test-fetch interop interop-loggers cluster asan tsan gcc check-all bench cuda fuzz lint format clean
+.PHONY: all demo demo-gpu gpu-kit solvers test test-mpi test-solvers test-package test-fetch interop interop-loggers cluster asan tsan gcc check-all bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -46,6 +46,17 @@ test-mpi: build/build.ninja .env/solvers/.installed .env/openmpi/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/bin/python -B -m unittest discover --start-directory tests/mpi
 
+solvers: build/build.ninja .env/solvers/.installed
+	$(BUILD) --target fulgur_c heat_model
+	build/bin/heat_model build/heat.pt
+	mkdir -p build/solvers
+	PATH="$(CURDIR)/.env/solvers/bin:$$PATH" PKG_CONFIG_PATH="$(CURDIR)/build/lib/pkgconfig" \
+	  $(MAKE) -C build/solvers -f ../../examples/heat/Makefile BIN=../bin PKG_CONFIG=pkgconf
+
+test-solvers: solvers .env/openmpi/.installed
+	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
+	  .env/bin/python -B -m unittest discover --start-directory tests/solvers
+
 asan tsan gcc: .env/.installed
 	.env/bin/cmake --preset $@
 	.env/bin/cmake --build --preset $@ --parallel $(JOBS)
@@ -57,7 +68,7 @@ cuda: build/cuda/build.ninja
 gpu-kit: .env/.installed
 	scripts/gpu_kit.sh .env .gpu-kit
 
-test-package: all
+test-package: all .env/solvers/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/bin/python -B -m unittest discover --start-directory tests/package
 
@@ -65,15 +76,16 @@ test-fetch: .env/.installed
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/bin/python -B -m unittest discover --start-directory tests/package --pattern 'slow_*.py'
 
-check-all: lint interop test-mpi test-package test test-fetch cluster gcc asan tsan
+check-all: lint interop test-mpi test-solvers test-package test test-fetch cluster gcc asan tsan
 	.env/bin/python scripts/tidy.py build $(JOBS) --all
 
 bench: build/build.ninja .env/interop/.installed .env/jax/.installed .env/solvers/.installed
-	$(BUILD) --target costs data_files fulgur_tool large_model scaling step_time
+	$(BUILD) --target c_call costs data_files fulgur_tool large_model scaling step_time
 	.env/interop/bin/python -B benchmarks/compare.py build/bin --jax .env/jax/bin/python --mpich .env/solvers
 	.env/interop/bin/python -B benchmarks/large_model.py build/bin/large_model
 	.env/interop/bin/python -B benchmarks/data_files.py build/bin/data_files
 	.env/interop/bin/python -B -W ignore benchmarks/exported_models.py build/bin/fulgur
+	build/bin/c_call build/c_call
 	build/bin/scaling build/scaling_runs
 	.env/bin/python -B benchmarks/compile_time.py .env .env/bin/clang++
 

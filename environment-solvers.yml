@@ -5,3 +5,4 @@ channels:
 dependencies:
   - gfortran=16.2.0
   - mpich=5.0.2
+  - pkgconf=2.5.1

@@ -1,3 +1,5 @@
+fulgur_program(c_call c_call.cpp)
+target_link_libraries(c_call PRIVATE fulgur::c)
 fulgur_program(checkpoint_memory checkpoint_memory.cpp)
 fulgur_program(costs costs.cpp)
 fulgur_program(data_files data_files.cpp)

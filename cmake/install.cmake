@@ -17,6 +17,14 @@ target_include_directories(fulgur_plain INTERFACE $<INSTALL_INTERFACE:${third_pa
 set_target_properties(fulgur_tool PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR} INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS fulgur_tool)
 
+set_target_properties(fulgur_c PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN
+                      INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS fulgur_c EXPORT fulgur_targets)
+install(FILES src/c/fulgur.f90 DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fulgur)
+file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+fulgur_pkg_config(${PROJECT_BINARY_DIR}/installed/fulgur.pc "\${pcfiledir}/${headers}" "\${includedir}/fulgur")
+install(FILES ${PROJECT_BINARY_DIR}/installed/fulgur.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
 write_basic_package_version_file(fulgur-config-version.cmake COMPATIBILITY AnyNewerVersion)
 configure_file(cmake/fulgur-config.cmake.in fulgur-config.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/fulgur-config.cmake ${PROJECT_BINARY_DIR}/fulgur-config-version.cmake

@@ -27,6 +27,7 @@ WITH_LIBTORCH = [
     "trainer",
     "supervised",
     "cli",
+    "c",
 ]
 LAYERS = WITHOUT_LIBTORCH + WITH_LIBTORCH
 LIBTORCH = {"ATen", "c10", "caffe2", "torch"}
@@ -42,7 +43,7 @@ def objection(layer: str, header: str, *, quoted: bool, public: bool) -> str | N
     if top in LIBTORCH and layer in WITHOUT_LIBTORCH:
         return f"{layer} stays free of LibTorch"
     if quoted or top == "fulgur":
-        target = top if quoted else rest[0]
+        target = top if quoted else rest[0].removesuffix(".h")
         if target not in LAYERS[: LAYERS.index(layer) + 1]:
             return f"{target} is not a folder above {layer}"
     return None

@@ -22,7 +22,8 @@ target_link_libraries(fulgur_plain PUBLIC Threads::Threads
                       PRIVATE $<BUILD_INTERFACE:fulgur_json> yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-list(REMOVE_ITEM sources ${plain_sources})
+file(GLOB c_sources CONFIGURE_DEPENDS c/*.cpp)
+list(REMOVE_ITEM sources ${plain_sources} ${c_sources})
 add_library(fulgur STATIC ${sources})
 add_library(fulgur::fulgur ALIAS fulgur)
 fulgur_target(fulgur)
@@ -31,6 +32,7 @@ target_link_libraries(fulgur PUBLIC fulgur_plain torch)
 set_property(SOURCE loops/conditions.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_VERSION="${PROJECT_VERSION}")
 include(${PROJECT_SOURCE_DIR}/cmake/backends.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/precompile.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/c_library.cmake)
 
 # The libtorch.so of PyPI's CUDA wheel exports a std::filesystem::remove_all that crashes. The first library wins.
 if(TARGET torch_cuda)

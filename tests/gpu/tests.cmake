@@ -21,7 +21,7 @@ function(fulgur_add_simulated_tests kind suite filter)
   set_property(TARGET ${suite} PROPERTY CROSSCOMPILING_EMULATOR)
 endfunction()
 
-foreach(suite IN ITEMS gpu_tests rank_tests tensor_tests)
+foreach(suite IN ITEMS c_tests gpu_tests rank_tests tensor_tests)
   fulgur_add_simulated_tests(cuda ${suite} *)
 endforeach()
 fulgur_add_simulated_tests(mps gpu_tests AnyDevice.*)
