@@ -27,7 +27,11 @@ std::string printable(std::string_view text) {
   std::string result;
   for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
-    result += byte < 0x20 || byte == 0x7F ? detail::text("\\x{:02x}", byte) : std::string(1, letter);
+    // U+0080 to U+009F are controls too: to many terminals, U+009B is ESC [.
+    const bool ends_wide_control = byte >= 0x80 && byte < 0xA0 && result.ends_with('\xC2');
+    if (ends_wide_control) result.pop_back();
+    result +=
+        byte < 0x20 || byte == 0x7F || ends_wide_control ? detail::text("\\x{:02x}", byte) : std::string(1, letter);
   }
   return result;
 }

@@ -14,9 +14,6 @@
 namespace fulgur::detail {
 namespace {
 
-/// As UTF-8, such a file has less than the 4 GiB that `Records` can hold.
-constexpr std::uint64_t max_sheet_bytes = 2ULL << 30U;
-
 std::string quoted_cell(std::string_view cell) {
   constexpr std::size_t most = 60;
   return text("{:?}{}", cell.substr(0, most), cell.size() > most ? "..." : "");
@@ -57,6 +54,15 @@ void warn_of_lookalikes(const std::string& path, const std::vector<std::string>&
 
 Sheet::Sheet(const std::filesystem::path& path, SheetOptions options)
     : path_(path.string()), options_(std::move(options)) {
+  read([&] { return read_whole_file(path, max_sheet_bytes); });
+}
+
+Sheet::Sheet(const std::filesystem::path& path, std::string bytes, SheetOptions options)
+    : path_(path.string()), options_(std::move(options)) {
+  read([&] { return std::move(bytes); });
+}
+
+void Sheet::read(const std::function<std::string()>& bytes) {
   const char decimal = options_.decimal.value_or('.');
   require(decimal == '.' || decimal == ',', "Table: decimal is {:?}. Set it to '.' or ','.", decimal);
   const char delimiter = options_.delimiter.value_or(',');
@@ -64,7 +70,7 @@ Sheet::Sheet(const std::filesystem::path& path, SheetOptions options)
           "Table: delimiter is {:?}, which has another meaning. Set it to what stands between cells.", delimiter);
   require_at_least("Table", "skip_lines", options_.skip_lines.value_or(0), 0);
   try {
-    layout_ = read_layout(read_whole_file(path, max_sheet_bytes), options_);
+    layout_ = read_layout(bytes(), options_);
   } catch (const Error& error) {
     fail("Can't read {:?}: {}", path_, error.what());
   }
@@ -154,9 +160,9 @@ char Sheet::decimal_of(std::size_t column) const {
   const char mark = content[content.find_first_of(".,")];
   if (mark == ',' && marks_shown_ == ",") return ',';
   require(mark == '.' && !may_have_commas && marks_shown_.empty(),
-          "{}: {:?} may be {} or {}, and the file's other numbers don't tell. Set decimal to '.' or ','.",
-          where(*marks.ambiguous_row, column), content, *parse_numeral<double>(content, '.'),
-          *parse_numeral<double>(content, ','));
+          "{}: {:?} may be {} or {}, and the file's other numbers don't tell. {}.", where(*marks.ambiguous_row, column),
+          content, *parse_numeral<double>(content, '.'), *parse_numeral<double>(content, ','),
+          options_.are_offered ? "Set decimal to '.' or ','" : "Save it with four decimals or more");
   return '.';
 }
 
@@ -177,8 +183,8 @@ Real Sheet::number(std::size_t row, std::size_t column, char decimal) const {
              ? "the option decimal"
              : text("{:?} on line {}", cell(shown_row, column), layout_.records.line(layout_.rows[shown_row], column)));
   }
-  fail("{}: {} is not a number. Write it plainly, without units, or read the column as labels or strings.",
-       where(row, column), quoted_cell(content));
+  fail("{}: {} is not a number. Write it plainly, without units, or {}.", where(row, column), quoted_cell(content),
+       options_.are_offered ? "read the column as labels or strings" : "empty the cell");
 }
 
 template <class Number>
@@ -209,6 +215,28 @@ void Sheet::read_numbers(std::span<const std::size_t> columns, const Range& rang
 template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, float*) const;
 template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, double*) const;
 template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, std::int64_t*) const;
+
+std::vector<std::pair<std::size_t, double>> Sheet::sparse_numbers(std::size_t column) const {
+  const char decimal = decimal_of(column);
+  std::vector<std::pair<std::size_t, double>> numbers;
+  for (std::size_t row = 0; row < size(); ++row) {
+    const std::string_view content = cell(row, column);
+    if (!is_missing_cell(content)) {
+      numbers.emplace_back(row, number<double>(row, column, decimal));
+    } else if (const auto not_a_number = parse_number<double>(content)) {
+      numbers.emplace_back(row, *not_a_number);
+    }
+  }
+  return numbers;
+}
+
+bool Sheet::is_text(std::size_t column) const {
+  std::int64_t lead_of_text = 0;
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (!is_missing_cell(cell(row, column))) lead_of_text += is_numeral(cell(row, column)) ? -1 : 1;
+  }
+  return lead_of_text > 0;
+}
 
 void Sheet::require_utf8(std::size_t row, std::size_t column, const std::string& content) const {
   if (!is_utf8(content))

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -12,6 +13,9 @@
 #include "formats/sheet_layout.h"
 
 namespace fulgur::detail {
+
+/// As UTF-8, such a file has less than the 4 GiB that `Records` can hold.
+inline constexpr std::uint64_t max_sheet_bytes = 2ULL << 30U;
 
 /// The cells of a CSV file as numbers, text and classes: all of `Table` that needs no tensors.
 class Sheet {
@@ -24,6 +28,8 @@ class Sheet {
   };
 
   Sheet(const std::filesystem::path& path, SheetOptions options);
+  /// For a file that has been read already. `path` only names it.
+  Sheet(const std::filesystem::path& path, std::string bytes, SheetOptions options);
 
   std::size_t size() const { return layout_.rows.size(); }
   const std::vector<std::string>& named_columns() const { return named_columns_; }
@@ -35,6 +41,10 @@ class Sheet {
   /// Fills `numbers` row by row. `Number` is `float`, `double` or `std::int64_t`.
   template <class Number>
   void read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const;
+  /// The cells of a column that aren't missing, each as its row and its number. Here "nan" is a number.
+  std::vector<std::pair<std::size_t, double>> sparse_numbers(std::size_t column) const;
+  /// Whether most of the cells that aren't missing are no numbers.
+  bool is_text(std::size_t column) const;
   std::vector<std::string> strings(std::size_t column) const;
   std::vector<std::string> classes(std::size_t column) const;
   std::vector<std::int64_t> labels(std::size_t column, const std::vector<std::string>& classes) const;
@@ -48,6 +58,7 @@ class Sheet {
     std::optional<std::size_t> ambiguous_row;
   };
 
+  void read(const std::function<std::string()>& bytes);
   std::vector<std::size_t> columns_named(std::string_view name) const;
   std::string_view cell(std::size_t row, std::size_t column) const;
   /// A cell that names a class.

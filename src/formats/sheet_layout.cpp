@@ -109,18 +109,18 @@ void find_rows(SheetLayout& layout, const SheetOptions& options) {
   const bool has_header = options.columns.empty() || has_most_of(layout.names, options.columns);
   if (!has_header) layout.names = options.columns;
   require(!options.columns.empty() || !looks_like_data(layout.names),
-          "line {} has only numbers, and so is no header. Add one, or give the names as the option columns.",
-          records.line(header));
+          "line {} has only numbers, and so is no header. Add one{}.", records.line(header),
+          options.are_offered ? ", or give the names as the option columns" : "");
 
   for (std::size_t record = has_header ? header + 1 : 0; record < records.size(); ++record) {
     const std::size_t width = records.filled_width(record);
     if (width > layout.names.size()) {
       fail(
           "line {}, column {}: this row has {} cells, and {} has {} names. Put quotes round a cell that holds {:?}, or "
-          "set delimiter or skip_lines.",
+          "{}.",
           records.line(record, width - 1), width, width,
           has_header ? text("the header on line {}", records.line(header)) : "the option columns", layout.names.size(),
-          layout.delimiter);
+          layout.delimiter, options.are_offered ? "set delimiter or skip_lines" : "remove the row");
     }
     if (!has_header || !repeats(records, record, layout.names))
       layout.rows.push_back(static_cast<std::uint32_t>(record));

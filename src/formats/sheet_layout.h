@@ -18,6 +18,8 @@ struct SheetOptions {
   std::optional<char> delimiter{};
   std::optional<double> missing{};
   std::optional<std::int64_t> skip_lines{};
+  /// Whether the user can set the options above. Only then do errors suggest them.
+  bool are_offered = true;
 };
 
 struct SheetLayout {

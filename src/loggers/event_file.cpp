@@ -141,10 +141,13 @@ std::vector<fs::path> event_files(const fs::path& folder) {
   return files;
 }
 
-bool read_summaries(const fs::path& file, const std::function<void(std::string_view, std::int64_t)>& visit) {
+bool read_summaries(const fs::path& file, const std::function<void(std::string_view, std::int64_t)>& visit,
+                    std::uint64_t* position) {
   std::ifstream stream(file, std::ios::binary);
   require(stream.is_open(), "Could not read {:?}. Check its permissions.", file.string());
-  for (Input in(stream); in.size() - in.position() >= framing_bytes;) {
+  Input in(stream);
+  if (position) in.seek(*position);
+  while (in.size() - in.position() >= framing_bytes) {
     const std::uint64_t room = in.size() - in.position() - framing_bytes;
     const auto size = in.read<std::uint64_t>();
     if (in.read<std::uint32_t>() != masked_checksum(&size, sizeof size)) return false;
@@ -159,6 +162,7 @@ bool read_summaries(const fs::path& file, const std::function<void(std::string_v
       if (field->number == event::summary) summary = field->bytes;
     }
     if (!summary.empty()) visit(summary, step);
+    if (position) *position = in.position();
   }
   return true;
 }

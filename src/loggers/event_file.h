@@ -51,8 +51,9 @@ class EventFile {
 std::vector<std::filesystem::path> event_files(const std::filesystem::path& folder);
 
 /// Visits the summaries in an event file. Returns false if it stops at a damaged record; one that the file's end cuts
-/// off is still being written.
+/// off is still being written. Given a `position`, it starts at that byte, and moves it past each whole record.
 bool read_summaries(const std::filesystem::path& file,
-                    const std::function<void(std::string_view summary, std::int64_t step)>& visit);
+                    const std::function<void(std::string_view summary, std::int64_t step)>& visit,
+                    std::uint64_t* position = nullptr);
 
 }  // namespace fulgur::detail
