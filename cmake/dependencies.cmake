@@ -45,6 +45,8 @@ fulgur_find_headers(FULGUR_JSON_INCLUDE_DIR nlohmann/json.hpp nlohmann/json v3.1
 fulgur_find_headers(FULGUR_PARSER_INCLUDE_DIR boost/parser/parser.hpp boostorg/parser boost-1.91.0)
 # Field names came with Boost 1.84, so the header that has them stands for the version.
 fulgur_find_headers(FULGUR_PFR_INCLUDE_DIR boost/pfr/core_name.hpp boostorg/pfr boost-1.91.0)
+# It needs much of Boost, and only s3:// needs it, so it is not fetched.
+find_path(FULGUR_XML_INCLUDE_DIR boost/property_tree/xml_parser.hpp)
 
 add_library(fulgur_json INTERFACE IMPORTED)
 target_include_directories(fulgur_json INTERFACE ${FULGUR_JSON_INCLUDE_DIR})

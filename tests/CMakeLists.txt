@@ -88,6 +88,11 @@ fulgur_target(logger_subject)
 target_include_directories(logger_subject PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(logger_subject PRIVATE fulgur_plain)
 
+add_executable(storage_subject interop_s3/storage_subject.cpp)
+fulgur_target(storage_subject)
+target_include_directories(storage_subject PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(storage_subject PRIVATE fulgur_plain)
+
 # It needs no MPI to build. `make test-mpi` runs it.
 fulgur_program(mpi_subject mpi/failure.cpp mpi/main.cpp mpi/training.cpp)
 fulgur_test_suite(mpi_subject)

@@ -8,6 +8,7 @@
 
 #include <fulgur/state/files.h>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "checkpoint/checkpoint.h"
@@ -16,6 +17,7 @@
 #include "diff_audits.h"
 #include "plot_runs.h"
 #include "state/tree.h"
+#include "storage/storage.h"
 
 namespace fulgur::tool {
 namespace {
@@ -162,9 +164,9 @@ State yaml_in(const fs::path& run, std::string_view name) {
 
 Comparison diff(const fs::path& a, const fs::path& b) {
   for (const fs::path& path : {a, b})
-    detail::require(fs::exists(path), "{:?} doesn't exist. Check the path.", path.string());
+    detail::require(detail::storage_of(path).exists(path), "{:?} doesn't exist. Check the path.", path.string());
   const auto is_run = [](const fs::path& path) {
-    return fs::is_directory(path) && !detail::is_checkpoint_folder(path);
+    return !detail::is_url(path) && fs::is_directory(path) && !detail::is_checkpoint_folder(path);
   };
   detail::require(is_run(a) == is_run(b),
                   "can't compare a folder with a file. Name two run folders, or two checkpoints.");

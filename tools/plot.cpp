@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "plot_html.h"
@@ -89,7 +90,7 @@ int plot(std::span<const std::string_view> arguments) {
     std::cout << terminal_report(report, style_of_standard_output()) << std::flush;
     detail::require(std::cout.good(), "Could not write to standard output. Check where it leads.");
   } else {
-    detail::make_folder(std::filesystem::absolute(parsed.output).parent_path());
+    detail::make_folder(std::filesystem::absolute(detail::local_path(parsed.output, "reports")).parent_path());
     detail::replace_file(parsed.output, [&](detail::OutputFile& file) { file.write(html_report(report)); });
     detail::inform("wrote {:?}.", parsed.output.string());
   }

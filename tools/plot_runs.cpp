@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/messages.h"
 #include "config/yaml_reader.h"
 #include "loggers/csv.h"
@@ -26,7 +27,8 @@ bool is_run(const fs::path& folder) {
 
 /// The runs that `path` stands for: folders, or itself if it is a file.
 std::vector<fs::path> runs_at(const fs::path& path) {
-  require(fs::exists(path), "there is no {:?}. Name a run's folder, such as fulgur_logs/version_0.", path.string());
+  require(fs::exists(detail::local_path(path, "logs")),
+          "there is no {:?}. Name a run's folder, such as fulgur_logs/version_0.", path.string());
   if (!fs::is_directory(path) || is_run(path)) return {path};
   std::vector<fs::path> runs;
   for (const auto& entry : fs::directory_iterator(path)) {

@@ -9,6 +9,7 @@
 #include <system_error>
 #include <unistd.h>
 
+#include "base/location.h"
 #include "base/messages.h"
 
 namespace fulgur::detail {
@@ -139,7 +140,7 @@ fs::path first_free(const std::function<fs::path(int)>& name) {
 
 bool make_folder(const fs::path& path) {
   std::error_code error;
-  const bool created = fs::create_directories(path, error);
+  const bool created = fs::create_directories(local_path(path, "such files"), error);
   if (error) fail_to("create the folder", path, error.value());
   return created;
 }

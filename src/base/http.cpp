@@ -88,6 +88,10 @@ std::string url_encoded(std::string_view word) {
   return word.empty() ? "" : adopt(curl_easy_escape(nullptr, word.data(), static_cast<int>(word.size())));
 }
 
+std::string url_decoded(const std::string& word) {
+  return adopt(curl_easy_unescape(nullptr, word.c_str(), 0, nullptr));
+}
+
 struct HttpClient::Impl {
   std::function<bool()> cancelled;
   std::array<char, CURL_ERROR_SIZE> error{};
@@ -181,6 +185,7 @@ struct HttpClient::Impl {};
 
 std::optional<Url> parse_http_url(const std::string&) { refuse(); }
 std::string url_encoded(std::string_view) { refuse(); }
+std::string url_decoded(const std::string&) { refuse(); }
 HttpClient::HttpClient(const HttpSettings&, std::function<bool()>) { refuse(); }
 HttpClient::~HttpClient() = default;
 HttpReply HttpClient::send(const HttpRequest&) { refuse(); }

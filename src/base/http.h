@@ -24,6 +24,7 @@ std::optional<Url> parse_http_url(const std::string& url);
 
 /// `word` as a value in a query.
 std::string url_encoded(std::string_view word);
+std::string url_decoded(const std::string& word);
 
 /// Empty text means that there is none.
 struct HttpSettings {

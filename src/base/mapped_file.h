@@ -9,6 +9,8 @@
 
 namespace fulgur::detail {
 
+class Input;
+
 /// A file's bytes as memory, for going over more than there is room for.
 class MappedFile {
  public:
@@ -22,6 +24,10 @@ class MappedFile {
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
+  /// Makes this the `mapping` of `input`, which reads the same file. If that is at a URL, a copy of it is mapped, which
+  /// lies without a name in the temporary folder.
+  void attach_to(Input& input);
+
   std::string_view bytes();
   /// Call it after reading `count` bytes. From time to time, it gives the memory of all that were read back.
   void has_read(std::uint64_t count);
@@ -30,6 +36,8 @@ class MappedFile {
   MappedFile& add_part(std::filesystem::path path);
 
  private:
+  void map(int descriptor);
+  void map_copy_of(Input& input);
   void give_back();
 
   std::filesystem::path path_;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/location.h"
 #include "base/messages.h"
 
 namespace fulgur::detail {
@@ -51,7 +52,7 @@ bool is_name_for_signal(const std::filesystem::path& file) {
 }
 
 std::filesystem::path versioned_name(const std::filesystem::path& folder, std::string_view stem, int version) {
-  return (folder / text("{}{}.ckpt", stem, version == 0 ? "" : text("-v{}", version))).lexically_normal();
+  return normalized(folder / text("{}{}.ckpt", stem, version == 0 ? "" : text("-v{}", version)));
 }
 
 }  // namespace fulgur::detail

@@ -10,6 +10,7 @@
 #include <fulgur/core/module_base.h>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/messages.h"
 #include "base/score.h"
 #include "callbacks/checkpoint_name.h"
@@ -136,12 +137,12 @@ void ModelCheckpoint::on_exception(Context& context, const Event&) {
 }
 
 fs::path ModelCheckpoint::folder_for(Context& context) const {
-  return options_.dirpath.empty() ? (context.log_dir() / "checkpoints").lexically_normal() : options_.dirpath;
+  return options_.dirpath.empty() ? detail::normalized(context.log_dir() / "checkpoints") : options_.dirpath;
 }
 
 void ModelCheckpoint::move_to(const fs::path& folder, bool files_moved_too) {
   const auto follow = [&](std::string& path) {
-    if (!path.empty()) path = (folder / fs::path(path).lexically_relative(kept_.folder)).lexically_normal();
+    if (!path.empty()) path = detail::normalized(folder / fs::path(path).lexically_relative(kept_.folder));
   };
   if (files_moved_too) {
     for (Ranked& ranked : kept_.ranked) follow(ranked.path);

@@ -5,6 +5,7 @@
 #include <fulgur/state/files.h>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/messages.h"
 #include "data/batch_ops.h"
 #include "distributed/access.h"
@@ -37,7 +38,8 @@ std::vector<fs::path> earlier_files(const fs::path& folder) {
 void PredictionWriter::on_predict_start(Context& context, const Event&) {
   kept_.clear();
   if (context.options().fast_dev_run > 0) return;
-  folder_ = options_.dirpath.empty() ? context.log_dir() / "predictions" : options_.dirpath;
+  folder_ = options_.dirpath.empty() ? context.log_dir() / "predictions"
+                                     : detail::local_path(options_.dirpath, "predictions");
   if (context.is_global_zero()) {
     detail::make_folder(folder_);
     // Those of a longer loader would pass for this call's.

@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/messages.h"
 #include "base/score.h"
 #include "config/json.h"
@@ -49,6 +50,7 @@ SpikeDetection::SpikeDetection(Options options) : options_(std::move(options)) {
   detail::require_at_least(spike_detection, "rtol", options_.rtol.value_or(0), 0);
   detail::require_at_least(spike_detection, "warmup", options_.warmup, 0);
   detail::require_at_least(spike_detection, "window", options_.window, 1);
+  detail::local_path(options_.exclude_batches_path, "lists of batches");
 }
 
 // The bad batches of the attempts at one run add up.

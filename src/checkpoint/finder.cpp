@@ -55,12 +55,19 @@ std::map<fs::path, const CheckpointFinder::Folder*> CheckpointFinder::files() co
 std::optional<Checkpoint> CheckpointFinder::newest(bool to_resume, Contents contents) const {
   const bool warns = contents == Contents::All;
   std::set<fs::path> seen;
+  std::set<fs::path> read_again;
+  // A server can't go on sending a file that has been replaced, and then its name has a newer one.
+  const auto read = [&](const fs::path& file, Contents wanted) {
+    Attempt attempt = try_to_read(file, wanted, warns);
+    if (attempt.is_gone && read_again.insert(file).second) seen.erase(file);
+    return attempt;
+  };
   std::optional<std::int64_t> other_task;
   std::multimap<std::int64_t, fs::path, std::greater<>> by_time;
   for (bool is_outdated = true; std::exchange(is_outdated, false);) {
     for (const auto& [file, folder] : files()) {
       if (!seen.insert(file).second) continue;
-      const auto [outline, is_gone] = try_to_read(file, Contents::WithoutTensors, warns);
+      const auto [outline, is_gone] = read(file, Contents::WithoutTensors);
       is_outdated = is_outdated || is_gone;
       if (!outline || (to_resume && !outline->has_optimizers()) || (folder->accepts && !folder->accepts(*outline)))
         continue;
@@ -71,7 +78,7 @@ std::optional<Checkpoint> CheckpointFinder::newest(bool to_resume, Contents cont
       }
     }
     while (!is_outdated && !by_time.empty()) {
-      auto [checkpoint, is_gone] = try_to_read(by_time.extract(by_time.begin()).mapped(), contents, warns);
+      auto [checkpoint, is_gone] = read(by_time.extract(by_time.begin()).mapped(), contents);
       if (checkpoint) return checkpoint;
       is_outdated = is_gone;
     }

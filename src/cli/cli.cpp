@@ -14,6 +14,7 @@
 #include "config/help.h"
 #include "config/json.h"
 #include "config/yaml.h"
+#include "storage/storage.h"
 #include "trainer/checkpoint_paths.h"
 #include "trainer/trainer_impl.h"
 
@@ -135,7 +136,7 @@ class Command {
     if (path.empty() || is_search_word(path)) return;
     const Value saved = as_failure([&] {
       for (const Layer& layer : line_.layers) check_saved_start(layer, path);
-      if (!std::filesystem::is_regular_file(path) && !is_checkpoint_folder(path)) return Value();
+      if (!storage_of(path).is_file(path)) return Value();
       return config_of(Checkpoint::read_weights(path, Contents::WithoutTensors), model_options());
     });
     if (!saved.is_null()) take_defaults(saved, path);

@@ -34,7 +34,7 @@ void check_saved_start(const Layer& layer, const fs::path& ckpt_path) {
   if (!is_saved_config || named == nullptr || *named != ckpt_path.string()) return;
   constexpr std::string_view remedy = "Add --ckpt_path last to go on, or --ckpt_path null to start afresh.";
   require(
-      fs::exists(ckpt_path),
+      storage_of(ckpt_path).exists(ckpt_path),
       "{:?} is the config of a run that started from {:?}, and that file is gone: a run deletes a checkpoint once it "
       "has a later or better one. {}",
       file.string(), ckpt_path.string(), remedy);

@@ -12,6 +12,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "config/json.h"
@@ -286,7 +287,7 @@ YamlDocument parse_yaml(std::string_view content, std::string_view source) try {
 }
 
 YamlDocument read_yaml_file(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(local_path(path, "configs"), std::ios::binary);
   std::string content(max_yaml_bytes + 1, '\0');
   file.read(content.data(), std::ssize(content));
   require(file.is_open() && !file.bad(), "Could not read {:?}: {}. Check the path and its permissions.", path.string(),

@@ -6,6 +6,7 @@
 
 #include <ATen/ATen.h>
 
+#include "base/location.h"
 #include "base/mapped_file.h"
 #include "base/messages.h"
 #include "formats/npy.h"
@@ -138,7 +139,7 @@ std::vector<std::string> visit_file(const fs::path& file, const std::function<bo
 /// Calls `use` for the arrays of a file or folder that have these `names`, or for all if there are none.
 void for_each_array(const fs::path& path, const std::vector<std::string>& names,
                     const std::function<void(const std::string&, const StoredArray&)>& use) {
-  std::vector<fs::path> files{path};
+  std::vector<fs::path> files{local_path(path, "data files")};
   if (std::error_code shows_on_opening; fs::is_directory(path, shows_on_opening)) {
     files = storage_of(path).list(path, 0);
     std::erase_if(files, std::not_fn(is_npy_name));

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "formats/numerals.h"
 
@@ -92,7 +93,7 @@ ImageFiles list_classes(const fs::path& root, const std::vector<std::string>& cl
 
 ImageFiles list_images(const std::filesystem::path& root, const std::vector<std::string>& classes) {
   try {
-    return list_classes(std::filesystem::absolute(root), classes);
+    return list_classes(std::filesystem::absolute(local_path(root, "data files")), classes);
   } catch (const std::filesystem::filesystem_error& error) {
     fail("ImageFolder: can't look into {:?}: {}. Check the path and its permissions.",
          (error.path1().empty() ? root : error.path1()).string(), error.code().message());

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/text.h"
 #include "config/yaml.h"
 #include "loggers/keys.h"
@@ -24,7 +25,8 @@ struct FolderLogger::Claim {
 
 FolderLogger::FolderLogger(const std::filesystem::path& experiment, std::optional<std::string> version)
     // The program may change its working directory while it trains.
-    : experiment_((std::filesystem::current_path() / experiment / "").lexically_normal().parent_path()),
+    : experiment_(
+          (std::filesystem::current_path() / local_path(experiment, "logs") / "").lexically_normal().parent_path()),
       version_(std::move(version)),
       claim_(std::make_shared<Claim>()) {}
 

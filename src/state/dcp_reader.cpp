@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 /// Reads the chunks of the folder that was there when it was opened.
 class ChunkFiles {
  public:
-  explicit ChunkFiles(fs::path folder) : folder_(std::move(folder)), written_at_(written_at()) {}
+  explicit ChunkFiles(fs::path folder) : folder_(std::move(folder)), revision_(revision()) {}
 
   /// Throws unless the files are there, and long enough.
   void check(const DcpItem& item) {
@@ -54,14 +54,14 @@ class ChunkFiles {
 
  private:
   const Storage& storage() const { return storage_of(folder_); }
-  std::int64_t written_at() const { return storage().modified_at(folder_ / dcp_metadata_name); }
+  std::string revision() const { return storage().revision(folder_ / dcp_metadata_name); }
 
   void check_is_unchanged() const {
-    if (written_at() != written_at_) throw Unreadable(ENOENT);
+    if (revision() != revision_) throw Unreadable(ENOENT);
   }
 
   fs::path folder_;
-  std::int64_t written_at_;
+  std::string revision_;
   std::map<std::string, std::int64_t> sizes_;
 };
 

@@ -99,7 +99,7 @@ State read_state_file(const std::filesystem::path& path, Contents contents, Mapp
       if (mapping) mapping = &mapping->add_part(file);
     }
     storage_of(file).read(file, [&](Input& input) {
-      input.mapping = mapping;
+      if (mapping) mapping->attach_to(input);
       state = is_json_object(start_of(input)) ? read_shards(input, file.parent_path(), contents, mapping)
                                               : read_state(input, contents);
     });

@@ -44,7 +44,7 @@ State read_shard(const std::filesystem::path& folder, const std::string& name, C
   try {
     State shard;
     storage_of(folder).read(folder / name, [&](Input& input) {
-      if (mapping) input.mapping = &mapping->add_part(folder / name);
+      if (mapping) mapping->add_part(folder / name).attach_to(input);
       shard = read_state(input, contents);
     });
     require(shard.get_if<State::Dict>() != nullptr, "it holds {} rather than a dict of tensors.", kind_of(shard));

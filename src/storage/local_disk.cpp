@@ -90,6 +90,11 @@ bool LocalDisk::exists(const Location& location) const {
   return fs::exists(location, unreadable);
 }
 
+bool LocalDisk::is_file(const Location& location) const {
+  std::error_code unreadable;
+  return fs::is_regular_file(location, unreadable) || is_checkpoint_folder(location);
+}
+
 bool LocalDisk::is_same_file(const Location& one, const Location& other) const {
   std::error_code missing;
   return fs::equivalent(one, other, missing);

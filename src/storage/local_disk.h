@@ -15,6 +15,7 @@ class LocalDisk final : public Storage {
   std::shared_ptr<void> lock(const Location& folder, Sharing sharing) const override;
   std::vector<Location> list(const Location& folder, std::int64_t depth) const override;
   bool exists(const Location& location) const override;
+  bool is_file(const Location& location) const override;
   bool is_same_file(const Location& one, const Location& other) const override;
   std::int64_t modified_at(const Location& file) const override;
   std::string revision(const Location& file) const override;

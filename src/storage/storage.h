@@ -14,7 +14,7 @@
 namespace fulgur::detail {
 
 /// Where files of state are kept. Code above this treats a location as a name, and never asks the file system about it.
-/// The methods may be called from any thread.
+/// It may be a URL, which `lexically_normal` and `absolute` would mangle. The methods may be called from any thread.
 class Storage {
  public:
   using Location = std::filesystem::path;
@@ -35,14 +35,15 @@ class Storage {
   /// Does nothing if there is no such file. Folders below `root` that this leaves empty go too.
   virtual void remove(const Location& file, const Location& root) const = 0;
   /// Keeps other writers out of `folder` while the result lives, and no longer than this process does. Null if one of
-  /// them was first.
+  /// them was first. A storage that can't know yet fails the first change that would clash with theirs.
   virtual std::shared_ptr<void> lock(const Location& folder, Sharing sharing) const = 0;
 
   /// The files in `folder`, and in up to `depth` levels of folders below it. None if there is no such folder.
   virtual std::vector<Location> list(const Location& folder, std::int64_t depth) const = 0;
 
-  /// Both are false where they can't tell.
+  /// These are false where a file system can't tell. A server that doesn't answer makes them throw.
   virtual bool exists(const Location& location) const = 0;
+  virtual bool is_file(const Location& location) const = 0;
   virtual bool is_same_file(const Location& one, const Location& other) const = 0;
 
   /// When `file` was last written, in nanoseconds since 1970.
@@ -59,7 +60,7 @@ class Storage {
   ~Storage() = default;
 };
 
-/// The storage that has `location`.
+/// The storage that has `location`. Throws for a URL that none has.
 const Storage& storage_of(const Storage::Location& location);
 
 inline Storage::Location resolve(const Storage::Location& location) { return storage_of(location).resolve(location); }

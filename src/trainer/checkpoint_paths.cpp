@@ -5,6 +5,7 @@
 
 #include <fulgur/callbacks/on_exception_checkpoint.h>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "launch/environment.h"
 #include "loggers/mlflow_folder.h"
@@ -104,7 +105,7 @@ std::vector<fs::path> CheckpointPaths::folders_for(const fs::path& dirpath) cons
   for (const auto& logger : trainer_.loggers) std::ranges::copy(logger->earlier_log_dirs(), std::back_inserter(runs));
   if (runs.empty() && first_of_kind<FolderLogger>(trainer_.loggers) == nullptr)
     runs.push_back(trainer_.options.default_root_dir);
-  for (fs::path& run : runs) run = (run / "checkpoints").lexically_normal();
+  for (fs::path& run : runs) run = normalized(run / "checkpoints");
   return runs;
 }
 
@@ -150,7 +151,7 @@ std::vector<CheckpointPaths::Folder> CheckpointPaths::destinations(const fs::pat
   std::vector<Folder> all;
   for (std::size_t i = 0; has_own_ && i < callbacks_.size(); ++i) {
     const fs::path& dirpath = callbacks_[i]->options().dirpath;
-    all.push_back({.path = dirpath.empty() ? (log_dir / "checkpoints").lexically_normal() : dirpath,
+    all.push_back({.path = dirpath.empty() ? normalized(log_dir / "checkpoints") : dirpath,
                    .depth = depth_of(*callbacks_[i])});
   }
   return all;

@@ -1,5 +1,6 @@
 #include "trainer/resolve_options.h"
 
+#include "base/location.h"
 #include "base/messages.h"
 
 namespace fulgur::detail {
@@ -83,7 +84,8 @@ TrainerOptions resolve_options(TrainerOptions options) {
         "benchmark unset for repeatable runs.");
   }
 
-  options.default_root_dir = (std::filesystem::current_path() / options.default_root_dir).lexically_normal();
+  const std::filesystem::path root = local_path(options.default_root_dir, "default_root_dir and the logs in it");
+  options.default_root_dir = (std::filesystem::current_path() / root).lexically_normal();
   if (options.min_steps && !options.min_epochs) options.min_epochs = 1;
   if (const std::int64_t batches = options.fast_dev_run; batches > 0) {
     options.limit_train_batches = options.limit_val_batches = batches;

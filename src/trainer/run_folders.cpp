@@ -5,6 +5,7 @@
 
 #include <fulgur/loggers/folder_logger.h>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "callbacks/checkpoint_name.h"
 #include "distributed/access.h"
@@ -27,7 +28,9 @@ std::shared_ptr<void> lock_of(const Logger& logger, const std::function<std::sha
   return lock;
 }
 
-fs::path real_name(const fs::path& folder) { return (fs::weakly_canonical(folder) / "").parent_path(); }
+fs::path real_name(const fs::path& folder) {
+  return ((is_url(folder) ? folder : fs::weakly_canonical(folder)) / "").parent_path();
+}
 
 std::vector<fs::path> partial_files(const CheckpointFinder::Folder& folder) {
   const Storage& storage = storage_of(folder.path);

@@ -7,7 +7,7 @@
 // - BACKGROUND=1 saves in the background.
 // - DEVICES=N starts that many processes, and VIRTUAL=N has them carry that many ranks.
 // - NODES=N makes it one of that many nodes, and NODE_TIMEOUT=S sets that option.
-// - FROM=FILE resumes from that file, and ROOT=FOLDER is the default_root_dir.
+// - FROM=FILE resumes from that file, ROOT=FOLDER is the default_root_dir, and DIRPATH=FOLDER has the checkpoints.
 //
 // See faults.cpp for failing the file system.
 
@@ -121,7 +121,9 @@ int main() try {
                            .val_check_interval = 2,
                            .virtual_ranks = virtual_ranks});
   const auto stopper = trainer.add<fulgur::EarlyStopping>({.monitor = "wave", .patience = 9});
-  const auto saver = trainer.add<fulgur::ModelCheckpoint>({.monitor = "val_loss", .save_last = true, .save_top_k = 2});
+  const char* dirpath = std::getenv("DIRPATH");
+  const auto saver = trainer.add<fulgur::ModelCheckpoint>(
+      {.dirpath = dirpath ? dirpath : "", .monitor = "val_loss", .save_last = true, .save_top_k = 2});
   const auto arm_faults = [](const Context& context, const Event&) { watch_file_system(context.global_step() == 4); };
   trainer.add<fulgur::LambdaCallback>({.on_after_backward = disturb,
                                        .on_train_batch_start = [](Context&, const Event&) { watch_file_system(false); },

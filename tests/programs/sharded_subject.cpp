@@ -2,7 +2,7 @@
 // end.ckpt at its end.
 //
 // - DEVICES=N and NODES=N give the ranks, and STRATEGY is ddp or hybrid if it isn't fsdp.
-// - ROOT=FOLDER stands in for the current folder.
+// - ROOT=FOLDER stands in for the current folder, and DIRPATH=FOLDER has the ranked checkpoints.
 // - BACKGROUND=1 saves in the background.
 // - WRONG is blocks, read, manual or units for a mistake of that kind.
 
@@ -63,7 +63,7 @@ int main() try {
        .sharding_units = setting("WRONG") == "units" ? std::vector<std::string>{"block.*"} : std::vector<std::string>(),
        .strategy = setting("STRATEGY") == "ddp" ? Strategy::Ddp : Strategy::Fsdp}));
   if (setting("WRONG") == "blocks" && trainer.is_global_zero()) model.order = {2, 1, 0, 1};
-  trainer.add<ModelCheckpoint>({.monitor = "val", .save_last = true});
+  trainer.add<ModelCheckpoint>({.dirpath = setting("DIRPATH"), .monitor = "val", .save_last = true});
   trainer.add<WeightAveraging>({.decay = 0.5});
   trainer.fit(model, Subject::loader(72), Subject::loader(5, 1), {.ckpt_path = setting("FROM", "last")});
   trainer.save_checkpoint(model, trainer.options().default_root_dir / "end.ckpt");

@@ -1,0 +1,73 @@
+// What S3 does with single objects. Where the server fails, all of it throws `Unreadable`.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "base/file.h"
+#include "base/input.h"
+#include "storage/s3_client.h"
+
+namespace fulgur::detail {
+
+struct S3Object {
+  std::uint64_t size = 0;
+  std::string etag{};
+  /// Tells apart two writes of the same bytes in the same second. Only Fulgur's objects have one.
+  std::string write_id{};
+  /// In seconds since 1970.
+  std::int64_t modified_at = 0;
+};
+
+std::optional<S3Object> find_object(const S3Name& name);
+
+/// Fetches only the parts that `use` reads. If the object is replaced meanwhile, it counts as missing.
+void read_object(const S3Name& name, const std::function<void(Input&)>& use);
+
+/// The names of what lies directly in a folder.
+struct S3Listing {
+  std::vector<std::string> objects{};
+  std::vector<std::string> folders{};
+};
+
+S3Listing list_objects(const S3Name& folder);
+bool has_objects(const S3Name& folder);
+
+/// Does nothing if there is none.
+void delete_object(const S3Name& name);
+
+/// An object that is being written. Nobody sees any of it before `finish`, and only one part of it is in memory.
+class S3Upload {
+ public:
+  explicit S3Upload(S3Name name);
+  S3Upload(const S3Upload&) = delete;
+  S3Upload& operator=(const S3Upload&) = delete;
+  /// Discards what is unfinished.
+  ~S3Upload();
+
+  void write(std::string_view bytes);
+  /// In place of `write`. The server copies the bytes itself.
+  void copy_from(const S3Name& source);
+
+  /// False if the name is taken, and `existing` refuses that.
+  [[nodiscard]] bool finish(Existing existing);
+  /// False unless the name still has that object.
+  [[nodiscard]] bool finish_in_place_of(const S3Object& earlier);
+
+  const std::string& write_id() const { return write_id_; }
+
+ private:
+  S3Request next_part();
+  void send_buffer();
+  bool finish_if(std::vector<std::string> conditions);
+
+  S3Name name_;
+  std::string write_id_;
+  std::string buffer_;
+  /// Empty while all fits into one request.
+  std::string upload_id_;
+  std::vector<std::string> part_etags_;
+};
+
+}  // namespace fulgur::detail

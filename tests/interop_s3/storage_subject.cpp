@@ -1,0 +1,64 @@
+// Calls the storage of a location, without LibTorch:
+//
+// - `write FILE [new]` stores standard input, and `read FILE [START COUNT]` prints the bytes.
+// - `list FOLDER DEPTH` and `unfinished FOLDER` print names that end with a zero byte.
+// - `publish PARTIAL FOLDER [new]`, `remove FILE`, `exists FILE` and `revision FILE` are the methods of those names.
+// - `hold FOLDER exclusive|shared` takes the lock, and then writes a file in it for each line of standard input.
+
+#include <iostream>
+
+#include "base/messages.h"
+#include "storage/storage.h"
+
+namespace {
+
+using namespace fulgur::detail;
+
+void copy_input(const Sink& sink) {
+  std::string block(100'000, '\0');
+  while (std::cin.read(block.data(), std::ssize(block)).gcount() > 0)
+    sink({block.data(), static_cast<std::size_t>(std::cin.gcount())});
+}
+
+void print(Input& input, std::uint64_t start, std::uint64_t end) {
+  for (input.seek(start); input.position() < end;)
+    std::cout << input.read(std::min<std::uint64_t>(end - input.position(), 100'000));
+}
+
+void hold(const Storage& storage, const Storage::Location& folder, Sharing sharing) {
+  const std::shared_ptr<void> lock = storage.lock(folder, sharing);
+  std::cout << "held" << std::endl;
+  for (std::string name; std::getline(std::cin, name); std::cout << "written" << std::endl)
+    storage.replace(folder / name, [&](const Sink& sink) { sink(name); }, Existing::Replace);
+}
+
+}  // namespace
+
+int main(int count, char** words) try {
+  std::ios::sync_with_stdio(false);
+  const std::vector<std::string> line(words + 1, words + count);
+  const std::string& command = line.at(0);
+  const Storage::Location location = line.at(1);
+  const Storage& storage = storage_of(location);
+  const Existing existing = line.back() == "new" ? Existing::Refuse : Existing::Replace;
+  if (command == "write") storage.replace(location, copy_input, existing);
+  if (command == "publish") storage.publish(location, line.at(2), existing);
+  if (command == "remove") storage.remove(location, {});
+  if (command == "exists") std::cout << storage.exists(location);
+  if (command == "revision") std::cout << storage.revision(location);
+  if (command == "hold") hold(storage, location, line.at(2) == "shared" ? Sharing::Shared : Sharing::Exclusive);
+  if (command == "read") {
+    const std::uint64_t start = line.size() > 2 ? std::stoull(line[2]) : 0;
+    storage.read(location, [&](Input& input) {
+      print(input, start, line.size() > 3 ? start + std::stoull(line[3]) : input.size());
+    });
+  }
+  if (command == "list" || command == "unfinished") {
+    for (const Storage::Location& file : storage.list(location, line.size() > 2 ? std::stoi(line[2]) : 0)) {
+      if (command == "list" || storage.is_unfinished(file)) std::cout << file.string() << '\0';
+    }
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
