@@ -8,6 +8,7 @@
 //   ranks, virtual, accumulate, monitor
 //                      Fulgur on 2 ranks, as 4 virtual ranks, accumulating 4 batches, or with a DeviceStatsMonitor
 //   mpi                Fulgur as a guest on the ranks of mpiexec, with libmpi_abi.so.1 in LD_PRELOAD
+//   background         Fulgur with save_in_background
 //   first_step         print the peak memory in MiB after the first step instead, and end
 
 #include <chrono>
@@ -154,6 +155,7 @@ std::optional<double> run_fulgur(Workload& work, const Words& words) {
                            .log_every_n_steps = words.contains("monitor") ? 1'000'000 : 50,
                            .max_epochs = 1 + timed_epochs,
                            .memory_format = has_images ? MemoryFormat::ChannelsLast : MemoryFormat::Preserve,
+                           .save_in_background = words.contains("background"),
                            .virtual_ranks = words.contains("virtual") ? std::optional<std::int64_t>(4) : std::nullopt});
   if (words.contains("monitor")) trainer.add<fulgur::DeviceStatsMonitor>();
   if (words.contains("first_step")) trainer.add<fulgur::LambdaCallback>({.on_train_batch_end = report_memory});

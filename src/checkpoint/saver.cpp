@@ -1,6 +1,7 @@
 #include "checkpoint/saver.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/messages.h"
 #include "checkpoint/format.h"
@@ -82,10 +83,11 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
   std::vector<fs::path> old = obsolete();
   if (std::ranges::count(old, stopgap_) + std::ranges::count(requests_, stopgap_, &SaveRequest::path) > 0)
     stopgap_.clear();
-  for (std::size_t i = 0; deletes_only_own_ && i < paths.size(); ++i) written_.insert(paths[i].first);
+  if (deletes_only_own_) std::ranges::copy(std::views::keys(paths), std::inserter(written_, written_.end()));
   if (!writes_) old.clear();
   if (!writes_ && !writer) paths.clear();
-  const bool in_background = in_background_ && !paths.empty() && (!writer || writer->remote.empty());
+  const bool needs_other_ranks = writer.has_value() && !writer->remote.empty();
+  const bool in_background = in_background_ && !paths.empty() && !needs_other_ranks;
   State files = in_background ? snapshot(std::move(contents)) : std::move(contents);
   auto write = [paths, old, writer, files = std::move(files)]() mutable {
     const State released_when_done = std::move(files);
@@ -98,15 +100,18 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
   };
   writing_ = std::async(in_background ? std::launch::async : std::launch::deferred, std::move(write));
   under_way_ = std::exchange(requests_, {});
-  while_waiting_ = writer ? writer->while_waiting : nullptr;
+  while_waiting_ = writer.value_or(DcpWriter()).while_waiting;
   if (!in_background) wait();
 }
 
 void Saver::wait() {
   if (!writing_.valid()) return;
   const std::vector<SaveRequest> done = std::exchange(under_way_, {});
-  while (while_waiting_ && writing_.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout)
-    while_waiting_(0);
+  try {
+    while (while_waiting_ && writing_.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout)
+      while_waiting_(0);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the writer knows now, and throws if it lacks a rank's part
+  }
   writing_.get();
   for (const SaveRequest& request : done) {
     if (request.on_saved) request.on_saved();

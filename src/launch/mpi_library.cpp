@@ -32,6 +32,8 @@ int ask_mpi(const char* question) {
   return answer;
 }
 
+bool mpi_is_running() { return ask_mpi("MPI_Initialized") != 0 && ask_mpi("MPI_Finalized") == 0; }
+
 MpiAbi loaded_abi() {
   MpiText version{};
   int length = 0;
@@ -145,7 +147,7 @@ MpiLibrary::Handle MpiLibrary::handle_of(const MpiCommunicator& communicator) co
   require(handle != constants.comm_null,
           "Trainer: the communicator is MPI_COMM_NULL. Make a Trainer only on the ranks that belong to it.");
   int has_two_groups = 0;
-  check(mpi_symbol<int(Handle, int*)>("MPI_Comm_test_inter")(handle, &has_two_groups), "MPI_Comm_test_inter");
+  check_mpi(mpi_symbol<int(Handle, int*)>("MPI_Comm_test_inter")(handle, &has_two_groups), "MPI_Comm_test_inter");
   require(has_two_groups == 0,
           "Trainer: the communicator is an intercommunicator. Join its groups with MPI_Intercomm_merge.");
   return handle;
@@ -155,21 +157,19 @@ MpiCommunicator MpiLibrary::communicator_of(Handle handle) const {
   return {constants.abi == Abi::Mpich ? MpiCommunicator::Kind::Integer : MpiCommunicator::Kind::Pointer, handle};
 }
 
-bool MpiLibrary::is_running() const { return ask_mpi("MPI_Initialized") != 0 && ask_mpi("MPI_Finalized") == 0; }
-
 bool MpiLibrary::may_be_called() const {
-  return is_running() &&
+  return mpi_is_running() &&
          (ask_mpi("MPI_Is_thread_main") != 0 || ask_mpi("MPI_Query_thread") >= constants.thread_serialized);
 }
 
 void MpiLibrary::check_callable() const {
-  require(is_running(), "Trainer: MPI isn't running. Use a communicator between MPI_Init and MPI_Finalize.");
+  require(mpi_is_running(), "Trainer: MPI isn't running. Use a communicator between MPI_Init and MPI_Finalize.");
   require(may_be_called(),
           "Trainer: this thread may not call MPI. Train on the one that has initialized it, or ask MPI_Init_thread for "
           "MPI_THREAD_SERIALIZED.");
 }
 
-void MpiLibrary::check(int code, std::string_view function) const {
+void check_mpi(int code, std::string_view function) {
   if (code == 0) return;
   MpiText message{};
   int length = 0;

@@ -50,8 +50,6 @@ class MpiLibrary {
   bool may_be_called() const;
   /// Throws with the cause if not.
   void check_callable() const;
-  /// Throws unless `code`, which `function` has returned, is `MPI_SUCCESS`.
-  void check(int code, std::string_view function) const;
 
   Constants constants;
 
@@ -72,7 +70,9 @@ class MpiLibrary {
  private:
   MpiLibrary();
   Handle from_fortran(int handle) const;
-  bool is_running() const;
 };
+
+/// Throws unless `code`, which `function` has returned, is `MPI_SUCCESS`.
+void check_mpi(int code, std::string_view function);
 
 }  // namespace fulgur::detail

@@ -56,12 +56,12 @@ std::shared_ptr<MpiLink> MpiLink::open(const MpiCommunicator& communicator,
 
 void MpiLink::duplicate(MpiLibrary::Handle original, const std::function<void(int)>& while_waiting) {
   std::unique_lock lock(open_links().mutex);
-  mpi_.check(mpi_.comm_rank(original, &rank_), "MPI_Comm_rank");
-  mpi_.check(mpi_.comm_size(original, &size_), "MPI_Comm_size");
+  check_mpi(mpi_.comm_rank(original, &rank_), "MPI_Comm_rank");
+  check_mpi(mpi_.comm_size(original, &size_), "MPI_Comm_size");
   // If this rank gives up, MPI may still write the result later.
   auto result = std::make_unique<MpiLibrary::Handle>();
   MpiLibrary::Handle request = 0;
-  mpi_.check(mpi_.comm_idup(original, result.get(), &request), "MPI_Comm_idup");
+  check_mpi(mpi_.comm_idup(original, result.get(), &request), "MPI_Comm_idup");
   lock.unlock();
   try {
     poll_until([&] {
@@ -73,31 +73,31 @@ void MpiLink::duplicate(MpiLibrary::Handle original, const std::function<void(in
     throw;
   }
   communicator_ = *result;
-  mpi_.check(mpi_.comm_set_errhandler(communicator_, mpi_.constants.errors_return), "MPI_Comm_set_errhandler");
+  check_mpi(mpi_.comm_set_errhandler(communicator_, mpi_.constants.errors_return), "MPI_Comm_set_errhandler");
 }
 
 void MpiLink::find_node() {
   MpiLibrary::Handle node = 0;
-  mpi_.check(
+  check_mpi(
       mpi_.comm_split_type(communicator_, mpi_.constants.comm_type_shared, rank_, mpi_.constants.info_null, &node),
       "MPI_Comm_split_type");
-  mpi_.check(mpi_.comm_rank(node, &local_rank_), "MPI_Comm_rank");
-  mpi_.check(mpi_.comm_size(node, &local_size_), "MPI_Comm_size");
-  mpi_.check(mpi_.comm_free(&node), "MPI_Comm_free");
+  check_mpi(mpi_.comm_rank(node, &local_rank_), "MPI_Comm_rank");
+  check_mpi(mpi_.comm_size(node, &local_size_), "MPI_Comm_size");
+  check_mpi(mpi_.comm_free(&node), "MPI_Comm_free");
 }
 
 bool MpiLink::is_done(MpiLibrary::Handle& request) const {
   const std::scoped_lock lock(open_links().mutex);
   int done = 0;
   MpiLibrary::Status status{};
-  mpi_.check(mpi_.test(&request, &done, &status), "MPI_Test");
+  check_mpi(mpi_.test(&request, &done, &status), "MPI_Test");
   return done != 0;
 }
 
 void MpiLink::send(int peer, int tag, std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
   const std::scoped_lock lock(open_links().mutex);
   MpiLibrary::Handle request = 0;
-  mpi_.check(
+  check_mpi(
       mpi_.isend(bytes.data(), static_cast<int>(bytes.size()), mpi_.constants.byte, peer, tag, communicator_, &request),
       "MPI_Isend");
   sends_.push_back({request, std::move(owner), tag == farewell_tag});
@@ -112,18 +112,18 @@ bool MpiLink::start_receive() {
   const MpiLibrary::Constants& constants = mpi_.constants;
   int has_come = 0;
   MpiLibrary::Status status{};
-  mpi_.check(mpi_.iprobe(constants.any_source, constants.any_tag, communicator_, &has_come, &status), "MPI_Iprobe");
+  check_mpi(mpi_.iprobe(constants.any_source, constants.any_tag, communicator_, &has_come, &status), "MPI_Iprobe");
   if (has_come == 0) return false;
   int size = 0;
-  mpi_.check(mpi_.get_count(&status, constants.byte, &size), "MPI_Get_count");
+  check_mpi(mpi_.get_count(&status, constants.byte, &size), "MPI_Get_count");
   Receive receive{.peer = status.at(constants.status_source),
                   .message = {.tag = status.at(constants.status_tag),
                               // NOLINTNEXTLINE(modernize-avoid-c-arrays)
                               .data = std::make_unique_for_overwrite<std::byte[]>(size),
                               .size = static_cast<std::size_t>(size)}};
-  mpi_.check(mpi_.irecv(receive.message.data.get(), size, constants.byte, receive.peer, receive.message.tag,
-                        communicator_, &receive.request),
-             "MPI_Irecv");
+  check_mpi(mpi_.irecv(receive.message.data.get(), size, constants.byte, receive.peer, receive.message.tag,
+                       communicator_, &receive.request),
+            "MPI_Irecv");
   receives_.push_back(std::move(receive));
   return true;
 }
@@ -179,7 +179,7 @@ bool MpiLink::try_to_close() {
   is_closed_ = true;
   clean_up("closing the communicator", std::exchange(after_closing, {}));
   before_leaving = {};
-  mpi_.check(mpi_.comm_free(&communicator_), "MPI_Comm_free");
+  check_mpi(mpi_.comm_free(&communicator_), "MPI_Comm_free");
   return true;
 }
 
@@ -210,8 +210,8 @@ void MpiLink::close_all_in_finalize(const MpiLibrary& mpi) {
     return 0;
   };
   int key = 0;
-  mpi.check(mpi.comm_create_keyval(never_copy, close_all, &key, nullptr), "MPI_Comm_create_keyval");
-  mpi.check(mpi.comm_set_attr(mpi.constants.comm_self, key, nullptr), "MPI_Comm_set_attr");
+  check_mpi(mpi.comm_create_keyval(never_copy, close_all, &key, nullptr), "MPI_Comm_create_keyval");
+  check_mpi(mpi.comm_set_attr(mpi.constants.comm_self, key, nullptr), "MPI_Comm_set_attr");
 }
 
 }  // namespace fulgur::detail

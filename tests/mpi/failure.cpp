@@ -1,6 +1,8 @@
 #include <csignal>
 #include <thread>
 
+#include "distributed/access.h"
+#include "distributed/channel.h"
 #include "mpi/guest.h"
 
 namespace fulgur::test {
@@ -40,6 +42,7 @@ TEST(Failure, OfOneRankThrowsOnAllFromTheSameCall) {
       trainer.add<LambdaCallback>(faulty);
       EXPECT_THAT(first_failure(trainer, model), Pair(step, HasSubstr("the simulator broke")));
       EXPECT_ERROR("can't go on, because rank", trainer.fit(model, numbers_loader(6)));
+      EXPECT_NO_THROW(Trainer(as_guest({.max_steps = 1, .strategy = strategy})).fit(model, numbers_loader(6)));
     }
   }
   expect_host_unharmed();
@@ -111,7 +114,10 @@ TEST(Failure, IsADroppedTrainingOrTrainer) {
 TEST(Failure, IsARankThatStaysAwayForTheTimeout) {
   EXPECT_EQ(host().sum(1), host().size());
   Trainer trainer(as_guest({.rank_timeout = std::chrono::seconds(2)}));
-  if (!is_last_rank()) EXPECT_ERROR("rank_timeout of 2 s", trainer.group().barrier());
+  // Messages of this size stay pending until they are received.
+  detail::Channel& channel = detail::GroupAccess::channel(trainer.group());
+  const torch::Tensor large = torch::ones({1'000'000});
+  if (!is_last_rank()) EXPECT_ERROR("rank_timeout of 2 s", channel.start_reduce(large, Reduce::Sum).wait());
   expect_host_unharmed();
 }
 

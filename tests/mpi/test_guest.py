@@ -5,6 +5,7 @@ FULGUR_TEST_OPENMPI names another prefix of Open MPI to test.
 
 import os
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -14,6 +15,14 @@ from support import BIN, ROOT, InScratchFolder
 SIMULATE = BIN / "on_simulated_gpu"
 # Whatever doesn't go through shared memory stays on loopback.
 LOCAL = ["UCX_TLS=self,sm", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo", "CUDA_VISIBLE_DEVICES=", "OMP_NUM_THREADS=1"]
+# Runs a command in a network that has nothing but loopback, which the ioctl SIOCSIFFLAGS turns on.
+LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sh22x', b'lo', 1))"
+THEN_RUN = "import os, sys; os.execvp(sys.argv[1], sys.argv[1:])"
+ALONE = ["unshare", "--map-root-user", "--net", sys.executable, "-c", f"{LOOPBACK_UP}; {THEN_RUN}"]
+
+
+def has_namespaces():
+    return subprocess.run([*ALONE, "true"], capture_output=True).returncode == 0
 
 
 class AnyMpi:
@@ -84,6 +93,7 @@ class WithTheStandardAbi(Mpich, InScratchFolder):
         self.run_tests(2, "Binding.*:Guest.HasAllCollectives:Failure.OfOneTrainer*")
 
 
+@unittest.skipUnless(has_namespaces(), "Open MPI 5 keeps to loopback only in a network namespace.")
 class WithOpenMpi(WholeMpi, InScratchFolder):
     prefix = Path(os.environ.get("FULGUR_TEST_OPENMPI", ROOT / ".env/openmpi"))
     defines = ("-DOMPI_SKIP_MPICXX",)
@@ -92,9 +102,8 @@ class WithOpenMpi(WholeMpi, InScratchFolder):
         "OMPI_MCA_pml=ob1",
         "OMPI_MCA_btl=self,vader",
         "OMPI_MCA_mpi_yield_when_idle=1",
-        "OMPI_MCA_oob_tcp_if_include=lo",
         "OMPI_MCA_plm_rsh_agent=false",
-        "PRTE_MCA_prte_if_include=lo",
+        *ALONE,
     )
 
 

@@ -120,6 +120,29 @@ TEST(Guest, ResumesExactlyFromSavesInTheBackground) {
   }
 }
 
+TEST(Guest, ResumesWithoutASharedDisk) {
+  const auto train = [](const std::string& name, std::int64_t epochs) {
+    auto model = seeded<Wide>(300);
+    model.optimization = [&] { return optim::Adam(model.parameters()); };
+    const bool is_alone_on_node = std::getenv("MPIR_CVAR_NOLOCAL") != nullptr;
+    TrainerOptions options =
+        as_guest({.max_epochs = epochs, .strategy = is_alone_on_node ? Strategy::Fsdp : Strategy::Auto});
+    options.default_root_dir = "/proc/self/cwd/" + name;  // One path that is another folder for each rank.
+    options.enable_checkpointing = options.logger = true;
+    Trainer(options).fit(model, waves(6), {.ckpt_path = "last"});
+    return flat_weights(model);
+  };
+  const std::filesystem::path start = std::filesystem::current_path();
+  const std::filesystem::path disk = shared_folder() / std::to_string(host().rank());
+  std::filesystem::create_directories(disk);
+  std::filesystem::current_path(disk);
+  train("resumed", 1);
+  EXPECT_TRUE(train("resumed", 2).equal(train("straight", 2)));
+  EXPECT_FALSE(exists(disk / "resumed/fulgur_logs/version_1"));
+  EXPECT_EQ(is_empty(disk), host().rank() != 0);
+  std::filesystem::current_path(start);
+}
+
 TEST(Guest, TrainsOnSomeRanksWhileTheOthersGoOn) {
   const bool trains = host().rank() > 0;
   const MpiCommunicator backwards = host().split(trains ? 0 : -1, -host().rank());
@@ -142,6 +165,24 @@ TEST(Guest, TrainsAnotherModelInEachGroup) {
   trainer.fit(model, waves(2));
   EXPECT_EQ(trainer.global_step(), 3 + color);
   expect_same_on_all(trainer.group(), weights_of(model));
+}
+
+TEST(Guest, ShardsOneOfTheTrainingsThatTakeTurns) {
+  const auto train = [](Strategy strategy) {
+    auto actor = seeded<Wide>(300);
+    auto critic = seeded<Wide>(300);
+    Trainer first(as_guest({.strategy = strategy}));
+    Trainer second(as_guest());
+    auto acting = first.start(actor);
+    if (strategy == Strategy::Fsdp)
+      EXPECT_ERROR("Shard only one", std::ignore = Trainer(as_guest({.strategy = strategy})).start(critic));
+    auto judging = second.start(critic);
+    for (auto* training : {&acting, &judging, &acting, &judging}) training->step(numbers(2) + host().rank());
+    acting.finish();
+    judging.finish();
+    return torch::cat({flat_weights(actor), flat_weights(critic)});
+  };
+  EXPECT_TRUE(train(Strategy::Fsdp).allclose(train(Strategy::Auto), 1e-4, 1e-6));
 }
 
 TEST(Guest, EvaluatesAndSavesBetweenSteps) {
