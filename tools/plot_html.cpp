@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/terminal.h"
 #include "base/text.h"
-#include "config/json.h"
 
 namespace fulgur::tool {
 namespace {
@@ -67,7 +65,7 @@ constexpr int bottom = height - 38;
 /// Everything that comes from a run passes through here, and is put only between tags.
 std::string escaped(const std::string& content) {
   std::string html;
-  for (const char letter : detail::printable(detail::as_utf8(content))) {
+  for (const char letter : shown(content)) {
     const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
     html += is_markup ? text("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }
@@ -115,7 +113,7 @@ std::string chart_html(const Chart& chart, const Report& report) {
                  frame.x(tick.place), top, bottom, tick.label);
   }
   html += text("<text x=\"{}\" y=\"{}\" text-anchor=\"middle\">step</text>\n", frame.x(0.5), height - 4);
-  for (const Curve& curve : chart.curves) html += curve_svg(chart, curve, report.runs[curve.run], frame);
+  for (const Curve& curve : chart.curves) html += curve_svg(chart, curve, report.runs[curve.run]->name, frame);
   return html + "</svg></section>\n";
 }
 
@@ -154,16 +152,17 @@ std::string html_report(const Report& report) {
         run, colors.at(run % colors.size()), dashes.at(run / colors.size() % dashes.size()));
     legend += text(R"(<label class="pen{0}"><input type="checkbox" id="show{0}" checked>{1})"
                    R"(<svg class="key"><line x2="22" y1="4" y2="4"/></svg></label>)",
-                   run, escaped(report.runs[run]));
+                   run, escaped(report.runs[run]->name));
   }
   const std::string title =
-      report.runs.size() == 1 ? escaped(report.runs.front()) : text("{} runs", report.runs.size());
+      report.runs.size() == 1 ? escaped(report.runs.front()->name) : text("{} runs", report.runs.size());
   std::string html =
       text("{0}<title>{1}</title>\n<style>{2}{3}</style>\n</head>\n<body>\n<h1>{1}</h1>\n<nav>{4}</nav>\n<main>\n",
            head, title, style, pens, legend);
   for (const Chart& chart : report.charts) html += chart_html(chart, report);
-  return html + text("</main>\n<div class=\"tables\">\n{}{}</div>\n{}</body>\n</html>\n",
-                     table_html(report.differences), table_html(report.last_values), shared_html(report));
+  return html + text("</main>\n<div class=\"tables\">\n{}{}{}</div>\n{}</body>\n</html>\n",
+                     table_html(report.differences), table_html(report.best_values), table_html(report.last_values),
+                     shared_html(report));
 }
 
 }  // namespace fulgur::tool

@@ -1,111 +1,33 @@
 #include "plot_runs.h"
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
-#include <fstream>
+#include <set>
+#include <span>
+#include <utility>
 
 #include "base/file.h"
-#include "base/location.h"
 #include "base/messages.h"
-#include "config/yaml_reader.h"
-#include "loggers/csv.h"
 #include "loggers/event_file.h"
 #include "loggers/keys.h"
-#include "loggers/summaries.h"
+#include "plot_python.h"
+#include "plot_search.h"
 
 namespace fulgur::tool {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::require;
-using Curves = decltype(LoggedRun::curves);
 
-bool is_run(const fs::path& folder) {
-  return fs::exists(folder / "metrics.csv") || !detail::event_files(folder).empty();
-}
-
-/// The runs that `path` stands for: folders, or itself if it is a file.
-std::vector<fs::path> runs_at(const fs::path& path) {
-  require(fs::exists(detail::local_path(path, "logs")),
-          "there is no {:?}. Name a run's folder, such as fulgur_logs/version_0.", path.string());
-  if (!fs::is_directory(path) || is_run(path)) return {path};
-  std::vector<fs::path> runs;
-  for (const auto& entry : fs::directory_iterator(path)) {
-    if (is_run(entry.path())) runs.push_back(entry.path());
-  }
-  require(!runs.empty(),
-          "neither {:?} nor a folder in it has a metrics.csv or an event file. Name a run's folder, such as "
-          "fulgur_logs/version_0.",
-          path.string());
-  std::ranges::sort(runs, [](const fs::path& a, const fs::path& b) { return ::strverscmp(a.c_str(), b.c_str()) < 0; });
-  return runs;
-}
-
-double number_in(std::string_view cell, const fs::path& file, std::size_t row, std::string_view column) {
-  const auto number = detail::parse_number<double>(cell);
-  require(number && (column != "step" || std::abs(*number) <= 0x1p63),
-          "row {} of {:?} has {:?} under {:?}. Put a number there, with a decimal point if it needs one.", row,
-          file.string(), cell.substr(0, 100), column);
-  return *number;
-}
-
-Curves read_csv(const fs::path& file) {
-  std::ifstream in(file, std::ios::binary);
-  require(in.is_open(), "can't read {:?}. Check its permissions.", file.string());
-  std::vector<std::string> keys = detail::read_header(in);
-  if (keys.empty()) return {};
-  for (std::string& key : keys) key = std::string(detail::trim(key));
-  require(std::ranges::count(keys, "step") == 1,
-          "the first line of {:?} is not a comma-separated header with a \"step\" column. Name a file that "
-          "CSVLogger wrote.",
-          file.string());
-  const std::size_t step_column = std::ranges::find(keys, "step") - keys.begin();
-  std::ranges::transform(keys, keys.begin(), detail::key_of_column);
-
-  Curves curves;
-  std::size_t row = 2;
-  for (auto cells = detail::read_record(in); !cells.empty(); cells = detail::read_record(in), ++row) {
-    for (std::string& cell : cells) cell = std::string(detail::trim(cell));
-    // A run that is under way may be in the middle of its last row.
-    if (std::ranges::all_of(cells, &std::string::empty) || (in.eof() && cells.size() < keys.size())) continue;
-    require(cells.size() <= keys.size(), "row {} of {:?} has more cells than the header. Correct or remove it.", row,
-            file.string());
-    cells.resize(keys.size());
-    const double step = number_in(cells[step_column], file, row, "step");
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (i != step_column && !cells[i].empty())
-        curves[keys[i]].push_back({step, number_in(cells[i], file, row, keys[i])});
-    }
-  }
-  return curves;
-}
-
-Curves read_events(const fs::path& folder) {
-  Curves curves;
-  for (const fs::path& file : detail::event_files(folder)) {
-    const bool is_whole = detail::read_summaries(file, [&](std::string_view summary, std::int64_t step) {
-      for (const auto& [key, value] : detail::scalars_in(summary))
-        curves[key].push_back({static_cast<double>(step), value});
-    });
-    if (!is_whole) detail::warn("{:?} is damaged, and is drawn only up to the damage.", file.string());
-  }
-  return curves;
-}
-
-Value::Dict read_hparams(const fs::path& file) try {
+/// Null if there is no such file, or it is empty.
+Value read_dict(const fs::path& file) {
   if (!fs::exists(file)) return {};
-  const Value hparams = detail::read_yaml_file(file).value;
-  if (hparams.is_null()) return {};
-  require(hparams.get_if<Value::Dict>() != nullptr, "{:?} is not a dict of names and values.", file.string());
-  return detail::flattened(*hparams.get_if<Value::Dict>());
-} catch (const Error& error) {
-  detail::warn("a run is drawn without its hyperparameters. {}", error.what());
-  return {};
+  Value content = read_python_yaml(file);
+  detail::require(content.is_null() || content.get_if<Value::Dict>() != nullptr,
+                  "{:?} is not a dict of names and values.", file.string());
+  return content;
 }
 
 /// One spelling for each run. A folder stands for its `metrics.csv`.
-fs::path normal(const fs::path& run) {
+fs::path place_of(const fs::path& run) {
   const fs::path whole = fs::absolute(run).lexically_normal();
   return !whole.has_filename() || whole.filename() == "metrics.csv" ? whole.parent_path() : whole;
 }
@@ -118,24 +40,136 @@ fs::path common_parent(std::span<const fs::path> places) {
   return parent;
 }
 
+/// `name` in the folder of `run`, which is a folder or a file.
+fs::path beside(const fs::path& run, const std::string& name) {
+  std::error_code unreadable;
+  return (fs::is_directory(run, unreadable) ? run : run.parent_path()) / name;
+}
+
+/// A resume with other options leaves `config.yaml` as it is, and writes `config.fit_1.yaml` and so on.
+fs::path latest_config(const fs::path& run) {
+  fs::path latest = beside(run, "config.yaml");
+  for (int number = 1;; ++number) {
+    const fs::path next = beside(run, detail::text("config.fit_{}.yaml", number));
+    if (std::error_code unreadable; !fs::exists(next, unreadable)) return latest;
+    latest = next;
+  }
+}
+
 }  // namespace
 
-std::vector<LoggedRun> read_runs(std::span<const fs::path> paths) {
+RunReader::RunReader(std::vector<fs::path> paths, OpenLine open_line)
+    : paths_(std::move(paths)), open_line_(open_line) {}
+
+bool RunReader::update() {
+  bool has_changed = false;
+  if (const auto start = std::chrono::steady_clock::now(); start >= next_search_) {
+    has_changed = search();
+    // A large tree is searched more rarely, so that searching takes a twentieth of the time at most.
+    next_search_ = start + 20 * (std::chrono::steady_clock::now() - start);
+  }
+  for (Source* source : sources_) {
+    has_changed |= read_curves(*source);
+    has_changed |= read_settings(*source);
+  }
+  return has_changed;
+}
+
+bool RunReader::search() {
+  const std::vector<std::string> was_missing = std::exchange(missing_, {});
+  search_notes_.clear();
+  const std::vector<Source*> were_found = std::exchange(sources_, {});
+
+  std::set<fs::path> seen;
   std::vector<fs::path> places;
-  std::vector<LoggedRun> runs;
-  for (const fs::path& path : paths) {
-    for (const fs::path& run : runs_at(path)) {
-      if (std::ranges::count(places, normal(run)) > 0) continue;
-      places.push_back(normal(run));
-      const bool is_folder = fs::is_directory(run);
-      const fs::path csv = is_folder ? run / "metrics.csv" : run;
-      runs.push_back({.curves = fs::exists(csv) ? read_csv(csv) : read_events(run),
-                      .hparams = read_hparams(csv.parent_path() / "hparams.yaml")});
+  for (const fs::path& path : paths_) {
+    try {
+      const Search found = find_runs(path);
+      search_notes_.insert(search_notes_.end(), found.notes.begin(), found.notes.end());
+      for (const fs::path& run : found.runs) {
+        const fs::path place = place_of(run);
+        if (!seen.insert(fs::is_directory(place) ? fs::canonical(place) : place).second) continue;
+        places.push_back(place);
+        sources_.push_back(&by_place_.try_emplace(place, Source{.path = run}).first->second);
+      }
+    } catch (const std::exception& error) {
+      missing_.emplace_back(error.what());
     }
   }
-  const fs::path parent = common_parent(places);
-  for (std::size_t i = 0; i < runs.size(); ++i) runs[i].name = places[i].lexically_relative(parent);
+  const fs::path parent = places.empty() ? "" : common_parent(places);
+  for (std::size_t i = 0; i < places.size(); ++i) sources_[i]->run.name = places[i].lexically_relative(parent);
+  if (sources_ == were_found) return missing_ != was_missing;
+  std::erase_if(by_place_, [&](const auto& entry) { return std::ranges::count(sources_, &entry.second) == 0; });
+  return true;
+}
+
+bool RunReader::read_curves(Source& source) const try {
+  const fs::path csv = fs::is_directory(source.path) ? source.path / "metrics.csv" : source.path;
+  const bool has_csv = fs::exists(csv);
+  std::vector<FileStamp> files;
+  for (const fs::path& file : has_csv ? std::vector{csv} : detail::event_files(source.path))
+    files.push_back(FileStamp::of(file));
+  if (files == source.curves.files) return false;
+
+  source.curves = {.files = files};
+  source.problem.clear();
+  for (const FileStamp& file : files) source.run.written = std::max(source.run.written, file.written);
+  // Each reader goes on from the curves that it left itself.
+  if (has_csv) {
+    source.events = {};
+    source.curves.notes = source.csv.update(files.front(), open_line_, source.run.curves);
+  } else {
+    source.csv = {};
+    source.curves.notes = source.events.update(files, source.run.curves);
+  }
+  return true;
+} catch (const std::exception& error) {
+  return std::exchange(source.problem, error.what()) != error.what();
+}
+
+bool RunReader::read_settings(Source& source) {
+  const fs::path hparams = beside(source.path, "hparams.yaml");
+  const fs::path config = latest_config(source.path);
+  const std::vector files{FileStamp::of(hparams), FileStamp::of(config)};
+  if (files == source.settings.files) return false;
+
+  source.settings = {.files = files};
+  const auto read = [&](const fs::path& file, std::string_view content) {
+    try {
+      return read_dict(file);
+    } catch (const std::exception& error) {
+      source.settings.notes.push_back(detail::text("a run is drawn without its {}. {}", content, error.what()));
+      return Value();
+    }
+  };
+  const Value values = read(hparams, "hyperparameters");
+  source.run.hparams = values.is_null() ? Value::Dict{} : detail::flattened(*values.get_if<Value::Dict>());
+  const Value sections = read(config, "config");
+  source.run.trainer = sections.find("trainer") ? *sections.find("trainer") : Value();
+  return true;
+}
+
+Runs RunReader::runs() const {
+  Runs runs;
+  for (const Source* source : sources_) runs.push_back(&source->run);
   return runs;
+}
+
+std::vector<std::string> RunReader::problems() const {
+  std::vector<std::string> problems;
+  for (const Source* source : sources_) {
+    if (!source->problem.empty()) problems.push_back(source->problem);
+  }
+  return problems;
+}
+
+std::vector<std::string> RunReader::notes() const {
+  std::vector<std::string> notes = search_notes_;
+  for (const Source* source : sources_) {
+    for (const Reading* reading : {&source->curves, &source->settings})
+      notes.insert(notes.end(), reading->notes.begin(), reading->notes.end());
+  }
+  return notes;
 }
 
 }  // namespace fulgur::tool

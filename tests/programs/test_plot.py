@@ -122,6 +122,114 @@ class Plot(InScratchFolder):
         self.write_run("run", '\ufeff"loss","step"\r\n"4", 0\r\n,\r\n5E-01,1.0')
         self.assertEqual(self.plot("run").stdout, clean)
 
+    def test_any_dialect_of_a_spreadsheet_reads_the_same(self):
+        plain = "epoch,loss,step,val_acc\n0,1.234,0,\n0,nan,1,\n0,1.5e-05,2,0.25\n1,0.5,3,0.75\n"
+        self.write_run("run", plain)
+        clean = self.plot("run").stdout
+        self.assertIn("last 0.5, min 1.5e-05, max 1.234", clean)
+        european = plain.replace(",", ";").replace(".", ",")
+        for name, content in {
+            "semicolons": plain.replace(",", ";").encode(),
+            "decimal commas": european.encode(),
+            "stated delimiter": f"sep=;\r\n{european}".encode(),
+            "title": f"My run;;;\n\n{european}".encode(),
+            "tabs": plain.replace(",", "\t").encode(),
+            "CR": plain.replace("\n", "\r").encode(),
+            "CR without the last": plain.replace("\n", "\r")[:-1].encode(),
+            "UTF-16": european.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
+            "capitalised": plain.replace("epoch,loss,step,val_acc", "Epoch,Loss,Step,VAL_ACC").encode(),
+            "text column": plain.replace("\n", ',"a, note"\n').encode(),
+            "index of pandas": "".join(f"{i or ''},{line}\n" for i, line in enumerate(plain.split())).encode(),
+        }.items():
+            with self.subTest(name):
+                (self.folder / "run/metrics.csv").write_bytes(content)
+                done = self.plot("run")
+                self.assertEqual(done.stdout, clean)
+                self.assertEqual("has text, and is left out" in done.stderr, name == "text column")
+
+    def test_a_half_written_last_line_is_left_out(self):
+        for rest in ("2", "2,", "2,1,1e-"):
+            self.write_run("run", "step,loss,acc\n0,4,1\n1,3,\n" + rest)
+            done = self.plot("run")
+            self.assertIn("last 3", done.stdout)
+            self.assertIn("half written", done.stderr)
+
+    def best_values(self, *arguments):
+        """The rows of that table, and its header under "runs"."""
+        table = self.plot(*arguments).stdout.split("Best value, at step")[1].split("\n\n")[0]
+        rows = [re.split("  +", line) for line in f"runs{table}".splitlines() if not line.startswith("-")]
+        return {name: cells for name, *cells in rows}
+
+    def test_runs_are_sorted_by_their_best_value(self):
+        self.write_run("logs/a", "val_acc,val_loss,step\n0.9,5,1\n0.2,3,2\n0.9,4,3\n")
+        self.write_run("logs/b", "val_acc,val_loss,step\nnan,nan,1\ninf,-inf,2\n")
+        self.write_run("logs/c", "val_acc,val_loss,step\n0.1,1,1\n0.5,9,2\n")
+        self.assertEqual(
+            self.best_values("logs", "--sort", "val_loss"),
+            {
+                "runs": ["c", "a", "b"],
+                "val_loss (min)": ["1 at 1", "3 at 2", "-"],
+                "val_acc (max)": ["0.5 at 2", "0.9 at 1", "-"],
+            },
+        )
+        self.assertEqual(self.best_values("logs", "--sort=*acc")["runs"], ["a", "c", "b"])
+        self.assertEqual(self.best_values("logs", "--sort=val_acc", "--best=val_*=min")["runs"], ["c", "a", "b"])
+        self.assertIn("0.9 at 1", self.page("logs").texts)
+        self.assertIn("takes one metric", self.plot("logs", "--sort", "val*", status=1).stderr)
+        self.assertIn('Did you mean "val_acc"?', self.plot("logs", "--best", "val_ac=max", status=1).stderr)
+
+    def test_the_user_then_the_callbacks_then_the_words_say_what_is_best(self):
+        keys = "score,val/MeanAcc5,f1_macro,neg_loss,loss_acc,accumulated,glossary,rmse"
+        for name in "ab":
+            self.write_run(f"logs/{name}", f"{keys},step\n" + "1," * 8 + "0\n")
+        by_words = {"runs", "val/MeanAcc5 (max)", "f1_macro (max)", "rmse (min)"}
+        self.assertEqual(set(self.best_values("logs")), by_words)
+        self.assertIn("--best 'score=min'", self.plot("logs", "--sort", "score", status=1).stderr)
+        config = "trainer:\n  callbacks:\n  - {class_path: EarlyStopping, init_args: {monitor: score, mode: %s}}\n"
+        (self.folder / "logs/a/config.yaml").write_text(config % "max")
+        self.assertEqual(set(self.best_values("logs")), by_words | {"score (max)"})
+        self.assertIn("score (min)", self.best_values("logs", "--best", "*=max", "--best", "score=min"))
+        (self.folder / "logs/b/config.yaml").write_text(config % "min")
+        self.assertEqual(set(self.best_values("logs")), by_words)
+
+    def test_metric_takes_wildcards(self):
+        self.write_run("run", "a/x,a/y,a[1],a1,b/x,step\n1,2,3,4,5,0\n")
+        for patterns, keys in [("*x", "a/x b/x"), ("b* *x a/?", "b/x a/x a/y"), ("a[1]", "a[1]"), ("a[0-9]", "a1")]:
+            out = self.plot("run", *(f"--metric={pattern}" for pattern in patterns.split())).stdout
+            self.assertEqual([line.split()[0] for line in out.splitlines()[2:]], keys.split())
+        self.assertIn('"c*" was never logged', self.plot("run", "--metric", "c*", status=1).stderr)
+
+    def test_runs_are_found_at_any_depth_and_once(self):
+        for name in ("logs/b/x/version_10", "logs/b/x/version_9", "logs/c", "logs/.cache/d", "other/e", "beside"):
+            self.write_run(name, "loss,step\n1,0\n")
+        links = {"a_latest": "b/x/version_9", "b/circle": "..", "up": "..", "self": "self", "far": "../other"}
+        for link, target in {**links, "broken": "nowhere"}.items():
+            (self.folder / "logs" / link).symlink_to(target)
+        self.assertEqual(self.best_values("logs")["runs"], ["b/x/version_9", "b/x/version_10", "c", "far/e"])
+        self.write_run("deep" + "/x" * 32, "loss,step\n1,0\n")
+        self.assertEqual(self.best_values("deep")["runs"], ["x"])
+        (self.folder / ("deep" + "/y" * 33)).mkdir(parents=True)
+        self.assertIn("limit of 32 levels", self.plot("deep", status=1).stderr)
+
+    def test_no_control_character_reaches_the_terminal(self):
+        text = "\x1b]0;x\x07\x9b2J"
+        self.write_run(f"logs/{text}", f"{text}loss,step\n1,0\n2,1\n", 'a: "\\e[2J\\x9b"\n')
+        self.write_run("logs/b", "", f"{text}: !!python/name:%1B ''\n")
+        (self.folder / "logs/b/metrics.csv").write_bytes(b"\x9bloss,step\n1,0\n")
+        for arguments, status in [([], 0), (["--metric", text], 1), (["--sort", "*"], 1), ([text * 40], 1)]:
+            done = self.plot("logs", *arguments, status=status)
+            self.assertNotRegex(done.stdout + done.stderr, "[\0-\t\v-\x1f\x7f-\x9f]")
+
+    def test_python_objects_in_hyperparameters_are_described(self):
+        objects = "act: !!python/name:torch.nn.ReLU ''\nrun: !!python/object/apply:os.mkdir [made]\n"
+        objects += "blocks:\r\n- !!binary |\r\n  Yg==\r\n  Yg==\r\nlast: 1\n"
+        self.write_run("run", "loss,step\n1,0\n", objects)
+        self.assertLessEqual({"torch.nn.ReLU", "os.mkdir(made)", '["<bytes>"]', "last"}, set(self.page("run").texts))
+        doubling = "a0: &a0 !!set {x}\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
+        for hparams, message in [(doubling, "100000 values"), (f"a: !!set {{}}\nb: {'[' * 99}{']' * 99}", "64 levels")]:
+            self.write_run("run", "loss,step\n1,0\n", hparams)
+            self.assertIn(message, self.plot("run").stderr)
+
     def test_a_run_without_csv_is_read_from_its_events(self):
         calls = "".join(f'{{"method": "log_metrics", "content": {{"loss": {i}}}, "step": {i}}}\n' for i in (1, 2))
         command = [BIN / "logger_subject", "tensorboard", "{}"]
@@ -134,12 +242,23 @@ class Plot(InScratchFolder):
     def test_failures_have_their_exit_codes(self):
         for wrong in ([], ["run", "--metric"], ["run", "--output", "metrics.csv"], ["run", "--outptu"]):
             self.assertIn("Usage", self.plot(*wrong, status=2).stderr)
+        for wrong in (["--sort"], ["--best", "loss"], ["--best==min"], ["--follow", "--output", "a.html"]):
+            self.assertIn("Usage", self.plot("run", *wrong, status=2).stderr)
         self.assertIn('there is no "run"', self.plot("run", status=1).stderr)
         self.assertIn("has a metrics.csv", self.plot(".", status=1).stderr)
-        self.write_run("run", 'loss,step\n1,0\n"0,5",1\n')
-        self.assertRegex(self.plot("run", status=1).stderr, 'row 3 .* has "0,5" under "loss"')
-        self.write_run("run", "loss;step\n1;0\n")
-        self.assertIn("comma-separated", self.plot("run", status=1).stderr)
+        for metrics, message in {
+            'loss,step\n1.5,0\n"0,5",1\n': 'line 3, column 1 .*"0,5" doesn.t have the decimal mark',
+            "loss,step\n1,0\n2,1\n#NUM!,2\n": 'line 4, column 1 .*"#NUM!" is not a number.* empty the cell',
+            "loss;step\n1,234;0\n": '"1,234" may be 1234 or 1.234.* four decimals',
+            "loss,step\n1,0\n2,\n": "line 3, column 2 .*has no step",
+            "loss,step\n1,0,3\n": "line 2, column 3.* remove the row",
+            "loss,loss,step\n1,2,0\n": '"loss" in columns 1 and 2',
+            "loss,time\n1,0\n": 'no header with a "step" column',
+            "loss,step\n": "nothing has been logged yet",
+            "": "nothing has been logged yet",
+        }.items():
+            self.write_run("run", metrics)
+            self.assertRegex(self.plot("run", status=1).stderr, message)
 
     def test_unreadable_hyperparameters_leave_the_curves(self):
         self.write_run("run", "loss,step\n1,0\n2,1\n", "a: 1\na: 2\n")
