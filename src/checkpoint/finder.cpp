@@ -37,6 +37,19 @@ bool is_of_another_task(const Checkpoint& checkpoint) {
   return array_task() && checkpoint.array_task() && checkpoint.array_task() != array_task();
 }
 
+bool is_candidate(const Checkpoint& outline, const CheckpointFinder::Folder& folder, bool to_resume) {
+  return (outline.has_optimizers() || !to_resume) && (!folder.accepts || folder.accepts(outline)) &&
+         !is_of_another_task(outline);
+}
+
+void explain_passing_over(std::optional<std::int64_t> other_task) {
+  if (!other_task) return;
+  inform(
+      "this is task {} of a job array, which passes over the checkpoints of task {} and any other. If the tasks "
+      "continue one run, unset SLURM_ARRAY_TASK_ID in the script.",
+      *array_task(), *other_task);
+}
+
 }  // namespace
 
 std::map<fs::path, const CheckpointFinder::Folder*> CheckpointFinder::files() const {
@@ -69,13 +82,8 @@ std::optional<Checkpoint> CheckpointFinder::newest(bool to_resume, Contents cont
       if (!seen.insert(file).second) continue;
       const auto [outline, is_gone] = read(file, Contents::WithoutTensors);
       is_outdated = is_outdated || is_gone;
-      if (!outline || (to_resume && !outline->has_optimizers()) || (folder->accepts && !folder->accepts(*outline)))
-        continue;
-      if (is_of_another_task(*outline)) {
-        other_task = outline->array_task();
-      } else {
-        by_time.emplace(outline->saved_at(), file);
-      }
+      if (outline && is_of_another_task(*outline)) other_task = outline->array_task();
+      if (outline && is_candidate(*outline, *folder, to_resume)) by_time.emplace(outline->saved_at(), file);
     }
     while (!is_outdated && !by_time.empty()) {
       auto [checkpoint, is_gone] = read(by_time.extract(by_time.begin()).mapped(), contents);
@@ -83,12 +91,7 @@ std::optional<Checkpoint> CheckpointFinder::newest(bool to_resume, Contents cont
       is_outdated = is_gone;
     }
   }
-  if (other_task && warns) {
-    inform(
-        "this is task {} of a job array, which passes over the checkpoints of task {} and any other. If the tasks "
-        "continue one run, unset SLURM_ARRAY_TASK_ID in the script.",
-        *array_task(), *other_task);
-  }
+  if (warns) explain_passing_over(other_task);
   return std::nullopt;
 }
 

@@ -74,6 +74,7 @@ class OnTwoHosts(unittest.TestCase):
 
 class Scenarios:
     IMPATIENT = {"NODE_TIMEOUT": 4}
+    LOST = "ending the job, because rank 1 at 192.0.2.2 has been out of reach for 4 s"
 
     def test_training_has_the_bits_of_one_host(self):
         self.assertNotIn("warning", self.train(self.cluster.shared))
@@ -84,7 +85,7 @@ class Scenarios:
         job.await_training()
         lose()
         job.await_end_of_ranks(45)
-        self.assertRegex(job.said(), "ending the job, because .*rank 1 at 192.0.2.2 (has been|was) out of reach")
+        self.assertIn(self.LOST, job.said())
         self.assertNotEqual(job.statuses(60)[0], 0)
 
     def test_a_dead_link_ends_the_job_on_both_hosts(self):

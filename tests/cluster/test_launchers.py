@@ -112,6 +112,7 @@ class Torchrun(Scenarios, OnTwoHosts):
 class OpenMpi(Scenarios, OnTwoHosts):
     # mpirun gives up on a lost node only if it notices before a rank does. These are the manual's settings.
     IMPATIENT = {}
+    LOST = "lost communication with a remote daemon"
     KEEPALIVE = {"time": 5, "intvl": 5, "probes": 3}
 
     def commands(self, program, folder, settings):
