@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cmath>
 #include <fnmatch.h>
+#include <ranges>
 #include <set>
 
 #include "base/text.h"
@@ -70,8 +71,9 @@ bool matches(const std::string& pattern, const std::string& key) {
 }
 
 std::optional<Best> best_for(const std::string& key, std::span<const BestRule> rules, const Runs& runs) {
-  const auto fits = [&](const BestRule& rule) { return matches(rule.pattern, key); };
-  if (const auto rule = std::find_if(rules.rbegin(), rules.rend(), fits); rule != rules.rend()) return rule->best;
+  for (const BestRule& rule : std::views::reverse(rules)) {
+    if (matches(rule.pattern, key)) return rule.best;
+  }
   std::set<Best> votes = by_callbacks(key, runs);
   if (votes.empty()) votes = by_words(key);
   return votes.size() == 1 ? std::optional(*votes.begin()) : std::nullopt;

@@ -68,7 +68,7 @@ std::optional<double> steps_of_all_epochs(const LoggedRun& run) {
   if (!max_epochs || !run.curves.contains("epoch")) return std::nullopt;
   const std::vector<Point>& epochs = run.curves.at("epoch");
   const auto is_over = [&](const Point& point) { return point.value >= 0 && point.value < epochs.back().value; };
-  const auto end = std::find_if(epochs.rbegin(), epochs.rend(), is_over);
+  const auto end = std::ranges::find_if(epochs.rbegin(), epochs.rend(), is_over);
   if (end == epochs.rend()) return std::nullopt;
   return (end->step + 1) / (end->value + 1) * *max_epochs;
 }

@@ -105,7 +105,8 @@ class Describer {
             detail::max_yaml_depth);
     require(++values_ <= detail::max_yaml_values, "it has more than the limit of {} values.", detail::max_yaml_values);
     open_.push_back(node);
-    Value value = node.IsNull() ? Value() : node.IsScalar() ? scalar(node) : collection(node);
+    Value value;
+    if (!node.IsNull()) value = node.IsScalar() ? scalar(node) : collection(node);
     open_.pop_back();
     return value;
   }
