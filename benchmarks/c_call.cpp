@@ -1,10 +1,11 @@
-// Prints what a call costs through fulgur/c.h and from C++, on a model so small that little else takes time. The two
+// Prints what a call costs through fulgur/c.h and from C++, on a model so small that little else takes time. They
 // take turns, since only the difference matters. Usage: c_call FOLDER
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <fstream>
+#include <iostream>
 
 #include <fmt/format.h>
 #include <torch/torch.h>
@@ -14,8 +15,8 @@
 
 namespace {
 
-constexpr int turns = 40;
-constexpr int calls_in_a_turn = 2000;
+constexpr int turns = 300;
+constexpr int calls_in_a_turn = 200;
 constexpr std::int64_t samples = 8;
 constexpr std::int64_t features = 4;
 
@@ -44,7 +45,16 @@ double microseconds_of(const Call& call) {
   return median(std::move(times));
 }
 
-Costs from_cpp() {
+fulgur::SupervisedBatch borrowed_inputs() { return {.inputs = {torch::from_blob(inputs.data(), {samples, features})}}; }
+
+fulgur::SupervisedBatch borrowed_batch() {
+  fulgur::SupervisedBatch batch = borrowed_inputs();
+  batch.target = torch::from_blob(targets.data(), {samples, 1});
+  return batch;
+}
+
+/// Unless it `borrows` the arrays in each call, as C does, it has its tensors ready and leaves predictions in theirs.
+Costs from_cpp(bool borrows) {
   fulgur::Trainer trainer({.accelerator = "cpu",
                            .enable_checkpointing = false,
                            .enable_model_summary = false,
@@ -54,11 +64,13 @@ Costs from_cpp() {
                            .num_threads = 1});
   fulgur::SupervisedModule model({.loss = "mse_loss", .path = "model.pt"});
   auto training = trainer.start(model);
-  // It is given tensors that were made beforehand, and its predictions stay where they are.
-  const fulgur::SupervisedBatch batch{.inputs = {torch::from_blob(inputs.data(), {samples, features})},
-                                      .target = torch::from_blob(targets.data(), {samples, 1})};
-  const Costs costs{microseconds_of([&] { training.step(batch); }),
-                    microseconds_of([&] { training.predict<fulgur::SupervisedPrediction>(batch); })};
+  const fulgur::SupervisedBatch ready = borrowed_batch();
+  const auto predict = [&] {
+    const auto prediction = training.predict<fulgur::SupervisedPrediction>(borrows ? borrowed_inputs() : ready);
+    if (borrows) torch::from_blob(outputs.data(), {samples, 1}).copy_(prediction.outputs.front());
+  };
+  const Costs costs{microseconds_of([&] { training.step(borrows ? borrowed_batch() : ready); }),
+                    microseconds_of(predict)};
   training.finish();
   return costs;
 }
@@ -97,22 +109,22 @@ int main(int argc, char** argv) try {
   torch::from_blob(inputs.data(), {samples, features}).normal_();
   torch::from_blob(targets.data(), {samples}).normal_();
 
-  std::vector<std::pair<Costs, Costs>> measured(turns);
-  for (auto& [cpp, c] : measured) {
-    cpp = from_cpp();
-    c = from_c();
-  }
+  std::vector<std::array<Costs, 3>> measured(turns);
+  for (auto& turn : measured) turn = {from_cpp(/*borrows=*/false), from_cpp(/*borrows=*/true), from_c()};
   fmt::print("Microseconds a call; medians of {} turns of {} calls\n", turns, calls_in_a_turn);
   for (const auto& [name, cost] : {std::pair("train", &Costs::train), std::pair("predict", &Costs::predict)}) {
-    std::vector<double> of_cpp;
-    std::vector<double> extra;
-    for (const auto& [cpp, c] : measured) {
-      of_cpp.push_back(cpp.*cost);
-      extra.push_back(c.*cost - cpp.*cost);
+    std::vector<double> of_c;
+    std::vector<double> over_borrowing;
+    std::vector<double> over_ready;
+    for (const auto& [ready, borrowing, c] : measured) {
+      of_c.push_back(c.*cost);
+      over_borrowing.push_back(c.*cost - borrowing.*cost);
+      over_ready.push_back(c.*cost - ready.*cost);
     }
-    fmt::print("{:8} from C++ {:6.1f}, from C {:+.1f}\n", name, median(of_cpp), median(extra));
+    fmt::print("{:7} from C {:5.1f}: {:+.1f} over C++ on the same arrays, {:+.1f} over C++ with its tensors ready\n",
+               name, median(of_c), median(over_borrowing), median(over_ready));
   }
 } catch (const std::exception& error) {
-  fmt::print(stderr, "c_call: {}\n", error.what());
+  std::cerr << "c_call: " << error.what() << '\n';
   return 1;
 }

@@ -16,3 +16,8 @@ function(fulgur_pkg_config file include_folder fortran_folder)
 endfunction()
 
 fulgur_pkg_config(${PROJECT_BINARY_DIR}/lib/pkgconfig/fulgur.pc ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src/c)
+
+if(FULGUR_FORTRAN)
+  add_library(fulgur_fortran STATIC c/fulgur.f90)
+  set_target_properties(fulgur_fortran PROPERTIES Fortran_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/fortran)
+endif()

@@ -24,6 +24,13 @@ install(FILES src/c/fulgur.f90 DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fulgur)
 file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 fulgur_pkg_config(${PROJECT_BINARY_DIR}/installed/fulgur.pc "\${pcfiledir}/${headers}" "\${includedir}/fulgur")
 install(FILES ${PROJECT_BINARY_DIR}/installed/fulgur.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+if(FULGUR_FORTRAN)
+  configure_file(cmake/fulgur-fortran.pc.in installed/fulgur-fortran.pc @ONLY)
+  install(TARGETS fulgur_fortran COMPONENT fortran)
+  install(FILES ${PROJECT_BINARY_DIR}/fortran/fulgur.mod DESTINATION ${CMAKE_INSTALL_LIBDIR}/fulgur COMPONENT fortran)
+  install(FILES ${PROJECT_BINARY_DIR}/installed/fulgur-fortran.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
+          COMPONENT fortran)
+endif()
 
 write_basic_package_version_file(fulgur-config-version.cmake COMPATIBILITY AnyNewerVersion)
 configure_file(cmake/fulgur-config.cmake.in fulgur-config.cmake @ONLY)

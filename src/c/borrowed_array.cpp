@@ -45,8 +45,8 @@ BorrowedArray::BorrowedArray(const fulgur_array& array, std::string_view role, s
   const at::ScalarType type = element_types.at(array.type - 1);
   const auto element_bytes = static_cast<std::int64_t>(at::elementSize(type));
   require(reinterpret_cast<std::uintptr_t>(array.data) % element_bytes == 0,
-          "the address of {} {} is no multiple of {}, as that of {} must be. Check its type.", role_, number_,
-          element_bytes, python_name(type));
+          "the address of {} {} is no multiple of {}, the size of its elements. Check its type.", role_, number_,
+          element_bytes);
 
   at::DimVector strides = strides_of(array, element_bytes);
   for (std::int32_t dim = 0; dim < array.rank; ++dim) {
@@ -80,7 +80,7 @@ void BorrowedArray::check(const fulgur_array& array, at::Device device) const {
   require(array.on_device == 0 || (array.on_device == 1 && !device.is_cpu()),
           "{} {} has on_device = {}, and the trainer runs on {}. Set it to 1 for the memory of the trainer's GPU, and "
           "otherwise to 0.",
-          role_, number_, array.on_device, device.str());
+          role_, number_, array.on_device, device.is_cpu() ? "the CPU" : "a GPU");
 
   double elements = 1;
   double reach = 0;

@@ -51,24 +51,26 @@ module fulgur
     module procedure log_float32, log_float64
   end interface
 
-  abstract interface
-    integer(c_int32_t) function batch_call(trainer, inputs, input_count, others, other_count) bind(c)
-      import
-      integer(c_int64_t), value :: trainer
-      type(c_ptr), value :: inputs, others
-      integer(c_int32_t), value :: input_count, other_count
-    end function
-  end interface
-
-  procedure(batch_call), bind(c, name="fulgur_train") :: c_train
-  procedure(batch_call), bind(c, name="fulgur_predict") :: c_predict
-
   interface
     integer(c_int32_t) function c_create(trainer, config_path, communicator, ckpt_path) bind(c, name="fulgur_create")
       import
       integer(c_int64_t), intent(out) :: trainer
       character(kind=c_char), intent(in) :: config_path(*), ckpt_path(*)
       integer(c_int32_t), intent(in), optional :: communicator
+    end function
+
+    integer(c_int32_t) function c_train(trainer, x, x_count, y, y_count) bind(c, name="fulgur_train")
+      import
+      integer(c_int64_t), value :: trainer
+      type(c_ptr), value :: x, y
+      integer(c_int32_t), value :: x_count, y_count
+    end function
+
+    integer(c_int32_t) function c_predict(trainer, x, x_count, y, y_count) bind(c, name="fulgur_predict")
+      import
+      integer(c_int64_t), value :: trainer
+      type(c_ptr), value :: x, y
+      integer(c_int32_t), value :: x_count, y_count
     end function
 
     integer(c_int32_t) function c_progress(trainer, step, done) bind(c, name="fulgur_progress")

@@ -3,6 +3,7 @@
 #include <fulgur/supervised/supervised_module.h>
 
 #include "base/messages.h"
+#include "cli/other_keys.h"
 #include "cli/saved_run.h"
 #include "config/merge.h"
 
@@ -34,10 +35,11 @@ const Schema& hosted_schema() {
 }
 
 Value read_hosted_config(const std::filesystem::path& path, const std::string& ckpt_path) {
-  const std::vector<Layer> layers{{.document = parse_yaml(guest_defaults, "defaults"), .origin = "defaults"},
-                                  {.document = read_yaml_file(path), .origin = path.string()}};
+  std::vector<Layer> layers{{.document = parse_yaml(guest_defaults, "defaults"), .origin = "defaults"},
+                            {.document = read_yaml_file(path), .origin = path.string()}};
   require(!layers.back().document.value.is_null(), "{:?} is empty. Name at least the model's file, in model.path.",
           path.string());
+  translate_other_keys(layers.back());
   Value config = resolve(hosted_schema().root(), layers, subcommand_names(), "fit");
   if (!ckpt_path.empty()) entry(config, "ckpt_path") = ckpt_path;
   return config;

@@ -14,9 +14,10 @@ SupervisedBatch HostedModule::batch_of(std::vector<at::Tensor> inputs, std::vect
   if (loss_ != nullptr) {
     const std::vector<std::string>& names = model().input_names();
     require(!targets.empty(), "there is no target, and the config's loss needs one. Pass it after the inputs.");
-    require(inputs.size() == names.size() || (inputs.size() < names.size() && targets.size() == 1),
-            "there are {} inputs, and the model takes {}: {}. Pass just these.", inputs.size(), names.size(),
-            join(names));
+    // An optional input may be left out, unless a target would take its place.
+    if (inputs.size() > names.size() || (inputs.size() < names.size() && targets.size() > 1))
+      fail("there are {} inputs, and the model takes {}: {}. Pass just these.", inputs.size(), names.size(),
+           join(names));
   }
   if (targets.size() == 1) return {.inputs = std::move(inputs), .target = std::move(targets.front())};
   inputs.insert(inputs.end(), targets.begin(), targets.end());

@@ -80,8 +80,10 @@ Placement find_placement(const JobShape& shape) {
   if (!launch) advise_on_srun();
   if (launch && shape.ranks == 1 && shape.nodes == 1 && !shape.always_join) {
     if (launch->rank == 0) {
-      warn("{} has started {} processes, but devices is 1, so each runs alone. Leave devices unset to join them.",
-           launch->launcher, launch->size);
+      warn(
+          "{} has started {} processes, but devices is 1, so each runs alone. Leave devices unset to join them, or "
+          "from C and Fortran pass a communicator.",
+          launch->launcher, launch->size);
     }
     launch.reset();
   }

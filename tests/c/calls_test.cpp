@@ -42,13 +42,13 @@ TEST_F(CCalls, ResumeExactlyWithTheirLogAndTellTheStep) {
     }
     return result_after(9, trainer);
   };
-  const std::string path = config(options + ", enable_checkpointing: false", optimizer);
-  const auto whole = go_on(create(path));
+  const std::string settings = config(options + ", enable_checkpointing: false", optimizer);
+  const auto whole = go_on(create(settings));
   const std::string log = read_file(root / "fulgur_logs/version_0/metrics.csv");
   EXPECT_THAT(log, AllOf(HasSubstr("energy"), HasSubstr("5.5"), HasSubstr("9.5")));
 
   testing::internal::CaptureStderr();
-  const fulgur_trainer resumed = create(path, saved);
+  const fulgur_trainer resumed = create(settings, saved);
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::Not(HasSubstr("warning")));
   EXPECT_EQ(step_of(resumed), 5);
   EXPECT_EQ(go_on(resumed), whole);
@@ -101,6 +101,25 @@ TEST_F(CCalls, TakeSeveralInputsAndSumTheLossesOfSeveralOutputs) {
   EXPECT_NEAR(loss, 1 + 4, 1e-5);
   EXPECT_THAT(call(fulgur_train, trainer, {x}, {scale, outputs[0]}), HasSubstr("1 inputs, and the model takes 2"));
   destroy(trainer);
+}
+
+TEST_F(CCalls, PassTheTargetsToAModelWithItsOwnLoss) {
+  torch::nn::Linear layer(6, 2);
+  const auto forward = [&](const torch::Tensor& x, const torch::Tensor& y, const torch::Tensor& weight) {
+    return ((layer(x) - y).square() * weight).mean();
+  };
+  const Tensors batch{input_at(0), target_at(0), target_at(1)};
+  export_torchscript(*layer, scratch / "own.pt", forward, batch[0], batch[1], batch[2]);
+  model = "path: " + (scratch / "own.pt").string();
+  for (const int inputs : {1, 2, 3}) {
+    const fulgur_trainer trainer = create(config());
+    const auto targets = batch.begin() + inputs;
+    EXPECT_EQ(call(fulgur_train, trainer, {batch.begin(), targets}, {targets, batch.end()}), "ok");
+    double loss = 0;
+    EXPECT_EQ(outcome_of(fulgur_metric(trainer, "train_loss", &loss)), "ok");
+    EXPECT_NEAR(loss, forward(batch[0], batch[1], batch[2]).item<double>(), 1e-6);
+    destroy(trainer);
+  }
 }
 
 TEST_F(CCalls, RefuseAHandleThatIsDestroyedOrGarbageOrOfAnotherThread) {

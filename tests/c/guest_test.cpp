@@ -10,6 +10,7 @@ using testing::HasSubstr;
 using CGuest = Hosted;
 
 TEST_F(CGuest, LeavesTheHostsRandomNumbersAlone) {
+  // NOLINTNEXTLINE(misc-predictable-rand): hosts use it
   const auto draw = [] { return std::pair(std::rand(), torch::rand({}).item<float>()); };
   seed_everything(11);
   const auto expected = draw();

@@ -1,4 +1,4 @@
-! Calls each function of the Fortran module, as one process. The config's model takes [n, 6] and returns [n, 2] and [n, 8].
+! Calls each function of the Fortran module. The config's model takes [n, 6], and returns [n, 2] and [n, 8].
 program module_subject
   use, intrinsic :: iso_c_binding
   use fulgur
@@ -26,7 +26,6 @@ program module_subject
 
   call ok(fulgur_create(trainer, config))
   call ok(fulgur_predict(trainer, x, expected))
-  print "(10es16.8)", transpose(expected)
   call check_layouts()
   call check_lists()
   call check_mistakes()
@@ -108,7 +107,7 @@ contains
     call refused(fulgur_predict(trainer, x(:0, :), turned), "has the shape [0, 6]")
     call refused(fulgur_predict(trainer, deep, turned), "has the rank 8")
     call refused(fulgur_predict(trainer, fulgur_array(nothing), fulgur_array(y)), "null pointer")
-    call refused(fulgur_predict(trainer, fulgur_array(x, on_device=.true.), fulgur_array(y)), "runs on cpu")
+    call refused(fulgur_predict(trainer, fulgur_array(x, on_device=.true.), fulgur_array(y)), "runs on the CPU")
     call refused(fulgur_log(trainer, "    ", 1.0), "name is empty")
   end subroutine
 

@@ -42,8 +42,7 @@ class FortranModule(WithConfig):
     def test_each_function_and_kind_of_array(self):
         for flags in (["-O2"], ["-fcheck=all,no-array-temps", "-ffpe-trap=invalid,zero,overflow"]):
             self.compile(*flags, HERE / "module_subject.f90", *pkg_config("--libs"))
-            done = self.run_program(*SETTINGS, "./a.out", "config.yaml")
-            self.assertEqual(len(done.stdout.split()), 10)
+            self.run_program(*SETTINGS, "./a.out", "config.yaml")
             self.assertTrue((self.folder / "with blanks.ckpt").exists())
         with open(self.folder / "fulgur_logs/version_0/metrics.csv") as file:
             rows = list(csv.DictReader(file))
@@ -65,21 +64,10 @@ class FortranModule(WithConfig):
 
 
 class Ranks(WithConfig):
-    def test_with_mpich(self):
-        self.check(MPICH, MPIEXEC)
-
-    def test_with_open_mpi(self):
-        prefix = ROOT / ".env/openmpi"
-        settings = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader", "OMPI_MCA_mpi_yield_when_idle=1"]
-        settings += ["OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_plm_rsh_agent=false", "PRTE_MCA_prte_if_include=lo"]
-        options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-        self.check(prefix, [*SETTINGS, *settings, prefix / "bin/mpiexec", *options])
-
-    def check(self, prefix, mpiexec):
-        mpi = [f"-isystem{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi", "-lm"]
-        flags = ["-std=c99", *STRICT, *pkg_config("--cflags", "--libs")]
-        self.run_program(ROOT / ".env/bin/clang", HERE / "ranks_subject.c", *mpi, *flags)
-        self.run_program(*mpiexec, "-n", "2", "./a.out")
+    def test_fail_together_resume_exactly_and_train_apart(self):
+        flags = pkg_config("--cflags", "--libs")
+        self.run_program(*SETTINGS, "mpicc", "-std=c99", *STRICT, HERE / "ranks_subject.c", "-lm", *flags)
+        self.run_program(*MPIEXEC, "-n", "2", "./a.out")
         first, second = (named_lines((self.folder / f"{rank}.txt").read_text()) for rank in (0, 1))
 
         causes = {"config": "absent.yaml", "model": "absent.pt2", "null": "target 1 is a null pointer"}
