@@ -51,6 +51,21 @@ class Examples(InScratchFolder):
         (events,) = self.folder.glob("fulgur_logs/*/events.*")
         self.assertEqual(events.read_bytes().count(b"\x89PNG"), 2)
 
+    def test_ppo_balances_the_pole_and_resumes_within_a_rollout(self):
+        straight = self.run_program(BIN / "ppo").stdout.splitlines()[-1]
+        self.assertGreaterEqual(last_value("Mean return", straight), 475)
+        (self.folder / "ppo_run").rename(self.folder / "straight")
+        self.run_program(BIN / "ppo", "1234")
+        self.assertEqual(self.run_program(BIN / "ppo").stdout.splitlines()[-1], straight)
+        self.run_program(BIN / "fulgur", "diff", *(f"{run}/fulgur_logs/version_0" for run in ["straight", "ppo_run"]))
+
+    def test_pinn_gets_closer_with_lbfgs(self):
+        for processes in ["1", "2"]:
+            adam, lbfgs = map(
+                float, re.findall(r"error after \w+ is (\S+)", self.run_program(BIN / "pinn", processes).stdout)
+            )
+            self.assertLess(lbfgs, min(1e-4, adam / 10))
+
     def test_simulation_learns_its_solver_on_two_ranks_and_resumes(self):
         straight = self.run_program(BIN / "simulation", "2", "1000").stdout.splitlines()[-1]
         for learned, true in zip(map(float, straight.split()[-3:]), [0.25, 0.48, 0.25], strict=True):
