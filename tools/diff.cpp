@@ -140,10 +140,13 @@ Comparison diff_curves(const LoggedRun& a, const LoggedRun& b) {
 
 Comparison diff_without_audits(const fs::path& a, const fs::path& b) {
   const auto one_run = [](const fs::path& folder) {
-    std::vector<LoggedRun> runs = read_runs({&folder, 1});
+    RunReader reader({folder}, OpenLine::ReadIfWhole);
+    reader.update();
+    const Runs runs = reader.runs();
+    detail::require(reader.problems().empty(), "{}", detail::join(reader.problems(), " "));
     detail::require(runs.size() == 1, "{:?} holds {} runs. Name the folder of one, such as version_0.", folder.string(),
                     runs.size());
-    return std::move(runs.front());
+    return *runs.front();
   };
   Comparison result = diff_curves(one_run(a), one_run(b));
   const auto last_a = newest_checkpoint(a);

@@ -100,8 +100,8 @@ std::string checked_file(torch::nn::Module& module, const TensorFunction& forwar
 
 }  // namespace
 
-void export_torchscript(torch::nn::Module& module, const std::filesystem::path& path, const TensorFunction& forward,
-                        const std::vector<at::Tensor>& inputs) {
+void write_torchscript(torch::nn::Module& module, const std::filesystem::path& path, const TensorFunction& forward,
+                       const std::vector<at::Tensor>& inputs) {
   try {
     const std::string bytes = checked_file(module, forward, inputs);
     storage_of(path).replace(path, [&](const Sink& sink) { sink(bytes); }, Existing::Replace);

@@ -16,8 +16,8 @@ namespace detail {
 
 using TensorFunction = std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&)>;
 
-void export_torchscript(torch::nn::Module& module, const std::filesystem::path& path, const TensorFunction& forward,
-                        const std::vector<at::Tensor>& inputs);
+void write_torchscript(torch::nn::Module& module, const std::filesystem::path& path, const TensorFunction& forward,
+                       const std::vector<at::Tensor>& inputs);
 
 }  // namespace detail
 
@@ -36,7 +36,7 @@ void export_torchscript(torch::nn::Module& module, const std::filesystem::path& 
   const detail::TensorFunction erased = [&](const std::vector<at::Tensor>& given) {
     return unpacked(given, std::index_sequence_for<Inputs...>());
   };
-  detail::export_torchscript(module, path, erased, {inputs...});
+  detail::write_torchscript(module, path, erased, {inputs...});
 }
 
 /// The same for `module.forward`.
