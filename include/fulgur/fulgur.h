@@ -38,6 +38,7 @@
 #include <fulgur/loggers/wandb_logger.h>
 #include <fulgur/metrics/aggregates.h>
 #include <fulgur/metrics/classification.h>
+#include <fulgur/metrics/collection.h>
 #include <fulgur/metrics/regression.h>
 #include <fulgur/models/export.h>
 #include <fulgur/models/loaded_model.h>

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <cxxabi.h>
-#include <memory>
 #include <numeric>
 
 #include <fmt/ranges.h>
@@ -61,18 +58,6 @@ std::string did_you_mean(std::string_view given, std::span<const std::string> kn
   const auto nearest = std::ranges::min_element(known, {}, distance);
   if (nearest == known.end() || distance(*nearest) > std::max<std::size_t>(2, given.size() / 3)) return {};
   return text(" Did you mean {:?}?", *nearest);
-}
-
-std::string type_name(const std::type_info& type) {
-  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  return name ? name.get() : type.name();
-}
-
-std::string short_type_name(const std::type_info& type) {
-  std::string name = type_name(type);
-  name.erase(std::min(name.find('<'), name.size()));
-  return name.substr(name.rfind(':') + 1);
 }
 
 }  // namespace fulgur::detail

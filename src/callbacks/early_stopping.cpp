@@ -28,7 +28,8 @@ void EarlyStopping::on_fit_start(Context& context, const Event&) {
 }
 
 void EarlyStopping::on_validation_end(Context& context, const Event&) {
-  if (!checks_at_epoch_end(context)) check(context);
+  const bool is_baseline = context.options().validate_at_start && context.global_step() == 0;
+  if (!checks_at_epoch_end(context) && !is_baseline) check(context);
 }
 
 void EarlyStopping::on_train_epoch_end(Context& context, const Event&) {

@@ -78,6 +78,11 @@ void ModuleBase::log_dict(const LogValues& values, const LogOptions& options) {
   if (in_run()) context().log_dict(values, options);
 }
 
+void ModuleBase::set_output(std::string_view name, const at::Tensor& value) {
+  detail::require(value.defined(), "set_output: the tensor for {:?} is undefined. Pass one that has a value.", name);
+  if (in_run()) context().set_output(name, value);
+}
+
 void ModuleBase::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
   detail::require(!automatic_optimization(),
                   "manual_backward: the Trainer calls backward itself. Return the loss from training_step, or override "

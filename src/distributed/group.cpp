@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "distributed/access.h"
 #include "distributed/channel.h"
+#include "state/dtypes.h"
 
 namespace fulgur {
 
@@ -23,7 +24,7 @@ at::Tensor Group::all_reduce(const at::Tensor& tensor, Reduce reduce) const {
   };
   const std::vector<Form> forms =
       collect("all_reduce", Form{detail::text("the {} of {} {}", detail::enum_name(reduce),
-                                              at::toString(tensor.scalar_type()), tensor.sizes()),
+                                              detail::python_name(tensor.scalar_type()), tensor.sizes()),
                                  tensor.device() == device()});
   for (std::size_t rank = 1; rank < forms.size(); ++rank) {
     detail::require(forms[rank].request == forms[0].request,

@@ -12,6 +12,7 @@
 #include "distributed/access.h"
 #include "distributed/channel.h"
 #include "state/deferred.h"
+#include "state/dtypes.h"
 
 namespace fulgur::detail {
 namespace {
@@ -51,7 +52,7 @@ void check_alike(const Group& group, const NamedTensors& tensors) {
   std::vector<std::string> own;
   own.reserve(tensors.size() + 1);
   for (const auto& [name, tensor] : tensors) {
-    own.push_back(text("{:?} as {} {}{}{}", name, at::toString(tensor.scalar_type()), tensor.sizes(),
+    own.push_back(text("{:?} as {} {}{}{}", name, python_name(tensor.scalar_type()), tensor.sizes(),
                        whereabouts(tensor, GroupAccess::channel(group).device()),
                        tensor.requires_grad() ? " to be trained" : ""));
   }

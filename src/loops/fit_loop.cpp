@@ -79,6 +79,8 @@ void FitLoop::end() {
       run_validation();
     cursor_.next = Next::EpochEnd;
   }
+  if (ends_early_ && options_.validate_at_end && schedule_ && validated_after_ != cursor_.total_batches)
+    validate_latest_step();
   while (!done()) advance();
   if (training_) end_training();
   run_.call(site::on_fit_end);
@@ -177,10 +179,12 @@ void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
   run_.consensus.reach();
   if (start) start->checkpoint.restoring([&] { resume(*start); });
   const bool begins_branch = start && run_.is_branch();
+  const bool is_new = !start && cursor_.total_batches == 0;
   start.reset();
   run_.resumed.reset();
   if (options_.audit) learner_.start_audit();
   if (schedule_) schedule_->restart_clock(run_.shared_time());
+  if (schedule_ && is_new && options_.validate_at_start) run_validation();
   begins_branch ? files_.save_branch_point([&] { pass_safe_point(); }) : pass_safe_point();
 }
 
@@ -211,6 +215,7 @@ void FitLoop::resume(const StartingPoint& start) {
 void FitLoop::end_training() {
   const at::AutoGradMode with_grad(true);
   const AtExit over([&] { training_.reset(); });
+  learner_.warn_of_skipped_steps();
   run_.call(site::on_train_end);
   run_.consensus.reach();
   pass_safe_point();
@@ -296,11 +301,7 @@ void FitLoop::end_data() {
     learner_.reducer().agree();
   }
   learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
-  if (!has_validated && validation_is_due()) {
-    // Its row belongs to the step that has been counted already.
-    const ScopedValue step(cursor_.logger_step, cursor_.logger_step - (has_gradients ? 0 : 1));
-    run_validation();
-  }
+  if (!has_validated && validation_is_due()) has_gradients ? run_validation() : validate_latest_step();
   if (has_gradients) finish_batch();
   cursor_.next = Next::EpochEnd;
 }
@@ -309,12 +310,18 @@ void FitLoop::write_step_row() {
   if (!run_.trainer.has_loggers) return;
   // Until the first row, word of a key with sync_dist may not have got round.
   if (!std::exchange(has_written_row_, true) || run_.consensus.shares_steps()) tracker_.synchronize();
-  run_.logs.write_with_epoch(tracker_.step_row(std::nullopt), cursor_.logger_step);
+  run_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.step_row(std::nullopt)), cursor_.logger_step);
 }
 
 void FitLoop::validate() {
   run_validation();
   finish_batch();
+}
+
+// Its row belongs to the step that has been counted already.
+void FitLoop::validate_latest_step() {
+  const ScopedValue step(cursor_.logger_step, std::max<std::int64_t>(cursor_.logger_step - 1, 0));
+  run_validation();
 }
 
 void FitLoop::run_validation() {
@@ -342,12 +349,14 @@ void FitLoop::finish_batch() {
 void FitLoop::end_epoch() {
   feeds_.close();
   learner_.release_memory();
+  const bool has_validated = validated_after_ == cursor_.total_batches || validation_is_due();
   tracker_.publish_epoch();
   run_.call(site::on_train_epoch_end);
   tracker_.synchronize();
   run_.consensus.reach();
+  if (!has_validated && closing_validation_is_due()) validate_latest_step();
   if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/true);
-  run_.logs.write_with_epoch(tracker_.epoch_row(), cursor_.logger_step - 1);
+  run_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.epoch_row()), cursor_.logger_step - 1);
   ++cursor_.epoch;
   // If a limit has cut the epoch short, a run with a higher one may resume it, and needs the sums.
   if (cursor_.exhausted || !finished()) tracker_.clear();
@@ -355,12 +364,19 @@ void FitLoop::end_epoch() {
 }
 
 bool FitLoop::validation_is_due() const {
-  return schedule_ && schedule_->includes_epoch(cursor_.epoch) &&
-         (stopping() || schedule_->interval_is_up(cursor_, run_.shared_time()));
+  return closing_validation_is_due() || (schedule_ && schedule_->includes_epoch(cursor_.epoch) &&
+                                         (stopping() || schedule_->interval_is_up(cursor_, run_.shared_time())));
 }
 
-bool FitLoop::stopping() const {
-  return run_.stop_requested() && cursor_.epoch >= options_.min_epochs.value_or(0) &&
+bool FitLoop::closing_validation_is_due() const {
+  const bool ends_last_epoch = cursor_.exhausted && cursor_.epoch + 1 == *options_.max_epochs;
+  const bool stops_after_epoch = cursor_.next == Next::EpochEnd && stops_after(cursor_.epoch + 1);
+  return options_.validate_at_end && schedule_ &&
+         (out_of_steps() || stopping() || ends_last_epoch || stops_after_epoch);
+}
+
+bool FitLoop::stops_after(std::int64_t epochs) const {
+  return run_.stop_requested() && epochs >= options_.min_epochs.value_or(0) &&
          cursor_.global_step >= options_.min_steps.value_or(0);
 }
 

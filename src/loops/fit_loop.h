@@ -53,6 +53,7 @@ class FitLoop {
   void end_data();
   void write_step_row();
   void validate();
+  void validate_latest_step();
   void run_validation();
   void finish_batch();
   void end_epoch();
@@ -62,7 +63,10 @@ class FitLoop {
 
   bool validates() { return run_.loaders.of(Stage::Validate).has_value(); }
   bool validation_is_due() const;
-  bool stopping() const;
+  bool closing_validation_is_due() const;
+  /// Whether a request ends training once so many epochs are finished.
+  bool stops_after(std::int64_t epochs) const;
+  bool stopping() const { return stops_after(cursor_.epoch); }
   bool out_of_steps() const;
   bool is_past_its_limits() const;
   bool finished() const;

@@ -17,6 +17,9 @@
 namespace fulgur::detail {
 namespace {
 
+/// The count is kept among the latest values, which callbacks read and checkpoints hold.
+constexpr const char* skipped_steps_key = "skipped_steps";
+
 struct NoOptions {
   double lr = 0;
 };
@@ -266,11 +269,27 @@ void Learner::gradients_ready(optim::Optimizer& optimizer) {
   } else if (!per_weight.is_known_as(1)) {
     multiply_gradients(parameters_of(optimizer), per_weight);
   }
+  if (run_.options().skip_nonfinite_steps) {
+    if (!scaler_) accumulation_.overflowed = has_nonfinite_gradients(parameters_of(optimizer));
+    DeviceScalar& count = run_.trainer.latest.callbacks[skipped_steps_key];
+    run_.trainer.latest.loggers[skipped_steps_key] = count = count + accumulation_.overflowed;
+  }
   if (audit_) audit_->gradients_are_ready();
   const ScopedValue about(run_.event.optimizer, &optimizer);
   run_.call(site::on_before_optimizer_step);
   if (automatic_) run_.within(site::gradient_clipping, [&] { run_.model.configure_gradient_clipping(optimizer); });
   OptimizerAccess::skip_if(optimizer, accumulation_.overflowed + is_empty);
+}
+
+DeviceScalars Learner::with_skipped_steps(DeviceScalars row) const {
+  if (run_.options().skip_nonfinite_steps) row[skipped_steps_key] = run_.trainer.latest.callbacks[skipped_steps_key];
+  return row;
+}
+
+void Learner::warn_of_skipped_steps() const {
+  const double count = run_.options().skip_nonfinite_steps ? run_.logs.metric(skipped_steps_key).value_or(0) : 0;
+  if (count > 0)
+    warn("{} of {} optimizer steps were skipped, because their gradients were not finite.", count, run_.global_step());
 }
 
 void Learner::stepped() {

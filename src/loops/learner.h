@@ -46,6 +46,10 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   /// Steps those schedulers of `interval` that are due, and that need a metric or don't.
   void step_schedulers(Interval interval, bool with_metric);
 
+  /// Both do nothing without `skip_nonfinite_steps`.
+  DeviceScalars with_skipped_steps(DeviceScalars row) const;
+  void warn_of_skipped_steps() const;
+
   /// What this rank has to remember within a group of accumulated batches, and until the schedulers have stepped.
   struct Accumulation {
     /// The sum of the losses' weights. Once gradients have been averaged, it has been too.

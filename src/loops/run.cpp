@@ -130,6 +130,31 @@ void Run::log(std::string_view name, const LogValue& value, const LogOptions& op
   });
 }
 
+void Run::set_output(std::string_view name, const at::Tensor& value) {
+  require(static_cast<bool>(event.batch), "set_output: {:?} is set in {}, where there is no batch. Set it in a step.",
+          name, site_->name);
+  // Hooks are shown the batch of the first virtual rank.
+  const auto keep = [this, key = std::string(name)](const at::Tensor& tensor, bool copies) {
+    if (parallelism->ranks().current.value_or(0) == 0) event.outputs[key] = copies ? tensor.clone() : tensor;
+  };
+  if (!Recorder::active()) return keep(value.detach(), /*copies=*/false);
+  // A replay uses the memory again.
+  Recorder::active()->run_effect(text("the output {:?}", name), {&value, 1},
+                                 [keep](std::span<const at::Tensor> tensors) { keep(tensors.front().detach(), true); });
+}
+
+void Run::explain_missing_gradients(c10::Error& error) const {
+  const std::string& message = error.msg();
+  const bool is_about_gradients = message.find("nference tensor") != std::string::npos ||
+                                  message.find("InferenceMode") != std::string::npos ||
+                                  (!logs.in_training() && message.find("does not require grad") != std::string::npos);
+  if (!is_about_gradients || !error.context().empty()) return;
+  error.add_context(
+      "Evaluation runs without gradients. To compute some, put a torch::AutoGradMode guard(true) into the step, and "
+      "set "
+      "the Trainer's inference_mode to false.");
+}
+
 void Run::log_metrics(const Scalars& metrics) {
   never_replayed("log_metrics");
   logs.log_metrics(metrics);

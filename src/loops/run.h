@@ -42,6 +42,7 @@ class Run final : public Context {
   void check_replay() override;
   void log(std::string_view name, const LogValue& value, const LogOptions& options) override;
   void log_metrics(const Scalars& metrics) override;
+  void set_output(std::string_view name, const at::Tensor& value) override;
   std::int64_t logger_step() const override;
   bool should_log() const override;
   std::optional<double> metric(std::string_view name) override;
@@ -83,14 +84,16 @@ class Run final : public Context {
     const Profiler::Span timed(profiler.get(), site.name);
     try {
       return code();
-    } catch (const c10::Error& error) {
+    } catch (c10::Error& error) {
       settings.determinism.explain(error);
+      explain_missing_gradients(error);
       throw;
     }
   }
 
  private:
   std::string where() const;
+  void explain_missing_gradients(c10::Error& error) const;
 
   Stage stage_;
   bool is_within_fit_ = stage_ == Stage::Fit;

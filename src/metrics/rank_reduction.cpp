@@ -61,15 +61,15 @@ std::vector<Reduced> reduce_across_ranks(const Group& group, std::vector<Contrib
   }
 
   // A rank that has logged nothing of a metric has no object to compute it, so one that has tells the others.
-  std::vector<std::optional<double>> values;
+  std::vector<State> values;
   bool has_metrics = false;
   for (const auto& [identity, reduction] : reductions) {
     const Contribution& first = *reduction.first;
     const Series plain{.site = {}, .name = {}, .loader = {}, .settings = first.settings};
-    std::optional<DeviceScalar> value;
+    std::optional<Reading> value;
     if (!first.settings.is_metric) value = plain.value_of(reduction.sum);
     if (first.settings.is_metric && reduction.owner == group.rank()) value = compute(first, reduction.sum);
-    values.push_back(value ? std::optional(value->read()) : std::nullopt);
+    values.push_back(value ? value->on_host() : State());
     has_metrics = has_metrics || first.settings.is_metric;
   }
   const auto computed = has_metrics ? from_all(group, "computing metrics", values) : std::vector(1, values);
@@ -77,7 +77,7 @@ std::vector<Reduced> reduce_across_ranks(const Group& group, std::vector<Contrib
   std::vector<Reduced> results;
   std::size_t index = 0;
   for (const auto& [identity, reduction] : reductions) {
-    const std::optional<double> value = computed[has_metrics ? reduction.owner.value_or(0) : 0][index++];
+    const auto value = Reading::from_state(computed[has_metrics ? reduction.owner.value_or(0) : 0][index++]);
     const std::vector<std::int64_t>& members = reduction.first->settings.group;
     if (members.empty() || std::ranges::count(members, group.rank()) > 0)
       results.push_back({*reduction.first, reduction.stamp, value});

@@ -32,11 +32,11 @@ struct Reduced {
   /// Says which value this is.
   Contribution first;
   std::int64_t stamp;
-  std::optional<double> value;
+  std::optional<Reading> value;
 };
 
 /// Gives the value of the `Metric` that this rank has logged under the contribution's name, for the merged states.
-using ComputeMetric = std::function<std::optional<DeviceScalar>(const Contribution&, const Accumulator&)>;
+using ComputeMetric = std::function<std::optional<Reading>(const Contribution&, const Accumulator&)>;
 
 /// Collective. Returns the values that any rank has contributed to, unless their group leaves this rank out.
 std::vector<Reduced> reduce_across_ranks(const Group& group, std::vector<Contribution> own,

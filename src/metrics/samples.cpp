@@ -6,6 +6,7 @@
 #include "base/messages.h"
 #include "capture/recorder.h"
 #include "device/capabilities.h"
+#include "state/dtypes.h"
 
 namespace fulgur::detail {
 namespace {
@@ -26,7 +27,7 @@ void check_are_labels(std::string_view owner, const at::Tensor& target, bool may
   check_on_host(target, [owner = std::string(owner), may_be_floating](const at::Tensor& labels) {
     require(may_be_floating && at::equal(labels, labels.round()),
             "{}: the target must be labels, and is {}. Convert it to torch::kLong.", owner,
-            at::toString(labels.scalar_type()));
+            python_name(labels.scalar_type()));
   });
 }
 

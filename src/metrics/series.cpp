@@ -9,6 +9,20 @@ namespace {
 
 State saved(const std::optional<DeviceScalar>& value) { return value ? value->state() : State(); }
 
+State saved(const std::optional<Reading>& value) { return value ? value->state() : State(); }
+
+Reading reading_of_metric(const at::Tensor& value, std::string_view key) {
+  require(
+      !value.defined() || value.numel() == 1 || value.dim() == 1,
+      "log: the Metric of {:?} has the shape {}, but only one number, or one for each class, can be logged. Read it "
+      "with compute().",
+      key, value.sizes());
+  if (!value.defined() || value.numel() == 1) return {.number = logged_number(value, key)};
+  Reading reading;
+  for (const at::Tensor& number : value.unbind()) reading.by_class.push_back(logged_number(number, key));
+  return reading;
+}
+
 State saved(const LogSettings& settings) {
   return State::Dict{
       {"is_metric", settings.is_metric}, {"logger", settings.logger},     {"on_epoch", settings.on_epoch},
@@ -40,6 +54,26 @@ DeviceScalar logged_number(const at::Tensor& tensor, std::string_view key) {
   return DeviceScalar::of(tensor);
 }
 
+State Reading::on_host() const {
+  Reading read{.number = number.read()};
+  for (const DeviceScalar& one : by_class) read.by_class.emplace_back(one.read());
+  return read.state();
+}
+
+State Reading::state() const {
+  if (by_class.empty()) return number.state();
+  State::List numbers;
+  for (const DeviceScalar& one : by_class) numbers.push_back(one.state());
+  return numbers;
+}
+
+std::optional<Reading> Reading::from_state(const State& state) {
+  if (state.is_null()) return std::nullopt;
+  if (!state.get_if<State::List>()) return Reading{.number = state.as<double>()};
+  const auto numbers = state.as<std::vector<double>>();
+  return Reading{.by_class = {numbers.begin(), numbers.end()}};
+}
+
 void Accumulator::add(const DeviceScalar& value, double value_weight, Reduce reduce) {
   if (reduce == Reduce::Mean && value_weight == 0) return;  // The mean over no samples is NaN, and must not spread.
   const DeviceScalar term = reduce == Reduce::Mean ? value * value_weight : value;
@@ -63,17 +97,22 @@ Accumulator Accumulator::from_state(const State& state) {
           .states = MetricStates::from_state(state.at("states"))};
 }
 
-std::string Series::key(std::string_view fork) const {
-  std::string result = name;
+std::string Series::key(std::string_view fork, std::optional<std::size_t> of_class) const {
+  std::string result = of_class ? text("{}_{}", name, *of_class) : name;
   if (settings.on_step && settings.on_epoch) result += fork;
   if (settings.suffixed && loader) result += text("{}{}", loader_suffix, *loader);
   return result;
 }
 
-std::optional<DeviceScalar> Series::value_of(const Accumulator& accumulator) const {
-  if (updates) return logged_number(updates->value_of(accumulator.states, name), name);
+void Series::add_to(DeviceScalars& row, std::string_view fork, const Reading& reading) const {
+  for_each_number(reading, [&](const DeviceScalar& number, auto of_class) { row[key(fork, of_class)] = number; });
+}
+
+std::optional<Reading> Series::value_of(const Accumulator& accumulator) const {
+  if (updates) return reading_of_metric(updates->value_of(accumulator.states, name), name);
   if (accumulator.empty()) return std::nullopt;
-  return settings.reduce == Reduce::Mean ? *accumulator.total / accumulator.weight : *accumulator.total;
+  return Reading{.number =
+                     settings.reduce == Reduce::Mean ? *accumulator.total / accumulator.weight : *accumulator.total};
 }
 
 void Series::absorb(std::int64_t index) {
@@ -102,8 +141,8 @@ Series Series::from_state(const State& state) {
           .in_batches = state.at("in_batches").as<bool>(),
           .by_rank = {{Accumulator::from_state(state.at("step")), state.at("stamp").as<std::int64_t>(),
                        Accumulator::from_state(state.at("epoch"))}},
-          .step_value = state.at("step_value").as<std::optional<double>>(),
-          .epoch_value = state.at("epoch_value").as<std::optional<double>>()};
+          .step_value = Reading::from_state(state.at("step_value")),
+          .epoch_value = Reading::from_state(state.at("epoch_value"))};
 }
 
 }  // namespace fulgur::detail

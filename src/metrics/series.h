@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/device_scalar.h"
+#include "metrics/latest_values.h"
 #include "metrics/metric_states.h"
 
 namespace fulgur::detail {
@@ -28,6 +29,17 @@ struct LogSettings {
   std::vector<std::int64_t> group{};
 
   bool operator==(const LogSettings&) const = default;
+};
+
+/// What a series comes to: one number, or for some metrics one for each class.
+struct Reading {
+  DeviceScalar number{};
+  std::vector<DeviceScalar> by_class{};
+
+  /// Waits for the device.
+  State on_host() const;
+  State state() const;
+  static std::optional<Reading> from_state(const State& state);
 };
 
 /// Some logged values on their way to becoming one: numbers in `total`, or a metric's updates in `states`.
@@ -67,15 +79,23 @@ struct Series {
   std::int64_t round = -1;
 
   /// The results. For a series that is reduced over ranks, they are those of the latest exchange.
-  std::optional<DeviceScalar> step_value{};
-  std::optional<DeviceScalar> epoch_value{};
+  std::optional<Reading> step_value{};
+  std::optional<Reading> epoch_value{};
   /// Where the step value stands among the `LatestValues`.
   std::vector<DeviceScalar*> step_slots{};
 
-  std::string key(std::string_view fork = {}) const;
+  std::string key(std::string_view fork = {}, std::optional<std::size_t> of_class = {}) const;
+
+  /// Calls `use` with each number of `reading`, and its class if it has one.
+  template <class Use>
+  static void for_each_number(const Reading& reading, const Use& use) {
+    if (reading.by_class.empty()) use(reading.number, std::nullopt);
+    for (std::size_t i = 0; i < reading.by_class.size(); ++i) use(reading.by_class[i], i);
+  }
+  void add_to(DeviceScalars& row, std::string_view fork, const Reading& reading) const;
 
   /// If `accumulator` is empty, that is NaN for a metric, and otherwise nothing.
-  std::optional<DeviceScalar> value_of(const Accumulator& accumulator) const;
+  std::optional<Reading> value_of(const Accumulator& accumulator) const;
 
   /// Takes over the metric's latest updates, unless it has them.
   void absorb(std::int64_t index);

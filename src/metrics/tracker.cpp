@@ -43,7 +43,7 @@ void Tracker::log_number(Series& series, const DeviceScalar& value, std::optiona
   const LogSettings& settings = series.settings;
   if (!batch_size && settings.on_epoch && settings.reduce == Reduce::Mean)
     batch_size = inferred_batch_size(series.name);
-  if (settings.on_step && current() == 0) show_step(series, value);
+  if (settings.on_step && current() == 0) show_step(series, {.number = value});
   const bool shares_step = settings.on_step && is_shared(series);
   if (shares_step && !batch_size) batch_size = detail::batch_size(batch_).of_first_tensor;
   const auto weight = static_cast<double>(batch_size.value_or(1));
@@ -79,17 +79,22 @@ void Tracker::log_metric(Series& series, const Metric& metric) {
 }
 
 // Until the ranks next exchange theirs, the latest value is this rank's own.
-void Tracker::show_step(Series& series, const DeviceScalar& value) {
-  if (series.step_slots.empty()) series.step_slots = slots(series, "_step", training_);
-  for (DeviceScalar* slot : series.step_slots) *slot = value;
+void Tracker::show_step(Series& series, const Reading& value) {
   series.step_value = value;
+  if (value.by_class.empty()) {
+    if (series.step_slots.empty()) series.step_slots = slots(series, "_step", training_);
+    for (DeviceScalar* slot : series.step_slots) *slot = value.number;
+  }
+  for (std::size_t i = 0; i < value.by_class.size(); ++i) {
+    for (DeviceScalar* slot : slots(series, "_step", training_, i)) *slot = value.by_class[i];
+  }
 }
 
 DeviceScalars Tracker::step_row(LoaderIndex loader) const {
   DeviceScalars row;
   for (const Series& series : series_) {
     if (!series.settings.logger || !series.step_value || (series.loader && series.loader != loader)) continue;
-    row[series.key("_step")] = *series.step_value;
+    series.add_to(row, "_step", *series.step_value);
   }
   return row;
 }
@@ -98,7 +103,7 @@ DeviceScalars Tracker::epoch_row(LoaderIndex loader) const {
   DeviceScalars row;
   for (const Series& series : series_) {
     if (!series.settings.logger || (loader && series.loader && series.loader != loader)) continue;
-    if (series.epoch_value) row[series.key("_epoch")] = *series.epoch_value;
+    if (series.epoch_value) series.add_to(row, "_epoch", *series.epoch_value);
   }
   return row;
 }
@@ -169,7 +174,7 @@ std::map<std::int64_t, DeviceScalars> Tracker::deferred_rows() {
     if (!value) continue;
     show_step(*series, *value);
     series->step_value.reset();
-    if (series->settings.logger) rows[stamp][series->key("_step")] = *value;
+    if (series->settings.logger) series->add_to(rows[stamp], "_step", *value);
   }
   return rows;
 }
@@ -279,10 +284,11 @@ Series& Tracker::add(Series series) {
   return added;
 }
 
-std::vector<DeviceScalar*> Tracker::slots(const Series& series, std::string_view fork, bool for_callbacks) {
-  const std::string key = series.key(fork);
+std::vector<DeviceScalar*> Tracker::slots(const Series& series, std::string_view fork, bool for_callbacks,
+                                          std::optional<std::size_t> of_class) {
+  const std::string key = series.key(fork, of_class);
   std::vector<DeviceScalar*> found;
-  if (for_callbacks) found = {&latest_.callbacks[key], &latest_.callbacks[series.key()]};
+  if (for_callbacks) found = {&latest_.callbacks[key], &latest_.callbacks[series.key({}, of_class)]};
   if (series.settings.logger) found.push_back(&latest_.loggers[key]);
   if (series.settings.prog_bar) found.push_back(&latest_.progress_bar[key]);
   return found;
@@ -290,10 +296,12 @@ std::vector<DeviceScalar*> Tracker::slots(const Series& series, std::string_view
 
 void Tracker::publish(const Series& series) {
   if (!series.epoch_value) return;
-  for (DeviceScalar* slot : slots(series, "_epoch", true)) *slot = *series.epoch_value;
-  if (training_ && !series.in_batches && series.site != "on_train_epoch_end") return;
-  latest_.measured_after[series.key("_epoch")] = latest_.batches;
-  if (!training_) latest_.measured_after[series.key()] = latest_.batches;
+  const bool can_age = !training_ || series.in_batches || series.site == "on_train_epoch_end";
+  Series::for_each_number(*series.epoch_value, [&](const DeviceScalar& number, auto of_class) {
+    for (DeviceScalar* slot : slots(series, "_epoch", true, of_class)) *slot = number;
+    if (can_age) latest_.measured_after[series.key("_epoch", of_class)] = latest_.batches;
+    if (!training_) latest_.measured_after[series.key({}, of_class)] = latest_.batches;
+  });
 }
 
 std::int64_t Tracker::inferred_batch_size(std::string_view name) {

@@ -76,7 +76,7 @@ class Tracker {
     Contribution::Of of;
     std::int64_t stamp;
     Series* series;
-    std::optional<double> value;
+    std::optional<Reading> value;
   };
 
   static LogSettings settings_for(const Site& site, std::string_view name, const LogValue& value,
@@ -89,8 +89,9 @@ class Tracker {
   Series& add(Series series);
   void log_number(Series& series, const DeviceScalar& value, std::optional<std::int64_t> batch_size);
   void log_metric(Series& series, const Metric& metric);
-  void show_step(Series& series, const DeviceScalar& value);
-  std::vector<DeviceScalar*> slots(const Series& series, std::string_view fork, bool for_callbacks);
+  void show_step(Series& series, const Reading& value);
+  std::vector<DeviceScalar*> slots(const Series& series, std::string_view fork, bool for_callbacks,
+                                   std::optional<std::size_t> of_class = {});
   void publish(const Series& series);
   std::int64_t inferred_batch_size(std::string_view name);
   void note_step(Series& series, std::int64_t index, const Accumulator& step);

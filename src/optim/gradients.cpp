@@ -1,5 +1,6 @@
 #include "optim/gradients.h"
 
+#include <limits>
 #include <map>
 
 #include <ATen/ATen.h>
@@ -24,6 +25,19 @@ std::vector<at::Tensor> gradient_elements(const std::vector<at::Tensor>& paramet
     if (!gradient.defined()) continue;
     if (gradient.is_sparse()) gradient = gradient.coalesce();
     found.push_back(gradient.is_sparse() ? gradient._values() : gradient);
+  }
+  return found;
+}
+
+DeviceScalar has_nonfinite_gradients(const std::vector<at::Tensor>& parameters) {
+  const at::NoGradGuard no_grad;
+  std::vector<at::Tensor> gradients = gradient_elements(parameters);
+  std::erase_if(gradients, [](const at::Tensor& gradient) { return gradient.numel() == 0; });
+  DeviceScalar found = 0;
+  // Unlike a sum of squares, the largest magnitude can't overflow.
+  for (const std::vector<at::Tensor>& kind : by_kind(gradients)) {
+    const at::Tensor largest = at::stack(at::_foreach_norm(kind, std::numeric_limits<double>::infinity()));
+    found = found.combined(DeviceScalar::of(largest.isfinite().all().logical_not()), Reduce::Max);
   }
   return found;
 }

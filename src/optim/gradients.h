@@ -17,6 +17,9 @@ std::vector<at::Tensor> gradient_elements(const std::vector<at::Tensor>& paramet
 
 void multiply_gradients(const std::vector<at::Tensor>& parameters, const DeviceScalar& factor);
 
+/// 1 if any of them has NaN or infinity, and otherwise 0. It doesn't wait for their device.
+DeviceScalar has_nonfinite_gradients(const std::vector<at::Tensor>& parameters);
+
 /// LibTorch may leave two parameters' gradients in the same memory, as for `a + cat({b, c})`. Accumulating or clipping
 /// would then change that twice. This copies one of the two.
 void separate_gradients(std::span<const std::pair<std::string, at::Tensor>> parameters);

@@ -124,6 +124,7 @@ Loss SupervisedModule::training_step(const SupervisedBatch& batch, const Step& /
 void SupervisedModule::evaluate(const SupervisedBatch& batch, const Step& /*step*/, const std::string& prefix) {
   const ModelOutputs outputs = parts_->run(batch);
   log(prefix + "loss", parts_->loss_of(outputs, batch), {.prog_bar = true, .sync_dist = true});
+  for (const auto& output : outputs) set_output(output.key(), output.value());
   for (const auto& [name, kind] : parts_->metric_kinds) {
     const detail::Compared pair = line_up(kind, scores_in(outputs), batch.target, parts_->floating());
     detail::NamedMetric& named = parts_->metrics[prefix + name];

@@ -72,6 +72,7 @@ struct Manual : Model {
 struct Frozen : Model {
 #include "callbacks/backbonefinetuning.inc"
 #include "metrics/metrics.inc"
+#include "metrics/several-metrics-and-a-value-for-each-class.inc"
 };
 
 /// A member function for each page, so that all statements see these members and those of a module.
@@ -117,6 +118,7 @@ int Statements::checkpoints() {
 #include "checkpoints/checkpoints.inc"
 #include "checkpoints/saving-only-what-was-trained.inc"
 #include "resuming/resuming.inc"
+#include "s3/checkpoints-on-s3.inc"
 #include "checkpoints/signals.inc"
 #include "checkpoints/weights-for-transformers.inc"
 #include "checkpoints/weights-and-other-files.inc"

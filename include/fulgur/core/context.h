@@ -214,9 +214,12 @@ class Context {
 
  private:
   friend detail::Run;
+  friend class ModuleBase;
 
   Context() = default;
   virtual ~Context() = default;
+
+  virtual void set_output(std::string_view name, const at::Tensor& value) = 0;
 };
 
 }  // namespace fulgur

@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
+#include <map>
 #include <optional>
+#include <string>
 
 #include <ATen/core/Tensor.h>
 
@@ -40,6 +43,8 @@ struct Event {
   at::Tensor loss{};
   /// In `on_before_zero_grad` and `on_before_optimizer_step`.
   optim::Optimizer* optimizer = nullptr;
+  /// In `on_train_batch_end`, `on_validation_batch_end` and `on_test_batch_end`: what the step gave to `set_output`.
+  std::map<std::string, at::Tensor, std::less<>> outputs{};
   /// In `on_predict_batch_end`.
   AnyBatch prediction{};
   /// Wherever `batch` is set.

@@ -82,6 +82,10 @@ class ModuleBase : public Hooks, public detail::Participant {
   void log(std::string_view name, const LogValue& value, const LogOptions& options = {});
   void log_dict(const LogValues& values, const LogOptions& options = {});
 
+  /// In a step, shows `value` to callbacks, detached, in `Event::outputs`. Outside a call of the Trainer it does
+  /// nothing.
+  void set_output(std::string_view name, const at::Tensor& value);
+
   /// In manual optimization, use this in place of `loss.backward()`, so that the hooks run.
   void manual_backward(const at::Tensor& loss, const BackwardOptions& options = {});
 

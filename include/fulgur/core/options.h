@@ -150,6 +150,9 @@ struct TrainerOptions {
   /// With `Fsdp`: the modules whose weights are fetched together, by names such as "blocks.*". Empty, they follow the
   /// module tree.
   std::vector<std::string> sharding_units{};
+  /// Leave out an optimizer step whose gradients have NaN or infinity, on all ranks alike, and count it under the key
+  /// `skipped_steps`.
+  bool skip_nonfinite_steps = false;
   /// `Fsdp` shards weights, gradients and optimizer state over the ranks. `Ddp` and `Auto` don't; `Ddp` joins a
   /// launcher's job even if `devices` is 1.
   Strategy strategy = Strategy::Auto;
@@ -159,6 +162,10 @@ struct TrainerOptions {
   bool use_distributed_sampler = true;
   /// How often to validate: a count of batches, a fraction of an epoch, or a duration.
   ValCheckInterval val_check_interval = 1.0;
+  /// Validate after the last step of training, even if no validation is due then.
+  bool validate_at_end = false;
+  /// Validate and log before the first step of a run that doesn't resume.
+  bool validate_at_start = false;
   /// Train as this many ranks, with the same bits on any number of processes that divides it.
   std::optional<std::int64_t> virtual_ranks{};
 };

@@ -22,7 +22,7 @@ enum class Average {
   Micro,     ///< Pool the samples of all classes.
   Macro,     ///< The mean over the classes. In `Multiclass`, over those that occur.
   Weighted,  ///< The mean weighted by each class's samples.
-  None,      ///< One value a class, for `compute`.
+  None,      ///< One value a class.
 };
 
 /// Of `Accuracy`, `Precision`, `Recall` and `F1`.

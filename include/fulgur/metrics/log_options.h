@@ -45,7 +45,8 @@ struct LogOptions {
   std::optional<Group> sync_dist_group{};
 };
 
-/// What can be logged: a number, a tensor with one element, or a `Metric` whose value is one.
+/// What can be logged: a number, a tensor with one element, or a `Metric`. A metric with a value for each class is
+/// logged as one key a class: `f1_0`, `f1_1` and so on.
 class LogValue {
  public:
   LogValue(at::Tensor tensor) : tensor_(std::move(tensor)) {}
