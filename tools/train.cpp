@@ -43,8 +43,10 @@ bool is_training_command(std::string_view word) {
 int train(int argc, const char* const* argv) {
   return detail::run_cli(argc, argv,
                          {.data = explained_options<FileDataModule>,
+                          .data_type = &typeid(FileDataModule),
                           .invoke = invoke,
                           .model = explained_options<SupervisedModule>,
+                          .model_type = &typeid(SupervisedModule),
                           .takes_optimizer = true},
                          {.description = "Trains a model from Python on arrays, tables or images."});
 }

@@ -5,11 +5,9 @@
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
 
-#include <fulgur/core/module_base.h>
 #include <fulgur/state/state_dict.h>
 
 #include "base/messages.h"
-#include "base/scope.h"
 #include "callbacks/batch_norms.h"
 #include "distributed/replica.h"
 #include "state/tree.h"
@@ -55,21 +53,7 @@ void WeightAveraging::setup(Context& context, const Event&) {
 }
 
 void WeightAveraging::on_fit_start(Context& context, const Event&) {
-  detail::require(!options_.update_bn || dynamic_cast<ModuleBase&>(context.module()).automatic_optimization(),
-                  "{}: update_bn runs training_step without training, which a module that optimizes manually can't do. "
-                  "Leave it off; use_buffers averages the statistics instead.",
-                  weight_averaging);
-  const auto is_fixed = [](const detail::BatchNorm& norm) { return norm.mean.defined() && norm.options == nullptr; };
-  detail::require(
-      !options_.update_bn || std::ranges::none_of(detail::batch_norms(context.module()), is_fixed),
-      "{}: update_bn changes the momentum of batch norms, which the model's file has fixed. Export the "
-      "model with torch.export and a momentum, or leave it off; use_buffers averages the statistics instead.",
-      weight_averaging);
-  try {
-    if (options_.update_bn && !detail::batch_norms(context.module()).empty()) context.check_replay();
-  } catch (const Error& error) {
-    detail::fail("{}: update_bn goes over the training data once more. {}", weight_averaging, error.what());
-  }
+  if (options_.update_bn) detail::check_can_update_batch_norms(context, weight_averaging);
   // The average may have been restored without the position.
   if (latest_step_ > context.global_step()) latest_epoch_ = -1;
   latest_step_ = std::min(latest_step_, context.global_step());
@@ -116,7 +100,7 @@ void WeightAveraging::on_train_end(Context& context, const Event&) {
     entry.average = entry.average.cpu();
     entry.trained = entry.trained.cpu();
   }
-  if (options_.update_bn) update_batch_norms(context);
+  if (options_.update_bn) detail::update_batch_norms(context);
 }
 
 void WeightAveraging::on_save_checkpoint(Context& context, const Event& event) {
@@ -220,27 +204,6 @@ State WeightAveraging::replaced(Context& context, State weights, at::Tensor Entr
     if (const at::Tensor& other = by_name[detail::key_text(key)]; other.defined()) value = other;
   }
   return weights;
-}
-
-void WeightAveraging::update_batch_norms(Context& context) {
-  std::vector<detail::BatchNorm> norms = detail::batch_norms(context.module());
-  std::erase_if(norms, [](const auto& norm) { return !norm.mean.defined() || !norm.layer->is_training(); });
-  if (norms.empty()) return;
-  const at::NoGradGuard no_grad;
-  std::vector<std::optional<double>> momenta;
-  for (const detail::BatchNorm& norm : norms) {
-    // Without a momentum all batches count equally, and the first replaces what was there.
-    momenta.push_back(std::exchange(norm.options->momentum(), std::nullopt));
-    norm.batches.zero_();
-  }
-  const detail::AtExit restore([&] {
-    for (std::size_t i = 0; i < norms.size(); ++i) norms[i].options->momentum() = momenta[i];
-  });
-  const Group peers = context.replay_training_data();
-  if (peers.size() == 1) return;
-  for (const detail::BatchNorm& norm : norms) {
-    for (const at::Tensor& moment : {norm.mean, norm.variance}) moment.copy_(peers.all_reduce(moment, Reduce::Mean));
-  }
 }
 
 // The keys are those of Lightning's two classes.

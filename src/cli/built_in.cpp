@@ -21,6 +21,8 @@
 #include <fulgur/optim/optimizers.h>
 #include <fulgur/optim/schedulers.h>
 
+#include "callbacks/stochastic_weight_averaging.h"
+
 namespace fulgur::detail {
 namespace {
 
@@ -54,6 +56,7 @@ std::vector<CliClass> built_in_classes() {
       cli_class<ProgressBar>("RichProgressBar"),
       cli_class<ProgressBar>("TQDMProgressBar"),
       cli_class<SpikeDetection>(),
+      cli_class<StochasticWeightAveraging>(),
       cli_class<ThroughputMonitor>(),
       cli_class<Timer>(),
       cli_class<WeightAveraging>(),

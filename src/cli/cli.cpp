@@ -8,10 +8,12 @@
 #include <fulgur/launch/interrupted.h>
 
 #include "base/messages.h"
+#include "cli/other_keys.h"
 #include "cli/saved_run.h"
 #include "cli/schema.h"
 #include "config/command_line.h"
 #include "config/help.h"
+#include "config/interpolation.h"
 #include "config/json.h"
 #include "config/yaml.h"
 #include "storage/storage.h"
@@ -66,18 +68,20 @@ class Command {
     exit_code_of_error_ = usage_error;
     line_ = parse_command_line(schema_.root(), subcommand_names(), arguments);
     if (line_.action == CommandLine::Action::Help) return print(help(name));
+    for (Layer& layer : line_.layers) translate_other_keys(layer);
     layers_.insert(layers_.end(), line_.layers.begin(), line_.layers.end());
     config_ = resolved();
     check_sections_agree();
     for (const char* key : path_keys) take_defaults_from_file(path_in(config_, key));
     const bool searches =
         std::ranges::any_of(path_keys, [&](const char* key) { return is_search_word(path_in(config_, key)); });
-    if (line_.action == CommandLine::Action::PrintConfig && !searches) return print(to_yaml(config_));
+    if (line_.action == CommandLine::Action::PrintConfig && !searches)
+      return print(to_yaml(escape_references(config_)));
     Trainer trainer(Schema::trainer_options(config_));
     if (line_.action == CommandLine::Action::Run) return invoke(trainer);
     schema_.add_callbacks_and_loggers(config_, trainer);
     take_defaults_from_search(trainer, {});
-    print(to_yaml(config_));
+    print(to_yaml(escape_references(config_)));
   }
 
  private:
@@ -126,7 +130,8 @@ class Command {
   /// A checkpoint's weights fit only its own model, and its seed made the split of the data.
   void take_defaults(const Value& saved, const std::filesystem::path& file) {
     const Value asked = *config_.find("seed_everything");
-    layers_.insert(layers_.end() - std::ssize(line_.layers), {.document = {.value = saved}, .origin = file.string()});
+    layers_.insert(layers_.end() - std::ssize(line_.layers),
+                   {.document = {.value = saved}, .origin = file.string(), .is_literal = true});
     config_ = resolved();
     const Value* seed = saved.find("seed_everything");
     if (asked.get_if<bool>()) entry(config_, "seed_everything") = asked == true && seed ? *seed : asked;

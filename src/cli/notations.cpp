@@ -81,6 +81,7 @@ Value Notation<Precision>::write(Precision precision) {
 Profiling Notation<Profiling>::read(const Value& value, const std::string& where) {
   const Value name = without_kind(value, "Profiler");
   if (name == "pytorch" || name == "PyTorch") return Profiling::Trace;
+  if (name == "advanced" || name == "Advanced") return Profiling::Simple;
   return static_cast<Profiling>(read_name(name, where, enum_names<Profiling>));
 }
 

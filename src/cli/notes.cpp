@@ -21,7 +21,7 @@ const std::initializer_list<Meaning> meanings{
 };
 
 /// What only the command line has. A line `name: meaning` explains an option. A line `name = value` gives Lightning's
-/// default for one that Fulgur lacks.
+/// default for one that Fulgur lacks, and `name = any` says that it can't change a result or a file.
 struct Note {
   std::string_view subjects;
   std::string_view lines;
@@ -39,9 +39,9 @@ strict: Whether it is an error, rather than a warning, if a file lacks weights o
 weights_path: Start from the weights in this checkpoint or file of weights, as a new run
 seed_everything: The seed. true picks one at random, and false leaves the generators as they are
 trainer: Trainer:
-return_predictions = false
-verbose = true
-weights_only = true)"},
+return_predictions = any
+verbose = any
+weights_only = any)"},
 
     {"Trainer", R"(
 callbacks: Add one with +=. The flags that follow, such as --trainer.callbacks.patience, are for that one
@@ -53,11 +53,11 @@ plugins = [])"},
 
     {"DDPStrategy", R"(
 accelerator = null
-batched_grad_copy = false
+batched_grad_copy = any
 broadcast_buffers = true
-bucket_cap_mb = null
-bucket_cap_mb_list = null
-check_reduction = false
+bucket_cap_mb = any
+bucket_cap_mb_list = any
+check_reduction = any
 checkpoint_io = null
 cluster_environment = null
 ddp_comm_hook = null
@@ -67,7 +67,7 @@ delay_all_reduce_named_params = null
 device_mesh = null
 dim = 0
 forward_sync_buffers = null
-gradient_as_bucket_view = false
+gradient_as_bucket_view = any
 init_sync = true
 mixed_precision = null
 model_averaging_period = null
@@ -76,11 +76,11 @@ parallel_devices = null
 param_to_hook_all_reduce = null
 precision_plugin = null
 process_group = null
-process_group_backend = null
-skip_all_reduce_unused_params = false
-start_method = popen
-static_graph = false
-timeout = 0:30:00)"},
+process_group_backend = any
+skip_all_reduce_unused_params = any
+start_method = any
+static_graph = any
+timeout = any)"},
     {"FSDPStrategy", R"(
 accelerator = null
 activation_checkpointing = null
@@ -93,10 +93,10 @@ device_mesh = null
 mixed_precision = null
 parallel_devices = null
 precision_plugin = null
-process_group_backend = null
+process_group_backend = any
 state_dict_type = sharded
-timeout = 0:30:00)"},
-    {"PyTorchProfiler SimpleProfiler", R"(
+timeout = any)"},
+    {"AdvancedProfiler PyTorchProfiler SimpleProfiler", R"(
 dirpath = null
 filename = null)"},
     {"PyTorchProfiler", R"(
@@ -105,53 +105,51 @@ export_to_chrome = true
 group_by_input_shapes = false
 record_module_names = true
 record_shapes = false
-row_limit = 20
-sort_by_key = null
-table_kwargs = null)"},
-    {"SimpleProfiler", "extended = true"},
+row_limit = any
+sort_by_key = any
+table_kwargs = any)"},
+    {"SimpleProfiler", "extended = any"},
 
     {"BackboneFinetuning", R"(
 initial_denom_lr = 10.0
 lambda_func = lightning.pytorch.callbacks.finetuning.multiplicative
-rounding = 12)"},
-    {"EarlyStopping", "log_rank_zero_only = false"},
+rounding = any)"},
+    {"EarlyStopping", "log_rank_zero_only = any"},
     {"ModelCheckpoint", "save_on_exception = false"},
     {"ModelPruning", R"(
 apply_pruning = true
 make_pruning_permanent = true
 resample_parameters = false)"},
     {"ProgressBar", R"(
-console_kwargs = {}
-leave = false
-process_position = 0
-refresh_rate = 100
-refresh_rate = 1
-theme = {description: "", progress_bar: null, progress_bar_finished: null, progress_bar_pulse: null,)"
-                    R"( batch_progress: "", time: dim, processing_speed: dim underline, metrics: italic,)"
-                    R"( metrics_text_delimiter: " ", metrics_format: .3f}
-theme = {description: "", progress_bar: "#6206E0", progress_bar_finished: "#6206E0", progress_bar_pulse: "#6206E0",)"
-                    R"( batch_progress: "", time: dim, processing_speed: dim underline, metrics: italic,)"
-                    R"( metrics_text_delimiter: " ", metrics_format: .3f})"},
+console_kwargs = any
+leave = any
+process_position = any
+refresh_rate = any
+theme = any)"},
+    {"ModelSummary", "header_style = any"},
+    {"StochasticWeightAveraging", R"(
+avg_fn = null
+device = any)"},
     {"ThroughputMonitor", R"(
 length_fn = null
 separator = /
 window_size = 100)"},
     {"EMAWeightAveraging", "decay: The share of the average that each update keeps. Unset, it is 0.999"},
 
-    {"CSVLogger", "flush_logs_every_n_steps = 100"},
+    {"CSVLogger", "flush_logs_every_n_steps = any"},
     {"MLFlowLogger", R"(
 log_model = false
 save_dir = ./mlruns
-synchronous = false)"},
+synchronous = any)"},
     {"TensorBoardLogger", R"(
-default_hp_metric = true
+default_hp_metric = any
 log_graph = false
 sub_dir = null)"},
 
     {"Adagrad Adam AdamW RMSprop SGD", R"(
-capturable = false
+capturable = any
 differentiable = false
-foreach = null)"},
+foreach = any)"},
     {"Adagrad", "fused = false"},
     {"Adam", "decoupled_weight_decay = false"},
 
@@ -169,7 +167,9 @@ void add_notes(Option& options, std::string_view subject) {
   for (const Note& note : notes) {
     if (std::ranges::count(split(note.subjects, ' '), subject) == 0) continue;
     for (const std::string_view line : split(note.lines, '\n')) {
-      if (const std::size_t equals = line.find(" = "); equals < line.find(':')) {
+      if (line.ends_with(" = any")) {
+        options.ignored.emplace_back(line.substr(0, line.find(' ')));
+      } else if (const std::size_t equals = line.find(" = "); equals < line.find(':')) {
         options.lacking.emplace_back(line.substr(0, equals), parse_yaml(line.substr(equals + 3), subject).value);
       } else {
         explain(options, line, subject);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/messages.h"
 #include "checkpoint/checkpoint.h"
+#include "config/interpolation.h"
 #include "config/yaml.h"
 #include "storage/storage.h"
 
@@ -63,7 +64,7 @@ void ConfigSaver::save(Context& context) {
   // What "last" means changes with every save.
   entry(config, "ckpt_path") = context.ckpt_path().empty() ? Value() : Value(context.ckpt_path().string());
   if (!trainer_.weights_file.empty()) entry(config, "weights_path") = trainer_.weights_file.string();
-  const std::string content = to_yaml(config);
+  const std::string content = to_yaml(escape_references(config));
   const fs::path folder = context.log_dir();
   fs::path path = folder / "config.yaml";
   for (int number = 1; fs::exists(path); ++number) {

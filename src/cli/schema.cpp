@@ -30,11 +30,22 @@ Value check_batches(const Value& value, const std::string& where) {
 }
 
 Value check_seed(const Value& value, const std::string& where) {
+  if (value.is_null()) return true;
   const auto* number = value.get_if<std::int64_t>();
   if (!value.get_if<bool>() && (!number || *number < 0)) {
     fail_to_read(value, where, "true, false or a whole number from 0 to 2^63 - 1");
   }
   return value;
+}
+
+/// Lightning's "link" saves the same state, as a link.
+Value check_save_last(const Value& value, const std::string& where) {
+  return value == "link" || read_bool(value, where);
+}
+
+Option of_class(Option options, const std::type_info* type) {
+  if (type != nullptr) options.class_name = short_type_name(*type);
+  return options;
 }
 
 /// Lets one of Lightning's classes stand for a value of the Trainer's option `name`.
@@ -65,7 +76,8 @@ Option describe_trainer(Option callback, Option logger) {
   allow_class(trainer, "strategy", "FSDPStrategy", std::move(fsdp));
   for (const char* name : {"CPUAccelerator", "CUDAAccelerator", "MPSAccelerator"})
     allow_class(trainer, "accelerator", name);
-  for (const char* name : {"PyTorchProfiler", "SimpleProfiler"}) allow_class(trainer, "profiler", name);
+  for (const char* name : {"AdvancedProfiler", "PyTorchProfiler", "SimpleProfiler"})
+    allow_class(trainer, "profiler", name);
   add_notes(trainer, "Trainer");
   return trainer;
 }
@@ -89,8 +101,8 @@ Schema::Schema(const Program& program, const std::vector<CliClass>& own_classes)
   add_field(root_, "restore", std::move(restore));
   add_field(root_, "optimizer", nullable_option(choice<OptimizerMaker>(), /*is_set=*/false));
   add_field(root_, "lr_scheduler", nullable_option(choice<SchedulerMaker>(), /*is_set=*/false));
-  add_field(root_, "model", program.model());
-  add_field(root_, "data", program.data());
+  add_field(root_, "model", of_class(program.model(), program.model_type));
+  add_field(root_, "data", of_class(program.data(), program.data_type));
   add_field(root_, "trainer", describe_trainer(choice<Maker<Callback>>(), choice<Maker<Logger>>()));
   add_notes(root_, "Config");
 }
@@ -100,6 +112,8 @@ void Schema::add_class(CliClass added, bool is_built_in) {
   options.name = added.name.empty() ? short_type_name(*added.type) : added.name;
   options.nulls_reset = true;
   options.type = "class";
+  if (is_built_in && options.name == "ModelCheckpoint")
+    add_field(options, "save_last", scalar_option(false, "bool or link", check_save_last));
   if (is_built_in) add_notes(options, short_type_name(*added.type));
   if (std::holds_alternative<SchedulerMaker>(added.make)) {
     Option schedule = describe(ScheduleOptions());

@@ -5,6 +5,7 @@
 
 #include "base/messages.h"
 #include "base/terminal.h"
+#include "config/interpolation.h"
 #include "config/json.h"
 #include "config/yaml_scalar.h"
 
@@ -30,16 +31,7 @@ struct Given {
     return {layer, part, path.empty() ? std::string(key) : text("{}.{}", path, key)};
   }
 
-  /// `run.yaml:3: trainer.max_epochs`, or `--trainer.max_epochs`.
-  std::string where() const {
-    const std::string key = printable(text("{:.200}", path));
-    const std::string origin = printable(layer.origin);
-    if (origin.starts_with("--")) return path.empty() ? origin : text("{}.{}", origin, key);
-    const auto line = layer.document.lines.find(path);
-    const std::string place = line == layer.document.lines.end() ? origin : text("{}:{}", origin, line->second);
-    return text("{}: {}", place, path.empty() ? "the config" : key);
-  }
-
+  std::string where() const { return layer.place_of(path); }
   bool is_null() const { return value.is_null() && layer.typed != ""; }
 };
 
@@ -58,6 +50,7 @@ bool equivalent(const Value& left, const Value& right) {
 
 /// Returns if the struct lacks `name`, but knows that `given` asks for nothing.
 void pass_over(const Option& options, std::string_view name, const Given& given) {
+  if (std::ranges::count(options.ignored, name) > 0) return;
   const Value* harmless = nullptr;
   for (const auto& [lacking, value] : options.lacking) {
     if (lacking != name) continue;
@@ -101,7 +94,11 @@ void merge_class(const Option& classes, Value& current, const Given& given) {
   const std::vector<std::string> keys{"class_path", "init_args"};
   for (const auto& [key, value] : *entries) {
     const Given part = given.child(key, value);
-    if (key == "class_path" || (key == "dict_kwargs" && (value.is_null() || value == Value::Dict()))) continue;
+    if (key == "class_path") continue;
+    if (key == "dict_kwargs") {
+      assign(classes, current, "init_args", part);
+      continue;
+    }
     require(key == "init_args" || key.starts_with("init_args."), "{} is neither class_path nor init_args.{}",
             part.where(), did_you_mean(key, keys).empty() ? " Put it under init_args." : did_you_mean(key, keys));
     assign(classes, current, key, part);
@@ -218,9 +215,24 @@ void arrive(const Option& option, Value& current, bool appends, const Given& giv
   apply(option, current, {parsed, parsed.document.value});
 }
 
+/// For the model and the data, which the program has fixed. Returns whether `name` is a key of a class.
+bool assign_own_class(const Option& options, Value& current, std::string_view name, std::string_view rest,
+                      const Given& given) {
+  if (name == "class_path") {
+    require(class_name(read_text(given.value, given.where())) == options.class_name,
+            "{} is {:.200}, but this program has a {} there. Name that, or remove class_path.", given.where(),
+            to_json(given.value), options.class_name);
+  }
+  // Lightning passes both on as arguments.
+  const bool has_arguments = name == "init_args" || name == "dict_kwargs";
+  if (has_arguments) assign(options, current, rest, given);
+  return has_arguments || name == "class_path";
+}
+
 void assign_field(const Option& options, Value& current, std::string_view name, std::string_view rest,
                   const Given& given) {
   const Option* field = find_part(options, name);
+  if (!field && !options.class_name.empty() && assign_own_class(options, current, name, rest, given)) return;
   if (!field) return pass_over(options, name, given);
   if (current.is_null()) current = initial_fields(options);
   if (rest.empty() && given.is_null() && options.nulls_reset && !field->nullable) {
@@ -270,10 +282,19 @@ void apply_file(const Option& root, Value& config, const Given& file, std::span<
 
 }  // namespace
 
+std::string Layer::place_of(const std::string& path) const {
+  const std::string key = printable(text("{:.200}", path));
+  const std::string name = printable(origin);
+  if (name.starts_with("--")) return path.empty() ? name : text("{}.{}", name, key);
+  const auto line = document.lines.find(path);
+  const std::string place = line == document.lines.end() ? name : text("{}:{}", name, line->second);
+  return text("{}: {}", place, path.empty() ? "the config" : key);
+}
+
 Value resolve(const Option& root, std::span<const Layer> layers, std::span<const std::string> sections,
               std::string_view chosen) {
   Value config = root.initial;
-  for (const Layer& layer : layers) {
+  for (const Layer& layer : interpolated(layers, root.initial, chosen)) {
     if (layer.typed) {
       assign(root, config, layer.route, {layer, plain_yaml_scalar(*layer.typed)});
     } else if (layer.route.empty()) {

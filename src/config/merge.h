@@ -23,9 +23,15 @@ struct Layer {
   std::string route{};
   /// A flag's text, which stands in for `document`. What it means depends on the option's type.
   std::optional<std::string> typed{};
+  /// Whether a `${` in it is just text, as in the values from a checkpoint.
+  bool is_literal = false;
+
+  /// For messages: `run.yaml:3: trainer.max_epochs`, or `--trainer.max_epochs`.
+  std::string place_of(const std::string& path) const;
 };
 
 /// The initial value of `root` with `layers` on top. A class comes out as `class_path` and all of its `init_args`.
+/// References are replaced, as `interpolated` does.
 /// At the top of a file, a key that is one of `sections` holds what counts only if it is the `chosen` one.
 Value resolve(const Option& root, std::span<const Layer> layers, std::span<const std::string> sections = {},
               std::string_view chosen = {});

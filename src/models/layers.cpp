@@ -5,7 +5,7 @@
 namespace fulgur::detail {
 
 std::string layer_type(const torch::nn::Module& module) {
-  if (dynamic_cast<const Layer*>(&module) != nullptr) return module.name();
+  if (dynamic_cast<const LoadedLayer*>(&module) != nullptr) return module.name();
   std::string name = short_type_name(typeid(module));
   if (name.ends_with("Impl")) name.erase(name.size() - 4);
   return name;
@@ -29,7 +29,7 @@ torch::nn::Module* LayerTree::find(const std::string& name) const {
 torch::nn::Module& LayerTree::add_layer(const std::string& name, const std::string& type) {
   if (torch::nn::Module* known = find(name)) return *known;
   const auto [parent, own_name] = split_last(name);
-  return *(layers_[name] = add_layer(parent).register_module(own_name, std::make_shared<Layer>(type)).get());
+  return *(layers_[name] = add_layer(parent).register_module(own_name, std::make_shared<LoadedLayer>(type)).get());
 }
 
 at::Tensor LayerTree::add_weight(const std::string& name, Role role, at::IntArrayRef sizes,

@@ -12,7 +12,7 @@ namespace fulgur::detail {
 
 /// A submodule of a loaded model, whose `name()` is that of its class in Python. It has weights and a mode, and no
 /// code.
-class Layer final : public torch::nn::Module {
+class LoadedLayer final : public torch::nn::Module {
  public:
   using Module::Module;
 

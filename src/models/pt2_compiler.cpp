@@ -187,7 +187,7 @@ std::optional<Block::Operand> Pt2Compiler::compile_mode(Node& node, ModeArgument
 // In Python, a batch norm counts its batches only in training, and without a momentum it weighs them by that count.
 void Pt2Compiler::count_batches(Node& node, const c10::FunctionSchema& op) {
   using Stack = Block::Stack;
-  auto* layer = dynamic_cast<Layer*>(&node.layer);
+  auto* layer = dynamic_cast<LoadedLayer*>(&node.layer);
   if (layer == nullptr || !layer->named_buffers(/*recurse=*/false).contains(batch_counter)) return;
   if (op.name().starts_with("aten::add") && buffer_in(node.argument("self")).ends_with(batch_counter)) {
     counted_.insert(layer);

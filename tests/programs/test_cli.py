@@ -94,8 +94,8 @@ class Configs(Case):
         self.digits("fit", "--config", CONFIGS / "lightning_classes.yaml", *SHORT)
         for line in ("accelerator: cpu", "profiler: simple", "strategy: ddp_find_unused_parameters_true"):
             self.assertIn(f"  {line}\n", self.read(0, "config.yaml"))
-        static = "--trainer.strategy={class_path: DDPStrategy, init_args: {static_graph: true}}"
-        self.assertIn("can't set static_graph", self.digits("fit", static, status=2).stderr)
+        unshared = "--trainer.strategy={class_path: DDPStrategy, init_args: {broadcast_buffers: false}}"
+        self.assertIn("can't set broadcast_buffers", self.digits("fit", unshared, status=2).stderr)
 
     def test_lightnings_spellings_print_as_a_config_that_reads_back(self):
         spellings = {

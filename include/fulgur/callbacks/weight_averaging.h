@@ -68,7 +68,6 @@ class WeightAveraging : public Callback {
   void put_average_in();
   void put_trained_back();
   State replaced(Context& context, State weights, at::Tensor Entry::* with) const;
-  static void update_batch_norms(Context& context);
 
   Options options_;
   /// Empty before the first update.

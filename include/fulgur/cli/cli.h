@@ -40,8 +40,10 @@ struct Invocation {
 
 struct Program {
   Option (*data)();
+  const std::type_info* data_type = nullptr;
   void (*invoke)(const Invocation&);
   Option (*model)();
+  const std::type_info* model_type = nullptr;
   bool takes_optimizer;
 };
 
@@ -99,8 +101,10 @@ template <detail::AnyModule Model, std::derived_from<DataModuleBase> Data>
 int cli(int argc, const char* const* argv, const CliOptions& options = {}) {
   return detail::run_cli(argc, argv,
                          {.data = detail::describe_options_of<Data>,
+                          .data_type = &typeid(Data),
                           .invoke = detail::invoke<Model, Data>,
                           .model = detail::describe_options_of<Model>,
+                          .model_type = &typeid(Model),
                           .takes_optimizer = !std::is_final_v<Model>},
                          options);
 }

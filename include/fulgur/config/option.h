@@ -23,6 +23,10 @@ struct Option {
 
   /// Of a scalar or text, or of a dict's keys.
   Check check = nullptr;
+  /// Of a struct: the class that it has the options of, if a config may name that in `class_path`.
+  std::string class_name{};
+  /// Of a struct: names that it doesn't have, and that can't change a result or a file whatever their values.
+  std::vector<std::string> ignored{};
   Value initial{};
   Kind kind = Kind::Scalar;
   /// Of a struct: names that it doesn't have, each with a value that is accepted because it asks for nothing.

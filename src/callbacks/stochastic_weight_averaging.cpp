@@ -1,0 +1,110 @@
+#include "callbacks/stochastic_weight_averaging.h"
+
+#include <cmath>
+#include <numbers>
+
+#include <ATen/ATen.h>
+#include <ATen/OpMathType.h>
+
+#include "base/messages.h"
+#include "callbacks/batch_norms.h"
+#include "core/monitor.h"
+#include "distributed/replica.h"
+#include "loops/run.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr std::string_view swa = "StochasticWeightAveraging";
+
+bool& steps_schedulers(Context& context) { return dynamic_cast<Run&>(context).trainer.steps_schedulers; }
+
+}  // namespace
+
+StochasticWeightAveraging::StochasticWeightAveraging(Options options) : options_(std::move(options)) {
+  for (std::size_t group = 0; group < options_.swa_lrs.size(); ++group)
+    require(options_.swa_lrs[group] > 0, "{}: swa_lrs is {}. Set it to a learning rate.", swa, options_.swa_lrs[group]);
+  require_at_least(swa, "annealing_epochs", options_.annealing_epochs, 0);
+}
+
+std::int64_t StochasticWeightAveraging::first_epoch(const Context& context) const {
+  return std::max<std::int64_t>(options_.swa_epoch_start.of(context.options().max_epochs.value_or(0)) - 1, 0);
+}
+
+void StochasticWeightAveraging::on_fit_start(Context& context, const Event& /*event*/) {
+  require(context.options().max_epochs > 0, "{}: it counts epochs up to max_epochs. Set that.", swa);
+  require(context.optimization().optimizers().size() == 1, "{}: it needs one optimizer. Use WeightAveraging.", swa);
+  const std::size_t groups = context.optimizer().param_groups().size();
+  require(options_.swa_lrs.size() == 1 || options_.swa_lrs.size() == groups,
+          "{}: swa_lrs has {} rates, and the optimizer {} groups. Give one, or one for each.", swa,
+          options_.swa_lrs.size(), groups);
+  if (!batch_norms(context.module()).empty()) check_can_update_batch_norms(context, swa);
+  if (starts_over(context)) load_state_dict(StochasticWeightAveraging(options_).state_dict());
+  steps_schedulers(context) = steps_schedulers(context) && updates_ == 0;
+}
+
+void StochasticWeightAveraging::set_learning_rates(Context& context) {
+  optim::Optimizer& optimizer = context.optimizer();
+  const auto length = static_cast<double>(options_.annealing_epochs);
+  const double time = length == 0 ? 1 : std::min(static_cast<double>(updates_) / length, 1.0);
+  const double share =
+      options_.annealing_strategy == Annealing::Cos ? (1 - std::cos(std::numbers::pi * time)) / 2 : time;
+  for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
+    if (group == first_lrs_.size()) first_lrs_.push_back(optimizer.lr(group));
+    const double last = options_.swa_lrs[group];
+    optimizer.set_lr(group, std::lerp(first_lrs_[group], last, share));
+  }
+}
+
+void StochasticWeightAveraging::on_train_epoch_start(Context& context, const Event& /*event*/) {
+  if (context.current_epoch() < first_epoch(context)) return;
+  steps_schedulers(context) = false;
+  set_learning_rates(context);
+  const at::NoGradGuard no_grad;
+  const NamedTensors parameters = distinct_parameters(context.module());
+  averages_.resize(parameters.size());
+  ++updates_;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const at::Tensor& weight = parameters[i].second;
+    const at::Tensor now = weight.detach().to(at::toOpMathType(weight.scalar_type()), false, /*copy=*/true);
+    averages_[i] =
+        updates_ == 1 ? now : at::lerp(averages_[i].to(now.device()), now, 1 / static_cast<double>(updates_));
+  }
+}
+
+// Lightning leaves the average only in the module, where a command line would lose it.
+void StochasticWeightAveraging::on_train_end(Context& context, const Event& /*event*/) {
+  if (context.current_epoch() < context.options().max_epochs || updates_ == 0) {
+    return warn("{}: training ended before max_epochs, so the weights are not averaged.", swa);
+  }
+  const at::NoGradGuard no_grad;
+  const NamedTensors parameters = distinct_parameters(context.module());
+  for (std::size_t i = 0; i < parameters.size(); ++i) parameters[i].second.copy_(averages_.at(i));
+  if (!batch_norms(context.module()).empty()) update_batch_norms(context);
+  if (!context.options().enable_checkpointing || context.options().fast_dev_run > 0) return;
+  const std::filesystem::path path = context.log_dir() / "swa.ckpt";
+  context.request_collective_checkpoint({.path = path, .weights_only = true});
+  inform("{}: saving the averaged weights to {:?}.", swa, path.string());
+}
+
+void StochasticWeightAveraging::teardown(Context& context, const Event& /*event*/) {
+  if (updates_ > 0) steps_schedulers(context) = true;
+}
+
+void StochasticWeightAveraging::on_exception(Context& context, const Event& event) { teardown(context, event); }
+
+State StochasticWeightAveraging::state_dict() const {
+  return State::Dict{{"n_averaged", updates_},
+                     {"averages", State::List(averages_.begin(), averages_.end())},
+                     {"first_lrs", State::of(first_lrs_)}};
+}
+
+void StochasticWeightAveraging::load_state_dict(const State& state) {
+  if (state.find("averages") == nullptr) return warn("{}: Lightning's average is not read, so a new one starts.", swa);
+  updates_ = state.at("n_averaged").as<std::int64_t>();
+  first_lrs_ = state.at("first_lrs").as<std::vector<double>>();
+  averages_.clear();
+  for (const State& average : state.at("averages").items()) averages_.push_back(average.as<at::Tensor>());
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,185 @@
+#include "config/interpolation.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <ranges>
+
+#include "base/messages.h"
+#include "base/scope.h"
+#include "config/json.h"
+#include "config/yaml_scalar.h"
+
+namespace fulgur::detail {
+namespace {
+
+using Path = std::vector<std::string>;
+
+/// Whether a path has `init_args` makes no difference.
+Path path_of(std::string_view dotted, Path path = {}) {
+  for (const std::string_view key : split(dotted, '.')) {
+    if (!key.empty() && key != "init_args") path.emplace_back(key);
+  }
+  return path;
+}
+
+const Value* value_at(const Value* value, std::span<const std::string> path) {
+  for (const std::string& key : path) {
+    if (value == nullptr) break;
+    const auto index = parse_number<std::size_t>(key);
+    const Value* arguments = value->find("init_args");
+    if (const auto* items = value->get_if<Value::List>()) {
+      value = index && *index < items->size() ? &(*items)[*index] : nullptr;
+    } else {
+      value = value->find(key) || !arguments ? value->find(key) : arguments->find(key);
+    }
+  }
+  return value;
+}
+
+std::string spelled(const Value& value) {
+  if (const auto* number = value.get_if<double>()) return text("{}", *number);
+  return value.get_if<std::string>() ? *value.get_if<std::string>() : to_json(value);
+}
+
+/// The brace that closes the reference at `start`.
+std::size_t end_of_reference(const std::string& source, std::size_t start) {
+  int depth = 0;
+  for (std::size_t at = start + 1; at < source.size(); ++at) {
+    if (source[at] == '{') ++depth;
+    if (source[at] == '}' && --depth == 0) return at;
+  }
+  fail(R"(its "${{" is never closed. Add the brace, or write \${{ for the two characters themselves.)");
+}
+
+/// `tree` with `replace` applied to each text that has a `${`, which it is told the path of.
+Value map_references(const Value& tree, const std::string& path,
+                     const std::function<Value(const std::string&, const std::string&)>& replace) {
+  const auto below = [&](const std::string& key) { return path.empty() ? key : text("{}.{}", path, key); };
+  if (const auto* items = tree.get_if<Value::List>()) {
+    Value::List mapped;
+    for (const Value& item : *items)
+      mapped.push_back(map_references(item, below(std::to_string(mapped.size())), replace));
+    return mapped;
+  }
+  if (const auto* entries = tree.get_if<Value::Dict>()) {
+    Value::Dict mapped;
+    for (const auto& [key, value] : *entries) mapped.emplace_back(key, map_references(value, below(key), replace));
+    return mapped;
+  }
+  const auto* words = tree.get_if<std::string>();
+  return words && words->find("${") != std::string::npos ? replace(*words, path) : tree;
+}
+
+class Interpolator {
+ public:
+  Interpolator(std::span<const Layer> layers, const Value& defaults, std::string_view section)
+      : layers_(layers), defaults_(defaults), section_(section) {}
+
+  /// A text that is one reference becomes that value, of any type. `place` is its dotted path.
+  Value expand(const std::string& source, const std::string& place) {
+    const ScopedValue deeper(depth_, depth_ + 1);
+    require(depth_ <= max_interpolation_depth,
+            "its references lead in a circle, or through more than {} others. Give one of them a value.",
+            max_interpolation_depth);
+    std::string result;
+    std::size_t done = 0;
+    for (std::size_t at = source.find("${"); at != std::string::npos; at = source.find("${", done)) {
+      const bool is_escaped = at > done && source[at - 1] == '\\';
+      result += source.substr(done, at - done - (is_escaped ? 1 : 0));
+      done = is_escaped ? at + 2 : end_of_reference(source, at) + 1;
+      Value value = is_escaped ? "${" : referred_to(source.substr(at + 2, done - at - 3), place);
+      spent_ += to_json(value).size();
+      require(spent_ <= max_yaml_bytes, "its references come to more than {} bytes. Use fewer.", max_yaml_bytes);
+      if (at == 0 && done == source.size()) return value;
+      result += spelled(value);
+    }
+    return result + source.substr(done);
+  }
+
+ private:
+  Value referred_to(const std::string& inner, const std::string& place) {
+    const std::string reference(trim(spelled(expand(inner, place))));
+    if (reference.starts_with("oc.env:")) return variable(reference.substr(reference.find(':') + 1));
+    require(reference.find(':') == std::string::npos,
+            "${{{:.100}}} calls a resolver, and Fulgur has only oc.env. Write the value itself.", reference);
+    // Each leading dot goes up one level.
+    const std::size_t dots = std::min(reference.find_first_not_of('.'), reference.size());
+    std::string base = dots == 0 ? "" : place;
+    for (std::size_t i = 0; i < dots; ++i) base.erase(base.rfind('.') == std::string::npos ? 0 : base.rfind('.'));
+    std::string target = base.empty() ? reference.substr(dots) : text("{}.{}", base, reference.substr(dots));
+    std::ranges::replace(target, '[', '.');
+    std::erase(target, ']');
+    const auto [value, is_literal] = look_up(target);
+    if (is_literal) return value;
+    return map_references(value, target, [&](const auto& source, const auto& path) { return expand(source, path); });
+  }
+
+  static Value variable(const std::string& arguments) {
+    const std::size_t comma = arguments.find(',');
+    const std::string name(trim(std::string_view(arguments).substr(0, comma)));
+    if (const char* value = std::getenv(name.c_str())) return as_utf8(value);
+    require(comma != std::string::npos, "the variable {:?} is not set. Set it, or give a default after a comma.", name);
+    return parse_yaml(arguments.substr(comma + 1), "its default").value;
+  }
+
+  std::pair<Value, bool> look_up(const std::string& target) const {
+    const Path path = path_of(target);
+    for (const Layer& layer : std::views::reverse(layers_)) {
+      const Path route = path_of(layer.route);
+      if (route.size() > path.size() || !std::equal(route.begin(), route.end(), path.begin())) continue;
+      if (layer.typed && route == path) return {plain_yaml_scalar(*layer.typed), false};
+      const auto rest = std::span(path).subspan(route.size());
+      const Value* found = route.empty() ? value_at(layer.document.value.find(section_), rest) : nullptr;
+      if (found == nullptr && !layer.typed) found = value_at(&layer.document.value, rest);
+      if (found != nullptr) return {*found, layer.is_literal};
+    }
+    const Value* initial = value_at(&defaults_, path);
+    if (initial == nullptr) {
+      fail(
+          R"(${{{:.100}}} refers to nothing in the config. Correct it, or write \${{ for the two characters themselves.)",
+          target);
+    }
+    return {*initial, true};
+  }
+
+  std::span<const Layer> layers_;
+  const Value& defaults_;
+  std::string_view section_;
+  int depth_ = 0;
+  std::size_t spent_ = 0;
+};
+
+}  // namespace
+
+std::vector<Layer> interpolated(std::span<const Layer> layers, const Value& defaults, std::string_view section) {
+  Interpolator interpolator(layers, defaults, section);
+  std::vector<Layer> results(layers.begin(), layers.end());
+  for (Layer& layer : results) {
+    if (layer.is_literal) continue;
+    const auto expand = [&](const std::string& source, const std::string& path) {
+      try {
+        Value value = interpolator.expand(
+            source, layer.route.empty() || path.empty() ? layer.route + path : text("{}.{}", layer.route, path));
+        layer.document.spellings.erase(path);
+        if (value.get_if<double>() || value.get_if<std::int64_t>()) layer.document.spellings[path] = spelled(value);
+        return value;
+      } catch (const Error& error) {
+        fail("{}: {}", layer.place_of(path), error.what());
+      }
+    };
+    if (layer.typed && layer.typed->find("${") != std::string::npos) layer.typed = spelled(expand(*layer.typed, ""));
+    layer.document.value = map_references(layer.document.value, "", expand);
+  }
+  return results;
+}
+
+Value escape_references(const Value& value) {
+  return map_references(value, "", [](std::string source, const std::string& /*path*/) {
+    for (std::size_t at = source.find("${"); at != std::string::npos; at = source.find("${", at + 3))
+      source.insert(at, "\\");
+    return source;
+  });
+}
+
+}  // namespace fulgur::detail
