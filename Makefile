@@ -9,7 +9,7 @@ BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
 CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
   -o -name '*.c' -print -o -name '*.cpp' -print)
 
-.PHONY: all demo demo-gpu gpu-kit solvers test test-mpi test-solvers test-package test-fetch interop interop-loggers cluster asan tsan gcc check-all bench cuda fuzz lint format clean
+.PHONY: all demo demo-gpu gpu-kit solvers test test-mpi test-solvers test-package test-fetch interop interop-loggers interop-s3 cluster asan tsan gcc check-all bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -28,7 +28,7 @@ demo-gpu: build/cuda/build.ninja
 test: all
 	.env/bin/ctest --preset pinned --parallel $(JOBS)
 
-interop: all .env/interop/.installed interop-loggers
+interop: all .env/interop/.installed interop-loggers interop-s3
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/parity:tests/programs \
 	  .env/interop/bin/python -B -W ignore -m unittest discover --start-directory tests/interop
 
@@ -36,6 +36,12 @@ interop-loggers: build/build.ninja .env/loggers/.installed
 	$(BUILD) --target logger_subject
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/loggers/bin/python -B -W ignore -m unittest discover --start-directory tests/interop_loggers
+
+# Side by side, since each spends much of its time waiting for its server to start.
+interop-s3: build/build.ninja .env/s3/.installed
+	$(BUILD) --target fulgur_tool resume_subject sharded_subject storage_subject
+	printf '%s\n' tests/interop_s3/test_*.py | FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs:tests/interop_s3 \
+	  xargs -n 1 -P 2 .env/s3/bin/python -B -W ignore -m unittest
 
 cluster: build/build.ninja .env/interop/.installed
 	$(BUILD) --target digits fulgur_tool resume_subject sharded_subject

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/messages.h"
 #include "plot_follow.h"
 #include "plot_html.h"
@@ -96,7 +97,7 @@ void draw_once(const Arguments& arguments) {
   const Report report = report_on(reader.runs(), arguments.choice);
   fail_at_first(report.problems);
   if (arguments.output.empty()) return write_output(terminal_report(report, style_of_standard_output()));
-  detail::make_folder(std::filesystem::absolute(arguments.output).parent_path());
+  detail::make_folder(std::filesystem::absolute(detail::local_path(arguments.output, "reports")).parent_path());
   detail::replace_file(arguments.output, [&](detail::OutputFile& file) { file.write(html_report(report)); });
   detail::inform("wrote {:?}.", arguments.output.string());
 }

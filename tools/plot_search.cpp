@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/file.h"
+#include "base/location.h"
 #include "base/messages.h"
 #include "loggers/event_file.h"
 
@@ -81,7 +82,8 @@ class FolderWalk {
 }  // namespace
 
 Search find_runs(const fs::path& path) {
-  require(fs::exists(path), "there is no {:?}. Name a run's folder, such as fulgur_logs/version_0.", path.string());
+  require(fs::exists(detail::local_path(path, "logs")),
+          "there is no {:?}. Name a run's folder, such as fulgur_logs/version_0.", path.string());
   if (!fs::is_directory(path) || is_run(path)) return {.runs = {path}};
   Search found = FolderWalk(path).run();
   require(!found.runs.empty(),

@@ -10,6 +10,7 @@
 #include "c/hosted_config.h"
 #include "cli/saved_run.h"
 #include "device/streams.h"
+#include "storage/storage.h"
 #include "trainer/checkpoint_paths.h"
 
 namespace fulgur::detail {
@@ -35,7 +36,7 @@ std::optional<std::uint64_t> saved_seed(const TrainerState& trainer, const std::
   std::optional<Checkpoint> found;
   if (is_search_word(ckpt_path)) {
     found = CheckpointPaths(trainer).search(ckpt_path, /*to_resume=*/true, Contents::WithoutTensors);
-  } else if (std::filesystem::exists(ckpt_path)) {
+  } else if (storage_of(ckpt_path).exists(ckpt_path)) {
     found = Checkpoint::read_weights(ckpt_path, Contents::WithoutTensors);
   }
   return found ? found->seed() : std::nullopt;

@@ -48,6 +48,7 @@ void erase(const S3Name& name) {
       if (object != marker_name) delete_object(name / object);
     }
     delete_object(name / marker_name);
+    delete_object(name / "");  // Some servers keep an empty folder, and then no file can take its name.
   }
   if (find_object(name)) delete_object(name);
 }
