@@ -67,6 +67,9 @@ std::optional<std::string> objection_to(const OperatorHandle& op, std::span<cons
 }
 
 std::optional<OperatorHandle> out_form_of(const OperatorHandle& op, at::Device device) {
+  // These first resize their result to hold the loss of each element, and warn that they do.
+  if (is_one_of(op, {"binary_cross_entropy", "huber_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"}))
+    return std::nullopt;
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   static const auto overloads = [&] {
     std::multimap<std::string, std::string> by_name;

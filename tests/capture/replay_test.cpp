@@ -36,6 +36,20 @@ TEST(Capture, KeepsTheBitsOfWeightedLosses) {
   }
 }
 
+TEST(Capture, ReplaysElementwiseLossesWithoutAWarning) {
+  const CapturedRun run = expect_same_bits({}, [](Replayed& model, Trainer&) {
+    model.change = [](const Tensor& loss, const Labelled& batch, const Step&) {
+      const Tensor x = (batch.input * loss).sigmoid();
+      const Tensor y = batch.input.square();
+      return at::binary_cross_entropy(x, y) + at::binary_cross_entropy_with_logits(x, y) + at::huber_loss(x, y) +
+             at::kl_div(x, y) + at::l1_loss(x, y) + at::mse_loss(x, y) + at::smooth_l1_loss(x, y) +
+             at::soft_margin_loss(x, y);
+    };
+  });
+  EXPECT_LT(run.calls, 50);
+  EXPECT_EQ(run.said, "");
+}
+
 TEST(Capture, KeepsTheBitsOfManyKindsOfLayer) {
   const auto layers = [](Replayed& model, Trainer&) {
     const auto conv = model.register_module("conv", nn::Conv2d(nn::Conv2dOptions(1, 16, 3).padding(1)));
