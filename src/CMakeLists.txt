@@ -2,6 +2,7 @@
 file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp formats/*.cpp launch/*.cpp loggers/*.cpp
      sensors/*.cpp storage/*.cpp)
 add_library(fulgur_plain STATIC ${plain_sources})
+include(${PROJECT_SOURCE_DIR}/cmake/wandb_child.cmake)
 if(CURL_FOUND)
   set_property(SOURCE base/http.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_CURL)
   target_link_libraries(fulgur_plain PRIVATE CURL::libcurl)

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <filesystem>
+#include <strings.h>
 
 #include "base/messages.h"
+#include "base/proxy.h"
 
 #ifdef FULGUR_WITH_CURL
 
@@ -15,6 +18,7 @@ namespace {
 
 constexpr std::size_t max_reply_bytes = 64U << 20U;
 constexpr long connect_timeout_seconds = 10;
+constexpr int max_redirects = 30;
 
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -29,6 +33,40 @@ std::string url_part(CURLU* url, CURLUPart part, unsigned flags = 0) {
   char* characters = nullptr;
   curl_url_get(url, part, &characters, flags);
   return adopt(characters);
+}
+
+struct Origin {
+  std::string scheme;
+  std::string host;
+  std::string port;
+};
+
+/// Empty for what is not an address.
+Origin origin_of(const std::string& url) {
+  const Owned<CURLU> parts(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parts.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return {};
+  return {url_part(parts.get(), CURLUPART_SCHEME), url_part(parts.get(), CURLUPART_HOST),
+          url_part(parts.get(), CURLUPART_PORT, CURLU_DEFAULT_PORT)};
+}
+
+const char* null_if_empty(const std::string& word) { return word.empty() ? nullptr : word.c_str(); }
+
+void set_credentials(CURL* handle, const HttpSettings& settings) {
+  const bool has_name = !settings.username.empty();
+  const bool is_bearer = !has_name && !settings.bearer_token.empty();
+  curl_easy_setopt(handle, CURLOPT_USERNAME, null_if_empty(settings.username));
+  curl_easy_setopt(handle, CURLOPT_PASSWORD, has_name ? settings.password.c_str() : nullptr);
+  curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, is_bearer ? settings.bearer_token.c_str() : nullptr);
+  if (is_bearer) curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+}
+
+void trust_only(CURL* handle, const std::string& path) {
+  std::error_code missing;
+  const bool is_folder = std::filesystem::is_directory(path, missing);
+  for (const CURLoption file : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO})
+    curl_easy_setopt(handle, file, is_folder ? nullptr : path.c_str());
+  for (const CURLoption folder : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH})
+    curl_easy_setopt(handle, folder, is_folder ? path.c_str() : nullptr);
 }
 
 CURL* new_handle() {
@@ -92,7 +130,16 @@ std::string url_decoded(const std::string& word) {
   return adopt(curl_easy_unescape(nullptr, word.c_str(), 0, nullptr));
 }
 
+bool keeps_credentials(const std::string& from, const std::string& to) {
+  const Origin old = origin_of(from);
+  const Origin next = origin_of(to);
+  if (::strcasecmp(old.host.c_str(), next.host.c_str()) != 0) return false;
+  if (old.scheme == next.scheme) return old.port == next.port;
+  return old.scheme == "http" && old.port == "80" && next.scheme == "https" && next.port == "443";
+}
+
 struct HttpClient::Impl {
+  HttpSettings settings;
   std::function<bool()> cancelled;
   std::array<char, CURL_ERROR_SIZE> error{};
   Owned<curl_slist> headers{nullptr, curl_slist_free_all};
@@ -101,6 +148,7 @@ struct HttpClient::Impl {
 
 HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cancelled)
     : impl_(std::make_unique<Impl>()) {
+  impl_->settings = settings;
   impl_->cancelled = std::move(cancelled);
   CURL* handle = impl_->handle.get();
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
@@ -117,14 +165,7 @@ HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cance
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_seconds));
 
   if (!settings.aws_region.empty()) sign_for_s3(handle, settings.aws_region);
-  if (!settings.username.empty()) {
-    curl_easy_setopt(handle, CURLOPT_USERNAME, settings.username.c_str());
-    curl_easy_setopt(handle, CURLOPT_PASSWORD, settings.password.c_str());
-  } else if (!settings.bearer_token.empty()) {
-    curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, settings.bearer_token.c_str());
-  }
-  if (!settings.authority_file.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, settings.authority_file.c_str());
+  if (!settings.authority_file.empty()) trust_only(handle, settings.authority_file);
   if (!settings.client_certificate_file.empty()) {
     curl_easy_setopt(handle, CURLOPT_SSLCERT, settings.client_certificate_file.c_str());
   }
@@ -136,14 +177,36 @@ HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cance
 
 HttpClient::~HttpClient() = default;
 
-HttpReply HttpClient::request(const std::string& url, const std::optional<std::string>& json) {
-  if (!json) return send({.url = url});
-  return send({.method = "POST", .url = url, .headers = {"Content-Type: application/json"}, .body = *json});
-}
-
+// libcurl could follow redirects itself, but would drop the credentials on the way from http to https, and before
+// version 7.83 keep them for another port.
 HttpReply HttpClient::send(const HttpRequest& request) {
   CURL* handle = impl_->handle.get();
+  set_credentials(handle, impl_->settings);
+  HttpRequest next = request;
+  for (int redirects = 0; redirects <= max_redirects; ++redirects) {
+    HttpReply reply = send_once(next);
+    const char* location = nullptr;
+    curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &location);
+    if (!impl_->settings.follows_redirects || reply.status / 100 != 3 || location == nullptr) return reply;
+    if (const std::string scheme = origin_of(location).scheme; scheme != "http" && scheme != "https") return reply;
+    if (!keeps_credentials(next.url, location)) set_credentials(handle, {});
+    next.url = location;
+    // Only this status says that the request has been carried out. After the others, a GET would lose its body.
+    if (reply.status == 303) {
+      next.method = "GET";
+      next.body = {};
+    }
+  }
+  return {.body = text("more than {} redirects in a row", max_redirects)};
+}
+
+HttpReply HttpClient::send_once(const HttpRequest& request) {
+  CURL* handle = impl_->handle.get();
   HttpReply reply;
+  const Origin origin = origin_of(request.url);
+  const ProxyChoice proxy = proxy_for(origin.scheme, origin.port);
+  curl_easy_setopt(handle, CURLOPT_PROXY, proxy.address.c_str());
+  curl_easy_setopt(handle, CURLOPT_NOPROXY, proxy.exceptions.c_str());
   impl_->headers.reset();
   for (const std::string& header : request.headers)
     impl_->headers.reset(curl_slist_append(impl_->headers.release(), header.c_str()));
@@ -160,9 +223,16 @@ HttpReply HttpClient::send(const HttpRequest& request) {
   const bool is_custom = request.method == "PUT" || request.method == "DELETE";
   curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, is_custom ? request.method.c_str() : nullptr);
   if (const CURLcode code = curl_easy_perform(handle); code != CURLE_OK) {
-    return {.body = impl_->error.front() != '\0' ? impl_->error.data() : curl_easy_strerror(code)};
+    const std::string cause = impl_->error.front() != '\0' ? impl_->error.data() : curl_easy_strerror(code);
+    // libcurl quotes an address that it can't use, with its password.
+    const bool has_secret =
+        !proxy.address.empty() && cause.find("'" + proxy.address.substr(0, 100)) != std::string::npos;
+    return {.body = has_secret ? "the proxy's address is not of the form http://name:password@host:port" : cause};
   }
   curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply.status);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
+  reply.retry_after = std::chrono::seconds(retry_after);
   return reply;
 }
 
@@ -186,10 +256,10 @@ struct HttpClient::Impl {};
 std::optional<Url> parse_http_url(const std::string&) { refuse(); }
 std::string url_encoded(std::string_view) { refuse(); }
 std::string url_decoded(const std::string&) { refuse(); }
+bool keeps_credentials(const std::string&, const std::string&) { refuse(); }
 HttpClient::HttpClient(const HttpSettings&, std::function<bool()>) { refuse(); }
 HttpClient::~HttpClient() = default;
 HttpReply HttpClient::send(const HttpRequest&) { refuse(); }
-HttpReply HttpClient::request(const std::string&, const std::optional<std::string>&) { refuse(); }
 
 }  // namespace fulgur::detail
 

@@ -2,6 +2,7 @@
 
 // In a build without libcurl, all of this throws an error that says so.
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -28,11 +29,15 @@ std::string url_decoded(const std::string& word);
 
 /// Empty text means that there is none.
 struct HttpSettings {
+  /// A file of certificates, or a folder of them as `openssl rehash` prepares it. They replace the system's.
   std::string authority_file{};
   /// With it, requests are signed for S3, and `username` and `password` are the access key and its secret.
   std::string aws_region{};
   std::string bearer_token{};
   std::string client_certificate_file{};
+  /// Up to 30 in a row. The name, password and token go only to the first scheme, host and port, or from there to the
+  /// same host's https if both have their usual ports.
+  bool follows_redirects = false;
   std::string password{};
   /// The longest that a request may go without moving a byte, and that it may take in all. 0 is no limit.
   int stall_seconds = 0;
@@ -40,6 +45,9 @@ struct HttpSettings {
   std::string username{};
   bool verify_server = true;
 };
+
+/// Whether credentials for the address `from` may follow a redirect to `to`.
+bool keeps_credentials(const std::string& from, const std::string& to);
 
 struct HttpRequest {
   std::string method = "GET";
@@ -56,10 +64,12 @@ struct HttpReply {
   std::string body{};
   /// By their names in lower case.
   std::map<std::string, std::string> headers{};
+  /// What the header Retry-After asks for, be it as seconds or as a date.
+  std::chrono::seconds retry_after{0};
 };
 
-/// One connection, kept open between requests, for one thread at a time. It follows no redirects, which could lead
-/// credentials elsewhere.
+/// One connection, kept open between requests, for one thread at a time. It goes through the proxy that the
+/// environment names.
 class HttpClient {
  public:
   /// A request is abandoned within about a second after `cancelled` turns true.
@@ -68,11 +78,11 @@ class HttpClient {
 
   HttpReply send(const HttpRequest& request);
 
-  /// A POST of `json`, or without it a GET.
-  HttpReply request(const std::string& url, const std::optional<std::string>& json);
-
  private:
   struct Impl;
+
+  HttpReply send_once(const HttpRequest& request);
+
   std::unique_ptr<Impl> impl_;
 };
 

@@ -1,6 +1,7 @@
 #include "loggers/mlflow_api.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 
 #include "base/messages.h"
@@ -12,9 +13,34 @@ namespace {
 
 using Kind = MLFlowFailure::Kind;
 
+/// As in urllib3, which MLflow's client uses.
+constexpr std::chrono::hours longest_retry_after(6);
+
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
+}
+
+bool flag_variable(const char* name, bool if_unset) {
+  std::string value = variable(name);
+  std::ranges::transform(value, value.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return value.empty() ? if_unset : value == "true" || value == "1";
+}
+
+/// For a value that goes into a header.
+std::string one_line_variable(const char* name) {
+  std::string value(trim(variable(name)));
+  require(printable(value) == value,
+          "MLFlowLogger: {} has a line break or another control character in it. Remove that.", name);
+  return value;
+}
+
+/// MLflow's own variable, and then those of the library that its client uses.
+std::string trusted_authorities() {
+  for (const char* name : {"MLFLOW_TRACKING_SERVER_CERT_PATH", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
+    if (std::string path = variable(name); !path.empty()) return path;
+  }
+  return "";
 }
 
 /// Its messages don't show the address, which may have a password in it.
@@ -51,6 +77,7 @@ MLFlowFailure failure_of(long status, const Value& content) {
                  "the server's --allowed-hosts",
                  status)};
   }
+  if (status == 407) return {Kind::Lasting, "HTTP 407. Check the name and password in the proxy's address"};
   const std::string code = text_in(content, "error_code");
   std::string cause = text("HTTP {}", status);
   if (!code.empty()) cause += text(", {:.300}", printable(text_in(content, "message")));
@@ -65,13 +92,18 @@ MLFlowFailure failure_of(long status, const Value& content) {
 
 MLFlowServer mlflow_server(const std::optional<std::string>& tracking_uri) {
   const Url url = checked_url(tracking_uri);
-  HttpSettings http{.authority_file = variable("MLFLOW_TRACKING_SERVER_CERT_PATH"),
-                    .bearer_token = std::string(trim(variable("MLFLOW_TRACKING_TOKEN"))),
+  HttpSettings http{.authority_file = trusted_authorities(),
+                    .bearer_token = one_line_variable("MLFLOW_TRACKING_TOKEN"),
                     .client_certificate_file = variable("MLFLOW_TRACKING_CLIENT_CERT_PATH"),
+                    .follows_redirects = flag_variable("MLFLOW_ALLOW_HTTP_REDIRECTS", true),
                     .password = url.password,
-                    .username = url.username};
-  require(printable(http.bearer_token) == http.bearer_token,
-          "MLFlowLogger: MLFLOW_TRACKING_TOKEN has a line break or another control character in it. Remove that.");
+                    .username = url.username,
+                    .verify_server = !flag_variable("MLFLOW_TRACKING_INSECURE_TLS", false)};
+  if (!http.verify_server && !variable("MLFLOW_TRACKING_SERVER_CERT_PATH").empty()) {
+    warn(
+        "MLFlowLogger: MLFLOW_TRACKING_INSECURE_TLS is set, so MLFLOW_TRACKING_SERVER_CERT_PATH is ignored, and any "
+        "certificate is accepted. Unset one of them.");
+  }
   // As in MLflow's client, a name counts only together with a password, and then goes before a token.
   const std::string username = variable("MLFLOW_TRACKING_USERNAME");
   const std::string password = variable("MLFLOW_TRACKING_PASSWORD");
@@ -79,19 +111,20 @@ MLFlowServer mlflow_server(const std::optional<std::string>& tracking_uri) {
     http.username = username;
     http.password = password;
   }
-  const std::string insecure = variable("MLFLOW_TRACKING_INSECURE_TLS");
-  http.verify_server = insecure != "true" && insecure != "True" && insecure != "TRUE" && insecure != "1";
   if (const std::string timeout = variable("MLFLOW_HTTP_REQUEST_TIMEOUT"); !timeout.empty()) {
     http.timeout_seconds = parse_number<int>(timeout).value_or(0);
     require(http.timeout_seconds > 0,
             "MLFlowLogger: MLFLOW_HTTP_REQUEST_TIMEOUT is {:?}. Set it to a whole number of seconds, 1 or more.",
             timeout);
   }
-  return {.address = url.address, .http = std::move(http)};
+  return {.address = url.address,
+          .http = std::move(http),
+          .respects_retry_after = flag_variable("MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER", true),
+          .workspace = one_line_variable("MLFLOW_WORKSPACE")};
 }
 
 MLFlowApi::MLFlowApi(const MLFlowServer& server, std::function<bool()> cancelled)
-    : address_(server.address), http_(server.http, std::move(cancelled)) {}
+    : server_(server), http_(server.http, std::move(cancelled)) {}
 
 Value MLFlowApi::post(std::string_view endpoint, Value::Dict content) {
   std::erase_if(content, [](const auto& entry) { return entry.second.is_null(); });
@@ -99,11 +132,42 @@ Value MLFlowApi::post(std::string_view endpoint, Value::Dict content) {
 }
 
 Value MLFlowApi::request(std::string_view endpoint, const std::optional<std::string>& json) {
-  const HttpReply reply = http_.request(text("{}/api/2.0/mlflow/{}", address_, endpoint), json);
+  HttpRequest request{.url = text("{}/api/2.0/mlflow/{}", server_.address, endpoint)};
+  if (!server_.workspace.empty()) {
+    require_workspaces();
+    request.headers.push_back("X-MLFLOW-WORKSPACE: " + server_.workspace);
+  }
+  if (json) {
+    request.method = "POST";
+    request.headers.emplace_back("Content-Type: application/json");
+    request.body = *json;
+  }
+  return content_or_failure(http_.send(request));
+}
+
+void MLFlowApi::require_workspaces() {
+  if (has_workspaces_) return;
+  const HttpReply reply = http_.send({.url = server_.address + "/api/3.0/mlflow/server-info",
+                                      .headers = {"X-MLFLOW-WORKSPACE: " + server_.workspace}});
+  // Servers from before workspaces lack this address.
+  const Value info = reply.status == 404 ? Value() : content_or_failure(reply);
+  const Value* enabled = info.find("workspaces_enabled");
+  has_workspaces_ = enabled != nullptr && *enabled == true;
+  if (has_workspaces_) return;
+  throw MLFlowFailure(Kind::Lasting, text("MLFLOW_WORKSPACE is {:?}, but the server has no workspaces. Start it with "
+                                          "--enable-workspaces, or unset the variable",
+                                          server_.workspace));
+}
+
+Value MLFlowApi::content_or_failure(const HttpReply& reply) const {
   if (reply.status == 0) throw MLFlowFailure(Kind::Passing, printable(reply.body));
   Value content = content_of(reply.body);
-  if (reply.status != 200 || !content.get_if<Value::Dict>()) throw failure_of(reply.status, content);
-  return content;
+  if (reply.status == 200 && content.get_if<Value::Dict>()) return content;
+  const MLFlowFailure failure = failure_of(reply.status, content);
+  const bool may_pass = failure.kind == Kind::Passing || reply.status == 413;
+  if (!may_pass || !server_.respects_retry_after || reply.retry_after.count() <= 0) throw MLFlowFailure(failure);
+  const std::chrono::seconds pause = std::min<std::chrono::seconds>(reply.retry_after, longest_retry_after);
+  throw MLFlowFailure(Kind::Passing, text("{}. It asks for a pause of {} s", failure.what(), pause.count()), {}, pause);
 }
 
 }  // namespace fulgur::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <optional>
 #include <string>
@@ -16,6 +17,9 @@ struct MLFlowServer {
   /// Has no credentials.
   std::string address{};
   HttpSettings http{};
+  bool respects_retry_after = true;
+  /// Empty for the server's default.
+  std::string workspace{};
 };
 
 /// The server at `tracking_uri`, or else at `MLFLOW_TRACKING_URI`, with the credentials that the environment has for
@@ -30,12 +34,14 @@ struct MLFlowFailure : Error {
     Content,  ///< The server will never take this request, but may take others.
   };
 
-  MLFlowFailure(Kind of_kind, const std::string& message, std::string error_code = {})
-      : Error(message), kind(of_kind), code(std::move(error_code)) {}
+  MLFlowFailure(Kind of_kind, const std::string& message, std::string error_code = {}, std::chrono::seconds pause = {})
+      : Error(message), kind(of_kind), code(std::move(error_code)), retry_after(pause) {}
 
   Kind kind;
   /// MLflow's own, such as `RESOURCE_DOES_NOT_EXIST`.
   std::string code;
+  /// How long the server wants to be left alone.
+  std::chrono::seconds retry_after;
 };
 
 /// Requests to version 2.0 of MLflow's REST API. Each is tried once, and returns the reply or throws `MLFlowFailure`.
@@ -48,8 +54,12 @@ class MLFlowApi {
 
  private:
   Value request(std::string_view endpoint, const std::optional<std::string>& json);
+  /// A server without workspaces would ignore the header, and put the run among everyone's.
+  void require_workspaces();
+  Value content_or_failure(const HttpReply& reply) const;
 
-  std::string address_;
+  MLFlowServer server_;
+  bool has_workspaces_ = false;
   HttpClient http_;
 };
 

@@ -9,6 +9,7 @@
 #include "config/json.h"
 #include "loggers/keys.h"
 #include "loggers/mlflow_names.h"
+#include "loggers/mlflow_params.h"
 #include "loggers/mlflow_sender.h"
 #include "loggers/saved_state.h"
 
@@ -94,9 +95,8 @@ void MLFlowLogger::log_metrics(const Scalars& metrics, std::int64_t step) {
 
 void MLFlowLogger::log_hyperparams(const Value& hparams) {
   detail::MLFlowEntries params;
-  for (const auto& [key, value] : detail::flattened(detail::named_hyperparameters(hparams))) {
-    params[impl_->param_names.name_for(key)] = detail::hyperparameter_text(value);
-  }
+  for (const auto& [key, value] : detail::mlflow_params(detail::named_hyperparameters(hparams)))
+    params[impl_->param_names.name_for(key)] = value;
   impl_->started().add_params(params);
 }
 

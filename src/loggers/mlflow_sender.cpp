@@ -1,15 +1,13 @@
 #include "loggers/mlflow_sender.h"
 
 #include <algorithm>
-#include <csignal>
 #include <utility>
 
 #include "base/messages.h"
+#include "loggers/background.h"
 
 namespace fulgur::detail {
 namespace {
-
-using Seconds = std::chrono::duration<double>;
 
 /// How long points may gather for one request.
 constexpr Seconds linger(1);
@@ -17,17 +15,6 @@ constexpr Seconds linger(1);
 constexpr Seconds first_pause(0.25);
 constexpr Seconds longest_pause(10);
 constexpr Seconds longest_pause_in_flush(1);
-/// How long a flush waits for one more attempt at a server that it had given up on.
-constexpr Seconds second_chance(2);
-/// A longer wait would overflow the clock's count of nanoseconds.
-constexpr double forever_seconds = 1e9;
-
-/// The program's handlers stay on its own threads, and a closed connection raises no SIGPIPE.
-void block_signals() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-}
 
 }  // namespace
 
@@ -103,9 +90,10 @@ void MLFlowSender::flush(Lock& lock) {
   changed_.notify_all();
   const auto start = std::chrono::steady_clock::now();
   const Seconds timeout(flush_seconds_);
+  const auto is_over = [&] { return is_done() || retry_at_ > start + timeout; };
   changed_.wait_until(lock, start + std::min(timeout, second_chance),
-                      [this, earlier = failures_] { return is_done() || !hopeless_ || failures_ > earlier; });
-  if (!changed_.wait_until(lock, start + timeout, [this] { return is_done() || hopeless_; })) hopeless_ = true;
+                      [&, earlier = failures_] { return is_over() || !hopeless_ || failures_ > earlier; });
+  if (!changed_.wait_until(lock, start + timeout, [&] { return is_over() || hopeless_; })) hopeless_ = true;
   flushing_ = false;
 }
 
@@ -151,8 +139,10 @@ void MLFlowSender::work() {
       in_flight_ = 0;
       if (stopping_) return;
       const auto* failure = dynamic_cast<const MLFlowFailure*>(&error);
+      retry_at_ = std::chrono::steady_clock::now() + (failure ? failure->retry_after : std::chrono::seconds(0));
       note_failure(error.what(), failure == nullptr || failure->kind != MLFlowFailure::Kind::Passing);
       changed_.wait_for(lock, pause, [this] { return stopping_ || hurry_; });
+      changed_.wait_until(lock, retry_at_, [this] { return stopping_.load(); });
       pause = std::min(pause * 2, flushing_ ? longest_pause_in_flush : longest_pause);
     }
   }

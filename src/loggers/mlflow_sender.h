@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -86,6 +87,8 @@ class MLFlowSender {
   /// Whether a flush is waiting, and whether the next attempt should start at once.
   bool flushing_ = false;
   bool hurry_ = false;
+  /// The server has asked for no request before this.
+  std::chrono::steady_clock::time_point retry_at_;
   /// Waiting has proved useless, and the server has taken nothing since.
   bool hopeless_ = false;
 

@@ -1,10 +1,12 @@
 #include "loggers/run_folder.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdint>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/zip.h"
 
 namespace fulgur::detail {
 namespace {
@@ -34,7 +36,22 @@ std::int64_t newest_version(const fs::path& experiment) {
   return newest;
 }
 
+/// One level of a path. A name that had to be changed gets a checksum, so that it stays apart from others.
+std::string folder_name(const std::string& name) {
+  constexpr std::size_t longest = 100;
+  std::string plain = name.substr(0, longest);
+  const auto is_unsafe = [](unsigned char letter) {
+    return std::isalnum(letter) == 0 && letter != '-' && letter != '_';
+  };
+  std::ranges::replace_if(plain, is_unsafe, '_');
+  return plain == name && !name.empty() ? name : text("{}.{:08x}", plain, crc32_of(name));
+}
+
 }  // namespace
+
+std::string experiment_path(const std::string& experiment, const std::optional<std::string>& run) {
+  return folder_name(experiment) + (run ? "/run-" + folder_name(*run) : "");
+}
 
 std::vector<fs::path> run_folders(const fs::path& experiment, const std::optional<std::string>& version) {
   std::vector<fs::path> folders;

@@ -7,6 +7,9 @@
 
 namespace fulgur::detail {
 
+/// `EXPERIMENT` or `EXPERIMENT/run-RUN`, for names that a service knows them by, which may have any characters.
+std::string experiment_path(const std::string& experiment, const std::optional<std::string>& run);
+
 /// The run folders in `experiment`: all `version_N`, or the one that `version` names and then its branches.
 std::vector<std::filesystem::path> run_folders(const std::filesystem::path& experiment,
                                                const std::optional<std::string>& version);

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "config/json.h"
+#include "loggers/histogram.h"
 #include "loggers/keys.h"
 #include "loggers/png.h"
 
@@ -51,7 +52,6 @@ constexpr int number = 2, string = 3, flag = 4;
 
 constexpr int dtype_float = 1;
 constexpr int dtype_string = 7;
-constexpr std::size_t histogram_buckets = 64;
 
 Message tagged(std::string_view tag) { return Message().string(value::tag, tag); }
 
@@ -93,31 +93,14 @@ Message text_summary(std::string_view tag, std::string_view content) {
 }
 
 Message histogram_summary(std::string_view tag, std::span<const double> values) {
-  auto finite = values | std::views::filter([](double number) { return std::isfinite(number); });
-  if (finite.empty()) return summary_of(tagged(tag).message(value::histo, {}));
-  const auto [low, high] = std::ranges::minmax(finite);
-  // The whole range might overflow.
-  const double half_range = high / 2 - low / 2;
-  std::vector<double> counts(half_range > 0 ? histogram_buckets : 1);
-  const auto buckets = static_cast<double>(counts.size());
-  double num = 0;
-  double sum = 0;
-  double squares = 0;
-  for (const double number : finite) {
-    const double place = half_range > 0 ? (number / 2 - low / 2) / half_range * buckets : 0;
-    ++counts[std::min(static_cast<std::size_t>(place), counts.size() - 1)];
-    ++num;
-    sum += number;
-    squares += number * number;
-  }
-  std::vector<double> limits(counts.size());
-  for (std::size_t i = 0; i < limits.size(); ++i)
-    limits[i] = std::lerp(low, high, static_cast<double>(i + 1) / buckets);
-
+  const Histogram found = histogram_of(values);
   Message histogram;
-  histogram.float64(histo::min, low).float64(histo::max, high).float64(histo::num, num);
-  histogram.float64(histo::sum, sum).float64(histo::sum_squares, squares);
-  histogram.packed(histo::bucket_limit, limits).packed(histo::bucket, counts);
+  if (!found.counts.empty()) {
+    histogram.float64(histo::min, found.edges.front()).float64(histo::max, found.edges.back());
+    histogram.float64(histo::num, found.size).float64(histo::sum, found.sum);
+    histogram.float64(histo::sum_squares, found.sum_of_squares);
+    histogram.packed(histo::bucket_limit, std::span(found.edges).subspan(1)).packed(histo::bucket, found.counts);
+  }
   return summary_of(tagged(tag).message(value::histo, histogram));
 }
 

@@ -1,0 +1,109 @@
+#include "loggers/child_process.h"
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <system_error>
+#include <thread>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+namespace fulgur::detail {
+namespace {
+
+constexpr int poll_milliseconds = 20;
+constexpr std::size_t max_answer_bytes = 1U << 16U;
+
+std::vector<char*> null_terminated(std::vector<std::string>& words) {
+  std::vector<char*> list(words.size() + 1);
+  for (std::size_t i = 0; i < words.size(); ++i) list[i] = words[i].data();
+  return list;
+}
+
+/// The status of `process`, if it ends in time.
+std::optional<int> wait_for_exit(int process, double seconds) {
+  int status = 0;  // It stays so in a program that ignores SIGCHLD, where waiting fails.
+  for (const double deadline = now() + seconds; ::waitpid(process, &status, WNOHANG) == 0;) {
+    if (now() >= deadline) return std::nullopt;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return status;
+}
+
+}  // namespace
+
+std::vector<std::string> copy_of_environment() {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
+  return variables;
+}
+
+ChildProcess::ChildProcess(ChildCommand command) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw std::system_error(errno, std::generic_category());
+  socket_ = Socket(ends[0]);
+  const Socket other_end(ends[1]);
+  const std::vector<char*> words = null_terminated(command.words);
+  const std::vector<char*> environment = null_terminated(command.environment);
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, other_end.descriptor(), STDIN_FILENO);
+  sigset_t all;
+  sigfillset(&all);
+  sigdelset(&all, SIGCHLD);  // A shell script that stands in for the program waits for it.
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setsigmask(&attributes, &all);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  const int error = ::posix_spawnp(&process_, words.front(), &actions, &attributes, words.data(), environment.data());
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw std::system_error(error, std::generic_category());
+}
+
+std::optional<std::string> ChildProcess::ask(std::string_view request, const std::function<bool()>& give_up) {
+  std::string answer;
+  while (!answer.ends_with('\n')) {
+    if (give_up() || answer.size() > max_answer_bytes) return std::nullopt;
+    const int socket = socket_.descriptor();
+    pollfd ready{.fd = socket, .events = static_cast<short>(request.empty() ? POLLIN : POLLOUT), .revents = 0};
+    if (::poll(&ready, 1, poll_milliseconds) <= 0) continue;
+    std::array<char, 1024> bytes{};
+    const ssize_t count = request.empty() ? ::recv(socket, bytes.data(), bytes.size(), MSG_DONTWAIT)
+                                          : ::send(socket, request.data(), request.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count < 0 && errno == EAGAIN) continue;
+    if (count <= 0) return std::nullopt;
+    if (request.empty()) {
+      answer.append(bytes.data(), count);
+    } else {
+      request.remove_prefix(count);
+    }
+  }
+  answer.pop_back();
+  return answer;
+}
+
+std::string ChildProcess::end(double grace_seconds) {
+  const int process = std::exchange(process_, 0);
+  if (process == 0) return "has ended";
+  socket_ = Socket();
+  const std::optional<int> status = wait_for_exit(process, grace_seconds);
+  if (!status) {
+    ::kill(-process, SIGKILL);
+    wait_for_exit(process, 1);  // One that is stuck on a file system may outlast even that signal.
+    return "stopped answering";
+  }
+  if (WIFEXITED(*status)) return text("exited with status {}", WEXITSTATUS(*status));
+  return text("was killed by signal {} ({})", WTERMSIG(*status), ::strsignal(WTERMSIG(*status)));
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "launch/sockets.h"
+
+namespace fulgur::detail {
+
+struct ChildCommand {
+  /// The first is the program: a path, or a name to look up in `PATH`.
+  std::vector<std::string> words{};
+  /// Each as `NAME=value`.
+  std::vector<std::string> environment{};
+};
+
+/// This process's variables as they are now. Another thread can use the copy while they change.
+std::vector<std::string> copy_of_environment();
+
+/// A program that answers each request with a line, over a socket that is its standard input. It starts with
+/// signals blocked, and in a process group of its own, which a Ctrl-C in the terminal doesn't reach.
+class ChildProcess {
+ public:
+  /// Throws `std::system_error` if the program can't be started.
+  explicit ChildProcess(ChildCommand command);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess() { end(0); }
+
+  /// The answer, without its line end. There is none if the process ends or `give_up` turns true before.
+  std::optional<std::string> ask(std::string_view request, const std::function<bool()>& give_up);
+
+  /// Gives the process so long to exit, and then kills its group. Returns how it ended, such as "exited with status 1".
+  std::string end(double grace_seconds);
+
+ private:
+  Socket socket_;
+  int process_ = 0;
+};
+
+}  // namespace fulgur::detail
