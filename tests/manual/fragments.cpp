@@ -161,6 +161,10 @@ void Statements::capture() {
 #include "capture/capturing-the-step.inc"
 }
 
+void virtual_ranks() {
+#include "reproducibility/virtual-ranks.inc"
+}
+
 void Statements::recomputing(torch::Tensor x) {
 #include "sharding/recomputing-activations.inc"
 }
