@@ -18,6 +18,7 @@
 #include <fulgur/loggers/csv_logger.h>
 #include <fulgur/loggers/mlflow_logger.h>
 #include <fulgur/loggers/tensorboard_logger.h>
+#include <fulgur/loggers/wandb_logger.h>
 #include <fulgur/optim/optimizers.h>
 #include <fulgur/optim/schedulers.h>
 
@@ -64,6 +65,7 @@ std::vector<CliClass> built_in_classes() {
       cli_class<CSVLogger>(),
       cli_class<MLFlowLogger>(),
       cli_class<TensorBoardLogger>(),
+      cli_class<WandbLogger>(),
 
       cli_class<optim::Adagrad>(),
       cli_class<optim::Adam>(),

@@ -145,6 +145,26 @@ synchronous = any)"},
 default_hp_metric = any
 log_graph = false
 sub_dir = null)"},
+    {"WandbLogger", R"(
+add_file_policy = any
+allow_val_change = any
+anonymous = false
+checkpoint_name = any
+config_exclude_keys = []
+config_include_keys = null
+dir = any
+experiment = null
+force = false
+fork_from = null
+log_model = false
+magic = false
+monitor_gym = any
+reinit = any
+resume_from = null
+save_code = false
+settings = null
+sync_tensorboard = false
+tensorboard = false)"},
 
     {"Adagrad Adam AdamW RMSprop SGD", R"(
 capturable = any
