@@ -39,7 +39,9 @@ struct Lion : fulgur::optim::BasicOptimizer<fulgur::optim::SGDOptions> {
 };
 
 #include "data/data-modules.inc"
+#include "data/streams.inc"
 #include "metrics/your-own.inc"
+#include "modules/modules-and-hooks.inc"
 
 namespace python {
 struct Points {
@@ -128,6 +130,7 @@ int Statements::checkpoints() {
 void Statements::loaders(const torch::Tensor& images, const torch::Tensor& lengths,
                          const std::shared_ptr<fulgur::Dataset<torch::Tensor>>& sentences) const {
 #include "combining-loaders/several-training-loaders.inc"
+#include "data/loaders.inc"
 #include "data/string-ids.inc"
 #include "data/token-budgets-and-batch-samplers.inc"
 }
@@ -136,6 +139,7 @@ void Statements::others(int argc, char** argv) {
 #include "cli/classes.inc"
 #include "data/splits.inc"
 #include "device-stats/device-statistics.inc"
+#include "devices/accelerators.inc"
 #include "loggers/tensorboard-mlflow-and-plots.inc"
 #include "logging/logging.inc"
 #include "optimization/optimizers.inc"
