@@ -41,7 +41,7 @@ interop-loggers: build/build.ninja .env/loggers/.installed
 interop-s3: build/build.ninja .env/s3/.installed
 	$(BUILD) --target fulgur_tool resume_subject sharded_subject storage_subject
 	printf '%s\n' tests/interop_s3/test_*.py | FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs:tests/interop_s3 \
-	  xargs -n 1 -P 2 .env/s3/bin/python -B -W ignore -m unittest
+	  xargs -n 1 -P 0 .env/s3/bin/python -B -W ignore -m unittest
 
 cluster: build/build.ninja .env/interop/.installed
 	$(BUILD) --target digits fulgur_tool resume_subject sharded_subject
@@ -59,7 +59,7 @@ solvers: build/build.ninja .env/solvers/.installed
 	PATH="$(CURDIR)/.env/solvers/bin:$$PATH" PKG_CONFIG_PATH="$(CURDIR)/build/lib/pkgconfig" \
 	  $(MAKE) -C build/solvers -f ../../examples/heat/Makefile BIN=../bin PKG_CONFIG=pkgconf
 
-test-solvers: solvers .env/openmpi/.installed
+test-solvers: solvers
 	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
 	  .env/bin/python -B -m unittest discover --start-directory tests/solvers
 
