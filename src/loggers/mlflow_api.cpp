@@ -147,9 +147,8 @@ Value MLFlowApi::request(std::string_view endpoint, const std::optional<std::str
 
 void MLFlowApi::require_workspaces() {
   if (has_workspaces_) return;
-  const HttpReply reply = http_.send({.url = server_.address + "/api/3.0/mlflow/server-info",
-                                      .headers = {"X-MLFLOW-WORKSPACE: " + server_.workspace}});
-  // Servers from before workspaces lack this address.
+  // Older servers lack this address. Newer ones without workspaces would answer the header with HTTP 500.
+  const HttpReply reply = http_.send({.url = server_.address + "/api/3.0/mlflow/server-info"});
   const Value info = reply.status == 404 ? Value() : content_or_failure(reply);
   const Value* enabled = info.find("workspaces_enabled");
   has_workspaces_ = enabled != nullptr && *enabled == true;

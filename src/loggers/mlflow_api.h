@@ -54,7 +54,7 @@ class MLFlowApi {
 
  private:
   Value request(std::string_view endpoint, const std::optional<std::string>& json);
-  /// A server without workspaces would ignore the header, and put the run among everyone's.
+  /// A server from before workspaces would ignore the header, and put the run among everyone's.
   void require_workspaces();
   Value content_or_failure(const HttpReply& reply) const;
 

@@ -9,7 +9,8 @@ a line that starts with "done", with "refused" if only this request is lost, or 
 import sys
 
 # The working directory may have modules of any name, and has wandb's folder of runs, which would pass for the package.
-sys.path = [folder for folder in sys.path if folder]
+if "" in sys.path:
+    sys.path.remove("")
 
 import contextlib
 import importlib.util
@@ -59,7 +60,7 @@ class Run:
             with refusable(f"the {call} {request['key']!r:.100}"):
                 self.run.log({request["key"]: self.media(request, payload), STEP: request["step"]})
 
-    def media(self, request: Fields, payload: bytes) -> Any:
+    def media(self, request: Fields, payload: bytes) -> object:
         """Return wandb's object for a text, a histogram or an image."""
         if request["call"] == "text":
             return self.wandb.Table(columns=["text"], data=[[request["text"]]])
@@ -135,7 +136,10 @@ def serve(socket: int) -> None:
         with contextlib.suppress(OSError):  # The parent may be gone.
             answer(f"failed {describe(error)}")
     if run is not None:
-        run.run.finish(exit_code=run.exit_code)
+        try:
+            run.run.finish(exit_code=run.exit_code)
+        except Exception:
+            os._exit(1)  # wandb's own exit handler would fail likewise, and print its stack.
     return None
 
 

@@ -1,4 +1,4 @@
-// Usage: logger_subject tensorboard|mlflow OPTIONS_AS_JSON
+// Usage: logger_subject tensorboard|mlflow|wandb OPTIONS_AS_JSON
 // Calls a logger's methods as the lines of standard input say, and answers each with a line. Both are JSON.
 
 #include <iostream>
@@ -7,6 +7,7 @@
 #include <fulgur/config/from_value.h>
 #include <fulgur/loggers/mlflow_logger.h>
 #include <fulgur/loggers/tensorboard_logger.h>
+#include <fulgur/loggers/wandb_logger.h>
 
 #include "base/messages.h"
 #include "config/json.h"
@@ -63,6 +64,8 @@ void serve(std::string_view kind, const Value& options) {
   std::unique_ptr<Logger> logger;
   if (kind == "mlflow") {
     logger = std::make_unique<MLFlowLogger>(as<MLFlowLoggerOptions>(options));
+  } else if (kind == "wandb") {
+    logger = std::make_unique<WandbLogger>(as<WandbLoggerOptions>(options));
   } else {
     logger = std::make_unique<TensorBoardLogger>(as<TensorBoardLoggerOptions>(options));
   }

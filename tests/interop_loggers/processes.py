@@ -16,9 +16,10 @@ from pathlib import Path
 from support import BIN
 
 # Whatever the developer has set up, these tests talk to their own servers only.
-for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
+for name in [name for name in os.environ if name.startswith(("MLFLOW_", "WANDB_")) or "_CA_BUNDLE" in name]:
     del os.environ[name]
 os.environ.update(no_proxy="127.0.0.1", MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
@@ -56,6 +57,11 @@ class Subject:
 
     def said(self):
         return Path(self.stderr.name).read_text()
+
+    def end(self):
+        """Let the program end as usual, which destroys the logger."""
+        self.process.stdin.close()
+        assert self.process.wait() == 0, self.said()
 
     def kill(self):
         self.process.kill()

@@ -1,8 +1,13 @@
 """MLFlowLogger against a real tracking server."""
 
+import contextlib
+import os
+import random
+import sqlite3
+import struct
 import sys
 import tempfile
-import unittest
+import unittest.mock
 
 from processes import Server, Subject, eventually
 
@@ -49,11 +54,30 @@ class MLflow(unittest.TestCase):
         self.assertEqual((run["run_id"], run["run_name"], run["status"]), (logger.call("run_id"), "first", "FAILED"))
         self.assertGreaterEqual(run["end_time"], run["start_time"])
         self.assertEqual(run["tags"]["team x"], "v" * 8000)
-        expected = {"net/lr": "1.0e-05", "net/bias": "true", "long": "é" * 6000, "blank": ""}
+        expected = {"net/lr": "1e-05", "net/bias": "True", "long": "é" * 6000, "blank": ""}
         self.assertEqual(run["params"], expected | {key: str(value) for key, value in many.items()})
         self.assertEqual(run["metrics"], {"a-loss": 2499, "a-odd": "NaN", "a-huge": -sys.float_info.max, "a-zero": 0})
         self.assertEqual(self.curve("a-loss"), [(step, step) for step in range(2500)])
         self.assertEqual(logger.said(), "")
+
+    def test_params_are_spelt_as_python_spells_them(self):
+        numbers = struct.unpack("100d", random.Random(0).randbytes(800))
+        values = [None, False, -3, "it's", [], {}, [1, [2.0, None], {"a": True}], [[{"a": 1}]], -0.0]
+        values += [["it's", '"', "'\"", "\\", "\n\r\t\x01\x7f", "é🔥"], [n for n in numbers if abs(n) < float("inf")]]
+        values += [factor * 10.0**power for power in range(-7, 19) for factor in (1, 1.5)]
+        params = {f"p{i}": value for i, value in enumerate(values)}
+        logger = self.start_logger()
+        logger.call("log_hyperparams", params | {"layers": [{"width": 8}, {"gates": [{"open": True}]}]})
+        logger.call("finalize", "success")
+        expected = {key: str(value) for key, value in params.items()}
+        self.assertEqual(self.only_run()["params"], expected | {"layers/0/width": "8", "layers/1/gates/0/open": "True"})
+
+    def test_a_workspace_is_refused_by_a_server_that_has_none(self):
+        with unittest.mock.patch.dict(os.environ, MLFLOW_WORKSPACE="team"):
+            logger = self.start_logger()
+        logger.log_steps([0])
+        logger.call("finalize", "success")
+        self.assertRegex(logger.said(), 'not yet sent .* MLFLOW_WORKSPACE is "team", but the server has no workspaces')
 
     def test_the_server_takes_the_name_of_any_key(self):
         characters = "".join(chr(code) for code in range(0x10000) if not 0xD800 <= code < 0xE000)
@@ -128,3 +152,25 @@ class MLflow(unittest.TestCase):
         resumed.log_steps([3])
         resumed.call("finalize", "success")
         self.assertEqual(self.curve(), [(step, step) for step in range(4)])
+
+
+class Workspaces(unittest.TestCase):
+    def test_a_run_goes_into_the_workspace_of_the_environment(self):
+        command = "mlflow server --backend-store-uri sqlite:///runs.db --workers 1 --enable-workspaces".split()
+        server = Server(command, self.enterContext(tempfile.TemporaryDirectory()), "health")
+        self.addCleanup(server.stop)
+        server.start()
+        server.ask("api/3.0/mlflow/workspaces", {"name": "team"})
+
+        def run_in(workspace):
+            with unittest.mock.patch.dict(os.environ, MLFLOW_WORKSPACE=workspace):
+                logger = Subject(self, "mlflow", tracking_uri=server.url, flush_timeout={"seconds": 120})
+            logger.log_steps([0])
+            logger.call("finalize", "success")
+            return logger
+
+        self.assertEqual(run_in(" team ").said(), "")
+        self.assertRegex(run_in("other").said(), "not yet sent .* 'other' not found")
+        with contextlib.closing(sqlite3.connect(server.folder / "runs.db")) as database:
+            found = database.execute("SELECT workspace, status FROM runs JOIN experiments USING (experiment_id)")
+            self.assertEqual(found.fetchall(), [("team", "FINISHED")])

@@ -9,6 +9,7 @@ import threading
 import unittest.mock
 from pathlib import Path
 
+import certifi
 from processes import Subject, eventually
 
 
@@ -36,7 +37,8 @@ class TLS(unittest.TestCase):
         self.addCleanup(self.server.shutdown)
 
     def complaint(self, **variables):
-        with unittest.mock.patch.dict(os.environ, {f"MLFLOW_TRACKING_{name}": v for name, v in variables.items()}):
+        own = {name if "BUNDLE" in name else f"MLFLOW_TRACKING_{name}": value for name, value in variables.items()}
+        with unittest.mock.patch.dict(os.environ, own):
             logger = Subject(self, "mlflow", tracking_uri=f"https://127.0.0.1:{self.server.server_port}")
         logger.log_steps([0])
         return eventually(logger.said)
@@ -46,3 +48,16 @@ class TLS(unittest.TestCase):
         self.assertNotIn("HTTP 401", self.complaint(SERVER_CERT_PATH=self.pem))
         self.assertIn("HTTP 401", self.complaint(CLIENT_CERT_PATH=self.pem, SERVER_CERT_PATH=self.pem))
         self.assertIn("HTTP 401", self.complaint(CLIENT_CERT_PATH=self.pem, INSECURE_TLS="true"))
+
+    def test_the_authorities_come_from_the_variables_that_mlflows_client_reads_in_its_order(self):
+        folder, others = Path(self.pem).parent, certifi.where()
+        subprocess.run(["openssl", "rehash", folder], check=True, capture_output=True)
+        for trusted, variables in [
+            (True, {"CURL_CA_BUNDLE": self.pem}),
+            (True, {"REQUESTS_CA_BUNDLE": self.pem, "CURL_CA_BUNDLE": others}),
+            (True, {"REQUESTS_CA_BUNDLE": str(folder)}),
+            (False, {"REQUESTS_CA_BUNDLE": others, "CURL_CA_BUNDLE": self.pem}),
+            (False, {"SERVER_CERT_PATH": others, "REQUESTS_CA_BUNDLE": self.pem}),
+        ]:
+            complaint = self.complaint(CLIENT_CERT_PATH=self.pem, **variables)
+            self.assertIn("HTTP 401" if trusted else "certificate", complaint, variables)

@@ -140,7 +140,7 @@ void Statements::others(int argc, char** argv) {
 #include "data/splits.inc"
 #include "device-stats/device-statistics.inc"
 #include "devices/accelerators.inc"
-#include "loggers/tensorboard-mlflow-and-plots.inc"
+#include "loggers/tensorboard-mlflow-and-weights-biases.inc"
 #include "logging/logging.inc"
 #include "optimization/optimizers.inc"
 }

@@ -180,6 +180,32 @@ class Commands(Case):
         self.assertIn("fulgur_logs/mlflow/a/version_0/checkpoints", said_by("a"))
         self.assertEqual(len(list(self.folder.glob("fulgur_logs/mlflow/*/version_*"))), 2)
 
+    def test_lightnings_wandb_logger_runs_from_a_config_and_resumes_under_its_id(self):
+        # It stands in for Python, and notes what it is asked.
+        python = self.folder / "python"
+        python.write_text("#!/bin/sh\nwhile read -r line; do printf '%s\\n' \"$line\" >> asked; echo done >&0; done\n")
+        python.chmod(0o700)
+        (self.folder / "wandb.yaml").write_text("""
+trainer:
+  logger:
+    class_path: lightning.pytorch.loggers.wandb.WandbLogger
+    init_args: {project: digits, name: 007, save_dir: logs, offline: true, id: null, version: null, dir: null,
+                anonymous: null, log_model: false, experiment: null, prefix: "", checkpoint_name: null,
+                add_file_policy: mutable, python: ./python}
+    dict_kwargs: {entity: team, group: "", job_type: train, tags: [a, 2], resume: true, config: {data: {n: 1}}}
+""")
+        for epochs in (1, 2):
+            self.run_program(*FIT, "--config=wandb.yaml", f"--trainer.max_epochs={epochs}", "--ckpt_path=last")
+
+        asked = [json.loads(line) for line in (self.folder / "asked").read_text().splitlines()]
+        first, second = (request["arguments"] for request in asked if request["call"] == "open")
+        expected = {"name": "007", "mode": "offline", "group": None, "tags": ["a", "2"], "config": {"data": {"n": 1}}}
+        self.assertEqual(first, first | expected | {"resume": "auto"})
+        self.assertEqual(second, first | {"resume": "allow"})
+        (run,) = self.folder.glob("logs/digits/run-007/version_*")
+        self.assertEqual((run / "wandb_id.txt").read_text().strip(), first["id"])
+        self.assertTrue((run / "checkpoints/last.ckpt").exists())
+
 
 class History:
     """Does random things in one folder, and after each checks what must hold whatever came before."""

@@ -24,6 +24,8 @@ class HttpServer {
   struct Reply {
     int status = 200;
     std::string body = "{}";
+    /// Each with its line end.
+    std::string headers{};
   };
   /// Without a reply, the client is left waiting.
   using Handler = std::function<std::optional<Reply>(const Request&)>;
@@ -60,8 +62,8 @@ class HttpServer {
         waiting_.push_back(connection);
         continue;
       }
-      const std::string bytes =
-          "HTTP/1.1 " + std::to_string(reply->status) + " X\r\nConnection: close\r\n\r\n" + reply->body;
+      const std::string bytes = "HTTP/1.1 " + std::to_string(reply->status) + " X\r\nConnection: close\r\n" +
+                                reply->headers + "\r\n" + reply->body;
       ::send(connection, bytes.data(), bytes.size(), MSG_NOSIGNAL);
       ::close(connection);
     }
