@@ -123,8 +123,8 @@ MLFlowServer mlflow_server(const std::optional<std::string>& tracking_uri) {
           .workspace = one_line_variable("MLFLOW_WORKSPACE")};
 }
 
-MLFlowApi::MLFlowApi(const MLFlowServer& server, std::function<bool()> cancelled)
-    : server_(server), http_(server.http, std::move(cancelled)) {}
+MLFlowApi::MLFlowApi(MLFlowServer server, std::function<bool()> cancelled)
+    : server_(std::move(server)), http_(server_.http, std::move(cancelled)) {}
 
 Value MLFlowApi::post(std::string_view endpoint, Value::Dict content) {
   std::erase_if(content, [](const auto& entry) { return entry.second.is_null(); });

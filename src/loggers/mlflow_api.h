@@ -47,7 +47,7 @@ struct MLFlowFailure : Error {
 /// Requests to version 2.0 of MLflow's REST API. Each is tried once, and returns the reply or throws `MLFlowFailure`.
 class MLFlowApi {
  public:
-  MLFlowApi(const MLFlowServer& server, std::function<bool()> cancelled);
+  MLFlowApi(MLFlowServer server, std::function<bool()> cancelled);
 
   Value get(std::string_view endpoint_and_query) { return request(endpoint_and_query, std::nullopt); }
   Value post(std::string_view endpoint, Value::Dict content);

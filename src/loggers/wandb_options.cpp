@@ -35,7 +35,7 @@ bool has_length(const std::string& name, std::size_t most) {
 }
 
 void check_resolved(const WandbLoggerOptions& options) {
-  require(options.config.is_null() || options.config.get_if<Value::Dict>(),
+  require(options.config.is_null() || options.config.get_if<Value::Dict>() != nullptr,
           "WandbLogger: config is not a dict. Give each of its entries a name.");
   require_at_least("WandbLogger", "flush_timeout", options.flush_timeout.seconds(), 0);
   require_one_of("mode", options.mode, {"online", "offline", "disabled", "shared"});

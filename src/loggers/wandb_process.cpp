@@ -12,7 +12,7 @@ namespace fulgur::detail {
 namespace {
 
 constexpr const char* wandb_script =
-#include "wandb_child.inc"
+#include <wandb_child.inc>  // cmake/wandb_child.cmake makes it.
     ;
 
 constexpr double check_seconds = 10;
