@@ -75,10 +75,18 @@ bool may_pass(const S3Reply& reply) {
 }
 
 /// Partly random, so that the ranks of a job don't all come back at once.
-std::chrono::duration<double> pause_after(int attempt) {
+std::chrono::duration<double> pause_after(int attempt, const S3Reply& reply) {
   const double longest = std::min(0.1 * std::exp2(attempt), 20.0);
   std::random_device chance;
-  return std::chrono::duration<double>(std::uniform_real_distribution(longest / 2, longest)(chance));
+  const std::chrono::duration<double> asked = std::min(reply.retry_after, std::chrono::seconds(60));
+  return std::max(asked, std::chrono::duration<double>(std::uniform_real_distribution(longest / 2, longest)(chance)));
+}
+
+std::string cause_of(const S3Reply& reply) {
+  std::string cause = reply.status == 0 ? reply.body : text("status {}", reply.status);
+  for (const std::string& detail : {reply.code(), reply.xml["Message"]}) cause += detail.empty() ? "" : ", " + detail;
+  if (cause.ends_with('.')) cause.pop_back();
+  return cause;
 }
 
 std::string remedy_for(const S3Settings& settings, const S3Reply& reply) {
@@ -164,9 +172,11 @@ S3Reply try_s3(const S3Request& request) try {
   for (int attempt = 1;; ++attempt) {
     S3Reply reply = send_once(settings, request);
     if (!may_pass(reply) || !request.retries || attempt == settings.max_attempts) return reply;
-    if (attempt == 4)
-      warn("S3 keeps failing for {:?}. Trying up to {} times.", request.name.url(), settings.max_attempts);
-    std::this_thread::sleep_for(pause_after(attempt));
+    if (attempt == 4) {
+      warn("S3 keeps failing for {:?}: {}. Trying up to {} times.", request.name.url(), cause_of(reply),
+           settings.max_attempts);
+    }
+    std::this_thread::sleep_for(pause_after(attempt, reply));
   }
 } catch (const Error& error) {
   throw Unreadable(Unreadable(EIO), error.what());
@@ -174,11 +184,8 @@ S3Reply try_s3(const S3Request& request) try {
 
 void fail_s3(const S3Request& request, const S3Reply& reply) {
   const S3Settings settings = S3Settings::from_environment();
-  std::string cause = reply.status == 0 ? reply.body : text("status {}", reply.status);
-  for (const std::string& detail : {reply.code(), reply.xml["Message"]}) cause += detail.empty() ? "" : ", " + detail;
-  if (cause.ends_with('.')) cause.pop_back();
   throw Unreadable(Unreadable(EIO), text("{} {} failed: {}. {}", request.method, settings.address_of(request.name),
-                                         cause, remedy_for(settings, reply)));
+                                         cause_of(reply), remedy_for(settings, reply)));
 }
 
 S3Reply ask_s3(const S3Request& request) {

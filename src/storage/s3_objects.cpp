@@ -75,8 +75,8 @@ class ObjectBuffer final : public std::streambuf {
   }
 
   pos_type seekoff(off_type offset, std::ios::seekdir from, std::ios::openmode mode) override {
-    const std::uint64_t origin = from == std::ios::beg ? 0 : from == std::ios::cur ? position() : object_.size;
-    return seekpos(static_cast<off_type>(origin) + offset, mode);
+    if (from != std::ios::beg) offset += static_cast<off_type>(from == std::ios::cur ? position() : object_.size);
+    return seekpos(offset, mode);
   }
 
   // The block stays, since a reader first looks for the end and then comes back.
@@ -144,6 +144,9 @@ std::optional<S3Object> find_object(const S3Name& name) {
 
 void read_object(const S3Name& name, const std::function<void(Input&)>& use) {
   std::optional<Block> first = fetch_block(name, 0, first_block_bytes);
+  if (!first && has_objects(name))
+    throw Unreadable(Unreadable(ENOENT),
+                     "it is a folder, and neither a whole checkpoint nor a model. Name a file in it.");
   if (!first) throw Unreadable(ENOENT);
   ObjectBuffer buffer(name, std::move(*first));
   std::istream stream(&buffer);

@@ -151,8 +151,8 @@ std::vector<CheckpointPaths::Folder> CheckpointPaths::destinations(const fs::pat
   std::vector<Folder> all;
   for (std::size_t i = 0; has_own_ && i < callbacks_.size(); ++i) {
     const fs::path& dirpath = callbacks_[i]->options().dirpath;
-    all.push_back({.path = dirpath.empty() ? normalized(log_dir / "checkpoints") : dirpath,
-                   .depth = depth_of(*callbacks_[i])});
+    all.push_back(
+        {.path = dirpath.empty() ? normalized(log_dir / "checkpoints") : dirpath, .depth = depth_of(*callbacks_[i])});
   }
   return all;
 }

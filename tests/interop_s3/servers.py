@@ -34,6 +34,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
 )
 BUCKET = "runs"
+WRITER = ".fulgur_writer"
 
 
 def free_ports(count):

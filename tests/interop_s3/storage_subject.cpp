@@ -1,7 +1,7 @@
 // Calls the storage of a location, without LibTorch:
 //
 // - `write FILE [new]` stores standard input, and `read FILE [START COUNT]` prints the bytes.
-// - `list FOLDER DEPTH` and `unfinished FOLDER` print names that end with a zero byte.
+// - `list FOLDER DEPTH` and `unfinished FOLDER DEPTH` print names that end with a zero byte.
 // - `publish PARTIAL FOLDER [new]`, `remove FILE`, `exists FILE` and `revision FILE` are the methods of those names.
 // - `hold FOLDER exclusive|shared` takes the lock, and then writes a file in it for each line of standard input.
 
@@ -25,10 +25,16 @@ void print(Input& input, std::uint64_t start, std::uint64_t end) {
     std::cout << input.read(std::min<std::uint64_t>(end - input.position(), 100'000));
 }
 
+void list(const Storage& storage, const Storage::Location& folder, int depth, bool finished_too) {
+  for (const Storage::Location& file : storage.list(folder, depth)) {
+    if (finished_too || storage.is_unfinished(file)) std::cout << file.string() << '\0';
+  }
+}
+
 void hold(const Storage& storage, const Storage::Location& folder, Sharing sharing) {
   const std::shared_ptr<void> lock = storage.lock(folder, sharing);
-  std::cout << "held" << std::endl;
-  for (std::string name; std::getline(std::cin, name); std::cout << "written" << std::endl)
+  std::cout << "held\n" << std::flush;
+  for (std::string name; std::getline(std::cin, name); std::cout << "written\n" << std::flush)
     storage.replace(folder / name, [&](const Sink& sink) { sink(name); }, Existing::Replace);
 }
 
@@ -53,11 +59,7 @@ int main(int count, char** words) try {
       print(input, start, line.size() > 3 ? start + std::stoull(line[3]) : input.size());
     });
   }
-  if (command == "list" || command == "unfinished") {
-    for (const Storage::Location& file : storage.list(location, line.size() > 2 ? std::stoi(line[2]) : 0)) {
-      if (command == "list" || storage.is_unfinished(file)) std::cout << file.string() << '\0';
-    }
-  }
+  if (command == "list" || command == "unfinished") list(storage, location, std::stoi(line.at(2)), command == "list");
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

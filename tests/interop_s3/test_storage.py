@@ -137,8 +137,10 @@ class Failures(StorageTest):
         for reply in [None, (500, b""), (404, b"<html>Not here</html>"), (403, b"<a>" * 100_000)]:
             settings = self.through(lambda _, reply=reply: reply)
             for command in ("exists", "list", "read", "revision", "remove"):
-                self.assertRegex(self.storage(command, "file", status=1, **settings), r"GET http://127\S+ failed: ")
-        self.assertIn("not a listing", self.storage("list", "", status=1, **self.through(lambda _: (200, b"<html/>"))))
+                self.assertRegex(self.storage(command, "file", 0, status=1, **settings), r"GET http://127\S+ failed: ")
+        self.assertIn(
+            "not a listing", self.storage("list", "", 0, status=1, **self.through(lambda _: (200, b"<html/>")))
+        )
 
     def test_mistakes_are_named(self):
         said = self.storage("write", "file", status=1, AWS_SECRET_ACCESS_KEY="a-wrong-secret")
@@ -146,6 +148,8 @@ class Failures(StorageTest):
         self.assertNotIn("a-wrong-secret", said)
         self.assertIn("Create the bucket", self.call("storage_subject", "hold", "s3://none/run", "shared", status=1))
         self.assertIn("No such file", self.storage("read", "none", status=1))
+        self.put("folder/file")
+        self.assertIn("it is a folder", self.storage("read", "folder", status=1))
 
     def test_a_redirect_names_the_region_and_is_not_followed(self):
         requests = []

@@ -1,14 +1,11 @@
 """Runs whose checkpoints are at s3://, against the same runs with a local folder."""
 
 import itertools
-import json
 import os
 import signal
 import threading
 
-from servers import WithS3
-
-WRITER = ".fulgur_writer"
+from servers import WRITER, WithS3
 
 
 def is_change(request):
@@ -105,31 +102,3 @@ class Training(WithS3):
         self.assertIn("is a https:// URL", self.call("resume_subject", status=1, FROM="https://127.0.0.1/last.ckpt"))
         self.assertIn("have to be local", self.call("resume_subject", status=1, ROOT=self.root))
         self.assertEqual((os.listdir(self.folder), self.keys()), ([], []))
-
-
-class Sharded(WithS3):
-    def tensors(self, file):
-        return json.loads(self.call("fulgur", "inspect", "--json", file))["tensors"]
-
-    def test_a_run_that_is_killed_while_last_is_replaced_ends_the_same(self):
-        def kill(request):
-            is_due = request.command == "PUT" and "/last.ckpt/.metadata" in request.path
-            if is_due and next(count) == 2:
-                run.kill()
-                return None
-            return request.forward()
-
-        count = itertools.count(1)
-        run = self.launch("sharded_subject", cwd="run", DIRPATH=self.root, **self.through(kill))
-        self.assertEqual(run.wait(), -signal.SIGKILL, run.stderr.read())
-        self.assertEqual(
-            {"last.ckpt/.metadata", "last.replaced.ckpt/.metadata"} & set(self.keys()), {"last.replaced.ckpt/.metadata"}
-        )
-
-        self.call("sharded_subject", cwd="run", DIRPATH=self.root, BACKGROUND=1)
-        self.assertIn("resuming from", self.said)
-        self.call("sharded_subject", cwd="local", DIRPATH="saved")
-        self.call("fulgur", "diff", "run/end.ckpt", "local/end.ckpt")
-        saved = self.folder / "local/saved"
-        self.assertEqual(self.keys(), [WRITER, *sorted(str(file.relative_to(saved)) for file in saved.glob("*/*"))])
-        self.assertEqual(self.tensors(f"{self.root}/last.ckpt"), self.tensors(saved / "last.ckpt"))
