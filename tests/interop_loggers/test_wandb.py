@@ -164,6 +164,8 @@ class Wandb(unittest.TestCase):
             victim = next(process for process in processes if process.name().startswith(which))
             victim.kill()
             self.await_end([victim])
+        # The package takes a few rows before it notices that wandb-core is gone.
+        eventually(lambda: logger.call("log_metrics", {"other": 0}) or logger.said().count("may be lost") == 2)
         logger.log_steps([2, 3])
         logger.end()
         self.await_end(started)
@@ -173,7 +175,6 @@ class Wandb(unittest.TestCase):
         self.assertEqual((last.run.run_id, last.config, last.exit_code), (run_id, {"lr": 0.1}, 0))
         self.assertEqual(last.curve(), line([2, 3]))
         self.assertEqual(len(list(self.folder.glob(f"wandb/offline-run-*-{run_id}*"))), 3)
-        self.assertEqual(logger.said().count("The rows that wandb took last may be lost"), 2)
         self.assertNotIn("Traceback", logger.said())
         self.assertIn("its process was killed by signal 9", logger.said())
         self.assertNotIn("never took", logger.said())
