@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "base/input.h"
 #include "base/messages.h"
