@@ -1,6 +1,7 @@
 #include "callbacks/stochastic_weight_averaging.h"
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include <ATen/ATen.h>
@@ -28,18 +29,23 @@ StochasticWeightAveraging::StochasticWeightAveraging(Options options) : options_
 }
 
 std::int64_t StochasticWeightAveraging::first_epoch(const Context& context) const {
-  return std::max<std::int64_t>(options_.swa_epoch_start.of(context.options().max_epochs.value_or(0)) - 1, 0);
+  const Amount& start = options_.swa_epoch_start;
+  const std::int64_t all =
+      start.is_count() ? std::numeric_limits<std::int32_t>::max() : context.options().max_epochs.value_or(0);
+  return std::max<std::int64_t>(start.of(all) - 1, 0);
 }
 
 void StochasticWeightAveraging::on_fit_start(Context& context, const Event& /*event*/) {
-  require(context.options().max_epochs > 0, "{}: it counts epochs up to max_epochs. Set that.", swa);
+  require(context.options().max_epochs > 0 || options_.swa_epoch_start.is_count(),
+          "{}: swa_epoch_start is a share of max_epochs. Set that, or give an epoch.", swa);
   require(context.optimization().optimizers().size() == 1, "{}: it needs one optimizer. Use WeightAveraging.", swa);
   const std::size_t groups = context.optimizer().param_groups().size();
   require(options_.swa_lrs.size() == 1 || options_.swa_lrs.size() == groups,
           "{}: swa_lrs has {} rates, and the optimizer {} groups. Give one, or one for each.", swa,
           options_.swa_lrs.size(), groups);
   if (!batch_norms(context.module()).empty()) check_can_update_batch_norms(context, swa);
-  if (starts_over(context)) load_state_dict(StochasticWeightAveraging(options_).state_dict());
+  if (is_used_ && starts_over(context)) load_state_dict(StochasticWeightAveraging(options_).state_dict());
+  is_used_ = true;
   steps_schedulers(context) = steps_schedulers(context) && updates_ == 0;
 }
 
@@ -103,6 +109,7 @@ void StochasticWeightAveraging::load_state_dict(const State& state) {
   if (state.find("averages") == nullptr) return warn("{}: Lightning's average is not read, so a new one starts.", swa);
   updates_ = state.at("n_averaged").as<std::int64_t>();
   first_lrs_ = state.at("first_lrs").as<std::vector<double>>();
+  is_used_ = false;
   averages_.clear();
   for (const State& average : state.at("averages").items()) averages_.push_back(average.as<at::Tensor>());
 }

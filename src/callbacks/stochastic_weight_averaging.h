@@ -47,6 +47,8 @@ class StochasticWeightAveraging : public Callback {
   std::int64_t updates_ = 0;
   /// Those of the optimizer's groups when averaging began.
   std::vector<double> first_lrs_;
+  /// Whether its state is that of an earlier `fit`, rather than new or loaded.
+  bool is_used_ = false;
 };
 
 }  // namespace fulgur::detail

@@ -48,4 +48,6 @@ class StochasticWeightAveraging(InScratchFolder):
                 trainer = lightning.Trainer(accelerator="cpu", max_epochs=8, callbacks=[swa], **quiet)
                 trainer.fit(Classifier(net), torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), 4))
                 weights = torch.load(self.folder / name / "fulgur_logs/version_0/swa.ckpt")["state_dict"]
-                torch.testing.assert_close(dict(weights), dict(net.state_dict()), rtol=1e-4, atol=1e-5)
+                # After measuring batch norms, Lightning steps the optimizer once more, and so spoils the module's copy.
+                expected = dict(swa._average_model.net.named_parameters()) | dict(net.named_buffers())
+                torch.testing.assert_close(dict(weights), expected, rtol=1e-4, atol=1e-5)

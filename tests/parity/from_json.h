@@ -100,6 +100,11 @@ inline fulgur::Group from_json(const Json& /*json*/) {
   throw std::runtime_error("a scenario can't name a group");
 }
 
+template <>
+inline fulgur::MpiCommunicator from_json(const Json& /*json*/) {
+  throw std::runtime_error("a scenario can't name a communicator");
+}
+
 /// Makes whichever of `Classes` the `spec` names, from `leading` arguments and its "args".
 template <class Base, class... Classes>
 std::shared_ptr<Base> construct(const Json& spec, const auto&... leading) {
