@@ -37,7 +37,7 @@ set(plain_folders_tests ${plain_tests})
 if(CURL_FOUND)
   list(FILTER plain_tests EXCLUDE REGEX without_curl_test)
 else()
-  list(FILTER plain_tests EXCLUDE REGEX "mlflow_logger_test|s3_test")
+  list(FILTER plain_tests EXCLUDE REGEX "mlflow_(connection|logger)_test|s3_test")
 endif()
 add_executable(plain_tests ${plain_tests})
 fulgur_target(plain_tests)
@@ -138,11 +138,9 @@ endif()
 
 # The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  set(readers base/file base/folder_lock base/input base/mapped_file base/messages base/pickle base/terminal base/text base/value base/zip base/duration
-      config/from_value config/json state/dcp_metadata state/dcp_reader state/deferred state/dtypes state/files
-      state/libtorch_archive state/other_formats state/python_objects state/safetensors state/shard_index state/state
-      state/torch_reader state/torch_writer state/tree state/unpickle storage/local_disk storage/storage)
-  list(TRANSFORM readers REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
+  file(GLOB readers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.cpp ${PROJECT_SOURCE_DIR}/src/state/*.cpp
+       ${PROJECT_SOURCE_DIR}/src/storage/*.cpp)
+  list(APPEND readers ${PROJECT_SOURCE_DIR}/src/config/from_value.cpp ${PROJECT_SOURCE_DIR}/src/config/json.cpp)
   set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
   add_library(fuzzed_readers OBJECT EXCLUDE_FROM_ALL ${readers})
   add_executable(fuzzer EXCLUDE_FROM_ALL state/fuzzer.cpp)
