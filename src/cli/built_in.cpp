@@ -23,6 +23,7 @@
 #include <fulgur/optim/schedulers.h>
 
 #include "callbacks/stochastic_weight_averaging.h"
+#include "cli/polynomial_lr.h"
 
 namespace fulgur::detail {
 namespace {
@@ -79,6 +80,7 @@ std::vector<CliClass> built_in_classes() {
       cli_class<optim::LinearLR>(),
       cli_class<optim::MultiStepLR>(),
       cli_class<optim::OneCycleLR>(),
+      cli_class<PolynomialLR>(),
       cli_class<optim::ReduceLROnPlateau>(),
       cli_class<optim::StepLR>(),
   };

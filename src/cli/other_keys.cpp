@@ -87,6 +87,19 @@ Value::List without_environments(const Value& plugins, Value& trainer) {
   return others;
 }
 
+/// To these two loggers of Lightning, a name of null is not the default name, but no folder at all.
+Value with_empty_names(Value loggers) {
+  if (const auto* several = loggers.get_if<Value::List>()) {
+    Value::List each;
+    for (const Value& logger : *several) each.push_back(with_empty_names(logger));
+    return each;
+  }
+  const Value* name = loggers.find("init_args") ? loggers.find("init_args")->find("name") : nullptr;
+  if (name && name->is_null() && (names_class(loggers, "CSVLogger") || names_class(loggers, "TensorBoardLogger")))
+    entry(entry(loggers, "init_args"), "name") = "";
+  return loggers;
+}
+
 /// `config` has a key "trainer", and stands at `path` in the layer.
 void translate_trainer(Value& config, const std::string& path, const Layer& layer) {
   const Value given = *config.find("trainer");
@@ -113,6 +126,7 @@ void translate_trainer(Value& config, const std::string& path, const Layer& laye
     Value::List others = without_environments(*plugins, trainer);
     entry(trainer, "plugins") = std::move(others);
   }
+  if (const Value* loggers = given.find("logger")) entry(trainer, "logger") = with_empty_names(*loggers);
   const Value* timeout = given.find("strategy") ? argument_of(*given.find("strategy"), "timeout") : nullptr;
   if (timeout != nullptr && given.find("rank_timeout") == nullptr) entry(trainer, "rank_timeout") = *timeout;
   entry(config, "trainer") = trainer;

@@ -40,6 +40,10 @@ void assign(const Option& option, Value& current, std::string_view route, const 
 
 std::string class_name(const std::string& class_path) { return class_path.substr(class_path.find_last_of(".:") + 1); }
 
+bool has_class_keys(const Value& value) {
+  return value.find("class_path") != nullptr || value.find("init_args") != nullptr;
+}
+
 bool is_number(const Value& value) {
   return value.get_if<double>() != nullptr || value.get_if<std::int64_t>() != nullptr;
 }
@@ -92,6 +96,8 @@ void merge_class(const Option& classes, Value& current, const Given& given) {
     choose_class(classes, current, given.child("class_path", *path));
   require(!current.is_null(), "{} has no class_path. Name one of {}.", given.where(), join(names_of(classes)));
   const std::vector<std::string> keys{"class_path", "init_args"};
+  // Where a program has fixed the class, LightningCLI has its arguments directly below it.
+  const bool is_flat = !has_class_keys(given.value);
   for (const auto& [key, value] : *entries) {
     const Given part = given.child(key, value);
     if (key == "class_path") continue;
@@ -99,7 +105,7 @@ void merge_class(const Option& classes, Value& current, const Given& given) {
       assign(classes, current, "init_args", part);
       continue;
     }
-    require(key == "init_args" || key.starts_with("init_args."), "{} is neither class_path nor init_args.{}",
+    require(is_flat || key == "init_args" || key.starts_with("init_args."), "{} is neither class_path nor init_args.{}",
             part.where(), did_you_mean(key, keys).empty() ? " Put it under init_args." : did_you_mean(key, keys));
     assign(classes, current, key, part);
   }
@@ -125,6 +131,11 @@ void merge_list(const Option& list, Value& current, const Given& given) {
   if (list.parts.front().kind != Kind::Class && !given.value.get_if<Value::List>()) {
     fail_to_read(given.value, given.where(), "a list, in brackets");
   }
+  // Arguments without a class are for the one that an earlier file has named.
+  const auto* earlier = current.get_if<Value::List>();
+  if (earlier && earlier->size() == 1 && given.value.get_if<Value::Dict>() && !given.value.find("class_path")) {
+    return merge(list.parts.front(), content_of<Value::List>(current).front(), given);
+  }
   current = Value::List();
   append(list, current, given);
 }
@@ -132,8 +143,7 @@ void merge_list(const Option& list, Value& current, const Given& given) {
 Value checked_scalar(const Option& option, const Given& given) {
   if (given.value == option.initial && !given.value.is_null()) return given.value;
   const auto* word = given.value.get_if<std::string>();
-  if (word ? find_part(option, class_name(*word)) != nullptr
-           : !option.parts.empty() && given.value.find("class_path")) {
+  if (word ? find_part(option, class_name(*word)) != nullptr : !option.parts.empty() && has_class_keys(given.value)) {
     Value chosen;
     merge_class({.kind = Kind::Class, .parts = option.parts}, chosen, given);
     return option.check(chosen, given.where());

@@ -1,5 +1,6 @@
 """Configs as projects write them for LightningCLI."""
 
+import csv
 import os
 import unittest
 from unittest import mock
@@ -52,6 +53,55 @@ trainer:
         same = self.printed("model: {hidden: 9, lr: 0.5}\ndata: {batch_size: 3}")
         self.assertEqual(self.printed(config, "--data.class_path=DigitsData", "--data.init_args.batch_size=3"), same)
         self.assert_refused("model: {class_path: project.UNet}", 'run.yaml:1: model.class_path is "project.UNet", but')
+
+    def test_arguments_may_stand_directly_below_a_class_that_is_already_chosen(self):
+        flat = "optimizer: {lr: 0.3, momentum: 0.5}\nlr_scheduler: {step_size: 4, interval: step}"
+        full = """
+optimizer: {class_path: SGD, init_args: {lr: 0.3, momentum: 0.5}}
+lr_scheduler: {class_path: StepLR, init_args: {step_size: 4, interval: step}}
+"""
+        (self.folder / "flat.yaml").write_text(flat, encoding="utf-8")
+        self.assertEqual(self.printed("{optimizer: SGD, lr_scheduler: StepLR}", "-c", "flat.yaml"), self.printed(full))
+        self.assert_refused(flat, "optimizer has no class_path")
+        self.assert_refused("optimizer: Adam", "optimizer.momentum is not an option of Adam", "-c", "flat.yaml")
+
+    def test_a_later_file_may_give_arguments_to_the_only_logger(self):
+        (self.folder / "later.yaml").write_text("trainer: {logger: {init_args: {name: b}}}", encoding="utf-8")
+        config = "trainer: {logger: {class_path: CSVLogger, init_args: {save_dir: out, name: %s}}}"
+        self.assertEqual(self.printed(config % "a", "-c", "later.yaml"), self.printed(config % "b"))
+        self.assert_refused("trainer: {logger: [CSVLogger, TensorBoardLogger]}", "no class_path", "-c", "later.yaml")
+
+    def test_arguments_of_a_strategy_need_its_class(self):
+        for arguments in ["{size: 2}", "{find_unused_parameters: true}", "null"]:
+            self.assert_refused(f"trainer: {{strategy: {{init_args: {arguments}}}}}", "strategy has no class_path")
+
+    def test_a_logger_whose_name_is_null_has_no_folder_for_it(self):
+        self.digits("""
+trainer:
+  max_steps: 1
+  logger:
+    - {class_path: CSVLogger, init_args: {save_dir: tables, name: null}}
+    - {class_path: lightning.pytorch.loggers.TensorBoardLogger, init_args: {save_dir: events, name: null}}
+""")
+        for folder in ["tables", "events"]:
+            self.assertEqual(os.listdir(self.folder / folder), ["version_0"])
+
+    def test_a_polynomial_schedule_follows_its_formula(self):
+        self.digits("""
+trainer:
+  max_steps: 7
+  log_every_n_steps: 1
+  callbacks: {class_path: LearningRateMonitor, init_args: {logging_interval: step}}
+optimizer: {class_path: SGD, init_args: {lr: 0.2}}
+lr_scheduler:
+  class_path: torch.optim.lr_scheduler.PolynomialLR
+  init_args: {total_iters: 4, power: 0.7, interval: step}
+""")
+        with (self.folder / "fulgur_logs/version_0/metrics.csv").open(encoding="utf-8") as file:
+            rates = [float(row["lr-SGD"]) for row in csv.DictReader(file) if row["lr-SGD"]]
+        self.assertEqual(len(rates), 7)
+        for step, rate in enumerate(rates):
+            self.assertAlmostEqual(rate, 0.2 * max(1 - step / 4, 0) ** 0.7, places=12)
 
     def test_keys_of_lightning_1_get_their_new_names(self):
         old = """
