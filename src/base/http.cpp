@@ -86,8 +86,7 @@ std::size_t collect(char* bytes, std::size_t /*always_one*/, std::size_t count, 
 std::size_t collect_header(char* bytes, std::size_t /*always_one*/, std::size_t count, void* destination) {
   const std::string_view line(bytes, count);
   if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
-    std::string name(line.substr(0, colon));
-    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    const std::string name = lowercase(line.substr(0, colon));
     static_cast<HttpReply*>(destination)->headers[name] = trim(line.substr(colon + 1));
   }
   return count;

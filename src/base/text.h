@@ -34,6 +34,8 @@ std::optional<Number> parse_number(std::string_view digits, auto... base) {
 
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string_view trim(std::string_view text);
+/// Only the letters of ASCII change.
+std::string lowercase(std::string_view text);
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
 
 /// ` Did you mean "val_loss"?` if one of `known` is close to `given`, and otherwise nothing.

@@ -64,12 +64,11 @@ Duration read_duration(const Value& value, const std::string& where) {
 
 std::int64_t read_choice(const Value& value, const std::string& where, std::span<const std::string_view> names) {
   if (const auto* number = value.get_if<std::int64_t>()) return *number;
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   const auto* given = value.get_if<std::string>();
   std::vector<std::string> choices;
   for (std::size_t index = 0; index < names.size(); ++index) {
     if (names[index].empty()) continue;
-    if (given && std::ranges::equal(*given, names[index], {}, lower, lower)) return static_cast<std::int64_t>(index);
+    if (given && lowercase(*given) == lowercase(names[index])) return static_cast<std::int64_t>(index);
     choices.emplace_back(names[index]);
   }
   fail_to_read(value, where, "one of " + join(choices));

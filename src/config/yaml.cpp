@@ -15,7 +15,7 @@ namespace {
 /// Whether `word` is still a string when written without quotes; "no", "1e3" and "2024-01-01" are not.
 bool needs_no_quotes(std::string word) {
   constexpr std::array<std::string_view, 9> reserved{"false", "n", "no", "null", "off", "on", "true", "y", "yes"};
-  std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  word = lowercase(word);
   return word.find_first_of("abcdefghijklmnopqrstuvwxyz") == 0 &&
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-./") == std::string::npos &&
          std::ranges::find(reserved, word) == reserved.end();

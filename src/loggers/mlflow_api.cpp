@@ -22,8 +22,7 @@ std::string variable(const char* name) {
 }
 
 bool flag_variable(const char* name, bool if_unset) {
-  std::string value = variable(name);
-  std::ranges::transform(value, value.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string value = lowercase(variable(name));
   return value.empty() ? if_unset : value == "true" || value == "1";
 }
 

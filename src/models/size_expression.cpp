@@ -101,8 +101,7 @@ class FormulaCompiler {
     if (tree.kind() == jit::TK_VAR) return "";
     const jit::Subscript step(tree);
     const jit::Expr key = step.subscript_exprs()[0];
-    std::string own = key.kind() == jit::TK_CONST ? jit::Const(key).text() : jit::StringLiteral(key).text();
-    std::ranges::transform(own, own.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    std::string own = lowercase(key.kind() == jit::TK_CONST ? jit::Const(key).text() : jit::StringLiteral(key).text());
     const std::string parent = input_name(step.value());
     return parent.empty() || parent == "kwargs" ? own : text("{}_{}", parent, own);
   }

@@ -65,8 +65,7 @@ std::string_view text_in(std::string_view start) {
 }
 
 bool is_markup(std::string_view start, std::string_view tag) {
-  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
-  return std::ranges::equal(text_in(start).substr(0, tag.size()), tag, {}, lower);
+  return lowercase(text_in(start).substr(0, tag.size())) == tag;
 }
 
 /// A `ModelProto` begins with its small `ir_version`, which one of the fields 2 to 8 follows.
