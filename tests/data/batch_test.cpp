@@ -65,7 +65,7 @@ TEST(AnyBatch, MappingChangesACopyAndKeepsWhatIsNoTensor) {
 }
 
 TEST(AnyBatch, TheWrongTypeIsAnErrorThatNamesBoth) {
-  EXPECT_ERROR("asked for a int, but the batch is a at::Tensor", AnyBatch(numbers(1)).as<int>());
+  EXPECT_ERROR("asked for a int, but the batch is a torch::Tensor", AnyBatch(numbers(1)).as<int>());
   EXPECT_ERROR("there is no batch", AnyBatch().as<int>());
 }
 

@@ -53,7 +53,7 @@ TEST(Group, ReducesViewsAndIntegers) {
 
 TEST(Group, RefusesCallsThatDoNotMatch) {
   const Group group = Trainer(on_ranks(2)).group();
-  EXPECT_ERROR("rank 0 asks for the Sum of Float [1, 1], and rank 1 for the Sum of Float [2, 1]",
+  EXPECT_ERROR("rank 0 asks for the Sum of float32 [1, 1], and rank 1 for the Sum of float32 [2, 1]",
                group.all_reduce(numbers(1 + group.rank())));
   EXPECT_ERROR("rank 0 is at barrier, and rank 1 at all_gather",
                group.rank() == 0 ? group.barrier() : (void)group.all_gather(1));

@@ -77,7 +77,7 @@ class Failure(InScratchFolder):
 
     def test_mistakes_are_explained_on_every_rank(self):
         for how, words in {
-            "model": r'rank 0 has "layer.weight" as Float \[1, 1\].* rank 1 has "layer.weight" as Float \[2, 1\]',
+            "model": r'rank 0 has "layer.weight" as float32 \[1, 1\].* rank 1 has "layer.weight" as float32 \[2, 1\]',
             "reduce_fx": '"score" has another reduce_fx on rank 1',
             "unused": "parameters: spare. If that is intended, set find_unused_parameters",
         }.items():
