@@ -34,12 +34,10 @@ torch::nn::Module& LayerTree::add_layer(const std::string& name, const std::stri
 
 at::Tensor LayerTree::add_weight(const std::string& name, Role role, at::IntArrayRef sizes,
                                  const std::function<at::Tensor()>& read) {
-  if (is_closed_) {
-    const auto known = weights_.find(name);
-    require(known != weights_.end() && known->second.sizes() == sizes,
-            "it has a weight {:?} of shape {}, and the first file doesn't. Export both from one model.", name, sizes);
-    return known->second;
-  }
+  const auto known = weights_.find(name);
+  require(!is_closed_ || (known != weights_.end() && known->second.sizes() == sizes),
+          "it has a weight {:?} of shape {}, and the first file doesn't. Export both from one model.", name, sizes);
+  if (known != weights_.end()) return known->second;
   const auto [owner, own_name] = split_last(name);
   torch::nn::Module& layer = add_layer(owner);
   return weights_[name] = role == Role::Buffer ? layer.register_buffer(own_name, read())

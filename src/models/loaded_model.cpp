@@ -65,8 +65,22 @@ std::shared_ptr<LoadedModel> LoadedModelAccess::load(const std::filesystem::path
   LayerTree layers(*model);
   main.graph = load_graph(path, layers, main.modes);
   main.modes.connect(*model);
-  if (const auto missing = main.modes.missing_in_training())
-    warn("load_model: {:?} {} To train it as in Python, call train() before exporting it.", path.string(), *missing);
+  if (const auto missing = main.modes.missing_in_training()) {
+    warn(
+        "load_model: {:?} {} To train it as in Python, call train() before exporting it. If all those layers are to "
+        "stay frozen, save it with torch.jit.",
+        path.string(), *missing);
+  }
+  const auto buffers = model->named_buffers();
+  const auto parameters = model->named_parameters();
+  for (const std::string& written : main.modes.writes()) {
+    if (!buffers.contains(written) && !parameters.contains(written)) {
+      warn(
+          "load_model: the model changes {:?}, which checkpoints don't hold. Make it a persistent buffer if a resume "
+          "needs it.",
+          written);
+    }
+  }
 
   if (!options.eval_path.empty()) {
     layers.close();

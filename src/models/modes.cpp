@@ -38,6 +38,18 @@ ModeArgument mode_argument(const c10::FunctionSchema& op, const c10::Argument& a
   return op.name().find("_norm") == std::string::npos ? ModeArgument::Flag : ModeArgument::NormFlag;
 }
 
+bool returns_view(const c10::FunctionSchema& op) {
+  return !op.returns().empty() && op.returns().front().alias_info() != nullptr && !op.arguments().empty() &&
+         op.arguments().front().alias_info() != nullptr;
+}
+
+void check_batch_statistics(const at::Tensor& input, const std::string& layer) {
+  require(input.dim() < 2 || input.numel() != input.size(1),
+          "LoadedModel: the batch norm {:?} gets the shape {} in training, and needs more than one value for each "
+          "channel. Use larger batches, or leave out a short last one with drop_last.",
+          layer, input.sizes());
+}
+
 const Modes::Switch& Modes::add_switch(torch::nn::Module& layer, bool in_file) {
   return switches_.emplace_back(Switch{&layer, in_file});
 }
@@ -47,12 +59,12 @@ void Modes::add_op(const c10::FunctionSchema& op, const std::string& layer) {
   if (std::ranges::count(only_for_evaluation, op.name()) > 0) evaluation_ops_.insert(place());
   if (op.name() == "aten::_batch_norm_with_update" || op.name() == "aten::_batch_norm_with_update_functional" ||
       draws_random_numbers(op))
-    training_effects_.insert(text("it calls {}", place()));
+    training_ops_.insert(place());
 }
 
-void Modes::add_write(const std::string& buffer) { training_effects_.insert(text("it changes {:?}", buffer)); }
-
-bool Modes::is_of_evaluation() const { return !switches_.empty() && std::ranges::none_of(switches_, &Switch::in_file); }
+bool Modes::is_of_evaluation() const {
+  return !is_trained_ && !switches_.empty() && std::ranges::none_of(switches_, &Switch::in_file);
+}
 
 void Modes::connect(const torch::nn::Module& root) {
   std::set<const torch::nn::Module*> trained;
@@ -73,13 +85,17 @@ std::optional<std::string> Modes::missing_in_training() const {
   if (!evaluation_ops_.empty())
     return text("was exported in eval mode, and these ops can't leave it: {}.", some_of(evaluation_ops_));
   if (!is_of_evaluation()) return std::nullopt;
-  return "was exported in eval mode. train() switches its dropout and batch norm on, but the file lacks whatever else "
-         "the model does only in training, such as the dropout within attention.";
+  return "was exported in eval mode, or with every dropout and batch norm frozen. train() switches them all on, and "
+         "the "
+         "file lacks whatever else the model does only in training, such as the dropout within attention.";
 }
 
 std::optional<std::string> Modes::fixed_in_evaluation() const {
-  if (training_effects_.empty()) return std::nullopt;
-  return text("does this in eval mode just as in training: {}.", some_of(training_effects_));
+  std::set<std::string> effects;
+  for (const std::string& op : training_ops_) effects.insert(text("it calls {}", op));
+  for (const std::string& buffer : writes_) effects.insert(text("it changes {:?}", buffer));
+  if (effects.empty()) return std::nullopt;
+  return text("does this in eval mode just as in training: {}.", some_of(effects));
 }
 
 bool Modes::updates_statistics() const {

@@ -26,6 +26,13 @@ enum class ModeArgument {
 
 ModeArgument mode_argument(const c10::FunctionSchema& op, const c10::Argument& argument);
 
+/// Whether the result of `op` shares its memory with the first argument, so that writing to it changes that too.
+bool returns_view(const c10::FunctionSchema& op);
+
+/// Throws if a batch norm that trains has one value for each channel, whose variance would be NaN. Python checks that
+/// before it calls the op, so the file has lost the check.
+void check_batch_statistics(const at::Tensor& input, const std::string& layer);
+
 /// An exported or traced file has the mode of its export written into its ops. This finds out which of those arguments
 /// stood for a layer's `self.training`, and what else the file has fixed.
 class Modes {
@@ -44,7 +51,10 @@ class Modes {
   /// Call it for each op of the file.
   void add_op(const c10::FunctionSchema& op, const std::string& layer);
   /// Call it for each buffer that the file writes to, other than a norm's.
-  void add_write(const std::string& buffer);
+  void add_write(const std::string& buffer) { writes_.insert(buffer); }
+  const std::set<std::string>& writes() const { return writes_; }
+  /// Call it if the file says that the model was in training mode. Otherwise that is judged by the switches.
+  void set_trained() { is_trained_ = true; }
 
   /// Lets the switches follow their layers, and puts the layers that were frozen at the export into eval mode. Without
   /// this call, all run as in the file.
@@ -61,7 +71,9 @@ class Modes {
 
   std::deque<Switch> switches_;
   std::set<std::string> evaluation_ops_;
-  std::set<std::string> training_effects_;
+  std::set<std::string> training_ops_;
+  std::set<std::string> writes_;
+  bool is_trained_ = false;
 };
 
 }  // namespace fulgur::detail

@@ -52,6 +52,18 @@ const ZipReader::Record& Pt2Archive::record(const std::string& name) const {
 
 Value Pt2Archive::read_json(const std::string& name) { return parse_json(zip_.read(record(name)), max_program_depth); }
 
+std::vector<std::pair<std::string, bool>> Pt2Archive::weights() const {
+  std::vector<std::pair<std::string, bool>> names;
+  for (const auto& [name, payload] : Pt2Json(weights_)["config"].entries())
+    names.emplace_back(name, payload["is_param"].flag());
+  // The records are numbered as the `state_dict` first has them: "weight_9", then "weight_10".
+  std::ranges::stable_sort(names, {}, [&](const auto& weight) {
+    const std::string& record = stored_.at(weight.first).payload["path_name"].string();
+    return std::tuple(!weight.second, record.size(), record);
+  });
+  return names;
+}
+
 const Pt2Archive::Stored& Pt2Archive::stored(const std::string& name) const {
   const auto found = stored_.find(name);
   require(found != stored_.end(), "it lacks the tensor {:?}. Export it again.", name);

@@ -18,6 +18,8 @@ class Pt2Archive {
 
   Pt2Json program() const { return Pt2Json(program_); }
 
+  /// The names in the model's `state_dict`, each with whether it is a parameter's. Those come first.
+  std::vector<std::pair<std::string, bool>> weights() const;
   /// The shape, type and device of a parameter, buffer or constant, by its name in Python.
   Pt2Json metadata(const std::string& name) const { return stored(name).payload["tensor_meta"]; }
   /// Its values, on the CPU. Tied names give the same tensor.

@@ -149,7 +149,18 @@ void Pt2Compiler::compile_op(Node& node, const c10::OperatorHandle& op) {
   node.call.function = [op](Block::Stack& stack) { op.callBoxed(stack); };
   if (schema.name() == "aten::_assert_scalar") node.call.function = check_assertion;
   modes_.add_op(schema, node.layer_name);
+  if (const std::string buffer = buffer_in(node.argument("self")); !buffer.empty() && returns_view(schema)) {
+    for (const std::string& view : node.call.results) buffers_[view] = buffer;
+  }
   count_batches(node, schema);
+  if (const auto training = schema.argumentIndexWithName("training");
+      training && schema.name().find("batch_norm") != std::string::npos) {
+    node.call.function = [training = *training, layer = node.layer_name,
+                          normalize = node.call.function](Block::Stack& stack) {
+      if (stack[training].toBool()) check_batch_statistics(stack.front().toTensor(), layer);
+      normalize(stack);
+    };
+  }
 }
 
 Block::Operand Pt2Compiler::compile_argument(Node& node, const c10::FunctionSchema& op, const c10::Argument& formal) {

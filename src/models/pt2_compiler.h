@@ -50,6 +50,7 @@ class Pt2Compiler {
   const LayerTree& layers_;
   Modes& modes_;
   const ModelPlacement& placement_;
+  /// Views of them are added along the way.
   std::map<std::string, std::string> buffers_;
   std::set<std::string> unknown_ops_;
   /// The batch norms whose `num_batches_tracked` the file counts up.

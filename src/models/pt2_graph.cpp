@@ -46,8 +46,16 @@ std::vector<std::string> output_names(const Pt2Json& module) {
   return names;
 }
 
-bool is_norm_statistic(const std::string& buffer) {
-  return buffer.ends_with("running_mean") || buffer.ends_with("running_var") || buffer.ends_with(batch_counter);
+bool is_norm_statistic(const std::string& buffer, const LayerTree& layers) {
+  const auto [owner, name] = split_last(buffer);
+  const torch::nn::Module* layer = layers.find(owner);
+  return (name == "running_mean" || name == "running_var" || name == batch_counter) && layer != nullptr &&
+         layer->named_buffers(/*recurse=*/false).contains(batch_counter);
+}
+
+/// Whether an input of the program is in the model's `state_dict`.
+bool is_weight(const Pt2Json& spec) {
+  return spec.has("parameter") || (spec.has("buffer") && spec["buffer"]["persistent"].flag());
 }
 
 void add_layers(const Pt2Json& module, LayerTree& layers) {
@@ -70,9 +78,14 @@ class Pt2Graph final : public ModelGraph {
     add_layers(module, layers);
     const std::vector<std::string> names = value_names(module["graph"]["inputs"].items());
     const std::vector<Pt2Json> specs = module["signature"]["input_specs"].items();
-    for (std::size_t i = 0; i < specs.size(); ++i) add_source(specs[i].choice(), names.at(i), archive, layers);
+    // With strict=True, the inputs lack unused weights and all but one name of tied ones. Otherwise they have the exact
+    // order.
+    if (const auto weights = archive.weights(); std::ssize(weights) > std::ranges::count_if(specs, is_weight)) {
+      for (const auto& [name, is_parameter] : weights) add_weight(name, is_parameter, archive, layers);
+    }
+    for (std::size_t i = 0; i < specs.size(); ++i) add_source(specs[i], names.at(i), archive, layers);
     block_ = Pt2Compiler(layers, modes, placement_, buffers_).compile(module["graph"]);
-    add_destinations(module, modes);
+    add_destinations(module, layers, modes);
     inputs_ = std::make_unique<Pt2Inputs>(archive.program(), input_names);
     for (const std::string& guard : inputs_->unchecked())
       warn("load_model: the file holds only for inputs with {}. Fulgur can't check that, so see to it yourself.",
@@ -114,8 +127,8 @@ class Pt2Graph final : public ModelGraph {
     std::optional<std::size_t> mutated{};
   };
 
-  void add_source(const Pt2Json::Entry& spec, const std::string& value, Pt2Archive& archive, LayerTree& layers) {
-    const auto& [kind, fields] = spec;
+  void add_source(const Pt2Json& spec, const std::string& value, Pt2Archive& archive, LayerTree& layers) {
+    const auto [kind, fields] = spec.choice();
     if (kind == "user_input" && fields["arg"].has("as_tensor")) return add_input(value);
     if (kind == "user_input" || kind == "constant_input") {
       require(value.empty(), "its input {:?} is a number that varies. Make it a tensor, or export it as fixed.", value);
@@ -127,23 +140,28 @@ class Pt2Graph final : public ModelGraph {
             "its program takes a {}, which can't run here. Export the model without it.", kind);
 
     const std::string& name = fields[kind + "_name"].string();
-    const Pt2Json meta = archive.metadata(name);
-    const auto read = [&] { return archive.read(name); };
     source_of_[name] = sources_.size();
     if (kind == "buffer") buffers_[value] = name;
-    if (kind == "parameter" || (kind == "buffer" && fields["persistent"].flag())) {
-      using enum LayerTree::Role;
-      const auto as_parameter = meta["requires_grad"].flag() ? Parameter : FrozenParameter;
-      at::Tensor weight =
-          layers.add_weight(name, kind == "buffer" ? Buffer : as_parameter, meta["sizes"].sizes(), read);
-      placement_.add_weight(weight, meta["device"].device());
+    if (is_weight(spec)) {
+      const at::Tensor weight = add_weight(name, kind == "parameter", archive, layers);
       sources_.emplace_back([weight](const auto&) { return weight; });
     } else {
+      const auto read = [&] { return archive.read(name); };
       // Only a buffer's name means the same in two files.
       const auto constant = kind == "buffer" ? layers.add_constant(name, read) : std::make_shared<at::Tensor>(read());
       placement_.add_constant(constant);
       sources_.emplace_back([constant](const auto&) { return *constant; });
     }
+  }
+
+  at::Tensor add_weight(const std::string& name, bool is_parameter, Pt2Archive& archive, LayerTree& layers) {
+    using enum LayerTree::Role;
+    const Pt2Json meta = archive.metadata(name);
+    const auto as_parameter = meta["requires_grad"].flag() ? Parameter : FrozenParameter;
+    at::Tensor weight = layers.add_weight(name, is_parameter ? as_parameter : Buffer, meta["sizes"].sizes(),
+                                          [&] { return archive.read(name); });
+    placement_.add_weight(weight, meta["device"].device());
+    return weight;
   }
 
   void add_input(const std::string& name) {
@@ -153,7 +171,7 @@ class Pt2Graph final : public ModelGraph {
     input_names.push_back(name);
   }
 
-  void add_destinations(const Pt2Json& module, Modes& modes) {
+  void add_destinations(const Pt2Json& module, const LayerTree& layers, Modes& modes) {
     const std::vector<std::string> names = output_names(module);
     std::size_t next = 0;
     for (const Pt2Json& spec : module["signature"]["output_specs"].items()) {
@@ -167,7 +185,7 @@ class Pt2Graph final : public ModelGraph {
               kind);
       const std::string& name = fields[kind.substr(0, kind.rfind('_')) + "_name"].string();
       destinations_.push_back({.mutated = source_of_.at(name)});
-      if (kind != "user_input_mutation" && !is_norm_statistic(name)) modes.add_write(name);
+      if (kind != "user_input_mutation" && !is_norm_statistic(name, layers)) modes.add_write(name);
     }
     require(destinations_.size() == block_.output_count(), "its program and its signature differ. Export it again.");
   }

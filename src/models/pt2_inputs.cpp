@@ -7,6 +7,13 @@
 #include "state/dtypes.h"
 
 namespace fulgur::detail {
+namespace {
+
+bool may_wrap(at::ScalarType from, at::ScalarType to) {
+  return from != to && from != at::kBool && to != at::kLong && at::isIntegralType(to, /*includeBool=*/false);
+}
+
+}  // namespace
 
 Pt2Inputs::Pt2Inputs(const Pt2Json& program, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
@@ -108,6 +115,10 @@ std::vector<at::Tensor> Pt2Inputs::accept(const std::vector<at::Tensor>& given, 
             "LoadedModel: the input {:?} is {}, and was {} at the export. Convert it, or check the inputs' order.",
             input.name, python_name(given[i].scalar_type()), python_name(input.dtype));
     converted.push_back(given[i].to(dtype));
+    require(!may_wrap(given[i].scalar_type(), dtype) || converted.back().to(at::kLong).equal(given[i].to(at::kLong)),
+            "LoadedModel: the input {:?} has values that don't fit into {}, which it was at the export. Export the "
+            "model with an example of {}.",
+            input.name, python_name(dtype), python_name(given[i].scalar_type()));
     shapes.emplace_back(given[i].sizes());
   }
   if (shapes != passed_) {

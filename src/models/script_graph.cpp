@@ -86,6 +86,7 @@ class ScriptGraph final : public ModelGraph {
   ScriptGraph(const jit::Module& root, LayerTree& layers, Modes& modes) : root_(root) {
     require(root.find_method("forward").has_value(), "its module has no method forward. Save one that has.");
     const bool was_training = root.hasattr("training") && root.is_training();
+    if (was_training) modes.set_trained();
     std::map<const void*, std::set<const void*>> instances;
     for (const auto& [name, module] : root.named_modules()) {
       torch::nn::Module& layer = layers.add_layer(name, class_name(module));

@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/ir/ir.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include "base/messages.h"
 
@@ -18,9 +19,24 @@ void collect_nodes(jit::Block& block, std::vector<jit::Node*>& nodes) {
   }
 }
 
-/// The attribute that `value` is read from, if it is.
+/// The attribute that `value` is, or is a view of. Empty if there is none.
 std::string attribute_behind(const jit::Value& value) {
-  return value.node()->kind() == c10::prim::GetAttr ? value.node()->s(c10::attr::name) : "";
+  const jit::Node& node = *value.node();
+  if (node.kind() == c10::prim::GetAttr) return dotted(attribute_behind(*node.input(0)), node.s(c10::attr::name));
+  const c10::FunctionSchema* op = node.maybeSchema();
+  return op != nullptr && returns_view(*op) ? attribute_behind(*node.input(0)) : "";
+}
+
+/// An op that only TorchScript's interpreter knows, so that neither autograd nor step capture sees it.
+c10::Symbol batch_check() {
+  static const jit::RegisterOperators registration({jit::Operator(
+      "fulgur::check_batch(Tensor input, bool training, str layer) -> ()",
+      [](jit::Stack& stack) {
+        const std::vector<c10::IValue> arguments = jit::pop(stack, 3);
+        if (arguments[1].toBool()) check_batch_statistics(arguments[0].toTensor(), arguments[2].toStringRef());
+      },
+      c10::AliasAnalysisKind::CONSERVATIVE)});
+  return c10::Symbol::fromQualString("fulgur::check_batch");
 }
 
 /// Rewrites one method. A trace has no branches, and never reads `self.training`; a script needs no help.
@@ -68,7 +84,9 @@ class TracedMethod {
     if (!constant.isBool() || (kind != ModeArgument::Flag && !is_norm)) return;
     jit::Value* is_on = read_switch(constant.toBool());
     node.replaceInput(index, is_on);
-    if (is_norm && node.kind() == c10::aten::batch_norm && module_.hasattr(batch_counter)) {
+    if (node.kind() != c10::aten::batch_norm) return;
+    graph_.insertNode(graph_.create(batch_check(), {node.input(0), is_on, graph_.insertConstant(name_)}, 0));
+    if (module_.hasattr(batch_counter)) {
       jit::Value* batches = graph_.insertGetAttr(graph_.inputs()[0], batch_counter);
       graph_.insert(c10::aten::add_, {batches, graph_.insert(c10::aten::Int, {is_on})});
     }

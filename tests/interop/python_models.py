@@ -1,5 +1,6 @@
 """Models as people write them in Python, and what it takes to train one there and with `fulgur fit`."""
 
+import copy
 import csv
 from dataclasses import dataclass
 
@@ -102,6 +103,11 @@ def export(model, inputs, path, **options):
         options = {"args": tuple(inputs), "dynamic_shapes": [{0: DYNAMIC} for _ in inputs]} | options
     torch.export.save(torch.export.export(model, **options), path)
     model.load_state_dict(state)
+
+
+def decomposed(model, inputs, path):
+    program = torch.export.export(copy.deepcopy(model), tuple(inputs), dynamic_shapes=[{0: DYNAMIC} for _ in inputs])
+    torch.export.save(program.run_decompositions(), path)
 
 
 def trace(model, inputs, path):

@@ -9,7 +9,7 @@ import python_models as models
 import safetensors.torch
 import torch
 import transformers
-from python_models import export, script, trace
+from python_models import decomposed, export, script, trace
 from support import BIN, InScratchFolder
 from torch import nn
 from torch.nn import functional as F
@@ -127,6 +127,17 @@ class Controlled(nn.Module):
         return y[:, torch.tensor([2, 0, 1])] * self.scale / size + shift + x[x > 0].sum() / (x.shape[0] // 2 + 1)
 
 
+class Tallying(nn.Linear):
+    def __init__(self, name="tally", persistent=True):
+        super().__init__(5, 3)
+        self.name = name
+        self.register_buffer(name, torch.zeros(2, 5), persistent=persistent)
+
+    def forward(self, x):
+        getattr(self, self.name)[0].add_(x.mean(0))
+        return super().forward(x)
+
+
 class Modes(Training):
     def setUp(self):
         super().setUp()
@@ -159,22 +170,58 @@ class Modes(Training):
                 net[1].train = lambda _mode: None
                 self.check_net(net)
 
+    def test_a_trace_whose_only_norm_was_frozen_stays_so(self):
+        net = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3).eval())
+        trace(net, self.example, self.folder / "net.pt2")
+        net[1].train = lambda _mode: None
+        self.assertEqual(self.check_net(net), [])
+
+    def stderr_of_fit(self, batch_size=4, status=0):
+        np.savez(self.folder / "data.npz", **self.data)
+        flags = ["--model.path", "net.pt2", "--model.loss", "ce", "--data.target", "y", *models.flags(batch_size, 0.01)]
+        return self.run_program(BIN / "fulgur", "fit", *flags, status=status).stderr
+
+    def test_a_batch_norm_on_one_sample_is_refused(self):
+        for save in [export, decomposed, trace]:
+            with self.subTest(save.__name__):
+                save(models.mlp(), self.example, self.folder / "net.pt2")
+                self.assertIn('the batch norm "1" gets the shape [1, 16]', self.stderr_of_fit(batch_size=3, status=1))
+
+    def test_writes_to_a_part_of_a_buffer_are_noticed(self):
+        for save, name in [(export, "tally"), (trace, "tally"), (decomposed, "running_mean")]:
+            with self.subTest(save.__name__):
+                save(Tallying(name), self.example, self.folder / "net.pt2")
+                self.assertIn(f'it changes "{name}"', warnings := self.stderr_of_fit())
+                self.assertNotIn("checkpoints don't hold", warnings)
+        export(Tallying(persistent=False), self.example, self.folder / "net.pt2")
+        self.assertIn('changes "tally", which checkpoints don\'t hold', self.stderr_of_fit())
+
+    def test_a_strict_export_keeps_the_names_of_tied_and_unused_weights(self):
+        class Wasteful(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first, self.second, self.head, self.spare = (nn.Linear(5, size) for size in [5, 5, 3, 2])
+                self.second.weight = self.first.weight
+
+            def forward(self, x):
+                return self.head(self.second(self.first(x).tanh()))
+
+        export(net := Wasteful(), self.example, self.folder / "net.pt2", strict=True)
+        self.check_net(net)
+
     def test_a_model_that_asks_for_its_mode_needs_a_second_file_or_a_script(self):
         net = Branching()
         export(net.train(), self.example, self.folder / "net.pt2")
         export(net.eval(), self.example, self.folder / "eval.pt2")
         self.assertEqual(self.check_net(net, "--model.eval_path", "eval.pt2"), [])
-        flags = ["--model.path", "net.pt2", "--model.loss", "ce", "--data.target", "y", *models.flags(4, 0.01)]
-        warning = self.run_program(BIN / "fulgur", "fit", *flags).stderr
-        self.assertIn('it calls aten::randn_like; it changes "average"', warning)
+        self.assertIn('it calls aten::randn_like; it changes "average"', self.stderr_of_fit())
         script(net, None, self.folder / "net.pt2")
         self.assertEqual(self.check_net(net), [])
 
     def test_a_program_that_has_been_decomposed(self):
         net = models.mlp()
         net[3].p = 0.0
-        program = torch.export.export(net, tuple(self.example), dynamic_shapes=[{0: models.DYNAMIC}])
-        torch.export.save(program.run_decompositions(), self.folder / "net.pt2")
+        decomposed(net, self.example, self.folder / "net.pt2")
         self.assertEqual(self.check_net(net), [])
 
     def test_conditions_loops_and_scopes(self):

@@ -58,6 +58,11 @@ TEST_P(Loaded, NamesAWrongNumberOfInputs) {
   EXPECT_ERROR(R"(the input "x" is missing)", model->outputs({}));
 }
 
+TEST_P(Loaded, RefusesToTrainABatchNormOnOneValue) {
+  EXPECT_ANY_THROW(model->forward(batch.narrow(0, 0, 1)));
+  EXPECT_TRUE(model->named_buffers()["blocks.0.1.running_var"].isfinite().all().item<bool>());
+}
+
 TEST_P(Loaded, TrainsInEachPrecision) {
   const auto start = state_values(*model);
   for (const auto precision : {Precision::True64, Precision::TrueBf16, Precision::MixedBf16}) {
