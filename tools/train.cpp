@@ -7,6 +7,7 @@
 #include <fulgur/supervised/file_data_module.h>
 #include <fulgur/supervised/supervised_module.h>
 
+#include "base/messages.h"
 #include "cli/notes.h"
 #include "trainer/trainer_impl.h"
 
@@ -31,6 +32,10 @@ void invoke(const detail::Invocation& call) {
   const auto is_writer = [](const auto& callback) { return dynamic_cast<PredictionWriter*>(&*callback) != nullptr; };
   if (std::ranges::count(call.stages, Stage::Predict) > 0 && std::ranges::none_of(trainer.state.callbacks, is_writer))
     call.trainer.add<PredictionWriter>({});
+  if (const Stage first = call.stages.front(); first != Stage::Fit) {
+    if (const FitOptions from = call.files(first); from.ckpt_path.empty() && from.weights_path.empty())
+      detail::inform("This uses the weights in the model's file. For those of a training run, add --ckpt_path best.");
+  }
   detail::invoke<SupervisedModule, FileDataModule>(call);
 }
 

@@ -7,6 +7,7 @@ namespace fulgur::detail {
 HostedModule::HostedModule(const Options& options, Optimize optimize)
     : SupervisedModule(options),
       loss_(options.loss == "model" ? nullptr : &find_loss(options.loss)),
+      class_dim_(options.class_dim),
       ignore_index_(options.ignore_index),
       optimize_(std::move(optimize)) {}
 
@@ -34,8 +35,7 @@ Loss HostedModule::training_step(const SupervisedBatch& batch, const Step& step)
           targets.size(), outputs.size());
   at::Tensor sum;
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    const at::ScalarType floating = at::promoteTypes(outputs[i].scalar_type(), at::kFloat);
-    const at::Tensor loss = loss_->compute(line_up(loss_->kind, outputs[i], targets[i], floating), ignore_index_);
+    const at::Tensor loss = loss_->compute(line_up(loss_->kind, outputs[i], targets[i], class_dim_), ignore_index_);
     sum = sum.defined() ? sum + loss : loss;
   }
   log("train_loss", sum, {.prog_bar = true, .sync_dist = true});

@@ -24,6 +24,7 @@ class HostedModule final : public SupervisedModule {
  private:
   /// Null for the model's own.
   const NamedLoss* loss_;
+  std::optional<std::int64_t> class_dim_;
   std::int64_t ignore_index_;
   Optimize optimize_;
 };

@@ -329,6 +329,7 @@
 {"FileDataModule", "test", R"~(The test data)~"},
 {"FileDataModule", "train", R"~(The training data: an .npz, .safetensors, .csv or .tsv file, or a folder of .npy files or of images)~"},
 {"FileDataModule", "val", R"~(The validation data)~"},
+{"SupervisedModule", "class_dim", R"~(The output's dimension that has the classes: 1, or -1 for the last. Unset, the one that fits the target)~"},
 {"SupervisedModule", "eval_path", R"~(The same model, exported after eval(). Only a model whose own code asks for self.training needs it)~"},
 {"SupervisedModule", "ignore_index", R"~(The class that cross_entropy, nll_loss and the metrics leave out, such as that of padding)~"},
 {"SupervisedModule", "loss", R"~(A loss of torch.nn.functional, such as cross_entropy or mse_loss, or "model" if the model returns its own)~"},

@@ -180,7 +180,8 @@ at::Tensor narrowed_to_doubles(std::string_view bytes) {
 
 /// `array` was parsed from `file`.
 at::Tensor tensor_of(const NpyArray& array, at::Tensor file) {
-  require(!array.has_strings(), "it holds strings. Read it with load_strings.");
+  require(!array.has_strings(),
+          "it holds strings, which no tensor can. Store classes as integers, or read it with load_strings.");
   if (array.data.empty()) return at::empty(array.shape, dtype_of(array));
   std::string_view data = array.data;
   at::Tensor owner = std::move(file);

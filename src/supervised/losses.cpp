@@ -4,6 +4,7 @@
 #include <array>
 
 #include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
 
 #include "base/messages.h"
 #include "state/dtypes.h"
@@ -53,25 +54,46 @@ at::DimVector essential(at::IntArrayRef sizes, std::int64_t without_dim = -1) {
   return kept;
 }
 
-Compared line_up_classes(const at::Tensor& output, const at::Tensor& target, at::ScalarType floating) {
+/// Under autocast, losses are computed in full precision.
+at::Tensor in_type_of(const at::Tensor& output, const at::Tensor& target) {
+  const bool is_mixed = at::autocast::is_autocast_enabled(output.device().type());
+  return target.to(is_mixed ? at::promoteTypes(output.scalar_type(), at::kFloat) : output.scalar_type());
+}
+
+Compared line_up_classes(const at::Tensor& output, const at::Tensor& target, std::optional<std::int64_t> class_dim) {
   require(output.dim() >= 2 && (output.size(1) > 1 || output.size(-1) > 1),
           "SupervisedModule: the model's output has the shape {}, and this loss needs a score for each class. For a "
           "single score, use binary_cross_entropy_with_logits.",
           output.sizes());
-  if (target.is_floating_point()) {
-    require(target.sizes() == output.sizes(),
-            "SupervisedModule: the target is {} with the shape {}. Store classes as integers, or as probabilities of "
-            "the output's shape {}.",
+  if (target.is_floating_point() || target.sizes() == output.sizes()) {
+    require(target.is_floating_point() && target.sizes() == output.sizes(),
+            "SupervisedModule: the target is {} with the shape {}. Store classes as integers, one for each sample, or "
+            "as probabilities in floats of the output's shape {}.",
             python_name(target.scalar_type()), target.sizes(), output.sizes());
-    return {output, target.to(floating)};
+    require(output.dim() == 2 || class_dim.has_value(),
+            "SupervisedModule: output and target have the shape {}, which doesn't tell where the classes are. Set "
+            "model.class_dim to 1, or to -1 for the last dimension.",
+            output.sizes());
+    const at::Tensor probabilities = in_type_of(output, target);
+    return class_dim == -1 ? Compared{output.flatten(0, -2), probabilities.flatten(0, -2)}
+                           : Compared{output, probabilities};
   }
-  const at::DimVector shape = essential(target.sizes());
-  if (output.size(1) > 1 && shape == essential(output.sizes(), 1))
-    return {output, target.reshape_as(output.select(1, 0)).to(at::kLong)};
-  require(shape == essential(output.sizes(), output.dim() - 1),
+  const auto fits = [&](std::int64_t dim) {
+    return class_dim.value_or(dim) == dim && output.size(dim) > 1 &&
+           essential(target.sizes()) == essential(output.sizes(), dim < 0 ? output.dim() - 1 : dim);
+  };
+  require(fits(1) || fits(-1),
           "SupervisedModule: the model's output has the shape {}, and the target {}. The target needs the output's "
-          "shape without the classes, which are its second or its last dimension.",
-          output.sizes(), target.sizes());
+          "shape without the classes, which are its {} dimension.",
+          output.sizes(), target.sizes(),
+          !class_dim       ? "second or its last"
+          : class_dim == 1 ? "second"
+                           : "last");
+  require(output.dim() == 2 || !fits(1) || !fits(-1),
+          "SupervisedModule: the model's output has the shape {}, so its classes could be the second dimension or the "
+          "last. Set model.class_dim to 1, or to -1 for [batch, time, vocabulary].",
+          output.sizes());
+  if (fits(1)) return {output, target.reshape_as(output.select(1, 0)).to(at::kLong)};
   return {output.flatten(0, -2), target.flatten().to(at::kLong)};
 }
 
@@ -88,14 +110,24 @@ const NamedLoss& find_loss(const std::string& name) {
        join(known), did_you_mean(name, known));
 }
 
-Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& target, at::ScalarType floating) {
+Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& target,
+                 std::optional<std::int64_t> class_dim) {
   require(target.defined(), "SupervisedModule: the batch has no target. Name its array or column in data.target.");
-  if (kind == OutputKind::ClassScores) return line_up_classes(output, target, floating);
+  if (kind == OutputKind::ClassScores) return line_up_classes(output, target, class_dim);
   require(essential(target.sizes()) == essential(output.sizes()),
           "SupervisedModule: the model's output has the shape {}, and the target {}. Give them the same shape, or for "
           "classes use cross_entropy.",
           output.sizes(), target.sizes());
-  return {output, target.reshape_as(output).to(floating)};
+  return {output, in_type_of(output, target.reshape_as(output))};
+}
+
+void check_target_values(OutputKind kind, const at::Tensor& target) {
+  if ((kind != OutputKind::BinaryLogits && kind != OutputKind::BinaryProbabilities) || target.numel() == 0) return;
+  const auto [lowest, highest] = at::aminmax(target.to(at::kDouble));
+  require(!(lowest.item<double>() < 0 || highest.item<double>() > 1),
+          "SupervisedModule: the target has values from {} to {}, and this loss needs them from 0 to 1. Convert them, "
+          "or for more than two classes use cross_entropy.",
+          lowest.item<double>(), highest.item<double>());
 }
 
 }  // namespace fulgur::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -33,8 +34,12 @@ struct NamedLoss {
 /// Throws if there is none.
 const NamedLoss& find_loss(const std::string& name);
 
-/// Classes go to dimension 1, and a target of values gets the output's shape and the type `floating`. Throws where
-/// PyTorch would broadcast.
-Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& target, at::ScalarType floating);
+/// Classes go from `class_dim` to dimension 1, and a target of values gets the output's shape and type. Throws where
+/// PyTorch would broadcast, and where the classes could be in either of two dimensions.
+Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& target,
+                 std::optional<std::int64_t> class_dim);
+
+/// Throws if `target` has values that make no sense for this kind of output, and that PyTorch would take all the same.
+void check_target_values(OutputKind kind, const at::Tensor& target);
 
 }  // namespace fulgur::detail

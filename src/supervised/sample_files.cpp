@@ -57,7 +57,7 @@ class ImageSamples final : public Dataset<SupervisedBatch> {
 
   SupervisedBatch get(const Draw& draw) const override {
     auto [image, label] = images_.get(draw);
-    SupervisedBatch sample{.inputs = {std::move(image)}, .target = std::move(label)};
+    SupervisedBatch sample{.inputs = {std::move(image)}, .target = std::move(label), .target_is_class = true};
     if (with_ids_) sample.ids = {images_.path(draw.index).string()};
     return sample;
   }
@@ -74,8 +74,7 @@ SampleFormat format_of_samples(const std::filesystem::path& path) {
     const auto is_array = [](const std::filesystem::path& file) { return file.extension() == ".npy"; };
     return std::ranges::any_of(storage_of(path).list(path, 0), is_array) ? SampleFormat::Arrays : SampleFormat::Images;
   }
-  std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string extension = lowercase(path.extension().string());
   const bool is_table = extension == ".csv" || extension == ".tsv" || extension == ".tab" || extension == ".txt";
   return is_table ? SampleFormat::Table : SampleFormat::Arrays;
 }
@@ -115,13 +114,19 @@ SupervisedBatch array_samples(const std::filesystem::path& path, const FileDataM
 }
 
 std::vector<std::string> input_columns(const Table& table, const FileDataModuleOptions& options) {
-  if (!options.inputs.empty()) return options.inputs;
   // The table knows which spellings mean the same column.
-  const auto is_other = [&](const std::string& column, const std::string& name) {
-    return table.has(name) && table.where(0, name) == table.where(0, column);
+  const auto is_same = [&](const std::string& one, const std::string& other) {
+    return table.has(one) && table.has(other) && table.where(0, one) == table.where(0, other);
   };
+  const auto is_target = [&](const std::string& column) { return is_same(column, options.target); };
+  require(
+      std::ranges::none_of(options.inputs, is_target),
+      "FileDataModule: the target {:?} is one of the inputs too, so the model would be told the answer. Take it out "
+      "of data.inputs.",
+      options.target);
+  if (!options.inputs.empty()) return options.inputs;
   std::vector<std::string> columns = table.columns();
-  std::erase_if(columns, [&](const auto& one) { return is_other(one, options.target) || is_other(one, options.id); });
+  std::erase_if(columns, [&](const std::string& column) { return is_target(column) || is_same(column, options.id); });
   return columns;
 }
 
@@ -140,6 +145,7 @@ SupervisedBatch table_samples(const Table& table, const FileDataModuleOptions& o
     if (!options.id.empty()) samples.ids = table.strings(options.id);
   } else if (!classes.empty()) {
     samples.target = table.labels(options.target, classes);
+    samples.target_is_class = true;
   } else if (!options.target.empty()) {
     samples.target = table.column(options.target, at::kDouble);
     if (const at::Tensor whole = samples.target.to(at::kLong); whole.to(at::kDouble).equal(samples.target))

@@ -14,34 +14,55 @@ namespace {
 
 using detail::ModelOutputs;
 
-/// The place of each of the batch's inputs among the model's: by name if it has them all, and otherwise in order.
-std::vector<std::size_t> places_of(const SupervisedBatch& batch, const std::vector<std::string>& names) {
-  std::vector<std::size_t> places;
-  for (const std::string& name : batch.input_names) {
-    const auto place = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
-    if (place < names.size() && std::ranges::count(places, place) == 0) places.push_back(place);
+/// The one of `names` that is `name`, or else the only one that ends with it. An export writes names in lower case, and
+/// calls the item "ids" of a dict "batch_ids".
+std::optional<std::size_t> place_of(const std::string& name, const std::vector<std::string>& names) {
+  if (const auto same = std::ranges::find(names, name); same != names.end()) return same - names.begin();
+  const std::string lower = detail::lowercase(name);
+  std::vector<std::size_t> endings;
+  for (std::size_t place = 0; place < names.size(); ++place) {
+    const std::string own = detail::lowercase(names[place]);
+    if (own == lower) return place;
+    if (own.ends_with("_" + lower)) endings.push_back(place);
   }
-  if (places.size() == batch.inputs.size()) return places;
-  places.resize(batch.inputs.size());
-  std::iota(places.begin(), places.end(), 0);
-  return places;
+  return endings.size() == 1 ? std::optional(endings.front()) : std::nullopt;
 }
 
-const at::Tensor* own_loss_in(const ModelOutputs& outputs) {
-  if (const at::Tensor* named = outputs.find("loss")) return named;
-  for (const auto& output : outputs) {
-    if (output.value().dim() == 0 && output.value().is_floating_point()) return &output.value();
+/// The batch's inputs in the model's order: by name where that tells, and the others in the places that are left.
+std::vector<at::Tensor> arranged(const SupervisedBatch& batch, const std::vector<std::string>& names) {
+  std::vector<at::Tensor> inputs(std::max(names.size(), batch.inputs.size()));
+  std::vector<at::Tensor> others;
+  for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
+    const auto place = i < batch.input_names.size() ? place_of(batch.input_names[i], names) : std::nullopt;
+    if (place && !inputs[*place].defined()) {
+      inputs[*place] = batch.inputs[i];
+    } else {
+      others.push_back(batch.inputs[i]);
+    }
   }
-  return nullptr;
+  auto next = others.begin();
+  for (at::Tensor& input : inputs) {
+    if (!input.defined() && next != others.end()) input = *next++;
+  }
+  return inputs;
 }
 
-/// The output that is compared with the target.
-const at::Tensor& scores_in(const ModelOutputs& outputs) {
-  if (const at::Tensor* named = outputs.find("logits")) return *named;
+/// The name of the output that is the model's own loss.
+std::string own_loss_in(const ModelOutputs& outputs) {
+  if (outputs.contains("loss")) return "loss";
+  std::vector<std::string> numbers;
   for (const auto& output : outputs) {
-    if (output.value().dim() > 0) return output.value();
+    if (output.value().dim() == 0 && output.value().is_floating_point()) numbers.push_back(output.key());
   }
-  return outputs.front().value();
+  detail::require(!numbers.empty(),
+                  "SupervisedModule: the model returns no loss of its own, since none of its outputs is a single "
+                  "number. Choose one in model.loss, such as cross_entropy or mse_loss.");
+  detail::require(
+      numbers.size() == 1,
+      R"(SupervisedModule: each of the model's outputs {} is a single number, and could be its loss. Let it )"
+      R"(return a dict that has the loss under "loss".)",
+      detail::join(numbers));
+  return numbers.front();
 }
 
 }  // namespace
@@ -49,6 +70,9 @@ const at::Tensor& scores_in(const ModelOutputs& outputs) {
 struct SupervisedModule::Parts {
   explicit Parts(Options given) : options(std::move(given)) {
     detail::require(!options.path.empty(), "SupervisedModule: path is empty. Name the model's file in model.path.");
+    detail::require(std::abs(options.class_dim.value_or(1)) == 1,
+                    "SupervisedModule: class_dim is {}. Set it to 1, or to -1 for the last dimension.",
+                    options.class_dim.value_or(1));
     if (options.loss != "model") loss = &detail::find_loss(options.loss);
     for (const std::string& name : options.metrics)
       metric_kinds[name] = detail::kind_for_metric(name, loss ? std::optional(loss->kind) : std::nullopt);
@@ -61,35 +85,46 @@ struct SupervisedModule::Parts {
   at::ScalarType floating() const { return weight.defined() ? weight.scalar_type() : at::kFloat; }
 
   ModelOutputs run(const SupervisedBatch& batch) const {
-    const std::vector<std::string>& names = model->input_names();
-    std::vector<at::Tensor> inputs(std::max(names.size(), batch.inputs.size()));
-    const std::vector<std::size_t> places = places_of(batch, names);
-    for (std::size_t i = 0; i < places.size(); ++i) inputs[places[i]] = batch.inputs[i];
+    std::vector<at::Tensor> inputs = arranged(batch, model->input_names());
     const auto free = std::ranges::find(inputs, false, &at::Tensor::defined);
     if (loss == nullptr && free != inputs.end()) *free = batch.target;
     if (!detail::LoadedModelAccess::graph(*model).converts_inputs) {
       // NumPy's floats are doubles, and tokens are often stored in a type that no op takes.
       for (at::Tensor& input : inputs) {
-        if (input.defined() && input.is_floating_point()) input = input.to(floating());
-        if (input.defined() && c10::isBarebonesUnsignedType(input.scalar_type())) input = input.to(at::kLong);
+        if (!input.defined()) continue;
+        const at::ScalarType type = input.scalar_type();
+        if (input.is_floating_point()) input = input.to(floating());
+        if (type == at::kShort || c10::isBarebonesUnsignedType(type)) input = input.to(at::kLong);
       }
     }
     return model->outputs(inputs);
   }
 
-  at::Tensor loss_of(const ModelOutputs& outputs, const SupervisedBatch& batch) const {
-    if (loss != nullptr)
-      return loss->compute(line_up(loss->kind, scores_in(outputs), batch.target, floating()), options.ignore_index);
-    const at::Tensor* own = own_loss_in(outputs);
-    detail::require(own != nullptr,
-                    "SupervisedModule: the model returns no loss of its own, since none of its outputs is a single "
-                    "number. Choose one in model.loss, such as cross_entropy or mse_loss.");
-    return *own;
+  at::Tensor loss_of(const ModelOutputs& outputs, const SupervisedBatch& batch) {
+    if (loss != nullptr) return loss->compute(compared(loss->kind, outputs, batch), options.ignore_index);
+    // It is chosen once, since `squeeze()` makes a single number of the scores too in a batch of one.
+    if (own_loss.empty()) own_loss = own_loss_in(outputs);
+    return outputs[own_loss];
+  }
+
+  detail::Compared compared(detail::OutputKind kind, const ModelOutputs& outputs, const SupervisedBatch& batch) const {
+    detail::require(kind != detail::OutputKind::Values || !batch.target_is_class,
+                    "SupervisedModule: the target holds the names of classes, and a loss or metric for values would "
+                    "take their numbers for amounts. Use cross_entropy, or give a target of numbers.");
+    const auto is_other = [&](const auto& output) { return output.key() != "loss" && output.key() != own_loss; };
+    const auto first = std::ranges::find_if(outputs, is_other);
+    detail::require(first != outputs.end(),
+                    "SupervisedModule: the model returns only its loss, so there is nothing to compare with the "
+                    "target. Let it return its scores too.");
+    return line_up(kind, outputs.contains("logits") ? outputs["logits"] : first->value(), batch.target,
+                   options.class_dim);
   }
 
   Options options;
   /// Null for the model's own.
   const detail::NamedLoss* loss = nullptr;
+  /// The output that is the model's own loss, once a batch has shown it.
+  std::string own_loss;
   std::map<std::string, detail::OutputKind> metric_kinds;
   /// By the keys that they are logged under. Each is made at its first batch, whose shape tells the task.
   std::map<std::string, detail::NamedMetric> metrics;
@@ -115,6 +150,11 @@ void SupervisedModule::train(bool on) {
   Module::train(on);
 }
 
+void SupervisedModule::on_before_batch_transfer(SupervisedBatch& batch, const Step& /*step*/) {
+  if (parts_->loss != nullptr && batch.target.defined() && batch.target.is_cpu())
+    detail::check_target_values(parts_->loss->kind, batch.target);
+}
+
 Loss SupervisedModule::training_step(const SupervisedBatch& batch, const Step& /*step*/) {
   at::Tensor loss = parts_->loss_of(parts_->run(batch), batch);
   log("train_loss", loss, {.prog_bar = true, .sync_dist = true});
@@ -126,7 +166,7 @@ void SupervisedModule::evaluate(const SupervisedBatch& batch, const Step& /*step
   log(prefix + "loss", parts_->loss_of(outputs, batch), {.prog_bar = true, .sync_dist = true});
   for (const auto& output : outputs) set_output(output.key(), output.value());
   for (const auto& [name, kind] : parts_->metric_kinds) {
-    const detail::Compared pair = line_up(kind, scores_in(outputs), batch.target, parts_->floating());
+    const detail::Compared pair = parts_->compared(kind, outputs, batch);
     detail::NamedMetric& named = parts_->metrics[prefix + name];
     if (!named.metric) named = detail::make_metric(name, kind, pair, parts_->options.ignore_index);
     named.update(pair);

@@ -140,9 +140,75 @@ class Commands(InScratchFolder):
         straight = models.logged(self.folder / "straight/fulgur_logs/version_0", "train_loss")
         self.assertEqual(models.logged(self.latest_run(), "train_loss"), straight)
 
+    def test_inputs_go_by_the_names_that_python_had(self):
+        class Keyed(nn.Linear):
+            def forward(self, batch, Scale, last):  # noqa: N803
+                return super().forward(batch["a"] - batch["b"]) * Scale + last
+
+        a, b, scale, other = self.x, self.x.flip(0), torch.randn(23, 3), torch.randn(23, 3)
+        np.savez(self.folder / "keyed.npz", a=a, b=b, Scale=scale, other=other, y=self.y)
+        net = Keyed(5, 3).requires_grad_(False)
+        models.export(net, [{"a": a, "b": b}, scale, other], self.folder / "net.pt2", dynamic_shapes=None)
+        done = self.fulgur(
+            "validate --data.val keyed.npz --data.inputs [other,Scale,b,a] --data.target y --model.loss ce"
+        )
+        self.assert_logged({"val_loss": F.cross_entropy(net({"a": a, "b": b}, scale, other), self.y)})
+        self.assertIn("This uses the weights in the model's file", done.stderr)
+
+    def test_the_loss_is_not_confused_with_other_single_numbers(self):
+        class Squeezed(nn.Linear):
+            def forward(self, x, y):
+                scores = super().forward(x).squeeze()
+                return scores, (scores - y).square().mean()
+
+        y = self.x[:, 0] * 2
+        np.savez(self.folder / "values.npz", x=self.x, y=y)
+        models.trace(net := Squeezed(5, 1).requires_grad_(False), [self.x, y], self.folder / "net.pt2")
+        line = "validate --data.val values.npz --data.target y --model.metrics [mse] --data.batch_size"
+        self.fulgur(f"{line} 11")
+        self.assert_logged(dict.fromkeys(["val_loss", "val_mse"], net(self.x, y)[1]))
+        self.assertIn("outputs 0, 1 is a single number", self.fulgur(f"{line} 1", status=1).stderr)
+
+    def test_classes_that_could_be_in_either_dimension_need_class_dim(self):
+        tokens = torch.randint(4, (23, 4))
+        self.save(nn.Embedding(4, 4), tokens[:3])
+        scores = self.net(tokens).detach()
+        np.savez(self.folder / "tokens.npz", x=tokens, y=tokens.flip(0))
+        np.savez(self.folder / "soft.npz", x=tokens, y=(soft := scores.flip(0).softmax(2)))
+        for file, target, moved in [("tokens", tokens.flip(0), tokens.flip(0)), ("soft", soft, soft.movedim(2, 1))]:
+            line = f"validate --data.val {file}.npz --data.target y --model.loss ce"
+            self.assertIn("Set model.class_dim", self.fulgur(line, status=1).stderr)
+            self.fulgur(f"{line} --model.class_dim 1")
+            self.assert_logged({"val_loss": F.cross_entropy(scores, target)})
+            self.fulgur(f"{line} --model.class_dim -1")
+            self.assert_logged({"val_loss": F.cross_entropy(scores.movedim(2, 1), moved)})
+
+    def test_the_target_keeps_the_precision_of_the_output(self):
+        class Wide(nn.Linear):
+            def forward(self, x):
+                return super().forward(x).double() + 1e9
+
+        self.save(Wide(5, 1))
+        np.savez(self.folder / "wide.npz", x=self.x, y=self.net(self.x).detach() + 3)
+        self.fulgur("validate --data.val wide.npz --data.target y --model.loss l1")
+        self.assert_logged({"val_loss": 3})
+
+    def test_integers_are_not_wrapped_around(self):
+        class Bytes(nn.Linear):
+            def forward(self, x):
+                return super().forward(x / 255)
+
+        self.save(Bytes(5, 3), torch.ones(3, 5, dtype=torch.uint8))
+        np.savez(self.folder / "counts.npz", fits=np.full((23, 5), 255), wraps=np.full((23, 5), 256), y=self.y)
+        line = "validate --data.val counts.npz --data.target y --model.loss ce --data.inputs"
+        self.fulgur(f"{line} [fits]")
+        self.assertIn("values that don't fit into uint8", self.fulgur(f"{line} [wraps]", status=1).stderr)
+
     def test_mistakes_are_named(self):
         np.savez(self.folder / "odd.npz", x=self.x, y=self.y, short=self.y[:9], real=self.x[:, 0], wide=self.x[:, :4])
         (self.folder / "typo.csv").write_text("a,b,c,d,e,y\n1,2,3,4,5,1\n1,2,3,4,5,l\n", encoding="utf-8")
+        (self.folder / "named.csv").write_text("a,b,c,d,e,y\n1,2,3,4,5,low\n1,2,3,4,5,high\n", encoding="utf-8")
+        np.savez(self.folder / "hot.npz", x=self.x, y=F.one_hot(self.y) * 2)
         fit = "fit --data.train odd.npz --data.inputs [x]"
         for line, words in {
             f"{fit} --data.target y": "Choose one in model.loss",
@@ -155,6 +221,10 @@ class Commands(InScratchFolder):
             f"{fit} --data.target y --model.loss ce --data.inputs [wide]": "dimension 1 is fixed at 5",
             f"{fit} --data.target y --model.loss ce --data.inputs []": "could be [real, short, wide, x]",
             "fit --data.train typo.csv --data.target y --model.loss ce": "line 3, column 6",
+            "fit --data.train named.csv --data.target y --model.loss mse": "the target holds the names of classes",
+            "fit --data.train named.csv --data.target y --data.inputs [a,b,c,d,y]": "is one of the inputs too",
+            "fit --data.train hot.npz --data.target y --model.loss ce": "as probabilities in floats",
+            "fit --data.train hot.npz --data.target y --model.loss bce_with_logits": "has values from 0 to 2",
             "test --model.loss ce": "Name it in data.test",
         }.items():
             with self.subTest(line):

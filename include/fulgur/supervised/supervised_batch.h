@@ -15,8 +15,10 @@ struct SupervisedBatch {
   at::Tensor target{};
   /// Empty, or one for each sample. They are passed on to the predictions.
   std::vector<std::string> ids{};
-  /// Empty, or one for each of `inputs`. If the model has inputs of all these names, their order doesn't matter.
+  /// Empty, or one for each of `inputs`. Those whose names the model has too may be in any order.
   std::vector<std::string> input_names{};
+  /// Whether `target` only numbers classes that have names. A loss for values, such as mse_loss, then refuses it.
+  bool target_is_class = false;
 };
 
 template <>

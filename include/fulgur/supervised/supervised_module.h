@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@
 namespace fulgur {
 
 struct SupervisedModuleOptions {
+  /// The output's dimension that has the classes: 1, or -1 for the last. Unset, the one that fits the target.
+  std::optional<std::int64_t> class_dim{};
   /// The same model, exported after eval(). Only a model whose own code asks for self.training needs it.
   std::filesystem::path eval_path{};
   /// The class that cross_entropy, nll_loss and the metrics leave out, such as that of padding.
@@ -43,6 +46,9 @@ class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
   ~SupervisedModule() override;
 
   LoadedModel& model() const;
+
+  /// Checks the target's values, while reading them costs no wait for a device.
+  void on_before_batch_transfer(SupervisedBatch& batch, const Step& step) override;
 
   Loss training_step(const SupervisedBatch& batch, const Step& step) override;
   void validation_step(const SupervisedBatch& batch, const Step& step) override;
