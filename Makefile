@@ -29,7 +29,7 @@ test: all
 	.env/bin/ctest --preset pinned --parallel $(JOBS)
 
 interop: all .env/interop/.installed interop-loggers interop-s3
-	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/parity:tests/programs \
+	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH="$(CURDIR)/tests/parity:$(CURDIR)/tests/programs" \
 	  .env/interop/bin/python -B -W ignore -m unittest discover --start-directory tests/interop
 
 interop-loggers: build/build.ninja .env/loggers/.installed

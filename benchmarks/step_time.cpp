@@ -147,11 +147,12 @@ std::optional<double> run_fulgur(Workload& work, const Words& words) {
   const bool has_images = work.rows.input.dim() == 4 && !words.contains("contiguous");
   std::optional<MpiSession> mpi;
   if (words.contains("mpi")) mpi.emplace();
+  const int own_ranks = words.contains("ranks") ? 2 : 1;
   fulgur::Trainer trainer({.accelerator = words.contains("cuda") ? "cuda" : "cpu",
                            .accumulate_grad_batches = words.contains("accumulate") ? 4 : 1,
                            .capture = words.contains("capture"),
                            .communicator = mpi ? std::optional(mpi->world) : std::nullopt,
-                           .devices = mpi ? -1 : (words.contains("ranks") ? 2 : 1),
+                           .devices = mpi ? -1 : own_ranks,
                            .log_every_n_steps = words.contains("monitor") ? 1'000'000 : 50,
                            .max_epochs = 1 + timed_epochs,
                            .memory_format = has_images ? MemoryFormat::ChannelsLast : MemoryFormat::Preserve,

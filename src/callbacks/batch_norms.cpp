@@ -30,7 +30,7 @@ void collect(torch::nn::Module& layer, std::vector<BatchNorm>& found) {
   add(layer.as<torch::nn::BatchNorm2d>());
   add(layer.as<torch::nn::BatchNorm3d>());
   if (auto* loaded = dynamic_cast<LoadedLayer*>(&layer);
-      loaded && std::ranges::count(found, &layer, &BatchNorm::layer) == 0)
+      loaded != nullptr && std::ranges::count(found, &layer, &BatchNorm::layer) == 0)
     add_loaded(*loaded, found);
   for (const auto& child : layer.children()) collect(*child, found);
 }

@@ -281,7 +281,7 @@ fs::path ModelCheckpoint::save_for_signal(Context& context) {
   if (kept_.folder.empty()) kept_.folder = folder_for(context);
   const bool as_last = options_.save_last && !options_.save_weights_only;
   const std::string resumed = context.is_branch() ? "" : context.ckpt_path();
-  const std::string path =
+  std::string path =
       as_last ? free_path(context, "last", kept_.last) : free_path(context, std::string(detail::signal_stem), resumed);
   if (as_last) kept_.last = path;
   context.request_collective_checkpoint({.on_saved = [this, kept = kept_] { on_disk_ = kept; },

@@ -68,7 +68,7 @@ std::int64_t read_choice(const Value& value, const std::string& where, std::span
   std::vector<std::string> choices;
   for (std::size_t index = 0; index < names.size(); ++index) {
     if (names[index].empty()) continue;
-    if (given && lowercase(*given) == lowercase(names[index])) return static_cast<std::int64_t>(index);
+    if (given != nullptr && lowercase(*given) == lowercase(names[index])) return static_cast<std::int64_t>(index);
     choices.emplace_back(names[index]);
   }
   fail_to_read(value, where, "one of " + join(choices));

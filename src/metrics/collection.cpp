@@ -45,7 +45,7 @@ std::map<std::string, at::Tensor> MetricCollection::compute(const Group& group) 
 }
 
 void MetricCollection::reset() {
-  for (const Member& member : members_) member.metric_->reset();
+  for (const Member& member : members_) (*member.metric_).reset();
 }
 
 MetricCollection::operator LogValues() const {

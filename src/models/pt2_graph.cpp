@@ -143,7 +143,7 @@ class Pt2Graph final : public ModelGraph {
     source_of_[name] = sources_.size();
     if (kind == "buffer") buffers_[value] = name;
     if (is_weight(spec)) {
-      const at::Tensor weight = add_weight(name, kind == "parameter", archive, layers);
+      at::Tensor weight = add_weight(name, kind == "parameter", archive, layers);
       sources_.emplace_back([weight](const auto&) { return weight; });
     } else {
       const auto read = [&] { return archive.read(name); };

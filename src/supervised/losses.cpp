@@ -84,11 +84,8 @@ Compared line_up_classes(const at::Tensor& output, const at::Tensor& target, std
   };
   require(fits(1) || fits(-1),
           "SupervisedModule: the model's output has the shape {}, and the target {}. The target needs the output's "
-          "shape without the classes, which are its {} dimension.",
-          output.sizes(), target.sizes(),
-          !class_dim       ? "second or its last"
-          : class_dim == 1 ? "second"
-                           : "last");
+          "shape without the classes, which are its second or its last dimension, as model.class_dim allows.",
+          output.sizes(), target.sizes());
   require(output.dim() == 2 || !fits(1) || !fits(-1),
           "SupervisedModule: the model's output has the shape {}, so its classes could be the second dimension or the "
           "last. Set model.class_dim to 1, or to -1 for [batch, time, vocabulary].",
@@ -124,7 +121,7 @@ Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& ta
 void check_target_values(OutputKind kind, const at::Tensor& target) {
   if ((kind != OutputKind::BinaryLogits && kind != OutputKind::BinaryProbabilities) || target.numel() == 0) return;
   const auto [lowest, highest] = at::aminmax(target.to(at::kDouble));
-  require(!(lowest.item<double>() < 0 || highest.item<double>() > 1),
+  require(lowest.item<double>() >= 0 && highest.item<double>() <= 1,
           "SupervisedModule: the target has values from {} to {}, and this loss needs them from 0 to 1. Convert them, "
           "or for more than two classes use cross_entropy.",
           lowest.item<double>(), highest.item<double>());

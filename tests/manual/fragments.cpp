@@ -96,6 +96,8 @@ struct Statements : Model {
   void recomputing(torch::Tensor x);
   void sharding() const;
   void training();
+  static void virtual_ranks();
+  static void as_guest(Model& model, Solver& solver, const Digits& batch, const fulgur::DataLoader<Digits>& val);
 
   fulgur::Trainer& trainer;
   Model& model;
@@ -165,7 +167,7 @@ void Statements::capture() {
 #include "capture/capturing-the-step.inc"
 }
 
-void virtual_ranks() {
+void Statements::virtual_ranks() {
 #include "reproducibility/virtual-ranks.inc"
 }
 
@@ -182,7 +184,7 @@ void Statements::training() {
 #include "trainer/one-batch-at-a-time.inc"
 }
 
-void as_guest(Model& model, Solver& solver, const Digits& batch, const fulgur::DataLoader<Digits>& val) {
+void Statements::as_guest(Model& model, Solver& solver, const Digits& batch, const fulgur::DataLoader<Digits>& val) {
   constexpr int MPI_COMM_WORLD = 0x44000000;  // NOLINT(readability-identifier-naming): as in MPICH's header
 #include "mpi/inside-an-mpi-program.inc"
 #include "mpi/between-two-steps.inc"

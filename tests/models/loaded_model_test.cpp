@@ -9,7 +9,8 @@ struct Loaded : ::testing::TestWithParam<std::string> {
   torch::Tensor batch = numbers(30).sin().view({5, 6});
 };
 
-INSTANTIATE_TEST_SUITE_P(Formats, Loaded, ::testing::ValuesIn(model_files),
+INSTANTIATE_TEST_SUITE_P(Formats, Loaded,
+                         ::testing::ValuesIn(std::vector<std::string>(model_files.begin(), model_files.end())),
                          [](const auto& file) { return file.param.substr(0, file.param.find('.')); });
 
 TEST_P(Loaded, ComputesWhatTheSameModuleInCppDoesInEachMode) {
@@ -145,7 +146,7 @@ TEST(LoadModel, NamesFilesThatAreNoModels) {
     save_file(state_dict(TwinNet()), folder / name);
     EXPECT_ERROR("it has weights, but not the model's code", load_model(folder / name));
   }
-  for (const std::string& name : model_files) {
+  for (const char* name : model_files) {
     const std::string whole = read_file(model_file(name));
     write_file(folder / name, whole.substr(0, whole.size() / 2));
     EXPECT_ERROR("it is truncated", load_model(folder / name));

@@ -9,7 +9,7 @@ inline std::filesystem::path model_file(const std::string& name) {
   return std::filesystem::path(FULGUR_TESTS) / "models/files" / name;
 }
 
-inline const std::vector<std::string> model_files{"net.pt2", "traced.pt", "scripted.pt"};
+inline constexpr std::array model_files{"net.pt2", "traced.pt", "scripted.pt"};
 
 struct TwinNet : torch::nn::Module {
   TwinNet() {
