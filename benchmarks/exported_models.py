@@ -1,7 +1,7 @@
 """Time a step of `fulgur fit` on an exported model against a bare Python loop on the model itself.
 
-Both use one thread and AdamW. Fulgur also logs and shuffles. Its time is the difference between a long and a short run,
-which leaves the start out.
+Both use one thread and fused AdamW. Fulgur also logs and shuffles. Its time is the difference between a long and a
+short run, which leaves the start out.
 
 Usage: exported_models.py FULGUR
 """
@@ -24,7 +24,7 @@ from torch.nn import functional as F
 sys.path.append(str(Path(__file__).parents[1] / "tests/interop"))
 import python_models as models
 
-REPEATS = 3
+REPEATS = 5
 WARM_UP = 2
 
 
@@ -49,7 +49,7 @@ class Workload:
 
 def distilgpt2() -> Workload:
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False).train()
-    return Workload(model, {name: torch.randint(50257, (2, 32)) for name in ["input_ids", "labels"]}, 5, "model")
+    return Workload(model, {name: torch.randint(50257, (2, 32)) for name in ["input_ids", "labels"]}, 15, "model")
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -62,7 +62,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 
 
 def python_step(work: Workload) -> float:
-    optimizer = torch.optim.AdamW(work.model.parameters())
+    optimizer = torch.optim.AdamW(work.model.parameters(), fused=True)
     for step in range(WARM_UP + work.steps):
         if step == WARM_UP:
             start = time.perf_counter()
@@ -87,6 +87,8 @@ def fulgur_step(work: Workload, program: Path, folder: Path) -> float:
         subprocess.run([program, *flags.split()], cwd=folder, env=one_thread, capture_output=True, check=True)
         return time.perf_counter() - start
 
+    # The first process after Python's turn waits longer for its memory, which would count as the time of its steps.
+    seconds(WARM_UP)
     return (seconds(WARM_UP + work.steps) - seconds(WARM_UP)) / work.steps
 
 
