@@ -140,7 +140,7 @@ std::tuple<Tensor, Tensor> gru_cell(const Tensor& from_input, const Tensor& from
 }  // namespace
 
 void register_kernels() {
-  auto& library = *new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  static auto& library = *new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   const c10::DispatchKey key = dispatch_key();
   const auto add = [&](const char* op, auto kernel) { library.impl(op, torch::dispatch(key, std::move(kernel))); };
   add("_log_softmax", &softmax<at::_ops::_log_softmax_out>);
