@@ -65,7 +65,7 @@ TEST(BatchSampler, BadUseIsExplained) {
     DataLoader(numbers(2), {.batch_sampler = sampler}).epoch(0);
   };
   EXPECT_ERROR("gave index 2", read_with(FixedBatches({{0, 2}})));
-  EXPECT_ERROR("batch 1 of the batch sampler is empty", read_with(FixedBatches({{0}, {}})));
+  EXPECT_ERROR("batch 1 of the batch sampler is empty", read_with(FixedBatches(IndexLists{{0}, {}})));
   EXPECT_ERROR("don't override count()", read_with(FixedBatches({{0}}, 2)));
 }
 

@@ -39,9 +39,9 @@ void expect_like_one_process(const TrainerOptions& options, const std::function<
   EXPECT_NE(weights_of(shared), before);
   const State actual = state_dict(shared);
   const State expected = state_dict(alone);
-  for (const auto& [key, tensor] : actual.entries()) {
-    const auto name = key.as<std::string>();
-    EXPECT_TRUE(expected.at(name).as<Tensor>().allclose(tensor.as<Tensor>(), 1e-4, 1e-5)) << name;
+  for (const State::Dict::value_type& entry : actual.entries()) {
+    const auto name = entry.first.as<std::string>();
+    EXPECT_TRUE(expected.at(name).as<Tensor>().allclose(entry.second.as<Tensor>(), 1e-4, 1e-5)) << name;
   }
   expect_same_on_all(Trainer(on_ranks(2)).group(), weights_of(shared));
 }
