@@ -86,8 +86,7 @@ std::optional<std::string> Modes::missing_in_training() const {
     return text("was exported in eval mode, and these ops can't leave it: {}.", some_of(evaluation_ops_));
   if (!is_of_evaluation()) return std::nullopt;
   return "was exported in eval mode, or with every dropout and batch norm frozen. train() switches them all on, and "
-         "the "
-         "file lacks whatever else the model does only in training, such as the dropout within attention.";
+         "the file lacks whatever else the model does only in training, such as the dropout within attention.";
 }
 
 std::optional<std::string> Modes::fixed_in_evaluation() const {

@@ -82,15 +82,17 @@ Compared line_up_classes(const at::Tensor& output, const at::Tensor& target, std
     return class_dim.value_or(dim) == dim && output.size(dim) > 1 &&
            essential(target.sizes()) == essential(output.sizes(), dim < 0 ? output.dim() - 1 : dim);
   };
-  require(fits(1) || fits(-1),
+  const bool fits_second = fits(1);
+  const bool fits_last = fits(-1);
+  require(fits_second || fits_last,
           "SupervisedModule: the model's output has the shape {}, and the target {}. The target needs the output's "
           "shape without the classes, which are its second or its last dimension, as model.class_dim allows.",
           output.sizes(), target.sizes());
-  require(output.dim() == 2 || !fits(1) || !fits(-1),
+  require(output.dim() == 2 || !fits_second || !fits_last,
           "SupervisedModule: the model's output has the shape {}, so its classes could be the second dimension or the "
           "last. Set model.class_dim to 1, or to -1 for [batch, time, vocabulary].",
           output.sizes());
-  if (fits(1)) return {output, target.reshape_as(output.select(1, 0)).to(at::kLong)};
+  if (fits_second) return {output, target.reshape_as(output.select(1, 0)).to(at::kLong)};
   return {output.flatten(0, -2), target.flatten().to(at::kLong)};
 }
 
