@@ -1,0 +1,8 @@
+seed_everything: 1
+model:
+  path: build/heat.pt
+  loss: mse_loss
+optimizer: {class_path: Adam, init_args: {lr: 0.01}}
+lr_scheduler: {class_path: CosineAnnealingLR, init_args: {T_max: 2000, interval: step}}
+trainer:
+  num_threads: 1

@@ -1,0 +1,6 @@
+class_dim: null
+eval_path: ""
+ignore_index: -100
+loss: cross_entropy
+metrics: []
+path: net.pt2

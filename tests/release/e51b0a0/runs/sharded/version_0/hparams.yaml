@@ -1,0 +1,3 @@
+dropout: 0.2
+hidden: 8
+lr: 0.003

@@ -1,0 +1,98 @@
+seed_everything: 1
+ckpt_path: null
+weights_path: null
+strict: true
+restore:
+  callbacks: true
+  optimizer_options: true
+  optimizers: true
+  position: true
+  schedulers: true
+optimizer:
+  class_path: Adam
+  init_args:
+    amsgrad: false
+    betas:
+      - 0.9
+      - 0.999
+    eps: 1.0e-08
+    fused: true
+    lr: 0.01
+    maximize: false
+    weight_decay: 0.0
+lr_scheduler:
+  class_path: CosineAnnealingLR
+  init_args:
+    eta_min: 0.0
+    T_max: 20
+    frequency: 1
+    interval: step
+    monitor: ""
+    name: ""
+    strict: true
+model:
+  class_dim: null
+  eval_path: ""
+  ignore_index: -100
+  loss: mse_loss
+  metrics: []
+  path: heat.pt2
+data: {}
+trainer:
+  accelerator: auto
+  accumulate_grad_batches: 1
+  audit: false
+  audit_step: null
+  auto_requeue: false
+  benchmark: null
+  capture: false
+  check_val_every_n_epoch: 1
+  default_root_dir: "."
+  detect_anomaly: false
+  deterministic: null
+  devices: auto
+  enable_checkpointing: true
+  enable_model_summary: false
+  enable_progress_bar: false
+  fast_dev_run: 0
+  find_unused_parameters: false
+  gradient_clip_algorithm: norm
+  gradient_clip_val: null
+  handle_signals: false
+  inference_mode: true
+  limit_predict_batches: 1.0
+  limit_test_batches: 1.0
+  limit_train_batches: 1.0
+  limit_val_batches: 1.0
+  log_every_n_steps: 2
+  log_gpu_memory: null
+  logger: true
+  max_epochs: null
+  max_steps: -1
+  max_time: null
+  memory_format: preserve
+  min_epochs: null
+  min_steps: null
+  node_timeout: "00:00:00:30"
+  num_nodes: 1
+  num_sanity_val_steps: 2
+  num_threads: 1
+  overfit_batches: 0
+  precision: "32-true"
+  profile_batches: 3
+  profile_warmup: 2
+  profiler: null
+  rank_timeout: "00:00:30:00"
+  reload_dataloaders_every_n_epochs: 0
+  save_in_background: false
+  sharding_strategy: full_shard
+  sharding_units: []
+  skip_nonfinite_steps: false
+  strategy: auto
+  sync_batchnorm: false
+  use_distributed_sampler: true
+  val_check_interval: 1.0
+  validate_at_end: false
+  validate_at_start: false
+  virtual_ranks: null
+  callbacks: []
