@@ -25,7 +25,8 @@ double sum_in_pieces(const at::Tensor& tensor, detail::MappedFile& file) {
     return (tensor.is_complex() ? at::real(tensor) : tensor).to(at::kDouble).sum().item<double>();
   }
   const at::Tensor squeezed = tensor.squeeze();
-  const std::int64_t outermost = std::ranges::max_element(squeezed.strides()) - squeezed.strides().begin();
+  const at::IntArrayRef strides = squeezed.strides();
+  const std::int64_t outermost = std::ranges::max_element(strides) - strides.begin();
   const std::int64_t slices = std::max<std::int64_t>(piece / (squeezed.numel() / squeezed.size(outermost)), 1);
   double sum = 0;
   for (const at::Tensor& part : squeezed.split(slices, outermost)) sum += sum_in_pieces(part, file);

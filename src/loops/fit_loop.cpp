@@ -5,6 +5,7 @@
 #include <fulgur/launch/interrupted.h>
 
 #include "base/messages.h"
+#include "core/monitor.h"
 #include "device/random_state.h"
 #include "distributed/access.h"
 #include "distributed/world.h"
