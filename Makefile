@@ -109,6 +109,7 @@ lint: all
 	.env/bin/ruff format --check
 	.env/bin/mypy
 	@.env/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	.env/bin/python -B scripts/compile_alone.py build $(JOBS)
 	.env/bin/python scripts/tidy.py build $(JOBS)
 
 format: .env/.installed

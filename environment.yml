@@ -9,6 +9,7 @@ dependencies:
   - libcurl=8.23.0
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
+  - libutf8proc=2.11.0
   - nlohmann_json=3.12.0
   - yaml-cpp=0.8.0
   - zlib=1.3.2

@@ -28,7 +28,7 @@ double milliseconds_an_image(const std::string& root, bool decode_only) {
   const fulgur::ImageFolder folder(root, options);
   const double seconds = seconds_for([&] {
     for (std::int64_t index = 0; index < folder.size(); ++index) {
-      if (decode_only) fulgur::detail::read_image(folder.path(index), options.max_pixels);
+      if (decode_only) fulgur::detail::read_image(folder.path(index), options.max_pixels, /*turns=*/true);
       if (!decode_only) folder.get({.index = index});
     }
   });

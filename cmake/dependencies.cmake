@@ -70,3 +70,12 @@ endif()
 if(NOT TARGET yaml-cpp::yaml-cpp)  # 0.7 has no namespace
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
 endif()
+
+find_package(utf8proc CONFIG QUIET)
+if(NOT utf8proc_FOUND)
+  message(STATUS "utf8proc is not installed, so it is fetched.")
+  # It is one file of C that C++ compilers take too, so it becomes a source of ours.
+  FetchContent_Declare(utf8proc GIT_REPOSITORY https://github.com/JuliaStrings/utf8proc GIT_TAG v2.11.0 GIT_SHALLOW ON
+                       SOURCE_SUBDIR data)
+  FetchContent_MakeAvailable(utf8proc)
+endif()

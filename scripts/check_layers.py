@@ -23,6 +23,7 @@ WITH_LIBTORCH = [
     "checkpoint",
     "parallel",
     "loops",
+    "runs",
     "callbacks",
     "trainer",
     "supervised",

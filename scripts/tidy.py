@@ -19,7 +19,8 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "fulgur" / "clang-tidy"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "fulgur"
+PASSES = CACHE / "clang-tidy"
 # Each walks all of LibTorch's declarations in every file, which is four fifths of the time for a short one.
 WITHOUT_SLOWEST = "-checks=-modernize-use-using,-readability-identifier-naming"
 

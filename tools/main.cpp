@@ -20,8 +20,9 @@ constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
 
   fit, validate, test, predict
                          Run a model from Python on arrays, tables or images. See `fulgur fit --help`.
-  convert FROM TO        Write a sharded checkpoint as one file: all of it, or its weights if TO ends in .safetensors.
-                         With --tied-once, those have a tied tensor only under its first key, as Transformers does.
+  convert FROM TO        Write a checkpoint, or the best of a run's folder, as one file: all of it as .ckpt, .pt or
+                         .pth, or its weights as .safetensors. With --tied-once, those have a tied tensor only under
+                         its first key, as Transformers does.
   diff A B               Compare two run folders or two checkpoints, and say where they part. Exits with 0 if they are
                          identical, 1 if they differ, and 2 if they can't be read.
   inspect [--json] FILE  Check a .ckpt, .pt, .pth or .safetensors file or a Hugging Face model's folder, and print what

@@ -81,7 +81,7 @@ class DigitsData : public fulgur::DataModule<Digits> {
       path: A CSV file with 64 pixels and a label on each line)";
   };
 
-  explicit DigitsData(Options options) : options_(std::move(options)) {}
+  explicit DigitsData(Options options) : options_(std::move(options)) { depends_on("data.path", options_.path); }
 
   void setup(fulgur::Stage /*stage*/) override {
     parts_ = fulgur::random_split(read_digits(options_.path), {0.7, 0.1, 0.2});

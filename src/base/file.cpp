@@ -11,6 +11,7 @@
 
 #include "base/location.h"
 #include "base/messages.h"
+#include "base/scope.h"
 
 namespace fulgur::detail {
 namespace {
@@ -22,14 +23,11 @@ namespace fs = std::filesystem;
        path.string(), std::generic_category().message(code));
 }
 
-/// A rename is durable only once its folder is.
-void sync_folder(const fs::path& folder) {
-  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) fail_to("open", folder);
-  const int code = ::fsync(descriptor) == 0 ? 0 : errno;
-  ::close(descriptor);
-  // EINVAL comes from file systems that have nothing to sync for a folder.
-  if (code != 0 && code != EINVAL) fail_to("sync", folder, code);
+/// Gives `partial` the permissions of what it is to replace. File systems that have none refuse, and lose nothing.
+void inherit_mode(const fs::path& partial, const fs::path& replaced) {
+  std::error_code none;
+  const fs::file_status earlier = fs::status(replaced, none);
+  if (earlier.type() == fs::status(partial, none).type()) fs::permissions(partial, earlier.permissions(), none);
 }
 
 }  // namespace
@@ -98,12 +96,19 @@ void publish(const fs::path& partial, const fs::path& path, Existing existing) {
   const bool exists = fs::exists(path);
   require(existing == Existing::Replace || !exists,
           "another run has just saved a file of that name. Give each run its own folder.");
+  // Another rank may rename the folder as soon as the file is in it.
+  const fs::path parent = fs::absolute(path).parent_path();
+  const int folder = ::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) fail_to("open", parent);
+  const AtExit close([&] { ::close(folder); });
+  if (exists) inherit_mode(partial, path);
   const bool swaps = is_checkpoint_folder(path) || (exists && fs::is_directory(partial) && !fs::is_directory(path));
   const bool is_swapped = swaps && ::renameat2(AT_FDCWD, partial.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0;
   const fs::path aside = fs::path(path).replace_extension(text("replaced{}", path.extension().string()));
   if (swaps && !is_swapped && ::rename(path.c_str(), aside.c_str()) != 0) fail_to("replace", path);
   if (!is_swapped && ::rename(partial.c_str(), path.c_str()) != 0) fail_to("replace", path);
-  sync_folder(fs::absolute(path).parent_path());
+  // A rename is durable only once its folder is. EINVAL comes from file systems that have nothing to sync for one.
+  if (::fsync(folder) != 0 && errno != EINVAL) fail_to("sync", parent);
   std::error_code only_a_leftover;
   if (swaps && !is_swapped) fs::rename(aside, partial, only_a_leftover);
   if (swaps) fs::remove_all(partial, only_a_leftover);
@@ -113,6 +118,7 @@ void replace_file(const fs::path& path, const std::function<void(OutputFile&)>& 
   const fs::path partial = partial_name(path);
   try {
     OutputFile file(partial, OutputFile::Start::Empty);
+    inherit_mode(partial, path);
     fill(file);
     file.sync();
     publish(partial, path, existing);

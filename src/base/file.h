@@ -42,7 +42,7 @@ class OutputFile {
 enum class Existing { Replace, Refuse };
 
 /// Creates or replaces `path` with what `fill` writes. Whenever the process or the machine dies, `path` has either its
-/// old content or all of the new.
+/// old content or all of the new. It keeps its mode.
 void replace_file(const std::filesystem::path& path, const std::function<void(OutputFile&)>& fill,
                   Existing existing = Existing::Replace);
 

@@ -15,6 +15,7 @@
 namespace fulgur::detail {
 
 MappedFile::~MappedFile() {
+  guard_.reset();
   if (start_) ::munmap(start_, size_);
 }
 
@@ -41,6 +42,7 @@ void MappedFile::map(int descriptor) {
                     : ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
   if (start == MAP_FAILED) throw Unreadable(errno);
   start_ = start;
+  guard_.emplace(path_, descriptor, start_, size_);
 }
 
 void MappedFile::map_copy_of(Input& input) {

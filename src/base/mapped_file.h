@@ -3,9 +3,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "base/mapping_guard.h"
 
 namespace fulgur::detail {
 
@@ -44,6 +47,7 @@ class MappedFile {
   Access access_;
   void* start_ = nullptr;
   std::size_t size_ = 0;
+  std::optional<MappingGuard> guard_;
   std::uint64_t resident_ = 0;
   std::vector<std::unique_ptr<MappedFile>> parts_;
 };

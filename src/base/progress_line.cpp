@@ -45,7 +45,13 @@ std::string progress_line(const Progress& progress, std::optional<std::size_t> w
   if (progress.total.value_or(0) > 0) {
     bar = text("[{:<{}}] ", std::string(cells * progress.done / *progress.total, '#'), cells);
   }
-  return text("{:.{}}", text("{}: {}{}", progress.label, bar, tail), *width - 1);
+  // A number that was cut would read as another, so whole items go.
+  std::string line = text("{}: {}{}", progress.label, bar, tail);
+  while (text("{:.{}}", line, *width - 1) != line) {
+    const std::size_t last = line.rfind(", ") != std::string::npos ? line.rfind(", ") : line.rfind(' ');
+    line.resize(last == std::string::npos ? *width - 1 : last);
+  }
+  return line;
 }
 
 }  // namespace fulgur::detail

@@ -34,7 +34,7 @@ const Schema& hosted_schema() {
   return schema;
 }
 
-Value read_hosted_config(const std::filesystem::path& path, const std::string& ckpt_path) {
+HostedConfig read_hosted_config(const std::filesystem::path& path, const std::string& ckpt_path) {
   std::vector<Layer> layers{{.document = parse_yaml(guest_defaults, "defaults"), .origin = "defaults"},
                             {.document = read_yaml_file(path), .origin = path.string()}};
   require(!layers.back().document.value.is_null(), "{:?} is empty. Name at least the model's file, in model.path.",
@@ -42,7 +42,7 @@ Value read_hosted_config(const std::filesystem::path& path, const std::string& c
   translate_other_keys(layers.back());
   Value config = resolve(hosted_schema().root(), layers, subcommand_names(), "fit");
   if (!ckpt_path.empty()) entry(config, "ckpt_path") = ckpt_path;
-  return config;
+  return {path, std::move(config), {layers, hosted_schema().root().initial, "fit"}};
 }
 
 TrainerOptions hosted_trainer_options(const Value& config, std::optional<MpiCommunicator> communicator) {

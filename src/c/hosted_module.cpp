@@ -38,8 +38,10 @@ Loss HostedModule::training_step(const SupervisedBatch& batch, const Step& step)
     const at::Tensor loss = loss_->compute(line_up(loss_->kind, outputs[i], targets[i], class_dim_), ignore_index_);
     sum = sum.defined() ? sum + loss : loss;
   }
-  log("train_loss", sum, {.prog_bar = true, .sync_dist = true});
-  return sum;
+  const at::Tensor samples =
+      at::full({}, targets.front().dim() > 0 ? targets.front().size(0) : 1, sum.options().dtype(at::kLong));
+  log("train_loss", {sum, samples}, {.prog_bar = true, .sync_dist = true});
+  return {sum, samples};
 }
 
 Optimization HostedModule::configure_optimizers() {

@@ -1,17 +1,19 @@
 #include "c/hosted_trainer.h"
 
+#include <map>
+#include <mutex>
 #include <random>
 #include <ranges>
 
 #include <fulgur/device/seed.h>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "c/borrowed_array.h"
-#include "c/hosted_config.h"
 #include "cli/saved_run.h"
 #include "device/streams.h"
+#include "runs/search.h"
 #include "storage/storage.h"
-#include "trainer/checkpoint_paths.h"
 
 namespace fulgur::detail {
 namespace {
@@ -34,12 +36,26 @@ bool has_any_on_device(ArrayList list) {
 
 std::optional<std::uint64_t> saved_seed(const TrainerState& trainer, const std::filesystem::path& ckpt_path) {
   std::optional<Checkpoint> found;
-  if (is_search_word(ckpt_path)) {
-    found = CheckpointPaths(trainer).search(ckpt_path, /*to_resume=*/true, Contents::WithoutTensors);
+  if (is_search_word(ckpt_path) || is_run_folder(ckpt_path)) {
+    found = Search(trainer, ckpt_path, {.to_resume = true, .contents = Contents::WithoutTensors}).run();
   } else if (storage_of(ckpt_path).exists(ckpt_path)) {
     found = Checkpoint::read_weights(ckpt_path, Contents::WithoutTensors);
   }
   return found ? found->seed() : std::nullopt;
+}
+
+/// Two trainers of one solver may have the same config and folder. The order in which they are made then tells them
+/// apart.
+std::shared_ptr<const std::string> unused_name(const std::filesystem::path& config, const std::filesystem::path& root) {
+  static std::mutex mutex;
+  static std::map<std::pair<std::string, std::filesystem::path>, std::weak_ptr<const std::string>> in_use;
+  const std::scoped_lock guard(mutex);
+  std::string name = normalized(config);
+  for (int number = 2; !in_use[{name, root}].expired(); ++number)
+    name = text("{}#{}", normalized(config).string(), number);
+  auto held = std::make_shared<const std::string>(name);
+  in_use[{name, root}] = held;
+  return held;
 }
 
 }  // namespace
@@ -52,11 +68,11 @@ std::string message_of(const std::exception& error) {
 std::unique_ptr<HostedTrainer> HostedTrainer::create(const char* config_path,
                                                      std::optional<MpiCommunicator> communicator,
                                                      const char* ckpt_path) {
-  Value config;
+  HostedConfig config;
   TrainerOptions options;
   try {
     config = read_hosted_config(required_text(config_path, "config_path"), ckpt_path ? ckpt_path : "");
-    options = hosted_trainer_options(config, communicator);
+    options = hosted_trainer_options(config.values, communicator);
   } catch (...) {
     // The ranks that could read theirs are waiting in the Trainer's constructor.
     if (communicator) MpiWorld(*communicator, options.rank_timeout).report_failure(std::current_exception());
@@ -65,11 +81,24 @@ std::unique_ptr<HostedTrainer> HostedTrainer::create(const char* config_path,
   return std::make_unique<HostedTrainer>(std::move(config), std::move(options));
 }
 
-HostedTrainer::HostedTrainer(Value config, TrainerOptions options)
-    : config_(std::move(config)), trainer_(std::move(options)), impl_(TrainerImpl::of(trainer_)), random_(device()) {
+HostedTrainer::HostedTrainer(HostedConfig config, TrainerOptions options)
+    : config_(std::move(config.values)),
+      name_(unused_name(config.file, options.default_root_dir)),
+      trainer_(std::move(options)),
+      impl_(TrainerImpl::of(trainer_)),
+      random_(device()) {
   const IsolatedRand hosts_rand;
   StartOptions start = start_options(config_);
   start.source = this;
+  TrainerState& state = impl_.state;
+  state.variables = std::move(config.variables);
+  state.run_config = run_config_among(std::vector<Layer>{{.origin = config.file}});
+  // A run's own config names it better than that.
+  if (!std::filesystem::exists(config.file.parent_path() / "hparams.yaml"))
+    state.hosts_files = {Ingredient::named("config", *name_, Ingredient::Kind::Data)};
+  state.experiment = state.hosts_files;
+  state.experiment.push_back(Ingredient::named("model.path", State(config_).at("model").at("path").as<std::string>(),
+                                               Ingredient::Kind::Model));
   impl_.as_one_call([&] {
     trainer_.add<ConfigSaver>(config_, impl_.state);
     hosted_schema().add_callbacks_and_loggers(config_, trainer_);

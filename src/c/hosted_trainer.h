@@ -9,6 +9,7 @@
 #include <fulgur/c.h>
 
 #include "c/host_state.h"
+#include "c/hosted_config.h"
 #include "c/hosted_module.h"
 #include "trainer/trainer_impl.h"
 
@@ -25,7 +26,7 @@ class HostedTrainer final : private Stateful {
  public:
   static std::unique_ptr<HostedTrainer> create(const char* config_path, std::optional<MpiCommunicator> communicator,
                                                const char* ckpt_path);
-  HostedTrainer(Value config, TrainerOptions options);
+  HostedTrainer(HostedConfig config, TrainerOptions options);
 
   void train(ArrayList inputs, ArrayList targets);
   void predict(ArrayList inputs, ArrayList outputs);
@@ -50,6 +51,8 @@ class HostedTrainer final : private Stateful {
   void collectively(c10::function_ref<void()> code);
 
   Value config_;
+  /// Its config's file, and how many trainers with that and its folder were alive before it.
+  std::shared_ptr<const std::string> name_;
   Trainer trainer_;
   TrainerImpl& impl_;
   mutable RandomTurn random_;

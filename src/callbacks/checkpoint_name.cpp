@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "base/location.h"
 #include "base/messages.h"
 
 namespace fulgur::detail {
@@ -43,16 +42,6 @@ std::string checkpoint_name(std::string_view pattern, bool insert_names,
     rest.remove_prefix(close + 1);
   }
   return name.append(rest);
-}
-
-bool is_name_for_signal(const std::filesystem::path& file) {
-  const std::string stem = file.stem();
-  const std::string counted = text("{}-v", signal_stem);
-  return stem == signal_stem || (stem.starts_with(counted) && parse_number<int>(stem.substr(counted.size())));
-}
-
-std::filesystem::path versioned_name(const std::filesystem::path& folder, std::string_view stem, int version) {
-  return normalized(folder / text("{}{}.ckpt", stem, version == 0 ? "" : text("-v{}", version)));
 }
 
 }  // namespace fulgur::detail

@@ -10,8 +10,7 @@
 
 namespace fulgur {
 
-EarlyStopping::EarlyStopping(Options options)
-    : options_(std::move(options)), best_score_(detail::worst_score(options_.mode)) {
+EarlyStopping::EarlyStopping(Options options) : options_(std::move(options)), best_score_(detail::worst_score(mode_)) {
   detail::require(!options_.monitor.empty(),
                   R"(EarlyStopping: monitor is not set. Name a logged key, such as "val_loss".)");
   detail::require_at_least("EarlyStopping", "patience", options_.patience, 0);
@@ -19,7 +18,7 @@ EarlyStopping::EarlyStopping(Options options)
 
 void EarlyStopping::on_fit_start(Context& context, const Event&) {
   if (std::exchange(is_used_, true) && detail::starts_over(context)) {
-    best_score_ = detail::worst_score(options_.mode);
+    best_score_ = detail::worst_score(mode_);
     wait_count_ = 0;
     withdraw(context);
   }
@@ -49,7 +48,8 @@ void EarlyStopping::check(Context& context) {
   if (!monitored) return;
 
   const double value = *monitored;
-  const Mode mode = options_.mode;
+  const Mode mode = options_.mode ? *options_.mode : context.better_direction(options_.monitor);
+  if (std::exchange(mode_, mode) != mode) best_score_ = detail::worst_score(mode);
   if (options_.check_finite && !std::isfinite(value)) {
     stop(context, Cause::NotFinite, text("is {}", value));
   } else if (options_.stopping_threshold && is_better(value, *options_.stopping_threshold, mode)) {
@@ -92,13 +92,14 @@ void EarlyStopping::withdraw(Context& context) {
 // The key and the entries are Lightning's, so that each resumes the other's count.
 std::string EarlyStopping::state_key() const {
   return detail::text("EarlyStopping{{'monitor': '{}', 'mode': '{}'}}", options_.monitor,
-                      options_.mode == Mode::Min ? "min" : "max");
+                      options_.mode == Mode::Max ? "max" : "min");
 }
 
 State EarlyStopping::state_dict() const {
   return State::Dict{{"wait_count", wait_count_},
                      {"stopped_epoch", stopped_epoch_.value_or(0)},
                      {"best_score", at::scalar_tensor(best_score_, at::kDouble)},
+                     {"mode", State::of(mode_)},
                      {"patience", options_.patience},
                      {"stopping_reason", static_cast<int>(cause_)},
                      {"stopping_reason_message", stopped_epoch_ ? State(stopping_reason_) : State()}};
@@ -107,6 +108,7 @@ State EarlyStopping::state_dict() const {
 void EarlyStopping::load_state_dict(const State& state) {
   is_used_ = false;
   wait_count_ = state.at("wait_count").as<std::int64_t>();
+  mode_ = options_.mode.value_or(state.find("mode") ? state.at("mode").as<Mode>() : Mode::Min);
   best_score_ = state.at("best_score").as<double>();
   cause_ = state.find("stopping_reason") ? state.at("stopping_reason").as<Cause>() : Cause::None;
   const bool stopped = cause_ != Cause::None;

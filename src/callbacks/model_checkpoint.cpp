@@ -19,6 +19,7 @@
 #include "checkpoint/limits.h"
 #include "core/monitor.h"
 #include "distributed/access.h"
+#include "runs/file_names.h"
 #include "state/tree.h"
 #include "storage/storage.h"
 
@@ -48,18 +49,6 @@ std::string stem_for(Context& context, const ModelCheckpointOptions& options) {
 
 bool is_manual(Context& context) { return !dynamic_cast<ModuleBase&>(context.module()).automatic_optimization(); }
 
-/// Collective.
-bool has_nan_weights(Context& context) {
-  const at::NoGradGuard no_grad;
-  std::vector<at::Tensor> norms;
-  for (const at::Tensor& parameter : context.module().parameters()) {
-    if (parameter.defined() && parameter.requires_grad() && parameter.layout() == at::kStrided)
-      norms.push_back(parameter.norm().to(context.device(), at::kFloat));
-  }
-  const bool found = context.is_global_zero() && !norms.empty() && at::stack(norms).isnan().any().item<bool>();
-  return detail::from_rank_zero(context.group(), "checking the weights", found);
-}
-
 State score_tensor(double score) { return at::scalar_tensor(score, at::kDouble); }
 
 }  // namespace
@@ -68,7 +57,16 @@ ModelCheckpoint::ModelCheckpoint(Options options) : options_(detail::resolved(st
 
 std::optional<double> ModelCheckpoint::best_model_score() const {
   if (kept_.ranked.empty()) return std::nullopt;
-  return best_of(kept_.ranked, options_.mode)->score;
+  return best_of(kept_.ranked, mode_)->score;
+}
+
+CheckpointKeeper::Files ModelCheckpoint::files() const {
+  return {.best = kept_.best,
+          .depth = std::ranges::count(options_.filename, '/'),
+          .dirpath = options_.dirpath,
+          .keeps_last = options_.save_last,
+          .monitor = options_.monitor,
+          .saved = {.trained_only = options_.save_trained_only, .weights_only = options_.save_weights_only}};
 }
 
 void ModelCheckpoint::on_fit_start(Context& context, const Event&) {
@@ -78,10 +76,11 @@ void ModelCheckpoint::on_fit_start(Context& context, const Event&) {
   if ((std::exchange(is_used_, true) && detail::starts_over(context)) || context.is_branch()) {
     kept_ = {.step = -1, .last_step = progress(context), .is_branch = context.is_branch()};
     is_due_ = waiting_for_value_ = has_validated_ = false;
+    scored_at_ = -1;
   }
   clock_start_ = context.shared_time();
   seen_step_ = context.global_step();
-  const fs::path folder = folder_for(context);
+  const fs::path folder = files().folder_in(context.log_dir());
   if (folder != kept_.folder) move_to(folder, is_within(context.ckpt_path(), folder));
   if (kept_.step < 0) kept_.step = progress(context);
   on_disk_ = kept_;
@@ -105,15 +104,23 @@ void ModelCheckpoint::on_train_batch_end(Context& context, const Event& event) {
   if (!values_may_follow || has_current_values(context)) look(context, /*is_usual_place=*/false);
 }
 
-void ModelCheckpoint::on_validation_end(Context& context, const Event&) {
+void ModelCheckpoint::on_validation_end(Context& context, const Event& event) {
   if (context.stage() != Stage::Fit || context.sanity_checking()) return;
   has_validated_ = true;
+  const bool is_scored = !options_.monitor.empty() && context.metric_is_current(options_.monitor);
+  if (is_scored) scored_at_ = progress(context);
   const bool is_usual_place = !looks_at_epoch_end(context);
-  is_due_ = is_due_ || (is_usual_place && epoch_is_due(context));
+  scores_go_stale_ = scores_go_stale_ || event.weights_change_after_epoch;
+  // By the epoch's end, the score would no longer be that of the weights.
+  const bool is_last_chance = is_scored && scores_go_stale_;
+  is_due_ = is_due_ || ((is_usual_place || is_last_chance) && epoch_is_due(context));
   look(context, is_usual_place);
 }
 
 void ModelCheckpoint::on_train_epoch_end(Context& context, const Event&) {
+  // If a hook has changed what was scored, this has looked after the validation, or else does so from now on.
+  const bool is_stale = scored_at_ == progress(context) && !context.metric_is_current(options_.monitor);
+  if (is_stale && std::exchange(scores_go_stale_, true)) return;
   const bool is_usual_place = looks_at_epoch_end(context);
   is_due_ = is_due_ || (is_usual_place && epoch_is_due(context));
   look(context, is_usual_place);
@@ -134,10 +141,6 @@ void ModelCheckpoint::on_train_end(Context& context, const Event&) {
 
 void ModelCheckpoint::on_exception(Context& context, const Event&) {
   if (context.stage() == Stage::Fit && is_used_) kept_ = on_disk_;
-}
-
-fs::path ModelCheckpoint::folder_for(Context& context) const {
-  return options_.dirpath.empty() ? detail::normalized(context.log_dir() / "checkpoints") : options_.dirpath;
 }
 
 void ModelCheckpoint::move_to(const fs::path& folder, bool files_moved_too) {
@@ -166,19 +169,18 @@ void ModelCheckpoint::move_to(const fs::path& folder, bool files_moved_too) {
 void ModelCheckpoint::check_ranking(Context& context) {
   detail::Ranking& ranked = kept_.ranked;
   if (context.is_global_zero()) {
-    const detail::CheckpointFinder::Folder folder{.path = kept_.folder,
-                                                  .depth = std::ranges::count(options_.filename, '/')};
+    const detail::CheckpointFinder::Folder folder{.path = kept_.folder, .depth = files().depth};
     if (kept_.is_abridged) ranked = detail::completed(ranked, folder, kept_.ranking_id, kept_.ever_ranked);
     std::erase_if(ranked, [&](const Ranked& one) { return !context.checkpoint_exists(one.path); });
     const std::int64_t surplus = options_.save_top_k > 0 ? std::ssize(ranked) - options_.save_top_k : 0;
-    for (std::int64_t i = 0; i < surplus; ++i) ranked.erase(worst_of(ranked, options_.mode));
+    for (std::int64_t i = 0; i < surplus; ++i) ranked.erase(worst_of(ranked, mode_));
     if (surplus > 0)
       detail::warn("{}: {} of the files in {:?} are beyond the top {}. They stay, and are no longer ranked.",
                    model_checkpoint, surplus, kept_.folder.string(), options_.save_top_k);
   }
   ranked = detail::from_rank_zero(context.group(), "checking a ranking", ranked);
   kept_.is_abridged = false;
-  kept_.best = ranked.empty() ? "" : best_of(ranked, options_.mode)->path;
+  kept_.best = ranked.empty() ? "" : best_of(ranked, mode_)->path;
   on_disk_ = kept_;
 }
 
@@ -221,19 +223,28 @@ void ModelCheckpoint::look(Context& context, bool is_usual_place) {
   if (is_due || !waiting_for_value_) save_last(context);
 }
 
+bool ModelCheckpoint::finds_sound_weights(Context& context) {
+  if (context.weights_are_sound()) return true;
+  if (!std::exchange(has_warned_of_nan_, true))
+    detail::warn("{}: the weights have NaN or infinity at step {}, so the checkpoints before them stay.",
+                 model_checkpoint, context.global_step());
+  return false;
+}
+
 void ModelCheckpoint::rank(Context& context, double score) {
+  if (!options_.mode) mode_ = context.better_direction(options_.monitor);
   const bool is_full = options_.save_top_k > 0 && std::ssize(kept_.ranked) >= options_.save_top_k;
-  if (std::isnan(score) || has_nan_weights(context)) {
+  if (std::isnan(score) || !finds_sound_weights(context)) {
     if (!std::exchange(has_warned_of_nan_, true))
-      detail::warn("{}: {} NaN at step {}, so that is not ranked.", model_checkpoint,
-                   std::isnan(score) ? options_.monitor + " is" : "the weights have", context.global_step());
+      detail::warn("{}: {} is NaN at step {}, so that is not ranked.", model_checkpoint, options_.monitor,
+                   context.global_step());
     if (!is_full) save_unranked(context);
     return;
   }
   std::string dropped;
   if (is_full) {
-    const auto worst = worst_of(kept_.ranked, options_.mode);
-    if (!detail::is_better(score, worst->score, options_.mode)) {
+    const auto worst = worst_of(kept_.ranked, mode_);
+    if (!detail::is_better(score, worst->score, mode_)) {
       if (options_.verbose)
         detail::inform("{}: {} is {:.5g}, which is not in the top {}.", model_checkpoint, options_.monitor, score,
                        options_.save_top_k);
@@ -246,58 +257,46 @@ void ModelCheckpoint::rank(Context& context, double score) {
   std::erase_if(kept_.ranked, [&](const Ranked& ranked) { return ranked.path == dropped || ranked.path == path; });
   kept_.ranked.push_back({path, score});
   ++kept_.ever_ranked;
-  kept_.best = best_of(kept_.ranked, options_.mode)->path;
+  kept_.best = best_of(kept_.ranked, mode_)->path;
   request(context, path, {dropped, std::exchange(kept_.unranked, {})});
 }
 
 void ModelCheckpoint::save_newest(Context& context) {
-  if (has_nan_weights(context)) {
-    if (!std::exchange(has_warned_of_nan_, true))
-      detail::warn("{}: the weights have NaN at step {}, so the checkpoint before them stays the best.",
-                   model_checkpoint, context.global_step());
-    return save_unranked(context);
-  }
+  if (!finds_sound_weights(context)) return save_unranked(context);
   const std::string previous = options_.save_top_k == 1 ? kept_.best : "";
   kept_.best = free_path(context, stem_for(context, options_), kept_.best);
   request(context, kept_.best, {previous, std::exchange(kept_.unranked, {})});
 }
 
 void ModelCheckpoint::save_unranked(Context& context) {
+  if (!keeps_unranked()) return;
   const std::string path = free_path(context, stem_for(context, options_), kept_.unranked);
   // Without a version counter, the name may be that of a better file.
-  if (path == kept_.best || std::ranges::count(kept_.ranked, path, &Ranked::path) > 0) return;
+  if (path == kept_.best || path == kept_.last || std::ranges::count(kept_.ranked, path, &Ranked::path) > 0) return;
   request(context, path, {options_.save_top_k < 0 ? "" : std::exchange(kept_.unranked, path)});
 }
 
 void ModelCheckpoint::save_last(Context& context) {
-  if (!options_.save_last) return;
+  if (!options_.save_last || !finds_sound_weights(context)) return;
   const std::string previous = std::exchange(kept_.last, free_path(context, "last", kept_.last));
   kept_.last_step = progress(context);
   request(context, kept_.last, {previous});
 }
 
-// It leaves the counters alone, since the resumed run must save whatever an undisturbed one would.
-fs::path ModelCheckpoint::save_for_signal(Context& context) {
-  if (kept_.folder.empty()) kept_.folder = folder_for(context);
-  const bool as_last = options_.save_last && !options_.save_weights_only;
-  const std::string resumed = context.is_branch() ? "" : context.ckpt_path();
-  std::string path =
-      as_last ? free_path(context, "last", kept_.last) : free_path(context, std::string(detail::signal_stem), resumed);
-  if (as_last) kept_.last = path;
+// It leaves the counters alone, since a resumed run must save whatever an undisturbed one would.
+fs::path ModelCheckpoint::request_last(Context& context) {
+  kept_.last = free_path(context, "last", kept_.last);
   context.request_collective_checkpoint({.on_saved = [this, kept = kept_] { on_disk_ = kept; },
-                                         .path = path,
-                                         .trained_only = options_.save_trained_only});
-  return path;
+                                         .path = kept_.last,
+                                         .trained_only = options_.save_trained_only,
+                                         .weights_only = options_.save_weights_only});
+  return kept_.last;
 }
 
 std::string ModelCheckpoint::free_path(Context& context, const std::string& stem, const std::string& reusable) const {
   const bool may_overwrite = !options_.enable_version_counter && !kept_.is_branch;
-  fs::path path;
-  for (int version = 0; context.is_global_zero(); ++version) {
-    path = detail::versioned_name(kept_.folder, stem, version);
-    if (may_overwrite || path == reusable || !context.checkpoint_exists(path)) break;
-  }
-  return detail::from_rank_zero(context.group(), "naming a checkpoint", path);
+  return may_overwrite ? detail::versioned_name(kept_.folder, stem, 0)
+                       : detail::free_name(context, kept_.folder, stem, reusable);
 }
 
 void ModelCheckpoint::request(Context& context, const std::string& path, std::vector<std::string> replaced) {
@@ -320,17 +319,16 @@ std::string ModelCheckpoint::state_key() const {
       "ModelCheckpoint{{'monitor': {}, 'mode': '{}', 'every_n_train_steps': {}, 'every_n_epochs': {}, "
       "'train_time_interval': {}}}",
       options_.monitor.empty() ? "None" : detail::text("'{}'", options_.monitor),
-      options_.mode == Mode::Min ? "min" : "max", *options_.every_n_train_steps, *options_.every_n_epochs,
+      options_.mode == Mode::Max ? "max" : "min", *options_.every_n_train_steps, *options_.every_n_epochs,
       interval ? detail::text("datetime.timedelta(seconds={})", interval->seconds()) : "None");
 }
 
 State ModelCheckpoint::state_dict() const {
   const bool files_tell = kept_.ranking_id != 0 && !options_.save_weights_only;
-  const detail::Ranking listed = files_tell ? detail::abridged(kept_.ranked, options_.mode) : kept_.ranked;
+  const detail::Ranking listed = files_tell ? detail::abridged(kept_.ranked, mode_) : kept_.ranked;
   State::Dict ranked;
   for (const auto& [path, score] : listed) ranked.emplace_back(path, score_tensor(score));
-  const Ranked worst =
-      listed.empty() ? Ranked{"", detail::worst_score(options_.mode)} : *worst_of(listed, options_.mode);
+  const Ranked worst = listed.empty() ? Ranked{"", detail::worst_score(mode_)} : *worst_of(listed, mode_);
   State state = State::Dict{{"best_model_score", ranked.empty() ? State() : score_tensor(*best_model_score())},
                             {"best_model_path", kept_.best},
                             {"dirpath", kept_.folder.string()},
@@ -346,7 +344,10 @@ State ModelCheckpoint::state_dict() const {
                             {"manual_batches", manual_batches_},
                             {"is_due", is_due_},
                             {"waiting_for_value", waiting_for_value_},
-                            {"has_validated", has_validated_}};
+                            {"has_validated", has_validated_},
+                            {"mode", State::of(mode_)},
+                            {"scored_at", scored_at_},
+                            {"scores_go_stale", scores_go_stale_}};
   if (files_tell && !ranked.empty()) {
     const auto& [path, score] = kept_.ranked.back();
     state["newest_ranked"] = encode(
@@ -377,6 +378,9 @@ void ModelCheckpoint::load_state_dict(const State& state) {
   is_due_ = own("is_due", false);
   waiting_for_value_ = own("waiting_for_value", false);
   has_validated_ = own("has_validated", false);
+  mode_ = options_.mode.value_or(own("mode", Mode::Min));
+  scored_at_ = own("scored_at", std::int64_t{-1});
+  scores_go_stale_ = own("scores_go_stale", false);
   is_used_ = false;
 }
 

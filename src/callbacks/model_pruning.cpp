@@ -133,18 +133,28 @@ void ModelPruning::on_before_optimizer_step(Context&, const Event&) {
 void ModelPruning::on_train_batch_end(Context&, const Event&) { zero_pruned(); }
 
 void ModelPruning::on_validation_end(Context& context, const Event&) {
-  if (!options_.prune_on_train_epoch_end && context.stage() == Stage::Fit && !context.sanity_checking()) prune(context);
+  if (!options_.prune_on_train_epoch_end && context.stage() == Stage::Fit && !context.sanity_checking()) is_due_ = true;
+}
+
+void ModelPruning::on_train_batch_start(Context& context, const Event&) { prune_if_due(context); }
+
+void ModelPruning::prune_if_due(Context& context) {
+  if (std::exchange(is_due_, false)) prune(context);
 }
 
 // An epoch that a limit has cut short ends once more if the run is resumed.
 void ModelPruning::on_train_epoch_end(Context& context, const Event&) {
+  prune_if_due(context);
   if (!options_.prune_on_train_epoch_end || context.current_epoch() <= latest_epoch_) return;
   latest_epoch_ = context.current_epoch();
   prune(context);
 }
 
 // An earlier callback may have put other weights in, such as an average.
-void ModelPruning::on_train_end(Context&, const Event&) { zero_pruned(); }
+void ModelPruning::on_train_end(Context& context, const Event&) {
+  prune_if_due(context);
+  zero_pruned();
+}
 
 void ModelPruning::prune(Context& context) {
   const auto scheduled = options_.scheduling.find(context.current_epoch());
@@ -217,11 +227,12 @@ State ModelPruning::state_dict() const {
   State::Dict parameters;
   for (const auto& [name, target] : targets_)
     parameters.emplace_back(name, State::Dict{{"pruned", target.pruned}, {"initial", target.initial}});
-  return State::Dict{{"latest_epoch", latest_epoch_}, {"parameters", parameters}};
+  return State::Dict{{"is_due", is_due_}, {"latest_epoch", latest_epoch_}, {"parameters", parameters}};
 }
 
 void ModelPruning::load_state_dict(const State& state) {
   const auto tensor = [](const State& saved) { return saved.is_null() ? at::Tensor() : saved.as<at::Tensor>(); };
+  is_due_ = state.find("is_due") != nullptr && state.at("is_due").as<bool>();
   latest_epoch_ = state.at("latest_epoch").as<std::int64_t>();
   for (const auto& [name, saved] : state.at("parameters").entries())
     targets_[detail::key_text(name)] = {{}, tensor(saved.at("pruned")), tensor(saved.at("initial"))};

@@ -4,7 +4,8 @@
 #include <fulgur/state/files.h>
 
 #include "base/messages.h"
-#include "callbacks/checkpoint_name.h"
+#include "checkpoint/format.h"
+#include "runs/file_names.h"
 #include "storage/storage.h"
 
 namespace fulgur {
@@ -39,7 +40,7 @@ void OnExceptionCheckpoint::on_fit_start(Context& context, const Event&) {
       on_exception_checkpoint);
   step_ = context.global_step();
   if (context.options().fast_dev_run > 0) return;
-  const std::filesystem::path folder = options_.dirpath.empty() ? context.log_dir() / "checkpoints" : options_.dirpath;
+  const std::filesystem::path folder = files().folder_in(context.log_dir());
   // The file of another run stays, and so does that of an earlier exception unless this run goes on from it.
   for (int version = 0; context.is_global_zero(); ++version) {
     path_ = detail::versioned_name(folder, options_.filename, version);
@@ -67,7 +68,10 @@ void OnExceptionCheckpoint::on_exception(Context&, const Event& event) {
 
 void OnExceptionCheckpoint::request_copy(Context& context) {
   step_ = context.global_step();
-  if (context.options().fast_dev_run == 0) context.request_snapshot([this](State copy) { copy_ = std::move(copy); });
+  if (context.options().fast_dev_run > 0) return;
+  context.request_snapshot([this](State copy) {
+    if (detail::decode_origin(copy.at("fulgur").at("origin")).nonfinite.empty()) copy_ = std::move(copy);
+  });
 }
 
 }  // namespace fulgur

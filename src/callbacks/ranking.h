@@ -3,7 +3,7 @@
 
 #include <fulgur/callbacks/model_checkpoint.h>
 
-#include "checkpoint/finder.h"
+#include "runs/finder.h"
 
 namespace fulgur::detail {
 

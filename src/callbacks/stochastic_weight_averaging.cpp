@@ -7,11 +7,14 @@
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
 
+#include <fulgur/state/state_dict.h>
+
 #include "base/messages.h"
 #include "callbacks/batch_norms.h"
 #include "core/monitor.h"
 #include "distributed/replica.h"
 #include "loops/run.h"
+#include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
@@ -46,6 +49,7 @@ void StochasticWeightAveraging::on_fit_start(Context& context, const Event& /*ev
   if (!batch_norms(context.module()).empty()) check_can_update_batch_norms(context, swa);
   if (is_used_ && starts_over(context)) load_state_dict(StochasticWeightAveraging(options_).state_dict());
   is_used_ = true;
+  trained_ = {};
   steps_schedulers(context) = steps_schedulers(context) && updates_ == 0;
 }
 
@@ -80,10 +84,9 @@ void StochasticWeightAveraging::on_train_epoch_start(Context& context, const Eve
 
 // Lightning leaves the average only in the module, where a command line would lose it.
 void StochasticWeightAveraging::on_train_end(Context& context, const Event& /*event*/) {
-  if (context.current_epoch() < context.options().max_epochs || updates_ == 0) {
-    return warn("{}: training ended before max_epochs, so the weights are not averaged.", swa);
-  }
+  if (updates_ == 0) return warn("{}: training ended before swa_epoch_start, so the weights are not averaged.", swa);
   const at::NoGradGuard no_grad;
+  trained_ = snapshot(fulgur::state_dict(context.module()));
   const NamedTensors parameters = distinct_parameters(context.module());
   for (std::size_t i = 0; i < parameters.size(); ++i) parameters[i].second.copy_(averages_.at(i));
   if (!batch_norms(context.module()).empty()) update_batch_norms(context);
@@ -91,6 +94,10 @@ void StochasticWeightAveraging::on_train_end(Context& context, const Event& /*ev
   const std::filesystem::path path = context.log_dir() / "swa.ckpt";
   context.request_collective_checkpoint({.path = path, .weights_only = true});
   inform("{}: saving the averaged weights to {:?}.", swa, path.string());
+}
+
+void StochasticWeightAveraging::on_save_checkpoint(Context& /*context*/, const Event& event) {
+  if (!trained_.is_null()) (*event.checkpoint)["current_model_state"] = trained_;
 }
 
 void StochasticWeightAveraging::teardown(Context& context, const Event& /*event*/) {

@@ -31,6 +31,7 @@ class StochasticWeightAveraging : public Callback {
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
   void on_train_end(Context& context, const Event& event) override;
+  void on_save_checkpoint(Context& context, const Event& event) override;
   void teardown(Context& context, const Event& event) override;
   void on_exception(Context& context, const Event& event) override;
 
@@ -44,6 +45,8 @@ class StochasticWeightAveraging : public Callback {
   Options options_;
   /// One for each of the module's distinct parameters, from the first update on.
   std::vector<at::Tensor> averages_;
+  /// Once the module has the average, the weights from which a run with higher limits goes on.
+  State trained_;
   std::int64_t updates_ = 0;
   /// Those of the optimizer's groups when averaging began.
   std::vector<double> first_lrs_;

@@ -124,7 +124,9 @@ void WeightAveraging::on_load_checkpoint(Context& context, const Event& event) {
   const State average = std::exchange(checkpoint["state_dict"], checkpoint.at("current_model_state"));
   checkpoint.erase("current_model_state");
   if (updates_ == 0) return;
-  fulgur::load_state_dict(context.module(), average, {.strict = false});  // The keys are checked with the weights.
+  // The keys are checked with the trained weights. Without one of them, that weight's average starts from it.
+  fulgur::load_state_dict(context.module(), checkpoint.at("state_dict"), {.strict = false});
+  fulgur::load_state_dict(context.module(), average, {.strict = false});
   start_average(context);
   set_averages(average);  // The way through the module may have rounded them.
 }

@@ -138,8 +138,7 @@ void BufferTable::finish() {
     if (!tracking.held && !tracking.may_outlive && !tracking.storage.expired()) {
       throw Unreplayable(
           "it keeps a tensor that it has made, which a replay would leave as it was. Copy the value into a buffer of "
-          "the "
-          "module with copy_, or log it");
+          "the module with copy_, or log it");
     }
     if (buffer.written && (buffer.kind == BufferKind::Constant || buffer.kind == BufferKind::Seed))
       throw Unreplayable("it changes a tensor in place that was filled by hand or by autograd. Change a clone of it");

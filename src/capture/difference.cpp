@@ -83,8 +83,7 @@ class Comparison {
     }
     return text(
         "{} gets a tensor that changes from batch to batch, and that no op of the step has made. Keep one tensor in "
-        "the "
-        "module, and set it with copy_ in on_train_batch_start",
+        "the module, and set it with copy_ in on_train_batch_start",
         name);
   }
 

@@ -17,8 +17,7 @@ namespace autograd = torch::autograd;
 
 constexpr const char* not_one_plain_pass =
     "its backward pass keeps the graph, runs twice, or has more to it than the loss. Put all terms into the loss that "
-    "it "
-    "returns, and leave backward as it is";
+    "it returns, and leave backward as it is";
 
 class GradientWatcher final : public autograd::FunctionPreHook {
  public:
@@ -91,6 +90,19 @@ bool RecordedStep::end_without_backward() {
   boundary_.reset();
   finish();
   return true;
+}
+
+void RecordedStep::undo() {
+  random_states_.front().apply();
+  const Recording& recording = recorder_.recording();
+  std::vector<at::Generator> generators = recording.generators;
+  for (std::size_t i = 0; i < generators.size(); ++i) generators[i].set_state(recorder_.generator_states()[i]);
+  if (recorder_.refusal()) return;
+  for (const auto& [id, original] : recorder_.buffers().originals()) {
+    const Buffer& buffer = recording.buffers[id];
+    bytes_at(recorder_.buffers().addresses()[id], buffer.bytes, buffer.device)
+        .copy_(bytes_at(original.data_ptr(), buffer.bytes, buffer.device));
+  }
 }
 
 void RecordedStep::finish() {

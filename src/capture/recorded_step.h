@@ -31,6 +31,8 @@ class RecordedStep {
   void backward(c10::function_ref<void()> pass);
   /// In place of that. Returns whether there was a whole forward pass.
   bool end_without_backward();
+  /// After that: gives what the forward pass has written to, and the generators, their earlier state back.
+  void undo();
   /// Whether it has had all the passes that it needs.
   bool is_complete() const { return is_complete_; }
   Recorder& recorder() { return recorder_; }

@@ -146,7 +146,7 @@ void Recorder::add_given(Entry entry, std::span<const at::Tensor> tensors) {
 void Recorder::run_effect(std::string description, std::span<const at::Tensor> tensors, Effect effect) {
   if ((*is_wanted_)())
     add_given({.kind = Entry::Kind::Effect, .description = std::move(description), .effect = effect}, tensors);
-  aside([&] { effect(tensors); });
+  if (!is_muted_) aside([&] { effect(tensors); });
 }
 
 bool Recorder::has_effects() const {

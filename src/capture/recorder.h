@@ -29,6 +29,8 @@ class Recorder final : private Interceptor {
 
   /// Runs `code`, and records the ops for which `is_wanted` holds.
   void record(c10::function_ref<void()> code, c10::function_ref<bool()> is_wanted);
+  /// From now on, effects are noted and not run.
+  void mute() { is_muted_ = true; }
   /// Runs `code` unrecorded.
   static void aside(c10::function_ref<void()> code);
   void add_loss(const at::Tensor& loss, const at::Tensor& weight, std::optional<double> weight_number);
@@ -67,6 +69,7 @@ class Recorder final : private Interceptor {
   std::size_t forward_digests_ = 0;
   std::vector<at::Tensor> generator_states_;
   std::optional<std::string> refusal_;
+  bool is_muted_ = false;
 };
 
 /// For what has an effect outside the step's tensors, and so must never be skipped.

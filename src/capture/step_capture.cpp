@@ -14,8 +14,7 @@ namespace fulgur::detail {
 namespace {
 
 constexpr std::int64_t checks_before_replay = 10;
-/// With the check, that is a prime number of batches, so that checks don't keep missing what a step does at intervals.
-constexpr std::int64_t most_replays_unchecked = 96;
+constexpr std::int64_t most_replays_unchecked = StepCapture::check_interval - 1;
 constexpr std::size_t most_variants = 8;
 constexpr int most_wasted = 8;
 
@@ -35,6 +34,7 @@ StepResult StepCapture::forward(const AnyBatch& batch, const Position& position,
   if (recorded_) judge_forward_alone();
   if (!replaying_ && records_more_) submodules_ = module_.modules(/*include_self=*/false);
   position_ = position;
+  is_unconfirmed_ = false;
   const bool is_idle = position.is_exempt || (!records_more_ && variants_.empty());
   if (!is_idle) describe(batch);
   variant_ = is_idle ? variants_.end() : find_variant();
@@ -45,6 +45,7 @@ StepResult StepCapture::forward(const AnyBatch& batch, const Position& position,
     replaying_ = variant_->replayer.get();
     ++variant_->replays_since_check;
     wasted_ = 0;
+    is_unconfirmed_ = true;
     return replaying_->forward();
   }
   release_memory();
@@ -59,6 +60,24 @@ void StepCapture::backward(c10::function_ref<void()> pass) {
   if (!recorded_) return pass();
   recorded_->backward(pass);
   if (recorded_->is_complete()) judge();
+}
+
+void StepCapture::confirm(const AnyBatch& batch, c10::function_ref<StepResult()> step) {
+  if (!std::exchange(is_unconfirmed_, false)) return;
+  describe(batch);
+  const auto variant = find_variant();
+  const std::vector<at::Tensor> tensors = std::exchange(tensors_, {});
+  // If something that it has asked for has changed since, it may rightly do otherwise now.
+  if (variant == variants_.end() || !variant->replayer) return;
+  release_memory();
+  RecordedStep trial(tensors, arena_.device());
+  trial.recorder().mute();
+  trial.forward(step);
+  trial.end_without_backward();
+  trial.undo();
+  std::optional<std::string> found = trial.recorder().refusal();
+  if (!found) found = difference(variant->replayer->recording(), trial.recorder().recording(), /*forward_only=*/true);
+  if (found) require_no_unchecked_replays(*found);
 }
 
 void StepCapture::release_memory() {
@@ -116,8 +135,8 @@ StepCapture::Variants::iterator StepCapture::find_variant() {
 }
 
 bool StepCapture::is_due(const Variant& variant) const {
-  return position_.is_due || variant.checks < checks_before_replay || variant.last_check.epoch != position_.epoch ||
-         variant.replays_since_check >= most_replays_unchecked;
+  return position_.is_due || position_.is_sampled || variant.checks < checks_before_replay ||
+         variant.last_check.epoch != position_.epoch || variant.replays_since_check >= most_replays_unchecked;
 }
 
 void StepCapture::judge() {

@@ -20,13 +20,17 @@ class StepCapture {
     std::int64_t epoch;
     std::int64_t batch;
     std::int64_t global_step;
-    /// Whether the batch is to be checked because no replay follows it in this epoch or run.
+    /// Whether the batch is to be checked because no replay follows it in this epoch or run, or as a sample.
     bool is_due;
+    bool is_sampled = false;
     /// Whether to leave it alone.
-    bool is_exempt;
+    bool is_exempt = false;
     /// A step may treat each of several training loaders in its own way.
     std::int64_t loader = 0;
   };
+
+  /// A prime number of batches, so that checks don't keep missing what a step does at intervals.
+  static constexpr std::int64_t check_interval = 97;
 
   StepCapture(const torch::nn::Module& module, at::Device device);
 
@@ -34,6 +38,11 @@ class StepCapture {
   /// replays may have been wrong.
   StepResult forward(const AnyBatch& batch, const Position& position, c10::function_ref<StepResult()> step);
   void backward(c10::function_ref<void()> pass);
+  /// Whether the latest step was a replay, which no check has followed.
+  bool is_unconfirmed() const { return is_unconfirmed_; }
+  /// Runs the forward pass of `step` on that replay's batch once more, without any effect, and throws unless it still
+  /// does what was recorded.
+  void confirm(const AnyBatch& batch, c10::function_ref<StepResult()> step);
   /// For a time in which something else needs the memory.
   void release_memory();
 
@@ -69,6 +78,7 @@ class StepCapture {
   Variants variants_;
   bool records_more_ = true;
   bool has_warned_ = false;
+  bool is_unconfirmed_ = false;
   /// Recordings that were dropped before they were of use, since the last that was.
   int wasted_ = 0;
   /// Why the latest step that had no recording had none.

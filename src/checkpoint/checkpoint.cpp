@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "checkpoint/lightning_loops.h"
+#include "checkpoint/migration.h"
 #include "checkpoint/own_rows.h"
+#include "config/interpolation.h"
+#include "config/json.h"
 #include "state/tree.h"
 #include "storage/storage.h"
 
@@ -13,6 +17,9 @@ namespace fulgur::detail {
 namespace fs = std::filesystem;
 
 namespace {
+
+constexpr const char* metadata_key = "fulgur";
+constexpr int max_metadata_depth = 32;
 
 State read_for_this_rank(const fs::path& path, Contents contents) {
   const ShardedStorage::Gatherer* sharding = ShardedStorage::Gatherer::current;
@@ -32,15 +39,59 @@ Checkpoint Checkpoint::read_unchecked(const fs::path& path, Contents contents) {
 Checkpoint Checkpoint::read(const fs::path& path, Contents contents) {
   Checkpoint checkpoint = read_unchecked(path, contents);
   checkpoint.check();
+  checkpoint.read_origin();
   return checkpoint;
 }
 
 Checkpoint Checkpoint::read_weights(const fs::path& path, Contents contents) {
-  Checkpoint checkpoint = read_unchecked(path, contents);
-  State& state = checkpoint.state_;
-  if (!state.find("state_dict") && !state.find("fulgur")) state = State::Dict{{"state_dict", std::move(state)}};
-  checkpoint.check();
-  return checkpoint;
+  return read_unchecked(path, contents).as_weights();
+}
+
+Checkpoint Checkpoint::of_weights(const fs::path& path, State state) {
+  return Checkpoint(resolve(path / "").parent_path(), std::move(state), {}).as_weights();
+}
+
+Checkpoint Checkpoint::as_weights() && {
+  const bool is_bare = state_.find("state_dict") == nullptr && state_.find("fulgur") == nullptr;
+  if (is_bare) state_ = State::Dict{{"state_dict", std::move(state_)}};
+  check();
+  read_origin();
+  const Value metadata = is_bare ? safetensors_metadata(path_) : Value();
+  if (const Value* noted = metadata.find(metadata_key)) {
+    restoring([&] {
+      const State carried(parse_json(State(*noted).as<std::string>(), max_metadata_depth));
+      origin_ = decode_origin(carried.at("origin"));
+      meaning_ = carried.at("meaning");
+    });
+  }
+  return std::move(*this);
+}
+
+Value::Dict Checkpoint::metadata_for_weights() const {
+  if (meaning_.is_null()) return {};
+  const Origin origin{.experiment = origin_.experiment, .meaning = origin_.meaning};
+  const State carried = State::Dict{{"origin", encode(origin)}, {"meaning", meaning_}};
+  return {{metadata_key, to_json(carried.as<Value>())}};
+}
+
+State Checkpoint::with_meaning() const {
+  State whole = state_;
+  whole[origin_.meaning] = meaning_;
+  if (!own("format")) whole["fulgur"] = State::Dict{{"format", checkpoint_format}, {"origin", encode(origin_)}};
+  return whole;
+}
+
+Checkpoint Checkpoint::as_copy_of(fs::path original) && {
+  path_ = std::move(original);
+  sources_.clear();
+  return std::move(*this);
+}
+
+void Checkpoint::read_origin() {
+  restoring([&] {
+    origin_ = own("origin") ? decode_origin(*own("origin")) : migrate(*this);
+    if (const State* meaning = state_.find(origin_.meaning)) meaning_ = *meaning;
+  });
 }
 
 void Checkpoint::check() const {
@@ -91,18 +142,44 @@ std::optional<std::int64_t> Checkpoint::total_batches() const {
   return entry ? std::optional(entry->as<std::int64_t>()) : std::nullopt;
 }
 
-std::vector<Checkpoint::Ranking> Checkpoint::rankings() const {
-  std::vector<Ranking> found;
-  const State* states = own("best") ? own("best") : state_.find("callbacks");
-  if (!states) return found;
-  for (const auto& [key, state] : states->entries()) {
-    const auto path_at = [&](const char* name) {
-      return state.find(name) ? state.at(name).as<std::optional<fs::path>>().value_or("") : "";
-    };
-    if (is_model_checkpoint(key_text(key)))
-      found.push_back({key_text(key), path_at("dirpath"), path_at("best_model_path")});
+std::string Checkpoint::description() const {
+  std::vector<std::string> facts;
+  if (const State* step = state_.find("global_step"); step && step->get_if<std::int64_t>())
+    facts.push_back(text("step {}", step->as<std::int64_t>()));
+  for (const auto& [key, score] : origin_.scores) facts.push_back(text("{} {:.6g}", key, score));
+  return text("{:?}{}", path_.string(), facts.empty() ? "" : text(" ({})", join(facts)));
+}
+
+State Checkpoint::logger_states() const { return own("training") ? own("training")->at("loggers") : State::Dict(); }
+
+std::vector<fs::path> Checkpoint::log_dirs() const {
+  std::vector<fs::path> folders;
+  const State loggers = logger_states();
+  for (const auto& [key, state] : loggers.entries()) {
+    if (const State* folder = state.find("folder"); folder && folder->get_if<std::string>())
+      folders.push_back(folder->as<fs::path>());
   }
-  return found;
+  return folders;
+}
+
+void Checkpoint::move_run(const fs::path& from, const fs::path& to) {
+  const auto follow = [&](fs::path& path) {
+    if (is_within(path, from)) path = normalized(to / path.lexically_relative(from));
+  };
+  std::ranges::for_each(origin_.configs, follow);
+  for (KeeperRecord& keeper : origin_.keepers) follow(keeper.folder);
+  const State loggers = logger_states();
+  for (const auto& [key, state] : loggers.entries()) {
+    if (const State* folder = state.find("folder"); folder != nullptr && folder->as<Value>() == from.string())
+      state_["fulgur"]["training"]["loggers"][key_text(key)]["folder"] = to.string();
+  }
+}
+
+Value Checkpoint::hparams() const {
+  const State* saved = state_.find("hyper_parameters");
+  Value values = saved ? saved->as<Value>() : Value::Dict();
+  for (const std::string& key : origin_.references) entry(values, key) = with_variables(entry(values, key), key);
+  return values;
 }
 
 bool Checkpoint::has_moved() const {

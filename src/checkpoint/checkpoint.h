@@ -25,14 +25,28 @@ class Checkpoint {
   /// The same, but a file of weights alone passes for a checkpoint that has nothing else.
   static Checkpoint read_weights(const std::filesystem::path& path, Contents contents = Contents::All);
 
+  /// The same for what has been read from `path` already.
+  static Checkpoint of_weights(const std::filesystem::path& path, State state);
+
   const std::filesystem::path& path() const { return path_; }
   /// Its files as they were just before it was read. Only if that was with its tensors.
   const std::vector<SourceFile>& sources() const { return sources_; }
   /// For one that was read from a temporary copy of `original`.
-  Checkpoint as_copy_of(std::filesystem::path original) && { return {std::move(original), std::move(state_), {}}; }
+  Checkpoint as_copy_of(std::filesystem::path original) &&;
 
   State& state() { return state_; }
   const State& state() const { return state_; }
+
+  /// 0 for a file that is not Fulgur's.
+  std::int64_t format() const { return own("format") ? own("format")->as<std::int64_t>() : 0; }
+  const Origin& origin() const { return origin_; }
+  /// What `Origin::meaning` names; null if there is none.
+  const State& meaning() const { return meaning_; }
+  /// Two ways to write that into another file: as the metadata of safetensors, and within the whole state.
+  Value::Dict metadata_for_weights() const;
+  State with_meaning() const;
+  /// With the values of the variables that they refer to.
+  Value hparams() const;
 
   bool has_optimizers() const { return state_.find("optimizer_states") != nullptr; }
 
@@ -49,13 +63,14 @@ class Checkpoint {
 
   /// The training batches of its run, which it knows also with weights only.
   std::optional<std::int64_t> total_batches() const;
-  /// What each `ModelCheckpoint` of its run knew, by its key.
-  struct Ranking {
-    std::string key;
-    std::filesystem::path folder;
-    std::filesystem::path best;
-  };
-  std::vector<Ranking> rankings() const;
+  /// As in "epoch=3.ckpt" (step 400, val_loss 0.25).
+  std::string description() const;
+  /// Where the loggers of its run had their folders.
+  std::vector<std::filesystem::path> log_dirs() const;
+  /// Empty with weights only.
+  State logger_states() const;
+  /// From now on, it names `to` wherever it has named the run's folder `from`, for its logs, keepers and configs.
+  void move_run(const std::filesystem::path& from, const std::filesystem::path& to);
   /// Whether it is elsewhere than it was saved.
   bool has_moved() const;
   /// In nanoseconds since 1970: by the file's own account if it is Fulgur's, and otherwise the file system's.
@@ -79,11 +94,15 @@ class Checkpoint {
   static Checkpoint read_unchecked(const std::filesystem::path& path, Contents contents);
 
   void check() const;
+  void read_origin();
+  Checkpoint as_weights() &&;
   const State* own(std::string_view key) const;
 
   std::filesystem::path path_;
   State state_;
   std::vector<SourceFile> sources_;
+  Origin origin_;
+  State meaning_;
 };
 
 /// Thrown for a checkpoint that is whole but too new, which must not be passed over like a damaged one.

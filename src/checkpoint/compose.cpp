@@ -25,18 +25,8 @@ State states_of(const std::vector<std::shared_ptr<Owner>>& owners) {
   return states;
 }
 
-State fulgur_entry(const CheckpointParts& parts, const Saver& saver) {
-  State::List files;
-  for (const SaveRequest& request : saver.requests()) {
-    files.emplace_back(State::Dict{{"path", request.path.string()},
-                                   {"trained_only", request.trained_only},
-                                   {"weights_only", request.weights_only}});
-  }
-  State entry = State::Dict{{"format", checkpoint_format},
-                            {"saved_at", parts.saved_at},
-                            {"run_id", parts.run_id},
-                            {"files", files},
-                            {"obsolete", State::of(saver.obsolete())}};
+State fulgur_entry(const CheckpointParts& parts) {
+  State entry = State::Dict{{"format", checkpoint_format}, {"saved_at", parts.saved_at}, {"run_id", parts.run_id}};
   if (const auto task = array_task()) entry["array_task"] = *task;
   State::List unregistered;
   for (const auto& [name, tensor] : unregistered_parameters(parts.module, parts.optimization))
@@ -67,8 +57,21 @@ State compose_checkpoint(const CheckpointParts& parts, const Saver& saver) {
   if (parts.fit) {
     for (const auto& [key, value] : parts.fit->top_entries) whole[key_text(key)] = value;
   }
-  whole["fulgur"] = fulgur_entry(parts, saver);
+  whole["fulgur"] = fulgur_entry(parts);
   return whole;
+}
+
+void seal_checkpoint(State& checkpoint, const Origin& origin, const Saver& saver) {
+  State::List files;
+  for (const SaveRequest& request : saver.requests()) {
+    files.emplace_back(State::Dict{{"path", request.path.string()},
+                                   {"trained_only", request.trained_only},
+                                   {"weights_only", request.weights_only}});
+  }
+  State& entry = checkpoint["fulgur"];
+  entry["files"] = std::move(files);
+  entry["obsolete"] = State::of(saver.obsolete());
+  entry["origin"] = encode(origin);
 }
 
 std::int64_t next_save_time(std::int64_t previous) {
@@ -78,9 +81,9 @@ std::int64_t next_save_time(std::int64_t previous) {
 
 State states_of_loggers(const std::vector<std::shared_ptr<Logger>>& loggers) { return states_of(loggers); }
 
-State::Dict entries_of_data_module(const DataModuleBase& data) {
+State::Dict entries_of_data_module(const DataModuleBase& data, const Value& hparams) {
   State::Dict entries;
-  if (data.hparams() != Value::Dict()) entries.emplace_back("datamodule_hyper_parameters", data.hparams());
+  if (hparams != Value::Dict()) entries.emplace_back("datamodule_hyper_parameters", hparams);
   if (State state = data.state_dict(); !state.is_null())
     entries.emplace_back(key_of_data_module(data), std::move(state));
   return entries;

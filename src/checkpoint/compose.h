@@ -24,11 +24,14 @@ struct CheckpointParts {
 /// The checkpoint for the requests that `saver` has. It shares the memory of the tensors.
 State compose_checkpoint(const CheckpointParts& parts, const Saver& saver);
 
+/// Adds what is known only once the hooks have had their say.
+void seal_checkpoint(State& checkpoint, const Origin& origin, const Saver& saver);
+
 /// The time to give a run's next checkpoint: now, but later than `previous` even if this machine's clock is behind.
 std::int64_t next_save_time(std::int64_t previous);
 
 /// For `FitState`.
 State states_of_loggers(const std::vector<std::shared_ptr<Logger>>& loggers);
-State::Dict entries_of_data_module(const DataModuleBase& data);
+State::Dict entries_of_data_module(const DataModuleBase& data, const Value& hparams);
 
 }  // namespace fulgur::detail

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/messages.h"
-#include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
@@ -17,7 +16,7 @@ void read_entry(const State& state, std::string_view key, T& target) {
   target = state.at(key).as<T>();
 }
 
-/// For what format 1 lacks.
+/// For what earlier formats lack.
 template <class T>
 void read_if_present(const State& state, std::string_view key, T& target) {
   if (state.find(key)) read_entry(state, key, target);
@@ -65,6 +64,67 @@ Cursor decode_cursor(const State& state) {
 
 }  // namespace
 
+State encode(const Origin& origin) {
+  State::List experiment;
+  for (const auto& [role, kind, name, location, content] : origin.experiment) {
+    experiment.emplace_back(State::Dict{{"role", role},
+                                        {"kind", static_cast<int>(kind)},
+                                        {"name", name},
+                                        {"location", location},
+                                        {"content", content}});
+  }
+  State::List keepers;
+  for (const auto& [key, monitor, folder, best] : origin.keepers) {
+    keepers.emplace_back(
+        State::Dict{{"key", key}, {"monitor", monitor}, {"folder", folder.string()}, {"best", best.string()}});
+  }
+  State::List splits;
+  for (const auto& [samples, seed] : origin.splits) splits.emplace_back(State::List{samples, seed});
+  return State::Dict{{"experiment", experiment},
+                     {"splits", splits},
+                     {"configs", State::of(origin.configs)},
+                     {"settings", origin.settings},
+                     {"references", State::of(origin.references)},
+                     {"keepers", keepers},
+                     {"scores", State::of(origin.scores)},
+                     {"meaning", origin.meaning},
+                     {"nonfinite", State::of(origin.nonfinite)},
+                     {"weights_id", origin.weights_id},
+                     {"is_final", origin.is_final},
+                     {"is_after_end", origin.is_after_end}};
+}
+
+Origin decode_origin(const State& state) {
+  Origin origin;
+  for (const State& saved : state.at("experiment").items()) {
+    Ingredient& ingredient = origin.experiment.emplace_back();
+    read_entry(saved, "role", ingredient.role);
+    read_entry(saved, "kind", ingredient.kind);
+    read_entry(saved, "name", ingredient.name);
+    read_entry(saved, "location", ingredient.location);
+    read_entry(saved, "content", ingredient.content);
+  }
+  for (const State& saved : state.at("keepers").items()) {
+    KeeperRecord& keeper = origin.keepers.emplace_back();
+    read_entry(saved, "key", keeper.key);
+    read_entry(saved, "monitor", keeper.monitor);
+    read_entry(saved, "folder", keeper.folder);
+    read_entry(saved, "best", keeper.best);
+  }
+  for (const auto& [samples, seed] : state.at("splits").as<std::vector<std::array<std::int64_t, 2>>>())
+    origin.splits[samples] = seed;
+  read_entry(state, "configs", origin.configs);
+  read_entry(state, "settings", origin.settings);
+  read_entry(state, "references", origin.references);
+  read_entry(state, "scores", origin.scores);
+  read_entry(state, "meaning", origin.meaning);
+  read_entry(state, "nonfinite", origin.nonfinite);
+  read_entry(state, "weights_id", origin.weights_id);
+  read_entry(state, "is_final", origin.is_final);
+  read_entry(state, "is_after_end", origin.is_after_end);
+  return origin;
+}
+
 State encode(const RankState& rank) {
   return State::Dict{{"random_state", rank.replica.random_state},
                      {"stream", rank.stream},
@@ -76,7 +136,8 @@ State encode(const RankState& rank) {
                      {"callback_metrics", rank.callback_metrics},
                      {"logged_metrics", rank.logged_metrics},
                      {"progress_bar_metrics", rank.progress_bar_metrics},
-                     {"measured_after", State::of(rank.measured_after)}};
+                     {"measured_after", State::of(rank.measured_after)},
+                     {"rising", State::of(rank.rising)}};
 }
 
 RankState decode_rank_state(const State& state) {
@@ -90,7 +151,9 @@ RankState decode_rank_state(const State& state) {
                  .callback_metrics = state.at("callback_metrics"),
                  .logged_metrics = state.at("logged_metrics"),
                  .progress_bar_metrics = state.at("progress_bar_metrics"),
-                 .measured_after = {}};
+                 .measured_after = {},
+                 .rising = {}};
+  read_if_present(state, "rising", rank.rising);
   read_if_present(state, "measured_after", rank.measured_after);
   return rank;
 }
@@ -157,14 +220,6 @@ FitState decode_fit_state(const State& state) {
 }
 
 State weights_only(State checkpoint) {
-  State::Dict best;
-  for (const auto& [key, state] : checkpoint.find("callbacks") ? checkpoint.at("callbacks").entries() : State::Dict()) {
-    if (is_model_checkpoint(key_text(key)) && state.find("best_model_path") != nullptr &&
-        state.find("dirpath") != nullptr)
-      best.emplace_back(
-          key, State::Dict{{"best_model_path", state.at("best_model_path")}, {"dirpath", state.at("dirpath")}});
-  }
-  checkpoint["fulgur"]["best"] = std::move(best);
   for (const char* key : {"callbacks", "lr_schedulers", "optimizer_states"}) checkpoint.erase(key);
   checkpoint["fulgur"].erase("training");
   return checkpoint;

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,12 +18,13 @@
 #include <fulgur/state/state.h>
 
 #include "base/text.h"
+#include "checkpoint/origin.h"
 #include "core/cursor.h"
 #include "optim/rescheduling.h"
 
 namespace fulgur::detail {
 
-inline constexpr std::int64_t checkpoint_format = 2;
+inline constexpr std::int64_t checkpoint_format = 3;
 
 /// What one rank, real or virtual, has of the model that the others don't.
 struct ReplicaState {
@@ -46,6 +48,7 @@ struct RankState {
   State progress_bar_metrics;
   /// See `LatestValues`.
   std::map<std::string, std::int64_t, std::less<>> measured_after;
+  std::set<std::string, std::less<>> rising;
 };
 
 /// What an exact resume needs beside weights, optimizers and callbacks. All ranks share what is not in `ranks`.
@@ -85,18 +88,17 @@ struct FitState {
 
 inline constexpr const char* scaler_key = "MixedPrecision";
 
+State encode(const Origin& origin);
 State encode(const RankState& rank);
 State encode(const FitState& fit);
 
-/// Both throw if something is missing or impossible.
+/// These throw if something is missing or impossible.
+Origin decode_origin(const State& state);
 RankState decode_rank_state(const State& state);
 FitState decode_fit_state(const State& state);
 
 /// `checkpoint` without what only resuming needs.
 State weights_only(State checkpoint);
-
-/// Whether `key` is that of a `ModelCheckpoint`'s state.
-inline bool is_model_checkpoint(std::string_view key) { return key.starts_with("ModelCheckpoint"); }
 
 inline std::string key_of(const Callback& callback) { return callback.state_key(); }
 inline std::string key_of(const Logger& logger) { return short_type_name(typeid(logger)); }

@@ -26,6 +26,7 @@ State read_own_rows(const std::filesystem::path& path, Split split) {
     return ShardedStorage::cut(name, tensor, split);
   };
   replace_tensors_once(state, path, own_part);
+  check_mapped_files();
   return state;
 }
 

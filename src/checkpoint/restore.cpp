@@ -34,6 +34,16 @@ const State::List& saved_groups(const Checkpoint& checkpoint, std::size_t optimi
   return checkpoint.state().at("optimizer_states").items().at(optimizer).at("param_groups").items();
 }
 
+/// Whether the optimizers go on with the saved value of an option.
+bool restores_option(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
+                     std::string_view name) {
+  if (!restore.optimizers || !restore.optimizer_options) return false;
+  const bool has_schedules =
+      !optimization.schedules().empty() || !checkpoint.state().at("lr_schedulers").items().empty();
+  const bool is_scheduled = name == "lr" || name == "initial_lr" || name == "momentum" || name == "betas";
+  return restore.schedulers || !has_schedules || !is_scheduled;
+}
+
 std::string some_of(const std::vector<std::string>& keys) {
   constexpr std::size_t most = 5;
   if (keys.size() <= most) return join(keys);
@@ -46,8 +56,8 @@ std::uint64_t restore_seed(const Checkpoint& checkpoint, std::uint64_t seed) {
   const std::uint64_t saved = checkpoint.seed().value_or(seed);
   if (saved == seed) return seed;
   warn(
-      "the checkpoint's run had the seed {}, and this one has {}. Training goes on with the first, but what was drawn "
-      "before fit, such as a random split, differs. Call seed_everything with the same seed in both.",
+      "the checkpoint's run had the seed {}, and this one has {}. Training goes on with the first, but what the "
+      "program has drawn itself before fit differs. Call seed_everything with the same seed in both.",
       saved, seed);
   seed_everything(saved);
   return saved;
@@ -61,8 +71,11 @@ void restore_weights(Checkpoint& checkpoint, torch::nn::Module& module, const Lo
   checkpoint.state().erase("state_dict");
 }
 
-void restore_data_module(const Checkpoint& checkpoint, Stateful& data) {
-  if (const State* saved = checkpoint.state().find(key_of_data_module(data))) data.load_state_dict(*saved);
+void restore_data_module(const Checkpoint& checkpoint, DataModuleBase& data, bool with_position) {
+  const std::string key = key_of_data_module(data);
+  if (data.describes_weights() && checkpoint.origin().meaning == key && !checkpoint.meaning().is_null())
+    return data.load_state_dict(checkpoint.meaning());
+  if (const State* saved = checkpoint.state().find(key); saved && with_position) data.load_state_dict(*saved);
 }
 
 void restore_callbacks(const Checkpoint& checkpoint, const std::vector<std::shared_ptr<Callback>>& callbacks) {
@@ -108,15 +121,6 @@ void add_missing_groups(const Checkpoint& checkpoint, const FitState& fit, const
                                         group.find("name") ? group.at("name").as<std::string>() : "");
     }
   }
-}
-
-bool restores_option(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
-                     std::string_view name) {
-  if (!restore.optimizers || !restore.optimizer_options) return false;
-  const bool has_schedules =
-      !optimization.schedules().empty() || !checkpoint.state().at("lr_schedulers").items().empty();
-  const bool is_scheduled = name == "lr" || name == "initial_lr" || name == "momentum" || name == "betas";
-  return restore.schedulers || !has_schedules || !is_scheduled;
 }
 
 void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,

@@ -2,6 +2,7 @@
 
 // Handing a checkpoint's state out again. The errors speak of "it": call these within `Checkpoint::restoring`.
 
+#include <fulgur/core/data_module.h>
 #include <fulgur/core/restore_options.h>
 #include <fulgur/optim/optimization.h>
 #include <fulgur/state/state_dict.h>
@@ -18,7 +19,8 @@ std::uint64_t restore_seed(const Checkpoint& checkpoint, std::uint64_t seed);
 /// Takes the weights out of `checkpoint`, so that their memory is free for the optimizers' state.
 void restore_weights(Checkpoint& checkpoint, torch::nn::Module& module, const LoadOptions& options);
 
-void restore_data_module(const Checkpoint& checkpoint, Stateful& data);
+/// Hands over only what says what the weights mean, unless the run goes on `with_position`.
+void restore_data_module(const Checkpoint& checkpoint, DataModuleBase& data, bool with_position);
 void restore_callbacks(const Checkpoint& checkpoint, const std::vector<std::shared_ptr<Callback>>& callbacks);
 
 /// Whether the checkpoint's run had added groups that the optimizers don't have yet.
@@ -27,9 +29,6 @@ bool lacks_groups(const Checkpoint& checkpoint, const FitState& fit, const Optim
 void add_missing_groups(const Checkpoint& checkpoint, const FitState& fit, const torch::nn::Module& module,
                         const Optimization& optimization);
 
-/// Whether the optimizers go on with the saved value of an option.
-bool restores_option(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
-                     std::string_view name);
 /// After `check_optimization_fits`. `configured` is what `configured_options` gave.
 void restore_optimization(const Checkpoint& checkpoint, const Optimization& optimization, const RestoreOptions& restore,
                           const Value& configured, const ScheduleRecord& schedules);

@@ -78,7 +78,7 @@ class Handover {
     try {
       own_ = read_(offer_.path, Contents::All);
     } catch (const Error&) {
-      return;  // Rank 0's is whole.
+      return;  // Rank 0's may be whole.
     }
     is_proven_ = own_->sources() == offer_.files && own_->saved_at() == offer_.saved_at && is_unchanged();
   }
@@ -109,8 +109,17 @@ class Handover {
       destination ? receiving(transfer) : transfer();
     }
     if (!is_unchanged_on_rank_zero()) return false;
-    if (inbox) own_ = read_(inbox->path / offer_.path.filename(), Contents::All).as_copy_of(offer_.path);
-    meet(group_, purpose);
+    std::string damage;
+    try {
+      if (inbox) own_ = read_(inbox->path / offer_.path.filename(), Contents::All).as_copy_of(offer_.path);
+    } catch (const Unreadable&) {
+      throw;
+    } catch (const Error& error) {
+      damage = text("Rank {} can't read its part of {:?}. {}", group_.rank(), offer_.path.string(), error.what());
+    }
+    for (const std::string& message : from_all(group_, purpose, damage)) {
+      if (!message.empty()) throw DamagedPart(offer_.path, message);
+    }
     return true;
   }
 

@@ -12,6 +12,14 @@ namespace fulgur::detail {
 
 using ReadCheckpoint = Checkpoint (*)(const std::filesystem::path&, Contents);
 
+/// Thrown on all ranks if one finds damage in a part that only it reads.
+class DamagedPart : public Error {
+ public:
+  DamagedPart(std::filesystem::path file, const std::string& message) : Error(message), path(std::move(file)) {}
+
+  std::filesystem::path path;
+};
+
 /// Collective. Gives all ranks the checkpoint that `find` reads on rank 0, or all of them nothing.
 ///
 /// A rank takes what it has at that path only if that is the very same file, or a copy with the same hash. Rank 0 sends

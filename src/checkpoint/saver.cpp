@@ -36,7 +36,8 @@ std::vector<fs::path> Saver::obsolete() const {
   std::vector<fs::path> paths;
   for (const SaveRequest& request : requests_) {
     std::ranges::copy(request.replaces, std::back_inserter(paths));
-    if (!stopgap_.empty() && !request.weights_only && is_within(request.path, stopgap_.parent_path()))
+    if (!stopgap_.empty() && !spares_stopgap_ && !request.weights_only &&
+        is_within(request.path, stopgap_.parent_path()))
       paths.push_back(stopgap_);
   }
   std::erase_if(paths, [&](const fs::path& path) {
@@ -45,6 +46,19 @@ std::vector<fs::path> Saver::obsolete() const {
            std::ranges::count(requests_, path, &SaveRequest::path) > 0;
   });
   return paths;
+}
+
+std::vector<fs::path> Saver::spare(const std::function<bool(const fs::path&)>& is_sound) {
+  wait();
+  std::vector<fs::path> dropped;
+  std::vector<SaveRequest> left;
+  for (SaveRequest& request : requests_) {
+    std::erase_if(request.replaces, is_sound);
+    is_sound(request.path) ? dropped.push_back(request.path) : left.push_back(std::move(request));
+  }
+  requests_ = std::move(left);
+  spares_stopgap_ = !requests_.empty();
+  return dropped;
 }
 
 void Saver::drop_stopgap() {
@@ -81,6 +95,7 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
   }
   free_names_.clear();
   std::vector<fs::path> old = obsolete();
+  spares_stopgap_ = false;
   if (std::ranges::count(old, stopgap_) + std::ranges::count(requests_, stopgap_, &SaveRequest::path) > 0)
     stopgap_.clear();
   if (deletes_only_own_) std::ranges::copy(std::views::keys(paths), std::inserter(written_, written_.end()));

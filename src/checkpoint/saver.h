@@ -17,6 +17,8 @@ namespace fulgur::detail {
 struct SaveRequest : CheckpointRequest {
   /// The epoch in which it was asked for, which the checkpoint names.
   std::int64_t epoch = 0;
+  /// See `Origin`.
+  bool is_final = false;
 };
 
 /// Collects requests until a safe point, and then writes all of their files before it deletes any.
@@ -37,6 +39,10 @@ class Saver {
   /// The files that the requests replace, and that will really be deleted.
   std::vector<std::filesystem::path> obsolete() const;
 
+  /// For a state that has gone bad: the requests neither overwrite nor delete a file that `is_sound`. Returns the paths
+  /// of those that are dropped for that.
+  std::vector<std::filesystem::path> spare(const std::function<bool(const std::filesystem::path&)>& is_sound);
+
   /// Never delete this file.
   void protect(const std::filesystem::path& path);
 
@@ -44,6 +50,7 @@ class Saver {
   void protect_earlier_files() { deletes_only_own_ = true; }
   /// Delete this file with the first save in its folder from which the run can resume, or in `drop_stopgap`.
   void set_stopgap(const std::filesystem::path& path) { stopgap_ = path; }
+  const std::filesystem::path& stopgap() const { return stopgap_; }
   void drop_stopgap();
   /// Whether `path` exists or is about to.
   bool is_taken(const std::filesystem::path& path);
@@ -67,6 +74,7 @@ class Saver {
   std::vector<SaveRequest> under_way_;
   std::vector<std::filesystem::path> protected_;
   std::filesystem::path stopgap_;
+  bool spares_stopgap_ = false;
   bool deletes_only_own_ = false;
   std::set<std::filesystem::path> written_;
   /// The names that `is_taken` has called free since the last save. Another run that takes one first is not

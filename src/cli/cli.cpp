@@ -16,8 +16,8 @@
 #include "config/interpolation.h"
 #include "config/json.h"
 #include "config/yaml.h"
+#include "runs/search.h"
 #include "storage/storage.h"
-#include "trainer/checkpoint_paths.h"
 #include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
@@ -45,6 +45,9 @@ Options, of which later ones win:
 /// As in " --model.hidden 16".
 std::string flags_that_differ(const Value& config, const Value& other, const std::string& route) {
   const auto* entries = config.get_if<Value::Dict>();
+  if (const Value* chosen = config.find("class_path");
+      chosen && (!other.find("class_path") || *other.find("class_path") != *chosen))
+    return text(" --{} {}", route, to_json(*chosen));
   if (!entries || !other.get_if<Value::Dict>()) return config == other ? "" : text(" --{} {}", route, to_json(config));
   std::string flags;
   for (const auto& [key, value] : *entries)
@@ -70,18 +73,20 @@ class Command {
     if (line_.action == CommandLine::Action::Help) return print(help(name));
     for (Layer& layer : line_.layers) translate_other_keys(layer);
     layers_.insert(layers_.end(), line_.layers.begin(), line_.layers.end());
+    awaits_checkpoint_ = true;
     config_ = resolved();
     check_sections_agree();
-    for (const char* key : path_keys) take_defaults_from_file(path_in(config_, key));
+    for (const char* key : path_keys) take_defaults_from_file(key);
     const bool searches =
-        std::ranges::any_of(path_keys, [&](const char* key) { return is_search_word(path_in(config_, key)); });
-    if (line_.action == CommandLine::Action::PrintConfig && !searches)
-      return print(to_yaml(escape_references(config_)));
+        std::ranges::any_of(path_keys, [&](const char* key) { return needs_search(path_in(config_, key)); });
+    const bool only_prints = line_.action == CommandLine::Action::PrintConfig && !searches;
+    if (only_prints || path_in(config_, "ckpt_path").empty()) stop_awaiting_checkpoint();
+    if (only_prints) return print(to_yaml(variables().to_store(config_)));
     Trainer trainer(Schema::trainer_options(config_));
     if (line_.action == CommandLine::Action::Run) return invoke(trainer);
     schema_.add_callbacks_and_loggers(config_, trainer);
     take_defaults_from_search(trainer, {});
-    print(to_yaml(escape_references(config_)));
+    print(to_yaml(variables().to_store(config_)));
   }
 
  private:
@@ -93,9 +98,53 @@ class Command {
   /// Later ones win.
   static constexpr std::array path_keys{"weights_path", "ckpt_path"};
 
-  Value resolved(std::size_t subcommand = 0) const {
-    return resolve(schema_.root(), layers_, subcommand_names(),
-                   line_.subcommands.empty() ? "" : line_.subcommands.at(subcommand));
+  std::string section(std::size_t subcommand = 0) const {
+    return line_.subcommands.empty() ? "" : line_.subcommands.at(subcommand);
+  }
+
+  Value resolved(std::size_t subcommand = 0) const try {
+    return resolve(schema_.root(), layers_, subcommand_names(), section(subcommand));
+  } catch (const Error&) {
+    if (!awaits_checkpoint_) throw;
+    // A flag such as --optimizer.lr may be for a class that only the checkpoint names.
+    std::vector<Layer> others = layers_;
+    std::erase_if(others, [](const Layer& layer) {
+      return layer.route.starts_with("optimizer.") || layer.route.starts_with("lr_scheduler.");
+    });
+    return resolve(schema_.root(), others, subcommand_names(), section(subcommand));
+  }
+
+  void stop_awaiting_checkpoint() {
+    awaits_checkpoint_ = false;
+    resolved();
+  }
+
+  VariableUses variables() const { return {layers_, schema_.root().initial, section()}; }
+
+  static bool needs_search(const std::filesystem::path& path) { return is_search_word(path) || is_run_folder(path); }
+
+  /// Set if the first thing that happens is a fit that resumes from the file under `key`.
+  std::optional<RestoreOptions> restore_from(std::string_view key) const {
+    if (key != "ckpt_path" || (!section().empty() && section() != "fit")) return std::nullopt;
+    return read_options<RestoreOptions>(*config_.find("restore"));
+  }
+
+  /// What is known of the experiment before model and data module exist: any text among their options may name a
+  /// file. A model that the user doesn't name is the checkpoint's.
+  Experiment named_files() const {
+    using enum Ingredient::Kind;
+    Experiment files;
+    for (const std::string_view owner : {"model", "data"}) {
+      for (const auto& [key, value] : *config_.find(owner)->get_if<Value::Dict>()) {
+        const std::string role = text("{}.{}", owner, key);
+        const auto* name = value.get_if<std::string>();
+        if (name != nullptr && !name->empty() && (owner == "data" || sets(line_.layers, role, section())))
+          files.push_back(Ingredient::named(role, *name, owner == "model" ? Model : Data));
+      }
+    }
+    if (const auto base = path_in(config_, "weights_path"); !base.empty() && restore_from("ckpt_path"))
+      files.push_back(Ingredient::named("weights_path", base, Base));
+    return files;
   }
 
   static std::filesystem::path path_in(const Value& config, std::string_view key) {
@@ -130,19 +179,19 @@ class Command {
   /// A checkpoint's weights fit only its own model, and its seed made the split of the data.
   void take_defaults(const Value& saved, const std::filesystem::path& file) {
     const Value asked = *config_.find("seed_everything");
-    layers_.insert(layers_.end() - std::ssize(line_.layers),
-                   {.document = {.value = saved}, .origin = file.string(), .is_literal = true});
+    layers_.insert(layers_.end() - std::ssize(line_.layers), {.document = {.value = saved}, .origin = file.string()});
     config_ = resolved();
     const Value* seed = saved.find("seed_everything");
     if (asked.get_if<bool>()) entry(config_, "seed_everything") = asked == true && seed ? *seed : asked;
   }
 
-  void take_defaults_from_file(const std::filesystem::path& path) {
+  void take_defaults_from_file(std::string_view key) {
+    const std::filesystem::path path = path_in(config_, key);
     if (path.empty() || is_search_word(path)) return;
     const Value saved = as_failure([&] {
       for (const Layer& layer : line_.layers) check_saved_start(layer, path);
       if (!storage_of(path).is_file(path)) return Value();
-      return config_of(Checkpoint::read_weights(path, Contents::WithoutTensors), model_options());
+      return config_of(Checkpoint::read_weights(path, Contents::WithoutTensors), model_options(), restore_from(key));
     });
     if (!saved.is_null()) take_defaults(saved, path);
     if (!saved.is_null()) from_files_.push_back({path, saved});
@@ -160,24 +209,27 @@ class Command {
   void take_defaults_from_search(Trainer& trainer, const Group& group) {
     TrainerImpl& impl = TrainerImpl::of(trainer);
     impl.apply_additions();
+    impl.state.experiment = named_files();
+    impl.state.run_config = run_config_among(line_.layers);
     for (const char* key : path_keys) {
-      const std::filesystem::path word = path_in(config_, key);
-      if (!is_search_word(word) || trainer.options().fast_dev_run > 0) continue;
-      const bool to_resume =
-          key == path_keys.back() && (line_.subcommands.empty() || line_.subcommands.front() == "fit");
+      const std::filesystem::path wanted = path_in(config_, key);
+      if (wanted.empty() || (is_search_word(wanted) && trainer.options().fast_dev_run > 0)) continue;
       const auto [file, saved] = as_failure([&] {
-        const auto found = group.rank() == 0
-                               ? CheckpointPaths(impl.state).search(word, to_resume, Contents::WithoutTensors)
-                               : std::nullopt;
-        return group.broadcast(found ? std::pair(found->path(), State(config_of(*found, model_options())))
-                                     : std::pair(word, State()));
+        const CheckpointFinder::Query query{.to_resume = restore_from(key).has_value(),
+                                            .contents = Contents::WithoutTensors};
+        const auto found =
+            group.rank() == 0 && needs_search(wanted) ? Search(impl.state, wanted, query).run() : std::nullopt;
+        return group.broadcast(
+            found ? std::pair(found->path(), State(config_of(*found, model_options(), restore_from(key))))
+                  : std::pair(wanted, State()));
       });
       if (saved.is_null()) continue;
-      const Value before = config_;
+      const Value before = variables().to_store(config_);
       take_defaults(saved.as<Value>(), file);
-      const std::string flags = flags_that_differ(config_, before, "");
+      const std::string flags = flags_that_differ(variables().to_store(config_), before, "");
       if (!flags.empty()) inform("the run of {:?} had{}, and so has this one.", file.string(), flags);
     }
+    stop_awaiting_checkpoint();
   }
 
   void seed(Trainer& trainer) {
@@ -218,6 +270,9 @@ class Command {
     take_defaults_from_search(trainer, as_failure([&] { return trainer.group(); }));
     if (*config_.find("seed_everything") != first_seed) seed(trainer);
 
+    TrainerState& state = TrainerImpl::of(trainer).state;
+    state.variables = variables();
+
     std::vector<Stage> stages;
     stages.reserve(line_.subcommands.size());
     for (const std::string& name : line_.subcommands)
@@ -233,7 +288,11 @@ class Command {
             "one of the two.");
     exit_code_of_error_ = failure;
     const ShardingScope constructing = trainer.init_module();
-    program_.invoke({.data = *config_.find("data"),
+    const auto check_weights = [&] {
+      require(state.ended_nonfinite.empty(), "the weights have turned NaN or infinite, so this fit has failed.");
+    };
+    program_.invoke({.after_fit = check_weights,
+                     .data = *config_.find("data"),
                      .files = [&](Stage stage) { return files_for(stage, trainer); },
                      .model = *config_.find("model"),
                      .optimize = std::move(optimize),
@@ -261,6 +320,8 @@ class Command {
   std::vector<FileDefaults> from_files_;
   /// That of the first subcommand.
   Value config_;
+  /// Whether a checkpoint may yet add defaults.
+  bool awaits_checkpoint_ = false;
   int exit_code_of_error_ = failure;
 };
 

@@ -1,5 +1,8 @@
 #include "cli/saved_run.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include <fulgur/device/seed.h>
 
 #include "base/file.h"
@@ -13,7 +16,7 @@ namespace fulgur::detail {
 
 namespace fs = std::filesystem;
 
-Value config_of(const Checkpoint& checkpoint, const Option& model) {
+Value config_of(const Checkpoint& checkpoint, const Option& model, const std::optional<RestoreOptions>& restore) {
   Value config = Value::Dict();
   checkpoint.restoring([&] {
     if (const auto seed = checkpoint.seed(); seed && std::in_range<std::int64_t>(*seed))
@@ -21,10 +24,26 @@ Value config_of(const Checkpoint& checkpoint, const Option& model) {
     const State* hparams = checkpoint.state().find("hyper_parameters");
     for (const Option& field : model.parts) {
       const State* saved = hparams ? hparams->find(field.name) : nullptr;
-      if (saved) entry(entry(config, "model"), field.name) = saved->as<Value>();
+      if (saved == nullptr) continue;
+      const bool is_reference = std::ranges::count(checkpoint.origin().references, field.name) > 0;
+      entry(entry(config, "model"), field.name) =
+          is_reference ? saved->as<Value>() : escape_references(saved->as<Value>());
     }
   });
+  if (!restore || !restore->optimizers || !restore->optimizer_options) return config;
+  for (const std::string_view key : {"optimizer", "lr_scheduler"}) {
+    const Value* saved = checkpoint.origin().settings.find(key);
+    if (saved && !saved->is_null() && (key == "optimizer" || restore->schedulers)) entry(config, key) = *saved;
+  }
   return config;
+}
+
+fs::path run_config_among(std::span<const Layer> layers) {
+  for (const Layer& layer : std::views::reverse(layers)) {
+    if (!layer.typed && layer.route.empty() && fs::path(layer.origin).filename().string().starts_with("config."))
+      return resolve(fs::path(layer.origin));
+  }
+  return {};
 }
 
 void check_saved_start(const Layer& layer, const fs::path& ckpt_path) {
@@ -49,7 +68,7 @@ void ConfigSaver::on_load_checkpoint(Context& context, const Event& event) {
   const State* training = own ? own->find("training") : nullptr;
   if (context.stage() == Stage::Fit || !training || training->at("seed").as<std::uint64_t>() == global_seed()) return;
   warn(
-      "the checkpoint's run had the seed {0}, and this one has {1}, so a random split differs from that run's. Pass "
+      "the checkpoint's run had the seed {0}, and this one has {1}, so what the program draws itself differs. Pass "
       "--seed_everything {0}, or that run's config.yaml.",
       training->at("seed").as<std::uint64_t>(), global_seed());
 }
@@ -57,20 +76,26 @@ void ConfigSaver::on_load_checkpoint(Context& context, const Event& event) {
 void ConfigSaver::save(Context& context) {
   if (std::exchange(is_saved_, true) || !context.is_global_zero() || context.options().fast_dev_run > 0) return;
   Value config = config_;
-  // A resumed run has taken the checkpoint's seed by now, and its optimizer's options.
+  // A resumed run has taken the checkpoint's seed by now.
   if (Value& seed = entry(config, "seed_everything"); seed != false) seed = global_seed();
-  entry(config, "model") = trainer_.kept_options.correct_hparams(*config.find("model"));
-  entry(config, "optimizer") = trainer_.kept_options.correct_arguments(*config.find("optimizer"));
   // What "last" means changes with every save.
   entry(config, "ckpt_path") = context.ckpt_path().empty() ? Value() : Value(context.ckpt_path().string());
   if (!trainer_.weights_file.empty()) entry(config, "weights_path") = trainer_.weights_file.string();
-  const std::string content = to_yaml(escape_references(config));
+  const Value with_values = std::exchange(config, trainer_.variables.to_store(config));
+  for (const char* key : {"ckpt_path", "weights_path"}) {
+    if (const auto* path = with_values.find(key)->get_if<std::string>())
+      entry(config, key) = trainer_.variables.path_to_store(*path);
+  }
+  const std::string content = to_yaml(config);
   const fs::path folder = context.log_dir();
   fs::path path = folder / "config.yaml";
-  for (int number = 1; fs::exists(path); ++number) {
-    if (has_content(path, content)) return;
+  for (int number = 1; fs::exists(path) && !has_content(path, content); ++number)
     path = folder / text("config.{}_{}.yaml", subcommand_names().at(static_cast<std::size_t>(context.stage())), number);
+  if (context.stage() == Stage::Fit) {
+    trainer_.add_config(resolve(path));
+    for (const char* key : {"optimizer", "lr_scheduler"}) entry(trainer_.origin.settings, key) = *config.find(key);
   }
+  if (fs::exists(path)) return;
   make_folder(folder);
   replace_file(path, [&](OutputFile& file) { file.write(content); });
 }

@@ -7,14 +7,19 @@
 
 #include <fulgur/config/option.h>
 #include <fulgur/core/callback.h>
+#include <fulgur/core/restore_options.h>
 
 #include "config/merge.h"
 #include "loops/trainer_state.h"
 
 namespace fulgur::detail {
 
-/// A config with the seed of a checkpoint, and those of its hyperparameters that are options of `model`.
-Value config_of(const Checkpoint& checkpoint, const Option& model);
+/// A config with the seed of a checkpoint, and those of its hyperparameters that are options of `model`. If a fit is to
+/// `restore` its optimizer and scheduler, it has those too.
+Value config_of(const Checkpoint& checkpoint, const Option& model, const std::optional<RestoreOptions>& restore);
+
+/// The last of the files among `layers` that has the name of a saved config; empty if there is none.
+std::filesystem::path run_config_among(std::span<const Layer> layers);
 
 /// A run's saved config names the checkpoint that it started from, which that run may have deleted or replaced since.
 /// If `layer` is such a config, this throws or warns accordingly.
@@ -25,7 +30,7 @@ void check_saved_start(const Layer& layer, const std::filesystem::path& ckpt_pat
 class ConfigSaver final : public Callback {
  public:
   /// Both are borrowed.
-  ConfigSaver(const Value& config, const TrainerState& trainer) : config_(config), trainer_(trainer) {}
+  ConfigSaver(const Value& config, TrainerState& trainer) : config_(config), trainer_(trainer) {}
 
   void setup(Context&, const Event&) override { is_saved_ = false; }
   void on_load_checkpoint(Context& context, const Event& event) override;
@@ -40,7 +45,7 @@ class ConfigSaver final : public Callback {
   void save(Context& context);
 
   const Value& config_;
-  const TrainerState& trainer_;
+  TrainerState& trainer_;
   bool is_saved_ = false;
 };
 

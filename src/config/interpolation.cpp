@@ -71,10 +71,45 @@ Value map_references(const Value& tree, const std::string& path,
   return words && words->find("${") != std::string::npos ? replace(*words, path) : tree;
 }
 
+std::string escaped(std::string source) {
+  for (std::size_t at = source.find("${"); at != std::string::npos; at = source.find("${", at + 3))
+    source.insert(at, "\\");
+  return source;
+}
+
+/// What `layer` says about `path`, if anything.
+std::optional<Value> value_in(const Layer& layer, const Path& path, std::string_view section) {
+  const Path route = path_of(layer.route);
+  if (route.size() > path.size() || !std::equal(route.begin(), route.end(), path.begin())) return std::nullopt;
+  if (layer.typed && route == path) return plain_yaml_scalar(*layer.typed);
+  const auto rest = std::span(path).subspan(route.size());
+  const Value* found = route.empty() ? value_at(layer.document.value.find(section), rest) : nullptr;
+  if (found == nullptr && !layer.typed) found = value_at(&layer.document.value, rest);
+  return found ? std::optional(*found) : std::nullopt;
+}
+
+std::string place_in(const Layer& layer, const std::string& path) {
+  return layer.route.empty() || path.empty() ? layer.route + path : text("{}.{}", layer.route, path);
+}
+
+/// The keys that lead to an option, whichever item of a list has it.
+Path option_at(std::string place, std::string_view section) {
+  std::erase(place, '+');
+  Path path = path_of(place);
+  std::erase_if(path, [](const std::string& key) { return parse_number<std::size_t>(key).has_value(); });
+  if (!path.empty() && path.front() == section) path.erase(path.begin());
+  return path;
+}
+
 class Interpolator {
  public:
   Interpolator(std::span<const Layer> layers, const Value& defaults, std::string_view section)
       : layers_(layers), defaults_(defaults), section_(section) {}
+
+  /// Whether references to variables stay as they are written.
+  bool keeps_variables = false;
+  /// Those that have been met, with their values.
+  std::vector<VariableUse> variables;
 
   /// A text that is one reference becomes that value, of any type. `place` is its dotted path.
   Value expand(const std::string& source, const std::string& place) {
@@ -85,10 +120,11 @@ class Interpolator {
     std::string result;
     std::size_t done = 0;
     for (std::size_t at = source.find("${"); at != std::string::npos; at = source.find("${", done)) {
+      const Value opening = keeps_variables ? "\\${" : "${";
       const bool is_escaped = at > done && source[at - 1] == '\\';
       result += source.substr(done, at - done - (is_escaped ? 1 : 0));
       done = is_escaped ? at + 2 : end_of_reference(source, at) + 1;
-      Value value = is_escaped ? "${" : referred_to(source.substr(at + 2, done - at - 3), place);
+      Value value = is_escaped ? opening : referred_to(source.substr(at + 2, done - at - 3), place);
       spent_ += to_json(value).size();
       require(spent_ <= max_yaml_bytes, "its references come to more than {} bytes. Use fewer.", max_yaml_bytes);
       if (at == 0 && done == source.size()) return value;
@@ -100,7 +136,11 @@ class Interpolator {
  private:
   Value referred_to(const std::string& inner, const std::string& place) {
     const std::string reference(trim(spelled(expand(inner, place))));
-    if (reference.starts_with("oc.env:")) return variable(reference.substr(reference.find(':') + 1));
+    if (reference.starts_with("oc.env:")) {
+      const Value value = variable(reference.substr(reference.find(':') + 1));
+      variables.push_back({.option = {}, .reference = text("${{{}}}", reference), .value = spelled(value)});
+      return keeps_variables ? variables.back().reference : value;
+    }
     require(reference.find(':') == std::string::npos,
             "${{{:.100}}} calls a resolver, and Fulgur has only oc.env. Write the value itself.", reference);
     // Each leading dot goes up one level.
@@ -126,13 +166,7 @@ class Interpolator {
   std::pair<Value, bool> look_up(const std::string& target) const {
     const Path path = path_of(target);
     for (const Layer& layer : std::views::reverse(layers_)) {
-      const Path route = path_of(layer.route);
-      if (route.size() > path.size() || !std::equal(route.begin(), route.end(), path.begin())) continue;
-      if (layer.typed && route == path) return {plain_yaml_scalar(*layer.typed), false};
-      const auto rest = std::span(path).subspan(route.size());
-      const Value* found = route.empty() ? value_at(layer.document.value.find(section_), rest) : nullptr;
-      if (found == nullptr && !layer.typed) found = value_at(&layer.document.value, rest);
-      if (found != nullptr) return {*found, layer.is_literal};
+      if (std::optional<Value> found = value_in(layer, path, section_)) return {*std::move(found), false};
     }
     const Value* initial = value_at(&defaults_, path);
     if (initial == nullptr) {
@@ -156,11 +190,9 @@ std::vector<Layer> interpolated(std::span<const Layer> layers, const Value& defa
   Interpolator interpolator(layers, defaults, section);
   std::vector<Layer> results(layers.begin(), layers.end());
   for (Layer& layer : results) {
-    if (layer.is_literal) continue;
     const auto expand = [&](const std::string& source, const std::string& path) {
       try {
-        Value value = interpolator.expand(
-            source, layer.route.empty() || path.empty() ? layer.route + path : text("{}.{}", layer.route, path));
+        Value value = interpolator.expand(source, place_in(layer, path));
         layer.document.spellings.erase(path);
         if (value.get_if<double>() || value.get_if<std::int64_t>()) layer.document.spellings[path] = spelled(value);
         return value;
@@ -174,12 +206,95 @@ std::vector<Layer> interpolated(std::span<const Layer> layers, const Value& defa
   return results;
 }
 
+bool sets(std::span<const Layer> layers, const std::string& route, std::string_view section) {
+  return std::ranges::any_of(layers,
+                             [&](const Layer& layer) { return value_in(layer, path_of(route), section).has_value(); });
+}
+
 Value escape_references(const Value& value) {
-  return map_references(value, "", [](std::string source, const std::string& /*path*/) {
-    for (std::size_t at = source.find("${"); at != std::string::npos; at = source.find("${", at + 3))
-      source.insert(at, "\\");
-    return source;
-  });
+  return map_references(value, "", [](const std::string& source, const std::string&) { return escaped(source); });
+}
+
+VariableUses::VariableUses(std::span<const Layer> layers, const Value& defaults, std::string_view section) {
+  for (const Layer& layer : layers) {
+    const auto note = [&](const std::string& source, const std::string& path) {
+      Interpolator interpolator(layers, defaults, section);
+      const std::string place = place_in(layer, path);
+      const std::string value = spelled(interpolator.expand(source, place));
+      std::vector<VariableUse> parts = std::exchange(interpolator.variables, {});
+      if (parts.empty()) return Value();
+      interpolator.keeps_variables = true;
+      const Path option = option_at(place, section);
+      whole_.push_back({option, spelled(interpolator.expand(source, place)), value});
+      for (VariableUse& part : parts) parts_.push_back({option, std::move(part.reference), std::move(part.value)});
+      return Value();
+    };
+    map_references(layer.typed ? Value(*layer.typed) : layer.document.value, "", note);
+  }
+}
+
+Value VariableUses::restored(const Value& value, const std::string& route, bool only_texts) const {
+  const Path option = option_at(route, {});
+  const auto* words = value.get_if<std::string>();
+  for (const VariableUse& use : std::views::reverse(whole_)) {
+    if (use.option != option || (only_texts && !words)) continue;
+    const Value read = plain_yaml_scalar(use.value);
+    if (words ? *words == use.value : read == value || spelled(read) == spelled(value)) return use.reference;
+  }
+  if (const auto* items = value.get_if<Value::List>()) {
+    Value::List result;
+    for (const Value& item : *items) result.push_back(restored(item, route, only_texts));
+    return result;
+  }
+  if (const auto* entries = value.get_if<Value::Dict>()) {
+    Value::Dict result;
+    for (const auto& [key, entry] : *entries)
+      result.emplace_back(key, restored(entry, text("{}.{}", route, key), only_texts));
+    return result;
+  }
+  return words ? with_parts_restored(*words, option) : value;
+}
+
+// A flag's text may stand for a whole list or dict.
+std::string VariableUses::with_parts_restored(const std::string& words, const Path& option) const {
+  for (const VariableUse& use : parts_) {
+    const std::size_t at = use.value.empty() ? std::string::npos : words.find(use.value);
+    if (at == std::string::npos || std::ranges::mismatch(use.option, option).in1 != use.option.end()) continue;
+    const auto had_it = [&](const VariableUse& whole) {
+      return whole.option == use.option && whole.value.find(words) != std::string::npos;
+    };
+    if (std::ranges::none_of(whole_, had_it)) continue;
+    return with_parts_restored(words.substr(0, at), option) + use.reference +
+           with_parts_restored(words.substr(at + use.value.size()), option);
+  }
+  return escaped(words);
+}
+
+std::string VariableUses::path_to_store(const std::string& path) const {
+  const std::string enclosed = text("/{}/", path);
+  for (const VariableUse& use : parts_) {
+    const std::string_view folders =
+        use.value.ends_with('/') ? std::string_view(use.value).substr(0, use.value.size() - 1) : use.value;
+    const std::size_t at = folders.empty() ? std::string::npos : enclosed.find(text("/{}/", folders));
+    if (at == std::string::npos) continue;
+    return path_to_store(path.substr(0, at)) + use.reference + path_to_store(path.substr(at + folders.size()));
+  }
+  return escaped(path);
+}
+
+Value VariableUses::hidden_in(const Value& hparams, const std::string& route) const {
+  if (whole_.empty()) return hparams;
+  Value::Dict result = *hparams.get_if<Value::Dict>();
+  for (auto& [key, value] : result) {
+    Value hidden = restored(value, text("{}.{}", route, key), /*only_texts=*/true);
+    if (hidden != escape_references(value)) value = std::move(hidden);
+  }
+  return result;
+}
+
+Value with_variables(const Value& value, const std::string& origin) {
+  const std::vector<Layer> layers{{.document = {.value = value}, .origin = origin}};
+  return interpolated(layers, {}, {}).front().document.value;
 }
 
 }  // namespace fulgur::detail

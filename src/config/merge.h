@@ -23,8 +23,6 @@ struct Layer {
   std::string route{};
   /// A flag's text, which stands in for `document`. What it means depends on the option's type.
   std::optional<std::string> typed{};
-  /// Whether a `${` in it is just text, as in the values from a checkpoint.
-  bool is_literal = false;
 
   /// For messages: `run.yaml:3: trainer.max_epochs`, or `--trainer.max_epochs`.
   std::string place_of(const std::string& path) const;

@@ -27,7 +27,12 @@ struct ModuleAccess {
     return {module.manual_backward_.pointer, &backward};
   }
 
+  static const std::vector<Dependency>& dependencies(const Participant& participant) {
+    return participant.dependencies_;
+  }
+
   static torch::nn::Module& network(ModuleBase& module) { return module.erased_network(); }
+  static std::int64_t metrics_before(const ModuleBase& module) { return module.metrics_before_; }
   static Sources sources(DataModuleBase& data, Stage stage) { return data.erased_sources(stage); }
 
   static void before_transfer(ModuleBase& module, const AnyBatch& batch, const Step& step) {

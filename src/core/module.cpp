@@ -5,9 +5,12 @@
 #include <fulgur/core/module_base.h>
 #include <fulgur/optim/clip.h>
 
+#include "base/location.h"
 #include "base/messages.h"
 #include "capture/replayer.h"
 #include "core/access.h"
+#include "device/precision.h"
+#include "models/access.h"
 
 namespace fulgur {
 
@@ -15,6 +18,23 @@ Context& detail::Participant::context() const {
   require(in_run(),
           "context(): there is no run. Use it in hooks and steps that a Trainer calls, not in a constructor.");
   return *context_.pointer;
+}
+
+void detail::Participant::depends_on(std::string role, const std::filesystem::path& path) {
+  if (!path.empty()) dependencies_.push_back({std::move(role), path});
+}
+
+void detail::Participant::depends_on(std::string role, const LoadedModel& model) {
+  dependencies_.push_back({std::move(role), model.path(), LoadedModelAccess::structure(model)});
+}
+
+void detail::Participant::depends_on_setting(std::string role, std::string value) {
+  dependencies_.push_back({.role = std::move(role), .path = {}, .setting = std::move(value)});
+}
+
+at::Tensor keep_precision(at::Tensor buffer) {
+  detail::keep_wide(buffer);
+  return buffer;
 }
 
 Loss::Loss(at::Tensor tensor, at::Tensor weight) : tensor_(std::move(tensor)), weight_tensor_(std::move(weight)) {
@@ -27,6 +47,10 @@ std::optional<double> Loss::weight() const {
 }
 
 std::string Callback::state_key() const { return detail::short_type_name(typeid(*this)); }
+
+std::filesystem::path CheckpointKeeper::Files::folder_in(const std::filesystem::path& log_dir) const {
+  return dirpath.empty() ? detail::normalized(log_dir / "checkpoints") : dirpath;
+}
 
 ToggledOptimizer::ToggledOptimizer(const Optimization& optimization, const optim::Optimizer& active) {
   std::unordered_set<const void*> own;

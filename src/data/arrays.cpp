@@ -24,7 +24,7 @@ namespace fs = std::filesystem;
 /// Checking a larger record would read all of it before the first batch.
 constexpr std::uint64_t most_bytes_to_verify = 256U << 20U;
 /// In one call.
-constexpr std::size_t most_bytes_to_align = 64U << 20U;
+constexpr std::size_t most_bytes_to_unmap = 64U << 20U;
 /// No deflated stream unpacks to more than so many times its size.
 constexpr std::uint64_t best_deflate_ratio = 1032;
 
@@ -123,6 +123,7 @@ std::vector<std::string> visit_file(const fs::path& file, const std::function<bo
     StoredArray array = read();
     if (array.is_mapped) array.tensor = owning(array.tensor, mapping);
     use(name, array);
+    check_mapped_files();
     subject.clear();
   };
   try {
@@ -199,12 +200,13 @@ at::Tensor tensor_of(const NpyArray& array, at::Tensor file) {
       const_cast<char*>(data.data()), array.shape, array.strides(), [owner](void*) {}, dtype_of(array));
 }
 
-/// numpy.savez puts an array at any byte of its file. LibTorch's kernels cope with that, except those for complex
-/// numbers, but a C++ program is not meant to. So it is copied, as long as `budget` lasts.
-at::Tensor aligned(const at::Tensor& tensor, std::size_t& budget) {
-  if (reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()) % tensor.element_size() == 0) return tensor;
+/// A copy, as long as `budget` lasts: that no longer depends on the file, and it is aligned. numpy.savez puts an array
+/// at any byte, and LibTorch's kernels cope with that, except those for complex numbers.
+at::Tensor in_memory(const at::Tensor& tensor, bool is_mapped, std::size_t& budget) {
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()) % tensor.element_size() == 0;
   const std::size_t bytes = tensor.storage().nbytes();
-  if (bytes > budget && !tensor.is_complex()) return tensor;
+  const bool must_copy = !is_aligned && tensor.is_complex();
+  if ((is_aligned && !is_mapped) || (bytes > budget && !must_copy)) return tensor;
   budget -= std::min(bytes, budget);
   const at::Tensor copy = copy_of({static_cast<const char*>(tensor.const_data_ptr()), bytes});
   return at::empty({0}, tensor.options()).set_(copy.storage(), 0, tensor.sizes(), tensor.strides());
@@ -217,7 +219,7 @@ std::map<std::string, at::Tensor> load_arrays(const std::filesystem::path& path,
                                               const std::vector<std::string>& names) {
   const c10::InferenceMode ordinary_tensors(false);
   std::map<std::string, at::Tensor> arrays;
-  std::size_t budget = detail::most_bytes_to_align;
+  std::size_t budget = detail::most_bytes_to_unmap;
   detail::for_each_array(path, names, [&](const std::string& name, const detail::StoredArray& stored) {
     at::Tensor tensor = stored.tensor;
     if (stored.is_npy) {
@@ -225,7 +227,7 @@ std::map<std::string, at::Tensor> load_arrays(const std::filesystem::path& path,
       if (array.has_strings() && names.empty()) return;
       tensor = detail::tensor_of(array, tensor);
     }
-    arrays.emplace(name, detail::aligned(tensor, budget));
+    arrays.emplace(name, detail::in_memory(tensor, stored.is_mapped, budget));
   });
   detail::require(!arrays.empty(), "{:?} has no array of numbers. Check the path, or use load_strings.", path.string());
   return arrays;

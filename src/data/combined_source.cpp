@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/messages.h"
+#include "base/random.h"
 #include "base/zip.h"
 #include "data/combined_reader.h"
 #include "data/passes.h"
@@ -52,6 +53,20 @@ class CombinedSource final : public Source {
 
   const StreamTraits* stream() const override { return streams_ ? &traits_ : nullptr; }
   bool is_indexed() const override { return !streams_; }
+
+  std::optional<std::uint64_t> own_seed() const override {
+    std::optional<std::uint64_t> all;
+    for (const SourcePtr& part : combination_.parts) {
+      if (const auto seed = part->own_seed()) all = derive_seed(all.value_or(0), *seed);
+    }
+    return all;
+  }
+
+  std::uint32_t glimpse() const override {
+    std::uint32_t all = 0;
+    for (const SourcePtr& part : combination_.parts) all = crc32_of(std::to_string(part->glimpse()), all);
+    return all;
+  }
 
   LoaderLayout layout(const Shard& shard) const override {
     LoaderLayout whole{.batching = std::string(enum_name(combination_.mode))};

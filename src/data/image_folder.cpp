@@ -60,6 +60,7 @@ struct ImageFolder::Content {
   detail::ImageGeometry geometry;
   detail::Normalizer normalizer;
   double horizontal_flip;
+  bool exif_orientation;
   detail::ImageFiles files;
 
   const std::string& path(std::int64_t index) const {
@@ -72,13 +73,19 @@ struct ImageFolder::Content {
 ImageFolder::ImageFolder(const std::filesystem::path& root) : ImageFolder(root, {}) {}
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): options are passed by value throughout
-ImageFolder::ImageFolder(const std::filesystem::path& root, Options options) {
+ImageFolder::ImageFolder(const std::filesystem::path& root, Options options) : ImageFolder(root, options, true) {}
+
+ImageFolder ImageFolder::unlabeled(const std::filesystem::path& root, const Options& options) {
+  return {root, options, /*has_labels=*/false};
+}
+
+ImageFolder::ImageFolder(const std::filesystem::path& root, const Options& options, bool has_labels) {
   detail::require_image_codecs();
   detail::require(options.horizontal_flip >= 0 && options.horizontal_flip <= 1,
                   "ImageFolder: horizontal_flip is {}. Set it to a probability from 0 to 1.", options.horizontal_flip);
-  content_ =
-      std::make_shared<const Content>(Content{detail::geometry_of(options), detail::normalizer_of(options),
-                                              options.horizontal_flip, detail::list_images(root, options.classes)});
+  content_ = std::make_shared<const Content>(Content{
+      detail::geometry_of(options), detail::normalizer_of(options), options.horizontal_flip, options.exif_orientation,
+      detail::list_images(root, has_labels ? std::optional(options.classes) : std::nullopt)});
 }
 
 std::int64_t ImageFolder::size() const { return std::ssize(content_->files.paths); }
@@ -89,7 +96,8 @@ LabeledImage ImageFolder::get(const Draw& draw) const {
   const bool flipped = random.unit() < content_->horizontal_flip;
   detail::Bitmap pixels;
   try {
-    pixels = content_->geometry.apply(detail::read_image(file, content_->geometry.max_pixels), random);
+    pixels = content_->geometry.apply(
+        detail::read_image(file, content_->geometry.max_pixels, content_->exif_orientation), random);
   } catch (const Error& error) {
     detail::fail("ImageFolder: can't use {:?}: {}", file, error.what());
   }

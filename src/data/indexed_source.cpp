@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 #include <span>
 
@@ -11,9 +12,14 @@
 namespace fulgur::detail {
 namespace {
 
+std::string_view chars_of(const std::vector<std::int64_t>& numbers) {
+  return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(std::int64_t)};
+}
+
 /// The samples of an epoch. The ranks take turns in its units, which are samples, or the batches of a batch sampler.
 struct EpochOrder {
   std::int64_t units() const { return ends.empty() ? std::ssize(indices) : std::ssize(ends); }
+  std::uint32_t checksum() const { return crc32_of(chars_of(ends), crc32_of(chars_of(indices))); }
 
   /// Adds the places of a unit's samples. Past the end, the units begin again.
   void add_places(std::int64_t unit, std::vector<std::int64_t>& places) const {
@@ -61,9 +67,14 @@ EpochOrder order_from(const BatchSampler& sampler, std::int64_t samples, const E
   return order;
 }
 
-std::string_view chars_of(const std::vector<std::int64_t>& numbers) {
-  return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(std::int64_t)};
-}
+struct ReaderWithOrder final : Reader {
+  ReaderWithOrder(std::unique_ptr<Reader> reader, std::uint32_t checksum) : inner(std::move(reader)), sum(checksum) {}
+  Fetched next() override { return inner->next(); }
+  std::optional<std::uint32_t> order() const override { return sum; }
+
+  std::unique_ptr<Reader> inner;
+  std::uint32_t sum;
+};
 
 /// Rows or a data set: an epoch is a list of indices, and a batch is some places in that list. With a batch sampler,
 /// what `Source` calls a sample is a whole batch.
@@ -72,8 +83,10 @@ class IndexedSource final : public Source {
   using Numbers = std::span<const std::int64_t>;
   using Fetch = std::function<AnyBatch(Numbers indices, Numbers places, const Epoch&)>;
 
-  IndexedSource(std::function<std::int64_t()> samples, Fetch fetch, DataLoaderOptions options)
-      : samples_(std::move(samples)),
+  IndexedSource(std::function<std::int64_t()> samples, Fetch fetch, DataLoaderOptions options,
+                const Rows* rows = nullptr)
+      : rows_(rows),
+        samples_(std::move(samples)),
         fetch_(std::move(fetch)),
         options_(checked_options(std::move(options))),
         batch_size_(options_.batch_size.value_or(1)) {}
@@ -95,18 +108,23 @@ class IndexedSource final : public Source {
   }
 
   bool is_indexed() const override { return true; }
+  std::optional<std::uint64_t> own_seed() const override { return options_.seed; }
+  std::uint32_t glimpse() const override { return rows_ ? rows_->glimpse() : 0; }
 
   LoaderLayout layout(const Shard& /*shard*/) const override {
     if (!options_.batch_sampler) return {};
-    const EpochOrder order = order_from(*options_.batch_sampler, samples_(), {});
     return {.kind = "a loader with a batch sampler",
-            .checksum = crc32_of(chars_of(order.ends), crc32_of(chars_of(order.indices)))};
+            .checksum = order_from(*options_.batch_sampler, samples_(), {}).checksum()};
   }
 
   std::unique_ptr<Reader> open(const Pass& pass) const override {
     const Epoch epoch = epoch_of(pass, options_);
-    EpochOrder order = order_of(epoch, pass.in_order);
     const RoundRobin shares(pass.shard, batch_size_);
+    const bool has_sampler = options_.sampler || options_.batch_sampler;
+    EpochOrder order;
+    const auto choose = [&] { order = order_of(epoch, pass.in_order); };
+    has_sampler ? in_common_order(pass, epoch, choose) : choose();
+    const auto checksum = has_sampler && shares.ranks > 1 ? std::optional(order.checksum()) : std::nullopt;
     const std::int64_t draws = shares.count(std::max<std::int64_t>(within_limit(pass, order.units()) - pass.shift, 0));
     const std::int64_t end = std::min(batches(draws), pass.limit.value_or(unlimited));
     auto make = [this, epoch, shares, draws, shift = pass.shift, order = std::move(order)](std::int64_t number) {
@@ -117,10 +135,12 @@ class IndexedSource final : public Source {
       for (std::int64_t i = 0; i < count; ++i) order.add_places(shares.place(first + i) + shift, places);
       std::vector<std::int64_t> indices(places.size());
       for (std::size_t i = 0; i < places.size(); ++i) indices[i] = order.indices[places[i] % std::ssize(order.indices)];
-      return Fetched{.batch = fetch_(indices, places, epoch)};
+      const auto is_repeat = [&](std::int64_t place) { return place >= std::ssize(order.indices); };
+      return Fetched{.batch = fetch_(indices, places, epoch), .padding = std::ranges::count_if(places, is_repeat)};
     };
-    return make_reader(
+    auto reader = make_reader(
         {std::move(make), pass.first, end, options_.num_workers, options_.prefetch_factor, pass.destination});
+    return checksum ? std::make_unique<ReaderWithOrder>(std::move(reader), *checksum) : std::move(reader);
   }
 
  private:
@@ -158,6 +178,8 @@ class IndexedSource final : public Source {
     return {std::move(indices)};
   }
 
+  /// Null for a data set.
+  const Rows* rows_;
   std::function<std::int64_t()> samples_;
   Fetch fetch_;
   DataLoaderOptions options_;
@@ -172,7 +194,8 @@ SourcePtr rows_source(AnyBatch rows, DataLoaderOptions options) {
   auto fetch = [whole](IndexedSource::Numbers indices, IndexedSource::Numbers, const Epoch&) {
     return whole->gather(indices);
   };
-  return std::make_shared<IndexedSource>([whole] { return whole->size(); }, std::move(fetch), std::move(options));
+  return std::make_shared<IndexedSource>([whole] { return whole->size(); }, std::move(fetch), std::move(options),
+                                         whole.get());
 }
 
 SourcePtr dataset_source(std::function<std::int64_t()> size, std::function<AnyBatch(const Draw&)> get, Collate collate,

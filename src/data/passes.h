@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <c10/util/FunctionRef.h>
+
 #include <fulgur/data/source.h>
 
 namespace fulgur::detail {
@@ -18,6 +20,10 @@ DataLoaderOptions checked_options(DataLoaderOptions options);
 Collate collate_or_default(Collate collate, const DataLoaderOptions& options);
 
 Epoch epoch_of(const Pass& pass, const DataLoaderOptions& options);
+
+/// Runs `code`, which orders an epoch. If the ranks share that, LibTorch's generator gives all the same numbers
+/// meanwhile.
+void in_common_order(const Pass& pass, const Epoch& epoch, c10::function_ref<void()> code);
 
 /// The ranks take turns at the places of an epoch, `length` at a time.
 struct RoundRobin {

@@ -3,12 +3,11 @@
 #include <cmath>
 #include <numeric>
 
-#include <fulgur/device/seed.h>
-
 #include "base/messages.h"
 #include "base/random.h"
 #include "data/batch_ops.h"
 #include "data/rows.h"
+#include "data/split_seeds.h"
 
 namespace fulgur::detail {
 namespace {
@@ -43,7 +42,7 @@ std::vector<std::int64_t> part_sizes(std::int64_t size, std::span<const Amount> 
 
 std::vector<std::vector<std::int64_t>> split_indices(std::int64_t size, std::span<const Amount> lengths,
                                                      const RandomSplitOptions& options) {
-  const std::vector<std::int64_t> order = permutation(size, options.seed.value_or(global_seed()));
+  const std::vector<std::int64_t> order = permutation(size, seed_for_split(size, options.seed));
   std::vector<std::vector<std::int64_t>> parts;
   auto first = order.begin();
   for (const std::int64_t count : part_sizes(size, lengths)) {

@@ -8,8 +8,10 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "base/zip.h"
 #include "data/batch_ops.h"
 #include "device/streams.h"
+#include "state/dtypes.h"
 
 namespace fulgur::detail {
 namespace {
@@ -87,6 +89,20 @@ Rows::Rows(AnyBatch rows, std::string_view owner) : tensors_(std::move(rows)) {
             owner, size_, texts->size());
     texts_.push_back(std::exchange(*texts, {}));
   }
+}
+
+// Machines may round differently in preparing the same data, so this takes only the upper bits of floats.
+std::uint32_t Rows::glimpse() const {
+  constexpr std::int64_t most_rows = 16;
+  constexpr std::int64_t most_elements = 8;
+  std::uint32_t checksum = 0;
+  for (const at::Tensor& tensor : tensors_.tensors()) {
+    if (!is_plain_memory(tensor) || tensor.is_complex()) continue;
+    const at::Tensor few =
+        tensor.view({size_, -1}).slice(0, 0, size_, 1 + size_ / most_rows).slice(1, 0, most_elements);
+    checksum = crc32_of(bytes_of((few.is_floating_point() ? few.to(at::kBFloat16) : few).contiguous()), checksum);
+  }
+  return checksum;
 }
 
 AnyBatch Rows::gather(std::span<const std::int64_t> indices) const {

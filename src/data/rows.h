@@ -18,6 +18,9 @@ class Rows {
 
   std::int64_t size() const { return size_; }
 
+  /// A checksum of a few rows, which another split of the same data would change.
+  std::uint32_t glimpse() const;
+
   /// A copy of the rows at `indices`.
   AnyBatch gather(std::span<const std::int64_t> indices) const;
 

@@ -1,11 +1,14 @@
 #include <fulgur/data/source.h>
 
+#include <mutex>
+
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "base/messages.h"
 #include "base/random.h"
 #include "data/passes.h"
 #include "data/rows.h"
+#include "device/random_state.h"
 
 namespace fulgur {
 
@@ -34,12 +37,24 @@ Collate collate_or_default(Collate collate, const DataLoaderOptions& options) {
 }
 
 Epoch epoch_of(const Pass& pass, const DataLoaderOptions& options) {
-  const std::uint64_t seed = derive_seed(options.seed.value_or(pass.seed), pass.epoch);
+  const std::uint64_t seed =
+      derive_seed(options.seed ? pass.common_seed.value_or(*options.seed) : pass.seed, pass.epoch);
   // Draws take the small keys, and so cycles count down.
   return {.index = pass.epoch,
           .rank = pass.shard.rank,
           .seed = pass.cycle == 0 ? seed : derive_seed(seed, ~pass.cycle),
           .world_size = pass.shard.ranks};
+}
+
+void in_common_order(const Pass& pass, const Epoch& epoch, c10::function_ref<void()> code) {
+  if (pass.shard.ranks == 1 || pass.shard.by == Shard::By::Nothing) return code();
+  const IsolatedRandomState isolated(at::kCPU);
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  {
+    const std::scoped_lock lock(generator.mutex());
+    generator.set_current_seed(epoch.seed);
+  }
+  code();
 }
 
 void check_not_null(const void* data) {

@@ -24,6 +24,10 @@ class StreamSource final : public Source {
   std::optional<std::int64_t> size(const Pass& /*pass*/) const override { return std::nullopt; }
   const StreamTraits* stream() const override { return &traits_; }
 
+  std::optional<std::uint64_t> own_seed() const override {
+    return traits_.shards_itself ? std::nullopt : options_.seed;
+  }
+
   std::int64_t samples_per_batch(const Shard& shard) const override {
     return options_.batch_size.value_or(1) * shares_of(shard).ranks;
   }
@@ -52,7 +56,8 @@ class StreamSource final : public Source {
     const bool has_position = !pass.position.is_null();
     const std::int64_t done = pass.first * samples_per_batch(pass.shard) + pass.shift;
     if (has_position && done == 0) traits_.stream->load_state_dict(pass.position);
-    start_(epoch_of(pass, options_));
+    const Epoch epoch = epoch_of(pass, options_);
+    traits_.shards_itself ? start_(epoch) : in_common_order(pass, epoch, [&] { start_(epoch); });
     if (has_position && done > 0) traits_.stream->load_state_dict(pass.position);
     for (std::int64_t skipped = 0; !has_position && !ended && skipped < done; ++skipped) ended = !next_();
   }

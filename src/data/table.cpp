@@ -71,6 +71,7 @@ Table::Table(const std::filesystem::path& path, const TableOptions& options)
     : content_(std::make_shared<const Content>(path, detail::SheetOptions{.columns = options.columns,
                                                                           .decimal = options.decimal,
                                                                           .delimiter = options.delimiter,
+                                                                          .keep_blank_rows = options.keep_blank_rows,
                                                                           .missing = options.missing,
                                                                           .skip_lines = options.skip_lines})) {}
 
@@ -79,6 +80,10 @@ std::int64_t Table::size() const { return std::ssize(*content_); }
 const std::vector<std::string>& Table::columns() const { return content_->named_columns(); }
 
 bool Table::has(std::string_view name) const { return content_->has(name); }
+
+std::int64_t Table::position(std::string_view name) const { return static_cast<std::int64_t>(content_->find(name)); }
+
+void Table::check_filled(std::string_view name) const { content_->require_filled(content_->find(name)); }
 
 at::Tensor Table::column(std::string_view name, at::ScalarType dtype) const {
   return matrix({std::string(name)}, dtype).squeeze(1);

@@ -9,6 +9,8 @@
 #include <c10/core/Event.h>
 #include <c10/util/CallOnce.h>
 
+#include "base/messages.h"
+
 namespace fulgur::detail {
 namespace {
 
@@ -59,6 +61,11 @@ const Capabilities& capabilities_of(at::Device device) {
   const auto type = static_cast<std::size_t>(device.type());
   c10::call_once(probed.at(type), [&] { found.at(type) = probe(device); });
   return found.at(type);
+}
+
+at::Tensor widened(const at::Tensor& tensor) {
+  require(!tensor.is_complex(), "Metric: the values are complex. Pass their abs(), or their real and imaginary parts.");
+  return tensor.detach().to(widest_type(tensor.device()));
 }
 
 }  // namespace fulgur::detail

@@ -33,6 +33,7 @@ inline at::ScalarType widest_type(at::Device device) {
   return capabilities_of(device).doubles ? at::kDouble : at::kFloat;
 }
 
-inline at::Tensor widened(const at::Tensor& tensor) { return tensor.detach().to(widest_type(tensor.device())); }
+/// Throws for complex numbers, of which it would drop a part.
+at::Tensor widened(const at::Tensor& tensor);
 
 }  // namespace fulgur::detail

@@ -1,9 +1,31 @@
 #include "device/precision.h"
 
+#include <map>
+#include <mutex>
+
 #include <ATen/autocast_mode.h>
 #include <torch/nn/module.h>
 
 namespace fulgur::detail {
+
+namespace {
+
+std::mutex wide_tensors_mutex;
+/// A weak pointer keeps the address from being used again.
+std::map<const void*, c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> wide_tensors;
+
+bool stays_wide(const at::Tensor& tensor) {
+  const std::scoped_lock lock(wide_tensors_mutex);
+  return wide_tensors.contains(tensor.unsafeGetTensorImpl());
+}
+
+}  // namespace
+
+void keep_wide(const at::Tensor& tensor) {
+  const std::scoped_lock lock(wide_tensors_mutex);
+  std::erase_if(wide_tensors, [](const auto& entry) { return entry.second.expired(); });
+  wide_tensors.try_emplace(tensor.unsafeGetTensorImpl(), tensor.getIntrusivePtr());
+}
 
 Autocast::Autocast(at::DeviceType device, std::optional<at::ScalarType> type)
     : device_(device),
@@ -49,6 +71,7 @@ void PrecisionScope::convert(torch::nn::Module& module) const {
   for (const auto& tensors : {module.parameters(), module.buffers()}) {
     for (const at::Tensor& tensor : tensors) {
       if (!tensor.defined() || !tensor.is_floating_point() || tensor.scalar_type() == *dtype_) continue;
+      if (c10::elementSize(*dtype_) == 2 && stays_wide(tensor)) continue;
       tensor.mutable_grad().reset();
       tensor.set_data(convert(tensor));
     }

@@ -26,6 +26,9 @@ class Autocast {
   at::ScalarType earlier_type_;
 };
 
+/// From now on, no `PrecisionScope` narrows this tensor of a module.
+void keep_wide(const at::Tensor& tensor);
+
 /// Carries out a `Precision` for as long as it lives.
 class PrecisionScope {
  public:

@@ -10,6 +10,7 @@
 #include <fulgur/device/seed.h>
 
 #include "device/capabilities.h"
+#include "launch/placement.h"
 
 namespace fulgur {
 namespace {
@@ -41,6 +42,19 @@ std::uint64_t global_seed() {
 }
 
 namespace detail {
+namespace {
+
+/// The ranks that Fulgur starts begin with their leader's, so that `main` draws the same on all even without a seed.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it has to come before main draws
+const std::uint64_t first_seed = with_generator(at::kCPU, [](at::Generator generator) {
+  if (const std::uint64_t common = seed_of_job(generator.current_seed()); common != generator.current_seed())
+    generator.set_current_seed(common);
+  return generator.current_seed();
+});
+
+}  // namespace
+
+bool is_seeded() { return global_seed() != first_seed; }
 
 RandomState::RandomState(at::Device device)
     : device_(device),

@@ -30,6 +30,9 @@ class RandomState {
   at::Tensor other_;
 };
 
+/// Whether the program has chosen a seed, rather than left the one that its process began with.
+bool is_seeded();
+
 /// The next random number, without moving the stream on.
 std::uint64_t peek_random();
 

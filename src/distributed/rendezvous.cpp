@@ -51,6 +51,20 @@ std::string ranks_in_words(const std::set<std::int64_t>& ranks) {
               ranks.size() > most ? text(" and {} more", ranks.size() - most) : "");
 }
 
+/// The address of this machine at which the others reach the meeting point. Empty if that can't be told.
+std::string own_address_for(const Placement& placement) {
+  if (placement.on_loopback()) return is_loopback(placement.address) ? placement.address : "127.0.0.1";
+  const std::vector<std::string> named = addresses_of(placement.address);
+  std::vector<std::string> own = outside_addresses();
+  if (const auto found = std::ranges::find_first_of(named, own); found != named.end()) return *found;
+  if (placement.address == "0.0.0.0" || placement.address == "::") return placement.address;
+  // Debian's /etc/hosts gives a machine's own name a loopback address, and a router may translate a public one.
+  const auto is_v6 = [](const std::string& address) { return address.find(':') != std::string::npos; };
+  if (std::ranges::none_of(named, is_v6) && !std::ranges::all_of(own, is_v6)) std::erase_if(own, is_v6);
+  if (own.empty()) return "127.0.0.1";
+  return own.size() == 1 ? own.front() : "";
+}
+
 /// What a rank knows of the network once it has reached the store.
 struct Whereabouts {
   std::string own_address;
@@ -124,8 +138,13 @@ class Rendezvous {
     bool is_own_machine = false;
     const auto try_each_address = [&] {
       problems.clear();
-      const std::vector<std::string> addresses = addresses_of(placement_.address);
+      std::vector<std::string> addresses = addresses_of(placement_.address);
       is_own_machine = !addresses.empty() && std::ranges::all_of(addresses, is_loopback);
+      const bool is_on_first_node = is_own_machine || placement_.rank < placement_.local_size;
+      if (const std::string own = own_address_for(placement_); is_on_first_node && !placement_.on_loopback() &&
+                                                               !placement_.launcher_hosts && !own.empty() &&
+                                                               std::ranges::count(addresses, own) == 0)
+        addresses.insert(addresses.begin(), own);
       for (const std::string& address : addresses) {
         Lifeline lifeline(address, placement_.port);
         const std::optional<std::string> problem = lifeline.await(time_to_connect);
@@ -230,16 +249,21 @@ class Rendezvous {
 
 StorePtr host_store(Placement& placement, milliseconds timeout) try {
   if (placement.rank != 0 || placement.launcher_hosts) return {};
-  c10d::TCPStoreOptions options{.isServer = true, .waitWorkers = false, .timeout = timeout};
+  const std::string address = own_address_for(placement);
+  require(!address.empty(),
+          "Trainer: {:?} is none of this machine's addresses, which are {}. On this node, set MASTER_ADDR to the one "
+          "that the others reach, or to 0.0.0.0 to listen on all.",
+          placement.address, join(outside_addresses()));
   // TCPStore by itself listens on all interfaces.
-  if (placement.on_loopback()) {
-    Socket socket = Socket::listening(is_loopback(placement.address) ? placement.address : "127.0.0.1", placement.port);
-    placement.port = socket.own_port();
-    options.masterListenFd = socket.release();
-  }
-  options.port = placement.port;
+  Socket socket = Socket::listening(address, placement.port);
+  placement.port = socket.own_port();
+  const c10d::TCPStoreOptions options{.port = placement.port,
+                                      .isServer = true,
+                                      .waitWorkers = false,
+                                      .timeout = timeout,
+                                      .masterListenFd = socket.release()};
   // It connects to itself. By name, it would wait for the timeout if that means another machine.
-  return c10::make_intrusive<c10d::TCPStore>(placement.on_loopback() ? placement.address : "localhost", options);
+  return c10::make_intrusive<c10d::TCPStore>(address, options);
 } catch (const c10::Error& error) {
   fail("Trainer: can't listen on port {}. Set MASTER_PORT to a free one. ({})", placement.port, error.msg());
 }

@@ -116,6 +116,8 @@ Group join_world(const Placement& placement, Duration timeout, Duration node_tim
   return world->group;
 }
 
+bool has_joined_world() { return world != nullptr; }
+
 void abandon_world(const std::exception_ptr& cause) { world->watchdog.report_failure(how_it_failed(cause)); }
 
 std::string how_it_failed(const std::exception_ptr& cause) {

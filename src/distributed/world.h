@@ -16,6 +16,9 @@ namespace fulgur::detail {
 /// The group of all ranks. The first call with more than one starts or joins them.
 Group join_world(const Placement& placement, Duration timeout, Duration node_timeout, at::Device device);
 
+/// Whether this process has started or joined other ranks.
+bool has_joined_world();
+
 /// Ends the job, because this rank can't go on. The program gets a few seconds to unwind.
 void abandon_world(const std::exception_ptr& cause);
 

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <csetjmp>
 #include <cstdio>
 #include <cstring>
@@ -17,6 +16,7 @@
 #include <jerror.h>
 
 #include "base/scope.h"
+#include "formats/orientation.h"
 #include "formats/whole_file.h"
 
 namespace fulgur::detail {
@@ -80,7 +80,7 @@ void inks_to_rgb(const std::vector<std::uint8_t>& inks, std::uint8_t* rgb) {
   }
 }
 
-Bitmap decode_jpeg(std::string_view bytes, std::int64_t max_pixels) {
+Bitmap decode_jpeg(std::string_view bytes, std::int64_t max_pixels, bool turns) {
   Escape escape;
   jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{};
@@ -95,6 +95,7 @@ Bitmap decode_jpeg(std::string_view bytes, std::int64_t max_pixels) {
     jpeg_create_decompress(&jpeg);
     jpeg.progress = &progress;
     jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    if (turns) jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&jpeg, TRUE);
   });
 
@@ -110,6 +111,11 @@ Bitmap decode_jpeg(std::string_view bytes, std::int64_t max_pixels) {
       inks_to_rgb(inks, image.at(y));
     }
   });
+  constexpr std::string_view exif_start("Exif\0\0", 6);
+  for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (data.starts_with(exif_start)) return upright(std::move(image), data.substr(exif_start.size()));
+  }
   return image;
 }
 
@@ -124,21 +130,23 @@ void on_png_read(png_structp png, png_bytep destination, std::size_t count) {
   rest.remove_prefix(count);
 }
 
-/// PIL takes the upper byte of 16-bit colours, but cuts 16-bit grey off at 255. The grey is at the start of each row.
-/// Returns whether any was cut off.
-bool clip_deep_grey(Bitmap& image) {
-  bool clipped = false;
+/// Keeps the upper byte, as for 16-bit colours. The grey is at the start of each row.
+void narrow_deep_grey(Bitmap& image) {
+  unsigned upper_bits = 0;
+  unsigned lower_bits = 0;
   for (std::int64_t y = 0; y < image.size().height; ++y) {
     for (std::int64_t x = image.size().width - 1; x >= 0; --x) {
       const std::uint8_t* grey = image.at(y) + 2 * x;
-      clipped = clipped || grey[0] != 0;
-      std::memset(image.at(y, x), grey[0] != 0 ? 255 : grey[1], 3);
+      upper_bits |= grey[0];
+      lower_bits |= grey[1];
+      std::memset(image.at(y, x), grey[0], 3);
     }
   }
-  return clipped;
+  require(upper_bits != 0 || lower_bits == 0,
+          "its 16-bit grey stays below 256, so it would be all black. Scale it up to 65535, or save it with 8 bits.");
 }
 
-Bitmap decode_png(std::string_view bytes, std::int64_t max_pixels, const std::filesystem::path& path) {
+Bitmap decode_png(std::string_view bytes, std::int64_t max_pixels) {
   Escape escape;
   png_structp png = nullptr;
   png_infop info = nullptr;
@@ -169,13 +177,7 @@ Bitmap decode_png(std::string_view bytes, std::int64_t max_pixels, const std::fi
     }
   });
 
-  static std::atomic_flag has_warned;
-  if (is_deep_grey && clip_deep_grey(image) && !has_warned.test_and_set()) {
-    warn(
-        "{:?} has 16-bit grey, and as in PIL all above 255 becomes white. Scale such images to 8 bits, or save them as "
-        "arrays.",
-        path.string());
-  }
+  if (is_deep_grey) narrow_deep_grey(image);
   return image;
 }
 
@@ -183,10 +185,10 @@ Bitmap decode_png(std::string_view bytes, std::int64_t max_pixels, const std::fi
 
 void require_image_codecs() {}
 
-Bitmap read_image(const std::filesystem::path& path, std::int64_t max_pixels) {
+Bitmap read_image(const std::filesystem::path& path, std::int64_t max_pixels, bool turns) {
   const std::string bytes = read_whole_file(path, max_image_bytes);
-  if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes, max_pixels);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, max_pixels, path);
+  if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes, max_pixels, turns);
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, max_pixels);
   require(!bytes.empty(), "it is empty. Replace or remove it.");
   fail("it starts with {:?}, and so is neither JPEG nor PNG. Convert or remove it.", bytes.substr(0, 24));
 }
@@ -201,7 +203,7 @@ void require_image_codecs() {
   fail("ImageFolder: this Fulgur was built without libjpeg-turbo and libpng. Install both, and build it again.");
 }
 
-Bitmap read_image(const std::filesystem::path& /*path*/, std::int64_t /*max_pixels*/) {
+Bitmap read_image(const std::filesystem::path& /*path*/, std::int64_t /*max_pixels*/, bool /*turns*/) {
   require_image_codecs();
   return {};
 }

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/location.h"
 #include "base/messages.h"
 #include "formats/numerals.h"
+#include "formats/unicode.h"
 
 namespace fulgur::detail {
 namespace {
@@ -26,8 +28,15 @@ bool has_extension(const fs::path& path, std::initializer_list<std::string_view>
   return std::ranges::any_of(extensions, [&](std::string_view other) { return equal_ignoring_case(own, other); });
 }
 
-/// The images below `folder`, sorted by their folder and then by name. Those of other formats go to `unread`.
-std::vector<std::string> images_below(const fs::path& folder, std::vector<std::string>& unread) {
+/// Throws for an image that can't be read, since leaving it out would change a result.
+bool is_image(const fs::path& path) {
+  require(!has_extension(path, {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}),
+          "ImageFolder: {:?} is neither JPEG nor PNG. Convert it to one of those, or move it away.", path.string());
+  return has_extension(path, {".jfif", ".jpg", ".jpeg", ".png"});
+}
+
+/// The images below `folder`, sorted by their folder and then by name.
+std::vector<std::string> images_below(const fs::path& folder) {
   std::map<std::string, std::set<std::string>> by_folder;
   for (fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink), end;
        entry != end; ++entry) {
@@ -38,11 +47,8 @@ std::vector<std::string> images_below(const fs::path& folder, std::vector<std::s
       require(entry.depth() < max_folder_depth,
               "ImageFolder: {:?} lies more than {} folders deep. Remove the link that leads in a circle.",
               path.string(), max_folder_depth);
-    } else if (has_extension(path, {".jpg", ".jpeg", ".png"})) {
+    } else if (is_image(path)) {
       by_folder[path.parent_path().string()].insert(path.string());
-    } else if (has_extension(path,
-                             {".avif", ".bmp", ".gif", ".heic", ".jfif", ".pgm", ".ppm", ".tif", ".tiff", ".webp"})) {
-      unread.push_back(path.string());
     }
   }
   std::vector<std::string> images;
@@ -50,30 +56,40 @@ std::vector<std::string> images_below(const fs::path& folder, std::vector<std::s
   return images;
 }
 
-ImageFiles list_classes(const fs::path& root, const std::vector<std::string>& classes) {
-  std::set<std::string> folders;
-  for (const fs::directory_entry& entry : fs::directory_iterator(root)) {
-    if (!is_litter(entry.path()) && entry.is_directory()) folders.insert(entry.path().filename().string());
+/// The subfolders of `root`, by their names in one normal form.
+std::multimap<std::string, fs::path> class_folders(const fs::path& root) {
+  std::multimap<std::string, fs::path> folders;
+  fs::path loose;
+  for (const fs::directory_entry& entry : std::set(fs::directory_iterator(root), {})) {
+    if (is_litter(entry.path())) continue;
+    if (entry.is_directory()) folders.emplace(composed(entry.path().filename().string()), entry.path());
+    if (!entry.is_directory() && is_image(entry.path())) loose = entry.path();
   }
   require(!folders.empty(), "ImageFolder: {:?} has no subfolders. Put the images of each class into one.",
           root.string());
+  require(loose.empty(), "ImageFolder: {:?} is in no class's folder. Move it into one, or away.", loose.string());
+  return folders;
+}
 
-  ImageFiles files;
-  files.classes = classes.empty() ? std::vector(folders.begin(), folders.end()) : classes;
-  const std::set<std::string> known(files.classes.begin(), files.classes.end());
-  require(known.size() == files.classes.size(), "ImageFolder: classes has a name twice. Give each once.");
-  for (const std::string& folder : folders) {
-    if (!known.contains(folder)) {
-      fail("ImageFolder: the folder {:?} is none of the classes. Add it to them, or move it away.{}",
-           (root / folder).string(), did_you_mean(folder, classes));
+ImageFiles list_classes(const fs::path& root, const std::vector<std::string>& classes) {
+  const std::multimap<std::string, fs::path> folders = class_folders(root);
+  ImageFiles files{.classes = classes, .paths = {}, .labels = {}};
+  if (classes.empty()) std::ranges::unique_copy(std::views::keys(folders), std::back_inserter(files.classes));
+  require(std::set(classes.begin(), classes.end()).size() == classes.size(),
+          "ImageFolder: classes has a name twice. Give each once.");
+  std::map<std::string, std::int64_t> labels;
+  for (std::int64_t label = 0; label < std::ssize(files.classes); ++label)
+    labels.try_emplace(composed(files.classes[label]), label);
+  std::multimap<std::int64_t, fs::path> by_label;
+  for (const auto& [name, folder] : folders) {
+    if (!labels.contains(name)) {
+      fail("ImageFolder: the folder {:?} is none of the classes. Add it to them, or move it away.{}", folder.string(),
+           did_you_mean(name, classes));
     }
+    by_label.emplace(labels.at(name), folder);
   }
-
-  std::vector<std::string> unread;
-  for (std::int64_t label = 0; label < std::ssize(files.classes); ++label) {
-    if (!folders.contains(files.classes[label])) continue;
-    const fs::path folder = root / files.classes[label];
-    std::vector<std::string> images = images_below(folder, unread);
+  for (const auto& [label, folder] : by_label) {
+    std::vector<std::string> images = images_below(folder);
     require(
         !images.empty() || !classes.empty(),
         "ImageFolder: {:?} has no .jpg, .jpeg or .png file. Remove the folder, or keep its label by giving classes.",
@@ -81,19 +97,20 @@ ImageFiles list_classes(const fs::path& root, const std::vector<std::string>& cl
     std::ranges::move(images, std::back_inserter(files.paths));
     files.labels.resize(files.paths.size(), label);
   }
-  require(!files.paths.empty(), "ImageFolder: {:?} has no .jpg, .jpeg or .png file. Check the path.", root.string());
-  if (!unread.empty()) {
-    warn("ImageFolder leaves out {} of the images, such as {:?}. Convert them to .jpg or .png.", unread.size(),
-         std::ranges::min(unread));
-  }
   return files;
 }
 
 }  // namespace
 
-ImageFiles list_images(const std::filesystem::path& root, const std::vector<std::string>& classes) {
+ImageFiles list_images(const std::filesystem::path& root, const std::optional<std::vector<std::string>>& classes) {
   try {
-    return list_classes(std::filesystem::absolute(local_path(root, "data files")), classes);
+    const fs::path folder = fs::absolute(local_path(root, "data files"));
+    ImageFiles files = classes ? list_classes(folder, *classes)
+                               : ImageFiles{.classes = {}, .paths = images_below(folder), .labels = {}};
+    require(!files.paths.empty(), "ImageFolder: {:?} has no .jpg, .jpeg or .png file. Check the path.",
+            folder.string());
+    files.labels.resize(files.paths.size(), -1);
+    return files;
   } catch (const std::filesystem::filesystem_error& error) {
     fail("ImageFolder: can't look into {:?}: {}. Check the path and its permissions.",
          (error.path1().empty() ? root : error.path1()).string(), error.code().message());

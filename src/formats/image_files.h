@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,7 @@ struct ImageFiles {
   std::vector<std::int64_t> labels;
 };
 
-/// Without `classes`, they are the subfolders.
-ImageFiles list_images(const std::filesystem::path& root, const std::vector<std::string>& classes);
+/// If `classes` is empty, they are the subfolders. If it is unset, all images count, and have the label -1.
+ImageFiles list_images(const std::filesystem::path& root, const std::optional<std::vector<std::string>>& classes);
 
 }  // namespace fulgur::detail

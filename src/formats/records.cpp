@@ -57,7 +57,8 @@ Records::Records(std::string_view text, const Options& options) {
       drop_last_record();
       return;
     }
-    if (filled_width(size() - 1) == 0) drop_last_record();
+    const bool is_kept = options.keeps_blank && size() > 1 && width(size() - 1) > 1;
+    if (filled_width(size() - 1) == 0 && !is_kept) drop_last_record();
     next_line += std::count(start, next, '\n');
   }
 }

@@ -13,13 +13,15 @@ namespace fulgur::detail {
 /// Without the white space at its ends, which includes the no-break spaces of spreadsheets.
 std::string_view trim_cell(std::string_view cell);
 
-/// Records whose cells are all blank are left out.
+/// Records whose cells are all blank are left out, unless the options keep them.
 class Records {
  public:
   struct Options {
     char delimiter = ',';
     /// The number of the text's first line.
     std::int64_t first_line = 1;
+    /// Keep those that have a delimiter, after the first record.
+    bool keeps_blank = false;
     std::size_t max_records = std::numeric_limits<std::size_t>::max();
   };
 

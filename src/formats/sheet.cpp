@@ -1,6 +1,7 @@
 #include "formats/sheet.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <type_traits>
@@ -9,6 +10,7 @@
 #include "base/messages.h"
 #include "config/json.h"
 #include "formats/numerals.h"
+#include "formats/unicode.h"
 #include "formats/whole_file.h"
 
 namespace fulgur::detail {
@@ -35,6 +37,13 @@ std::map<long double, std::int64_t> by_value(const std::vector<std::string>& cla
     positions.emplace(*value, i);
   }
   return positions;
+}
+
+/// The spellings that pandas takes for no value. Others may be classes, as "Na" is for sodium and "none" for a level.
+bool is_missing_class(std::string_view cell) {
+  constexpr auto words = std::to_array<std::string_view>(
+      {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None"});
+  return std::ranges::count(words, cell) > 0;
 }
 
 /// Two classes such as "cat" and "Cat." are most likely one. Short ones, such as "a" and "A", may well be two.
@@ -76,7 +85,7 @@ void Sheet::read(const std::function<std::string()>& bytes) {
   }
   for (std::size_t column = 0; column < layout_.names.size(); ++column) {
     const std::string& name = layout_.names[column];
-    if (!name.empty()) by_lower_name_[lower_case(named_columns_.emplace_back(name))].push_back(column);
+    if (!name.empty()) by_lower_name_[lower_case(composed(named_columns_.emplace_back(name)))].push_back(column);
   }
   note_marks();
   warn_of_total();
@@ -92,7 +101,7 @@ void Sheet::warn_of_total() const {
 }
 
 std::vector<std::size_t> Sheet::columns_named(std::string_view name) const {
-  const auto found = by_lower_name_.find(lower_case(name));
+  const auto found = by_lower_name_.find(lower_case(composed(name)));
   if (found == by_lower_name_.end()) return {};
   std::vector<std::size_t> exact = found->second;
   std::erase_if(exact, [&](std::size_t column) { return layout_.names[column] != name; });
@@ -230,6 +239,14 @@ std::vector<std::pair<std::size_t, double>> Sheet::sparse_numbers(std::size_t co
   return numbers;
 }
 
+void Sheet::require_filled(std::size_t column) const {
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (!is_missing_cell(cell(row, column))) continue;
+    fail("{}: the value is missing, and none may stand in for it here. Fill it in, or remove the row.",
+         where(row, column));
+  }
+}
+
 bool Sheet::is_text(std::size_t column) const {
   std::int64_t lead_of_text = 0;
   for (std::size_t row = 0; row < size(); ++row) {
@@ -253,15 +270,20 @@ std::vector<std::string> Sheet::strings(std::size_t column) const {
 
 std::string_view Sheet::class_cell(std::size_t row, std::size_t column) const {
   const std::string_view content = cell(row, column);
-  if (content.empty()) fail("{}: the cell is empty. Give the row a class, or remove it.", where(row, column));
+  if (content.empty()) fail("{}: the cell is empty. Fill it in, or remove the row.", where(row, column));
   return content;
 }
 
 std::vector<std::string> Sheet::classes(std::size_t column) const {
-  std::map<std::string_view, std::size_t> first_rows;
-  for (std::size_t row = 0; row < size(); ++row) first_rows.try_emplace(class_cell(row, column), row);
+  std::map<std::string, std::size_t> first_rows;
+  for (std::size_t row = 0; row < size(); ++row) first_rows.try_emplace(composed(class_cell(row, column)), row);
   std::vector<std::string> classes;
-  for (const auto& [content, row] : first_rows) require_utf8(row, column, classes.emplace_back(content));
+  for (const auto& [content, row] : first_rows) {
+    require_utf8(row, column, classes.emplace_back(content));
+    if (is_missing_class(content))
+      fail("{}: {:?} is a missing value. Fill it in, or remove the row. If it is a class, spell it otherwise.",
+           where(row, column), content);
+  }
   if (std::ranges::none_of(classes, is_numeral) || !is_numeric(column)) {
     warn_of_lookalikes(path_, classes);
     return classes;
@@ -275,7 +297,7 @@ std::vector<std::string> Sheet::classes(std::size_t column) const {
     const auto value = number<long double>(row, column, decimal);
     // `labels` takes classes from other files, whose decimal mark it can't know.
     const bool has_mark = content.find_first_of(".,") != std::string_view::npos;
-    spellings.try_emplace(value, has_mark ? text("{}", value) : std::string(content));
+    spellings.try_emplace(value, has_mark ? text("{}", value) : content);
   }
   classes.clear();
   for (auto& [value, spelling] : spellings) classes.push_back(std::move(spelling));
@@ -283,9 +305,10 @@ std::vector<std::string> Sheet::classes(std::size_t column) const {
 }
 
 std::vector<std::int64_t> Sheet::labels(std::size_t column, const std::vector<std::string>& classes) const {
-  std::unordered_map<std::string_view, std::int64_t> known;
+  std::unordered_map<std::string, std::int64_t> known;
   for (const std::string& name : classes)
     require(known.emplace(name, known.size()).second, "Table: the classes have {:?} twice. Remove one.", name);
+  for (const std::string& name : classes) known.try_emplace(composed(name), known.at(name));
   const std::map<long double, std::int64_t> values = by_value(classes);
   const bool goes_by_value = !classes.empty() && values.size() == classes.size();
   const char decimal = goes_by_value ? decimal_of(column) : '.';
@@ -294,11 +317,11 @@ std::vector<std::int64_t> Sheet::labels(std::size_t column, const std::vector<st
   std::vector<std::int64_t> labels;
   labels.reserve(size());
   for (std::size_t row = 0; row < size(); ++row) {
-    const std::string_view content = class_cell(row, column);
+    const std::string content = composed(class_cell(row, column));
     if (!known.contains(content)) {
       const auto value = goes_by_value ? parse_numeral<long double>(content, decimal) : std::nullopt;
       if (!value || !values.contains(*value)) {
-        require_utf8(row, column, std::string(content));
+        require_utf8(row, column, content);
         fail("{}: {} is none of the classes {}. Correct it, or add it to them.", where(row, column),
              quoted_cell(content), some_of(classes));
       }

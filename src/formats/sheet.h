@@ -43,6 +43,7 @@ class Sheet {
   void read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const;
   /// The cells of a column that aren't missing, each as its row and its number. Here "nan" is a number.
   std::vector<std::pair<std::size_t, double>> sparse_numbers(std::size_t column) const;
+  void require_filled(std::size_t column) const;
   /// Whether most of the cells that aren't missing are no numbers.
   bool is_text(std::size_t column) const;
   std::vector<std::string> strings(std::size_t column) const;

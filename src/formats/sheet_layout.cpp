@@ -59,12 +59,26 @@ std::size_t find_header(const Records& records) {
   return 0;
 }
 
+/// R's `write.table` begins each row with a name of its own, for which the header has no cell.
+bool has_row_names(const Records& records, std::size_t header) {
+  std::set<std::string_view> names;
+  for (std::size_t record = header + 1; record < records.size(); ++record) {
+    const std::string_view name = records.cell(record, 0);
+    // A decimal comma without quotes makes a row one cell too long as well.
+    const bool is_a_name = !name.empty() && (!is_numeral(name) || name == std::to_string(record - header));
+    if (records.width(record) != records.width(header) + 1 || !is_a_name || !names.insert(name).second) return false;
+  }
+  const auto is_too_long = [&](std::size_t record) { return records.filled_width(record) > records.width(header); };
+  return names.size() > 1 && std::ranges::any_of(std::views::iota(header + 1, records.size()), is_too_long);
+}
+
 /// How many of the records have several cells, and no more than the header.
 std::size_t count_fitting(const Records& sample, bool may_have_titles) {
   if (sample.size() == 0) return 0;
   const std::size_t header = may_have_titles ? find_header(sample) : 0;
+  const std::size_t row_names = has_row_names(sample, header) ? 1 : 0;
   const auto fits = [&](std::size_t record) {
-    return sample.width(record) > 1 && sample.filled_width(record) <= sample.width(header);
+    return sample.width(record) > 1 && sample.filled_width(record) <= sample.width(header) + row_names;
   };
   if (!fits(header)) return 0;
   std::size_t count = 0;
@@ -112,6 +126,7 @@ void find_rows(SheetLayout& layout, const SheetOptions& options) {
           "line {} has only numbers, and so is no header. Add one{}.", records.line(header),
           options.are_offered ? ", or give the names as the option columns" : "");
 
+  if (has_header && has_row_names(records, header)) layout.names.emplace(layout.names.begin());
   for (std::size_t record = has_header ? header + 1 : 0; record < records.size(); ++record) {
     const std::size_t width = records.filled_width(record);
     if (width > layout.names.size()) {
@@ -125,6 +140,9 @@ void find_rows(SheetLayout& layout, const SheetOptions& options) {
     if (!has_header || !repeats(records, record, layout.names))
       layout.rows.push_back(static_cast<std::uint32_t>(record));
   }
+  // Spreadsheets pad a table with such rows. They are data only if something can stand for their cells.
+  while (!options.missing && !layout.rows.empty() && records.filled_width(layout.rows.back()) == 0)
+    layout.rows.pop_back();
 }
 
 }  // namespace
@@ -141,7 +159,8 @@ SheetLayout read_layout(std::string bytes, const SheetOptions& options) {
 
   SheetLayout layout;
   layout.delimiter = delimiter ? *delimiter : find_delimiter(rest, !options.skip_lines);
-  layout.records = Records(rest, {.delimiter = layout.delimiter, .first_line = skipped + 1});
+  layout.records =
+      Records(rest, {.delimiter = layout.delimiter, .first_line = skipped + 1, .keeps_blank = options.keep_blank_rows});
   require(layout.records.problem().empty(), "{}", layout.records.problem());
   find_rows(layout, options);
   return layout;

@@ -16,6 +16,7 @@ struct SheetOptions {
   std::vector<std::string> columns{};
   std::optional<char> decimal{};
   std::optional<char> delimiter{};
+  bool keep_blank_rows = false;
   std::optional<double> missing{};
   std::optional<std::int64_t> skip_lines{};
   /// Whether the user can set the options above. Only then do errors suggest them.

@@ -9,4 +9,7 @@ namespace fulgur::detail {
 std::string from_utf16(std::string_view bytes, bool big_endian);
 std::string from_utf32(std::string_view bytes, bool big_endian);
 
+/// The normal form NFC. macOS spells "é" in a file's name as two characters, and most else as one.
+std::string composed(std::string_view text);
+
 }  // namespace fulgur::detail

@@ -87,6 +87,11 @@ void Followers::kill_all() {
   ranks_.clear();
 }
 
-void outlive_leader() { ::prctl(PR_SET_PDEATHSIG, 0); }
+void Followers::wake_all() const {
+  for (const auto& [process, rank] : ranks_) ::kill(process, SIGCONT);
+}
+
+// One that has been stopped can't watch, and so is woken.
+void outlive_leader() { ::prctl(PR_SET_PDEATHSIG, SIGCONT); }
 
 }  // namespace fulgur::detail

@@ -28,6 +28,8 @@ class Followers {
 
   bool all_gone() const { return ranks_.empty(); }
   void kill_all();
+  /// Lets those go on that SIGSTOP or a debugger has left standing.
+  void wake_all() const;
 
  private:
   std::map<int, std::int64_t> ranks_;

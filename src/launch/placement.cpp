@@ -17,16 +17,20 @@ struct Follower {
   int leader;
   std::int64_t local_rank;
   std::uint16_t port;
+  std::uint64_t seed;
 };
+
+constinit std::uint64_t seed_for_followers = 0;
 
 /// A program that a follower runs inherits the variable too, but has another parent.
 const std::optional<Follower>& as_follower() {
   static const auto follower = []() -> std::optional<Follower> {
     const std::string setting = variable(follower_variable).value_or("");
     const std::vector<std::string_view> fields = split(setting, ' ');
-    if (fields.size() != 3 || parse_number<int>(fields[0]) != ::getppid()) return std::nullopt;
+    if (fields.size() != 4 || parse_number<int>(fields[0]) != ::getppid()) return std::nullopt;
     return Follower{::getppid(), parse_number<std::int64_t>(fields[1]).value_or(0),
-                    parse_number<std::uint16_t>(fields[2]).value_or(0)};
+                    parse_number<std::uint16_t>(fields[2]).value_or(0),
+                    parse_number<std::uint64_t>(fields[3]).value_or(0)};
   }();
   return follower;
 }
@@ -107,8 +111,10 @@ Placement find_placement(const JobShape& shape) {
 }
 
 std::string follower_setting(std::int64_t local_rank, std::uint16_t port) {
-  return text("{}={} {} {}", follower_variable, ::getpid(), local_rank, port);
+  return text("{}={} {} {} {}", follower_variable, ::getpid(), local_rank, port, seed_for_followers);
 }
+
+std::uint64_t seed_of_job(std::uint64_t own) { return seed_for_followers = as_follower() ? as_follower()->seed : own; }
 
 std::optional<int> leader_process() { return as_follower() ? std::optional(as_follower()->leader) : std::nullopt; }
 

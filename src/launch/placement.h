@@ -42,6 +42,9 @@ Placement find_placement(const JobShape& shape);
 /// The environment entry that makes a child of this process a follower.
 std::string follower_setting(std::int64_t local_rank, std::uint16_t port);
 
+/// The seed that this process's leader began with, or if it has none its `own`, which its followers will then get.
+std::uint64_t seed_of_job(std::uint64_t own);
+
 /// The process that started this one as a follower, if one did.
 std::optional<int> leader_process();
 

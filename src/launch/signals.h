@@ -4,8 +4,8 @@
 
 namespace fulgur::detail {
 
-/// While any of these lives, SIGTERM, SIGINT and SIGUSR1 are noted rather than acted on, except that a second SIGINT
-/// ends the process. When the last is gone, the earlier handlers are back.
+/// While any of these lives, SIGTERM, SIGINT, SIGUSR1 and SIGHUP are noted rather than acted on. But a second SIGINT
+/// ends the process, and a SIGHUP that was ignored still is. When the last is gone, the earlier handlers are back.
 class SignalScope {
  public:
   /// While a guest's lives, a handler that the program had installed is called too, and decides about a second SIGINT.

@@ -4,7 +4,9 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <ifaddrs.h>
 #include <memory>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -66,6 +68,21 @@ std::vector<std::string> addresses_of(const std::string& host) {
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next)
     addresses.push_back(in_digits(entry->ai_addr, entry->ai_addrlen).first);
   return addresses;
+}
+
+std::vector<std::string> outside_addresses() {
+  std::vector<std::string> found;
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return found;
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
+  for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
+    const int family = one->ifa_addr ? one->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family != AF_INET && family != AF_INET6) || (one->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+    std::string address =
+        in_digits(one->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6)).first;
+    if (!address.starts_with("fe80:")) found.push_back(std::move(address));
+  }
+  return found;
 }
 
 bool is_loopback(std::string_view address) { return address.starts_with("127.") || address == "::1"; }

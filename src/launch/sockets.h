@@ -14,6 +14,9 @@ namespace fulgur::detail {
 /// None if the name is unknown.
 std::vector<std::string> addresses_of(const std::string& host);
 
+/// Those of this machine's interfaces that are up, other than loopback and link-local ones.
+std::vector<std::string> outside_addresses();
+
 bool is_loopback(std::string_view address);
 
 class Socket {

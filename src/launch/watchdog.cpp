@@ -53,12 +53,21 @@ void Watchdog::watch() {
   std::thread([this] { patrol(); }).detach();
   while (!wait_for_verdict(std::chrono::duration<double>(round_time).count())) {
     if (const std::optional<std::string> cause = find_lost_peer()) report(*cause);
+    if (SignalScope::received() != 0) wake_own_ranks();
   }
+  wake_own_ranks();
   on_verdict_();
   std::this_thread::sleep_for(std::chrono::duration<double>(time_to_unwind));
   const std::scoped_lock lock(followers_mutex_);
   followers_.kill_all();
   std::_Exit(1);
+}
+
+// A rank that stands still can neither save nor end.
+void Watchdog::wake_own_ranks() {
+  if (placement_.role == Placement::Role::Follower && ::getppid() == leader_process()) ::kill(::getppid(), SIGCONT);
+  const std::scoped_lock lock(followers_mutex_);
+  followers_.wake_all();
 }
 
 std::optional<std::string> Watchdog::find_lost_peer() {
@@ -77,7 +86,7 @@ std::optional<std::string> Watchdog::find_lost_peer() {
       return text("{} at {} has been out of reach for {} s. Check that node and the network, or raise node_timeout.",
                   name, lifeline.address(), node_timeout_.load());
     }
-    if (silence > node_timeout_after_signal && (signal == SIGTERM || signal == SIGINT)) {
+    if (silence > node_timeout_after_signal && signal != 0 && signal != SIGUSR1) {
       return text("rank {} got {} while {} at {} was out of reach, so nothing more can be saved.", placement_.rank,
                   signal_name(signal), name, lifeline.address());
     }
@@ -185,6 +194,7 @@ bool Watchdog::finish(int harmless_status) {
   const bool others_read_here = placement_.rank == 0 && placement_.local_size < placement_.size;
   const bool is_host_of_guests = placement_.rank == 0 && placement_.role == Placement::Role::Guest;
   for (;; std::this_thread::sleep_for(5ms)) {
+    if (verdict()) wake_own_ranks();
     const std::scoped_lock lock(followers_mutex_);
     while (const auto ending = followers_.reap()) {
       if (ending->status != 0 && ending->status != harmless_status) {

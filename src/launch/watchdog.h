@@ -63,6 +63,7 @@ class Watchdog final : public Supervisor {
   };
 
   void watch();
+  void wake_own_ranks();
   std::optional<std::string> find_lost_peer();
   void patrol();
   std::optional<Followers::Ending> reap();

@@ -9,7 +9,7 @@
 namespace fulgur {
 
 CSVLogger::CSVLogger(Options options)
-    : FolderLogger(options.save_dir / options.name, options.version), options_(std::move(options)) {}
+    : FolderLogger(options.save_dir, options.name, options.version), options_(std::move(options)) {}
 
 CSVLogger::~CSVLogger() = default;
 

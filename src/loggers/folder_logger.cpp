@@ -23,12 +23,29 @@ struct FolderLogger::Claim {
   std::set<std::type_index> kinds;
 };
 
-FolderLogger::FolderLogger(const std::filesystem::path& experiment, std::optional<std::string> version)
-    // The program may change its working directory while it trains.
-    : experiment_(
-          (std::filesystem::current_path() / local_path(experiment, "logs") / "").lexically_normal().parent_path()),
+namespace {
+
+// The program may change its working directory while it trains.
+std::filesystem::path fixed_folder(const std::filesystem::path& folder) {
+  return (std::filesystem::current_path() / local_path(folder, "logs") / "").lexically_normal().parent_path();
+}
+
+}  // namespace
+
+FolderLogger::FolderLogger(const std::filesystem::path& save_dir, std::filesystem::path name,
+                           std::optional<std::string> version)
+    : follows_trainer_(save_dir.empty()),
+      save_dir_(fixed_folder(save_dir)),
+      name_(std::move(name)),
+      experiment_(fixed_folder(save_dir / name_)),
       version_(std::move(version)),
       claim_(std::make_shared<Claim>()) {}
+
+void FolderLogger::set_default_root_dir(const std::filesystem::path& folder) {
+  if (!follows_trainer_ || claim_->folder || is_url(folder)) return;
+  save_dir_ = fixed_folder(folder);
+  experiment_ = fixed_folder(folder / name_);
+}
 
 void FolderLogger::log_hyperparams(const Value& hparams) {
   for (const auto& entry : named_hyperparameters(hparams)) {
@@ -63,7 +80,13 @@ std::optional<std::filesystem::path> FolderLogger::log_dir() {
   return folder_;
 }
 
-std::vector<std::filesystem::path> FolderLogger::earlier_log_dirs() { return run_folders(experiment_, version_); }
+std::vector<std::filesystem::path> FolderLogger::earlier_log_dirs() {
+  std::vector<std::filesystem::path> folders = run_folders(experiment_, version_);
+  if (found_run_.empty()) return folders;
+  std::erase(folders, found_run_);
+  folders.insert(folders.begin(), found_run_);
+  return folders;
+}
 
 void FolderLogger::continue_in(const std::filesystem::path& folder) {
   is_tentative_ = folder_ != folder;
@@ -104,6 +127,10 @@ std::optional<std::filesystem::path> folder_of_versions(const Logger& logger) {
 
 void set_evaluating(Logger& logger, bool is_evaluating) {
   if (auto* known = dynamic_cast<FolderLogger*>(&logger)) known->is_evaluating_ = is_evaluating;
+}
+
+void look_first_into(Logger& logger, const std::filesystem::path& folder) {
+  if (auto* known = dynamic_cast<FolderLogger*>(&logger)) known->found_run_ = folder;
 }
 
 void step_aside(Logger& logger) {

@@ -13,7 +13,7 @@ std::string path_of_runs(const MLFlowLoggerOptions& options) {
 }  // namespace
 
 MLFlowFolder::MLFlowFolder(const std::filesystem::path& root, const MLFlowLoggerOptions& options)
-    : FolderLogger(root / "fulgur_logs/mlflow" / path_of_runs(options), std::nullopt),
+    : FolderLogger(root, "fulgur_logs/mlflow/" + path_of_runs(options), std::nullopt),
       experiment_(path_of_runs(options)) {}
 
 Value MLFlowFolder::state_dict() { return Value::Dict{{"experiment", experiment_}, {"folder", log_dir()->string()}}; }

@@ -51,8 +51,7 @@ void MLFlowSender::add_points(std::vector<MLFlowPoint> points) {
     } else if (dropped_++ == 0) {
       warn(
           "MLFlowLogger: {} metric values are waiting for {}, so the oldest are dropped, from step {} on. To keep "
-          "more, "
-          "raise max_queue.",
+          "more, raise max_queue.",
           max_queue_, address_, points_.front().step);
     }
   }

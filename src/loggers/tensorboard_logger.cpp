@@ -15,7 +15,7 @@ struct TensorBoardLogger::Origin {
 };
 
 TensorBoardLogger::TensorBoardLogger(Options options)
-    : FolderLogger(options.save_dir / options.name, options.version), options_(std::move(options)) {}
+    : FolderLogger(options.save_dir, options.name, options.version), options_(std::move(options)) {}
 
 TensorBoardLogger::~TensorBoardLogger() = default;
 

@@ -49,7 +49,7 @@ struct WandbLogger::Impl {
 
   /// Runs with an ID or a name have a folder each, so that one doesn't resume from another's last checkpoint.
   std::filesystem::path experiment() const {
-    return options.save_dir / detail::experiment_path(*options.project, options.id ? options.id : options.name);
+    return detail::experiment_path(*options.project, options.id ? options.id : options.name);
   }
 
   detail::WandbSender& started() {
@@ -84,7 +84,14 @@ struct WandbLogger::Impl {
 WandbLogger::WandbLogger(Options options) : WandbLogger(std::make_unique<Impl>(std::move(options))) {}
 
 WandbLogger::WandbLogger(std::unique_ptr<Impl> impl)
-    : FolderLogger(impl->experiment(), std::nullopt), impl_(std::move(impl)) {}
+    : FolderLogger(impl->options.save_dir, impl->experiment(), std::nullopt), impl_(std::move(impl)) {
+  impl_->options.save_dir = save_dir();
+}
+
+void WandbLogger::set_default_root_dir(const std::filesystem::path& folder) {
+  FolderLogger::set_default_root_dir(folder);
+  impl_->options.save_dir = save_dir();
+}
 
 WandbLogger::~WandbLogger() = default;
 

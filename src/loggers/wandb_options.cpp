@@ -5,7 +5,6 @@
 
 #include <fulgur/config/to_value.h>
 
-#include "base/location.h"
 #include "base/messages.h"
 #include "loggers/mlflow_names.h"
 
@@ -82,7 +81,6 @@ WandbLoggerOptions resolved(WandbLoggerOptions options) {
     options.mode = "offline";
   }
   // The program may change its working directory while it trains.
-  options.save_dir = (std::filesystem::current_path() / local_path(options.save_dir, "logs")).lexically_normal();
   if (options.python.find('/') != std::string::npos) options.python = std::filesystem::absolute(options.python);
   return options;
 }

@@ -1,5 +1,6 @@
 #include "loops/batch.h"
 
+#include "base/mapping_guard.h"
 #include "base/messages.h"
 #include "data/batch_ops.h"
 #include "device/random_state.h"
@@ -7,13 +8,15 @@
 namespace fulgur::detail {
 
 Feed::Item fetch(Run& run, Feed& feed) {
-  return run.within(site::loading, [&] { return feed.next(); });
+  Feed::Item item = run.within(site::loading, [&] { return feed.next(); });
+  check_mapped_files();
+  return item;
 }
 
 void transfer(Run& run, Feed::Item& item) {
   DeviceSettings& settings = run.settings;
   run.within(site::batch_transfer, [&] {
-    if (settings.precision.floating_type()) {
+    if (settings.precision.floating_type() && run.model.converts_batches()) {
       item.batch =
           map_tensors(item.batch, [&](const at::Tensor& tensor) { return settings.precision.convert(tensor); });
     }
@@ -27,7 +30,7 @@ void transfer(Run& run, Feed::Item& item) {
 
 BatchScope::BatchScope(Run& run, std::span<const Feed::Item> items, LoaderIndex loader, std::int64_t stamp)
     : run_(run), items_(items) {
-  run.logs.tracker().begin_batch(loader, stamp);
+  run.logs.tracker().begin_batch(loader, stamp, run.trainer.cursor.logger_step);
   show(0);
 }
 

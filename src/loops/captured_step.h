@@ -15,12 +15,21 @@ class CapturedStep {
   /// `pass` goes back from that loss.
   void backward(c10::function_ref<void()> pass) { capture_ ? capture_->backward(pass) : pass(); }
   void release_memory();
+  /// Comes before anything keeps or judges the weights. Throws if the latest replays may have been wrong.
+  void confirm();
+  /// For batches whose memory is gone after the step.
+  void borrow_batches() { borrows_batches_ = true; }
 
  private:
   StepCapture::Position position() const;
+  StepResult run_step();
 
   Run& run_;
   std::optional<StepCapture> capture_;
+  /// What the latest step was about, if that was a replay.
+  AnyBatch replayed_batch_;
+  Step replayed_step_;
+  bool borrows_batches_ = false;
 };
 
 }  // namespace fulgur::detail

@@ -9,10 +9,19 @@
 namespace fulgur::detail {
 
 /// Composes a checkpoint for what has been requested, if anything, shows it to the hooks, and hands it to the saver.
-/// Call it only at a safe point.
-void save_requested(Run& run, const std::optional<FitState>& fit);
+/// Collective, and only at a safe point. A state that has turned NaN takes the place of no sound file. If a request is
+/// dropped for that, this warns, or if it `must_save` throws.
+void save_requested(Run& run, const std::optional<FitState>& fit, bool must_save = false);
 
-/// Shows `checkpoint` to the hooks, and then restores the weights, and with the position the data module.
-void load_weights(Run& run, Checkpoint& checkpoint, const LoadOptions& options, const RestoreOptions& restore = {});
+struct LoadPurpose {
+  /// Whether training goes on from the file, and so needs the trained weights rather than their average.
+  bool continues_training = false;
+  /// Off if another file is loaded after this one.
+  bool restores_data = true;
+  RestoreOptions restore{};
+};
+
+/// Shows `checkpoint` to the hooks, and then restores the weights and the data module.
+void load_weights(Run& run, Checkpoint& checkpoint, const LoadOptions& options, const LoadPurpose& purpose = {});
 
 }  // namespace fulgur::detail

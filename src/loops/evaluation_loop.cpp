@@ -9,6 +9,7 @@
 #include "data/batch_ops.h"
 #include "device/random_state.h"
 #include "loops/batch.h"
+#include "loops/scored_weights.h"
 #include "state/deferred.h"
 
 namespace fulgur::detail {
@@ -92,6 +93,7 @@ std::vector<DeviceScalars> EvaluationLoop::run_epoch(const std::vector<LimitedLo
   run_.call(sites_.start);
   run_.call(sites_.epoch_start);
   for (std::size_t index = 0; index < loaders.size(); ++index) run_loader(loaders[index], which(index), cap);
+  const ValidatedWeights validated(run_);
   tracker_.publish_epoch();
   run_.call(sites_.epoch_end);
   tracker_.synchronize();
@@ -101,7 +103,10 @@ std::vector<DeviceScalars> EvaluationLoop::run_epoch(const std::vector<LimitedLo
   for (std::size_t index = 0; index < loaders.size(); ++index) results.push_back(tracker_.epoch_row(which(index)));
   if (!run_.sanity_checking()) run_.logs.write_with_epoch(tracker_.epoch_row(), run_.trainer.cursor.logger_step);
   tracker_.clear();
+  const ScopedValue foretold(run_.event.weights_change_after_epoch,
+                             run_.stage() == Stage::Fit && weights_change_after_epoch(run_.trainer));
   run_.call(sites_.end);
+  validated.check();
   return results;
 }
 
@@ -114,6 +119,7 @@ void EvaluationLoop::run_loader(const LimitedLoader& loader, LoaderIndex which, 
   for (std::int64_t index = 0; index < run_.parallelism->ranks().count; ++index) {
     run_.parallelism->evaluate_as(index, key, [&] {
       Feed feed = run_.within(site::loading, [&] { return Feed(loader, pass, index); });
+      if (index == 0) feed.check_order();
       std::int64_t step = first_step;
       run_feed(feed, which, step, /*writes=*/index == 0 && !run_.sanity_checking());
       counted = std::max(counted, step);

@@ -68,6 +68,10 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
     std::tie(samples_per_batch_, layout_) =
         from_rank_zero(group, "opening a loader", std::pair(samples_per_batch_, layout_));
   }
+  if (options.use_distributed_sampler && group.size() > 1) {
+    group_ = group;
+    agree_on_data();
+  }
   is_stream_ = !own;
   require(is_stream_ == !whole, "Trainer: {} is a stream on some ranks only. Use one kind of data on all.",
           describe(stage, index));
@@ -87,6 +91,28 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
   for (std::optional<std::int64_t>& size : sizes_) size = std::min(*size, limit.of(*whole));
 }
 
+// Each rank takes its share by places, which have to mean the same samples on all.
+void LimitedLoader::agree_on_data() {
+  const auto all = from_all(group_, "opening a loader", std::pair(source_->own_seed(), source_->glimpse()));
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    if (all[rank].first != all.front().first) common_seed_ = all.front().first.value_or(0);
+    require(all[rank].second == all.front().second,
+            "Trainer: {} has other rows on rank {} than on rank 0, so they can't divide it. Make and split the data "
+            "alike on all, after seed_everything with one seed. If each rank has data of its own, turn "
+            "use_distributed_sampler off.",
+            describe(stage_, index_), rank);
+  }
+}
+
+void Feed::check_order() const {
+  if (!reader_->order()) return;
+  const auto all = from_all(loader_.group_, "comparing the samplers' orders", reader_->order());
+  require(std::ranges::count(all, all.front()) == std::ssize(all),
+          "Trainer: the sampler of {} gives the ranks different orders, so some samples would come twice and others "
+          "never. Draw from the Epoch's seed alone, or turn use_distributed_sampler off.",
+          describe(loader_.stage_, loader_.index_));
+}
+
 Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t index, AnyBatch ahead)
     : loader_(std::move(loader)),
       size_(loader_.sizes_.at(index)),
@@ -96,6 +122,7 @@ Feed::Feed(LimitedLoader loader, Pass pass, std::int64_t index, AnyBatch ahead)
   if (pass.limit) size_ = std::min(*pass.limit, size_.value_or(*pass.limit));
   pass.limit = size_;
   pass.in_order = loader_.in_order_;
+  pass.common_seed = loader_.common_seed_;
   pass.shard = loader_.shard_;
   pass.shard.rank += index;
   pass.destination = loader_.destination_;
@@ -123,7 +150,7 @@ bool Feed::is_over() {
 
 Feed::Item Feed::next() {
   const double began = now() - std::exchange(waited_, 0);
-  auto [batch, position, part] = ahead_.batch ? std::exchange(ahead_, {}) : reader_->next();
+  auto [batch, position, part, padding] = ahead_.batch ? std::exchange(ahead_, {}) : reader_->next();
   if (!batch) {
     const char* without_length = loader_.is_indexed()
                                      ? "A batch sampler must give a batch in each epoch."
@@ -134,7 +161,8 @@ Feed::Item Feed::next() {
   }
   Step step{.batch_idx = given_++,
             .dataloader_idx = loader_.stage_ == Stage::Fit ? part : loader_.index_,
-            .num_batches = size_};
+            .num_batches = size_,
+            .padding = padding};
   step.is_last_batch = given_ == size_;
   if (positioned_) position = positioned_->state_dict();
   if (loader_.is_stream_ && reads_ahead_ && !step.is_last_batch) {

@@ -46,6 +46,8 @@ class LimitedLoader {
  private:
   friend class Feed;
 
+  void agree_on_data();
+
   SourcePtr source_;
   Stage stage_;
   std::int64_t index_;
@@ -55,6 +57,9 @@ class LimitedLoader {
   bool is_stream_;
   std::int64_t samples_per_batch_;
   LoaderLayout layout_;
+  /// The ranks among which it is divided, and the seed that they go by if each has its own.
+  Group group_;
+  std::optional<std::uint64_t> common_seed_;
   /// By own rank.
   std::vector<std::optional<std::int64_t>> sizes_;
 };
@@ -77,6 +82,9 @@ class Feed {
   /// The loader's own limit and order are added to `pass`. It feeds the own rank at `index`.
   /// If the first batch has been read already, it is `ahead`, and the pass has the position after it.
   Feed(LimitedLoader loader, Pass pass, std::int64_t index, AnyBatch ahead = {});
+
+  /// Collective, if the loader has a sampler. Throws unless that has given all ranks the same order.
+  void check_order() const;
 
   /// Whether there is nothing at all for this rank to evaluate. Ask before the first item.
   bool is_idle();

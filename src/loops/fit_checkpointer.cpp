@@ -33,6 +33,7 @@ DeviceScalars values_from(const State& state) {
 }  // namespace
 
 FitState FitCheckpointer::capture() {
+  learner_.confirm_replays();
   // If a rank dies first, the collectives below throw, rather than let its unfinished average into a checkpoint.
   if (run_.world_size() > 1) wait_for(run_.device());
   tracker_.reduce_epoch();
@@ -75,7 +76,7 @@ FitState FitCheckpointer::capture() {
   fit.untrained = run_.trainer.untrained.names();
   fit.loggers = states_of_loggers(run_.loggers());
   if (learner_.scaler()) fit.top_entries.emplace_back(scaler_key, learner_.scaler()->state_dict());
-  std::ranges::move(entries_of_data_module(run_.data), std::back_inserter(fit.top_entries));
+  std::ranges::move(entries_of_data_module(run_.data, run_.data_hparams()), std::back_inserter(fit.top_entries));
   return fit;
 }
 
@@ -94,7 +95,8 @@ std::vector<State> FitCheckpointer::own_ranks() {
                                      .callback_metrics = state_of(latest.callbacks),
                                      .logged_metrics = state_of(latest.loggers),
                                      .progress_bar_metrics = state_of(latest.progress_bar),
-                                     .measured_after = latest.measured_after}));
+                                     .measured_after = latest.measured_after,
+                                     .rising = latest.rising}));
   }
   return ranks;
 }
@@ -116,12 +118,12 @@ void FitCheckpointer::restore_callbacks(const StartingPoint& start) {
   if (start.restore.callbacks) detail::restore_callbacks(checkpoint, run_.trainer.callbacks);
 }
 
-void FitCheckpointer::restore_position(const StartingPoint& start) {
+void FitCheckpointer::restore_position(StartingPoint& start) {
   const Checkpoint& checkpoint = start.checkpoint;
   const std::optional<FitState> saved = checkpoint.fit_state();
   optimizers_wait_ = run_.resumed && start.restore.optimizers && lacks_groups(checkpoint, *saved, run_.optimization());
+  take_changed_options(start, saved);
   if (!optimizers_wait_) restore_optimizers(start, saved);
-  keep_options(start, saved);
   if (!start.restore.position) return;
   if (saved) {
     restore_loggers(*saved, run_.loggers(), run_.is_branch());
@@ -144,18 +146,18 @@ void FitCheckpointer::restore_optimizers(const StartingPoint& start, const std::
   restore_unregistered(checkpoint, unregistered_parameters(run_.module(), optimization), restore.optimizers);
 }
 
-void FitCheckpointer::keep_options(const StartingPoint& start, const std::optional<FitState>& saved) {
-  const auto& [checkpoint, restore, rollback] = start;
-  if (!restore.optimizers || !restore.optimizer_options) return;
-
-  const State* hparams = checkpoint.state().find("hyper_parameters");
+void FitCheckpointer::take_changed_options(StartingPoint& start, const std::optional<FitState>& saved) {
+  if (!start.restore.optimizers || !start.restore.optimizer_options) return;
+  State& state = start.checkpoint.state();
+  if (const State* hparams = state.find("hyper_parameters"))
+    report_changed_hparams(run_.hparams(), hparams->as<Value>());
+  const bool has_schedules = !state.at("lr_schedulers").items().empty();
   const bool is_recorded = saved && !saved->optimizer_options.is_null();
-  run_.trainer.kept_options = KeptOptions(
-      optimizer_options_,
-      is_recorded ? saved->optimizer_options : options_in(checkpoint.state().at("optimizer_states")),
-      [&](std::string_view name) { return restores_option(checkpoint, run_.optimization(), restore, name); },
-      hparams ? hparams->as<Value>() : Value());
-  run_.trainer.kept_options.report(run_.model.hparams());
+  const Value earlier =
+      is_recorded ? saved->optimizer_options : options_in(state.at("optimizer_states"), has_schedules);
+  // With a record of what the schedules gave, `reschedule` sees to their rates.
+  apply_changed_options(state["optimizer_states"], optimizer_options_, earlier,
+                        /*leaves_schedules=*/has_schedules && saved && !saved->schedules.lrs.empty());
 }
 
 void FitCheckpointer::restore_ranks(const StartingPoint& start, const FitState& saved) {
@@ -171,7 +173,8 @@ void FitCheckpointer::restore_ranks(const StartingPoint& start, const FitState& 
                          .loggers = values_from(first.logged_metrics),
                          .progress_bar = values_from(first.progress_bar_metrics),
                          .batches = saved.cursor.total_batches,
-                         .measured_after = first.measured_after};
+                         .measured_after = first.measured_after,
+                         .rising = first.rising};
   Cursor& cursor = run_.trainer.cursor;
   const Cursor moved = in_present_batches(run_, saved);
   std::tie(cursor.batches, cursor.sample_shift, cursor.group_start, cursor.extra_groups) =
@@ -180,8 +183,7 @@ void FitCheckpointer::restore_ranks(const StartingPoint& start, const FitState& 
   learner_.follow_optimizers();
   warn_of_other_loader(run_, saved);
   same_ranks ? restore_same_ranks(saved) : start_other_ranks(saved);
-  if (saved.cursor.accumulating() && saved.cursor.accumulate_grad_batches != cursor.accumulate_grad_batches)
-    learner_.resize_group(saved.cursor);
+  if (saved.cursor.accumulating()) learner_.resize_group(saved);
   flags_.apply(saved.module_flags);
   for (const auto& [reason, wanted] : saved.pending_stops) run_.consensus.request_stop(reason, wanted);
   run_.withdraw_stop(time_is_up);
@@ -192,21 +194,28 @@ void FitCheckpointer::restore_same_ranks(const FitState& saved) {
   feeds_.resume_at(loader_position(run_, saved));
   learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks[ranks.first].accumulation);
   run_.parallelism->restore_replicas(run_.module(), learner_.parameters(), saved);
-  const Cursor& cursor = run_.trainer.cursor;
-  const bool within_epoch = cursor.batches > 0 && cursor.next != Cursor::Next::EpochStart;
   for (std::int64_t index = 0; index < ranks.count; ++index)
-    tracker_.load_state_dict(saved.ranks[ranks.rank_at(index)].epoch_values, index, within_epoch);
+    tracker_.load_state_dict(saved.ranks[ranks.rank_at(index)].epoch_values, index);
   if (tracker_.shares_steps()) run_.consensus.announce_shared_steps();
   feeds_.warn_if_inexact(saved.epoch_batches);
 }
 
 void FitCheckpointer::start_other_ranks(const FitState& saved) {
   run_.parallelism->restart_ranks(run_.module(), learner_.parameters(), saved);
+  Learner::Accumulation& own = learner_.accumulation() =
+      Learner::Accumulation::from_state(saved.ranks.front().accumulation);
   double weight = 0;
-  for (const RankState& rank : saved.ranks)
-    weight += Learner::Accumulation::from_state(rank.accumulation).weight.read();
-  learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks.front().accumulation);
-  learner_.accumulation().weight = weight / static_cast<double>(saved.ranks.size());
+  for (const RankState& rank : saved.ranks) {
+    const auto other = Learner::Accumulation::from_state(rank.accumulation);
+    weight += other.weight.read();
+    if (!own.losses_have_weights) own.losses_have_weights = other.losses_have_weights;
+    tracker_.merge_state_dict(rank.epoch_values, /*is_first=*/&rank == &saved.ranks.front());
+  }
+  // Weighted gradients and their weight are sums, which the ranks will average. So each holds its share of the whole.
+  const auto ranks = static_cast<double>(run_.parallelism->ranks().total);
+  own.weight = weight / ranks;
+  if (own.losses_have_weights == true) learner_.scale_gradients(static_cast<double>(saved.ranks.size()) / ranks);
+  if (tracker_.shares_steps()) run_.consensus.announce_shared_steps();
   if (run_.loaders.training().is_shared()) feeds_.resume_at(loader_position(run_, saved));
 }
 

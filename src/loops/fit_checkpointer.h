@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/changed_options.h"
 #include "checkpoint/module_state.h"
 #include "loops/checkpoints.h"
 #include "loops/learner.h"
@@ -37,7 +38,7 @@ class FitCheckpointer {
 
   /// The second restores the optimizers, the loggers and the cursor. Optimizers that still lack groups wait for the
   /// third.
-  void restore_position(const StartingPoint& start);
+  void restore_position(StartingPoint& start);
 
   /// The third is collective. It comes after the hooks that start a fit, so that what they draw and log again doesn't
   /// count twice.
@@ -46,7 +47,7 @@ class FitCheckpointer {
  private:
   std::vector<State> own_ranks();
   void restore_optimizers(const StartingPoint& start, const std::optional<FitState>& saved);
-  void keep_options(const StartingPoint& start, const std::optional<FitState>& saved);
+  void take_changed_options(StartingPoint& start, const std::optional<FitState>& saved);
   void restore_same_ranks(const FitState& saved);
   void start_other_ranks(const FitState& saved);
 
@@ -55,7 +56,7 @@ class FitCheckpointer {
   Learner& learner_;
   Tracker& tracker_;
   TrainingFeeds& feeds_;
-  /// See `configured_options`. After a resume, they are those in use.
+  /// See `configured_options`.
   Value optimizer_options_;
   bool optimizers_wait_ = false;
 };

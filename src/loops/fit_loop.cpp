@@ -11,6 +11,8 @@
 #include "distributed/world.h"
 #include "loops/conditions.h"
 #include "loops/optimization_checks.h"
+#include "loops/scored_weights.h"
+#include "models/layers.h"
 
 namespace fulgur::detail {
 namespace {
@@ -34,7 +36,9 @@ FitLoop::FitLoop(Run& run, RunFiles& files, Stateful* source)
       learner_(run),
       validation_(run, Stage::Validate),
       tracker_(run.trainer.latest, run.group(), run.parallelism->ranks(), /*training=*/true),
-      feeds_(run, source) {}
+      feeds_(run, source) {
+  tracker_.count_metrics_from(ModuleAccess::metrics_before(run.model));
+}
 
 FitLoop::TrainingScope::TrainingScope(Run& run, Tracker& tracker) : logging(run.logs.log_into(tracker)) {
   if (run.options().detect_anomaly) anomalies.emplace();
@@ -50,6 +54,7 @@ void FitLoop::train_on(AnyBatch batch) {
     while (cursor_.next != Next::Batch && !done()) advance();
   }
   if (done()) return;
+  learner_.borrow_batches();
   const std::optional<std::int64_t> size = run_.loaders.training().size();
   const Step step{
       .batch_idx = cursor_.batches, .is_last_batch = size && cursor_.batches + 1 >= *size, .num_batches = size};
@@ -62,7 +67,7 @@ void FitLoop::save_now(const std::filesystem::path& path, const SaveOptions& opt
   run_.request_collective_checkpoint(
       {.path = path, .trained_only = options.trained_only, .weights_only = options.weights_only});
   run_.consensus.reach();
-  save_requested(run_, training_ ? std::optional(checkpointer_.capture()) : std::nullopt);
+  save_requested(run_, training_ ? std::optional(checkpointer_.capture()) : std::nullopt, /*must_save=*/true);
   run_.saver.wait();
   meet(run_.group(), "saving a checkpoint");
 }
@@ -83,12 +88,27 @@ void FitLoop::end() {
   if (ends_early_ && options_.validate_at_end && schedule_ && validated_after_ != cursor_.total_batches)
     validate_latest_step();
   while (!done()) advance();
-  if (training_) end_training();
+  const bool has_final_weights = training_ && end_training();
+  const std::uint32_t digest = has_final_weights ? run_.survey_weights().digest : 0;
+  const ScoredWeights scored(run_);
   run_.call(site::on_fit_end);
+  if (!has_final_weights) return;
+  // The call's last save takes care of this.
+  scored.check();
+  if (const WeightSurvey survey = run_.survey_weights();
+      survey.digest != digest && run_.turned_nonfinite(survey).empty())
+    files_.save_final_weights(run_.id_of(survey));
 }
 
 void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
   configure(start.get());
+  if (start && start->restore.position && start->checkpoint.format() > 0 && start->checkpoint.format() < 3) {
+    switch_on_eval_layers(run_.module());
+  } else if (!start && has_only_eval_layers(run_.module())) {
+    warn(
+        "every dropout and batch norm in the model's file is in eval mode, and trains so, as it would in PyTorch. To "
+        "switch them on, call train() before exporting it, or set train_all_layers.");
+  }
   if (start && !start->restore.position) start.reset();
   run_.consensus.reach();
   run_.call(site::on_fit_start);
@@ -97,7 +117,7 @@ void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
   if (has_data) load_data();
 
   // Nothing after this refuses the call, and nothing before it has changed a file.
-  run_.logs.log_hyperparameters(run_.hparams(), run_.data.hparams());
+  run_.logs.log_hyperparameters(run_.hparams(), run_.data_hparams());
   record_conditions(run_);
   files_.tidy(start ? &start->checkpoint : nullptr);
   run_.consensus.reach();
@@ -131,6 +151,12 @@ void FitLoop::configure(StartingPoint* start) {
   if (std::exchange(run_.trainer.fitted, &run_.model) == &run_.model && start == nullptr)
     untrained = run_.trainer.untrained.names();
   run_.trainer.untrained = UntrainedParameters(run_.module(), untrained);
+  // What an earlier fit has ruined began finite all the same.
+  run_.trainer.began_nonfinite = run_.survey_weights().nonfinite;
+  for (const std::string& key : start ? start->checkpoint.origin().nonfinite : run_.trainer.ended_nonfinite)
+    run_.trainer.began_nonfinite.erase(key);
+  run_.trainer.ended_nonfinite.clear();
+  run_.trainer.validated.reset();
 }
 
 void FitLoop::load_data() {
@@ -179,6 +205,7 @@ void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
   run_.call(site::on_train_start);
   run_.consensus.reach();
   if (start) start->checkpoint.restoring([&] { resume(*start); });
+  if (start && start->checkpoint.origin().is_after_end) ended_after_ = cursor_.total_batches;
   const bool begins_branch = start && run_.is_branch();
   const bool is_new = !start && cursor_.total_batches == 0;
   start.reset();
@@ -213,18 +240,40 @@ void FitLoop::resume(const StartingPoint& start) {
   }
 }
 
-void FitLoop::end_training() {
+bool FitLoop::end_training() {
   const at::AutoGradMode with_grad(true);
   const AtExit over([&] { training_.reset(); });
   learner_.warn_of_skipped_steps();
-  run_.call(site::on_train_end);
+  const ScoredWeights scored(run_);
+  const bool has_ended_before = ended_after_ == cursor_.total_batches;
+  if (!has_ended_before) run_.call(site::on_train_end);
+  scored.check(/*may_have=*/std::exchange(run_.trainer.validated, std::nullopt).has_value());
   run_.consensus.reach();
   pass_safe_point();
+  const bool has_final_weights = keep_final_weights() && !has_ended_before;
   run_.consensus.listen_for_signals(false);
-  // A run that has come to its end has no use for what a signal saved, unless that is further on than it may now go.
-  if (!cursor_.stop_requests.contains(time_is_up) && !ends_early_ && !is_past_its_limits()) run_.saver.drop_stopgap();
   run_.trainer.last_fit = checkpointer_.capture();
   run_.parallelism->finish_training(run_.module());
+  return has_final_weights;
+}
+
+bool FitLoop::keep_final_weights() {
+  const WeightSurvey survey = run_.survey_weights();
+  const std::vector<std::string>& ruined = run_.trainer.ended_nonfinite = run_.turned_nonfinite(survey);
+  if (!ruined.empty()) {
+    warn(
+        "training has ended with NaN or infinity in {:?}{}. Look for such values in the data, lower the learning rate, "
+        "or set detect_anomaly to find the op.",
+        ruined.front(), ruined.size() > 1 ? text(" and {} more tensors", ruined.size() - 1) : "");
+    return false;
+  }
+  // A checkpoint that is further on than this run may go stays as it is.
+  if (is_past_its_limits()) return false;
+  run_.trainer.origin.is_after_end = true;
+  if (cursor_.total_batches > 0) files_.save_final_weights(run_.id_of(survey));
+  pass_safe_point();
+  if (!cursor_.stop_requests.contains(time_is_up) && !ends_early_) files_.drop_interruption();
+  return cursor_.total_batches > 0;
 }
 
 void FitLoop::pass_safe_point() {
@@ -326,6 +375,7 @@ void FitLoop::validate_latest_step() {
 }
 
 void FitLoop::run_validation() {
+  learner_.confirm_replays();
   // How often a run validates must not change what it learns.
   const IsolatedRandomState isolated(run_.device());
   if (run_.loaders.reload_if_due(Stage::Validate)) cursor_.evaluated.clear();
@@ -348,11 +398,16 @@ void FitLoop::finish_batch() {
 }
 
 void FitLoop::end_epoch() {
+  learner_.confirm_replays();
   feeds_.close();
   learner_.release_memory();
   const bool has_validated = validated_after_ == cursor_.total_batches || validation_is_due();
+  const ScoredWeights scored(run_);
   tracker_.publish_epoch();
-  run_.call(site::on_train_epoch_end);
+  run_.call(site::on_train_epoch_end, [&] {
+    scored.check(weights_change_after_epoch(run_.trainer));
+    tracker_.synchronize();
+  });
   tracker_.synchronize();
   run_.consensus.reach();
   if (!has_validated && closing_validation_is_due()) validate_latest_step();

@@ -46,7 +46,9 @@ class FitLoop {
   void check_sanity();
   void begin_training(std::unique_ptr<StartingPoint> start);
   void resume(const StartingPoint& start);
-  void end_training();
+  /// Both return whether a file has the weights with which this call has ended training.
+  bool end_training();
+  bool keep_final_weights();
 
   void start_epoch();
   void train_batch();
@@ -101,6 +103,8 @@ class FitLoop {
   /// While `train_on` has a batch that it has yet to train on.
   bool holds_callers_batch_ = false;
   std::int64_t validated_after_ = -1;
+  /// The batches after which an earlier call has ended the run. `on_train_end` must not change its weights twice.
+  std::optional<std::int64_t> ended_after_;
 };
 
 }  // namespace fulgur::detail

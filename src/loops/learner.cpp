@@ -11,7 +11,9 @@
 #include "checkpoint/parameters.h"
 #include "core/monitor.h"
 #include "device/capabilities.h"
+#include "distributed/access.h"
 #include "loops/optimization_checks.h"
+#include "loops/position.h"
 #include "optim/gradients.h"
 
 namespace fulgur::detail {
@@ -73,6 +75,7 @@ State Learner::Accumulation::state_dict() const {
                             {"losses_have_weights", State::of(losses_have_weights)},
                             {"overflowed", DeviceScalar(overflowed).read() != 0}};
   if (size) state["size"] = *size;
+  state["unit"] = unit ? State(DeviceScalar(*unit).read()) : State();
   return state;
 }
 
@@ -80,7 +83,8 @@ Learner::Accumulation Learner::Accumulation::from_state(const State& state) {
   return {.weight = state.at("weight").as<double>(),
           .losses_have_weights = state.at("losses_have_weights").as<std::optional<bool>>(),
           .overflowed = state.at("overflowed").as<bool>() ? 1.0 : 0.0,
-          .size = state.find("size") ? std::optional(state.at("size").as<std::int64_t>()) : std::nullopt};
+          .size = state.find("size") ? std::optional(state.at("size").as<std::int64_t>()) : std::nullopt,
+          .unit = state.find("unit") ? state.at("unit").as<std::optional<double>>() : 1};
 }
 
 Learner::Learner(Run& run)
@@ -140,14 +144,23 @@ at::Tensor Learner::learn(BatchScope& batch) {
   return loss.defined() ? loss.detach() : loss;
 }
 
-void Learner::resize_group(const Cursor& earlier) {
+void Learner::resize_group(const FitState& saved) {
   if (accumulation_.losses_have_weights == true) return;
+  const Cursor& earlier = saved.cursor;
   const Cursor& cursor = run_.trainer.cursor;
   const std::int64_t earlier_size = accumulation_.size.value_or(earlier.accumulate_grad_batches);
   const std::int64_t done = earlier_size - (earlier.accumulate_grad_batches - earlier.batches_in_group());
-  accumulation_.size = done + cursor.accumulate_grad_batches - cursor.batches_in_group();
-  multiply_gradients(tensors_of(parameters_),
-                     static_cast<double>(earlier_size) / static_cast<double>(*accumulation_.size));
+  const std::int64_t counts_as = as_present_batches(run_, saved, done);
+  const std::int64_t size = counts_as + cursor.accumulate_grad_batches - cursor.batches_in_group();
+  if (counts_as == done && size == earlier_size) return;
+  accumulation_.size = size;
+  scale_gradients(static_cast<double>(earlier_size * counts_as) / static_cast<double>(size * done));
+}
+
+void Learner::scale_gradients(double factor) { multiply_gradients(tensors_of(parameters_), factor); }
+
+bool Learner::has_narrow_gradients() const {
+  return run_.options().precision == Precision::True16 || run_.options().precision == Precision::Mixed16;
 }
 
 void Learner::step_on_accumulated() {
@@ -171,7 +184,11 @@ void Learner::zero_grad() {
   const ScopedValue about(run_.event.optimizer, optimizer_.get());
   run_.call(site::on_before_zero_grad);
   optimizer_->zero_grad();
-  accumulation_ = {};
+  // The latest step's weight is the best guess at this one's. After a small one, the unit shrinks only by degrees.
+  std::optional<DeviceScalar> unit;
+  if (has_narrow_gradients() && accumulation_.unit)
+    unit = accumulation_.weight.combined(*accumulation_.unit / 2, Reduce::Max);
+  accumulation_ = {.unit = accumulation_.weight.is_known_as(0) && unit ? accumulation_.unit : unit};
 }
 
 Loss Learner::forward(std::int64_t index) {
@@ -184,6 +201,11 @@ Loss Learner::forward(std::int64_t index) {
 }
 
 at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
+  if (has_narrow_gradients() && !accumulation_.unit) {
+    const double first = from_rank_zero(run_.group(), "weighting the loss", loss.weight().value_or(0));
+    accumulation_.unit =
+        (std::isfinite(first) && first > 0 ? first : 1) * static_cast<double>(run_.accumulate_grad_batches());
+  }
   at::Tensor share;
   if (loss.tensor().defined()) {
     const std::optional<DeviceScalar> own_weight = ModuleAccess::weight_of(loss);
@@ -192,6 +214,10 @@ at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
             "Trainer: of the losses of one optimizer step, some have a weight and some have none. Give each a weight.");
     if (has_weight) {
       check_weight(*own_weight);
+      // A batch that has the step to itself needs no scaling at all.
+      const bool is_alone =
+          run_.parallelism->ranks().total == 1 && run_.accumulate_grad_batches() == 1 && weight.is_known_as(0);
+      if (is_alone && !own_weight->on_device().defined() && own_weight->read() > 0) accumulation_.unit = own_weight;
       weight = weight + *own_weight;
       share = backward_weighted(loss.tensor(), *own_weight);
     } else {
@@ -206,16 +232,21 @@ at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
 
 // The mean over nothing is NaN, so a loss with the weight 0 is left out. If only the device knows, it is masked there.
 at::Tensor Learner::backward_weighted(const at::Tensor& loss, const DeviceScalar& weight) {
-  if (weight.is_known_as(0)) return {};
+  if (weight.is_known_as(0)) {
+    // The other ranks' batch norms wait for this one's part of the backward pass.
+    if (run_.options().sync_batchnorm && run_.world_size() > 1 && loss.requires_grad())
+      backward_share(at::where(at::ones_like(loss, at::kBool), 0, loss), 0);
+    return {};
+  }
   if (!weight.on_device().defined()) {
-    backward_share(loss, weight);
+    backward_share(loss, weight / accumulation_.unit.value_or(1));
     return loss;
   }
   if (!mask_) mask_.emplace(tensors_of(parameters_));
   const at::Tensor is_empty = weight.on_device() == 0;
   const auto masking = mask_->apply(is_empty);
   at::Tensor share = at::where(is_empty, 0, loss);
-  backward_share(share, weight);
+  backward_share(share, accumulation_.unit ? weight / *accumulation_.unit : weight);
   return share;
 }
 
@@ -237,6 +268,7 @@ void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
   require(loss.requires_grad(),
           "Trainer: the loss doesn't depend on any parameter that needs a gradient. Check for detach(), item(), "
           "NoGradGuard and frozen layers, or return {{}} to skip the batch.");
+  stray_leaves_.look(loss, run_.trainer.cursor.total_batches, run_.module(), parameters_);
   const ScopedValue about(run_.event.loss, loss);
   run_.call(site::on_before_backward);
   const DeviceScalar scale = scaler_ ? scaler_->scale() : 1;
@@ -259,9 +291,12 @@ void Learner::gradients_ready(optim::Optimizer& optimizer) {
   reducer_->finish();
   run_.trainer.untrained.note_gradients();
   const DeviceScalar& weight = accumulation_.weight;
-  // Where the host knows of weights that are all 0, there has been no backward pass.
-  const DeviceScalar is_empty = weight.on_device().defined() ? weight.is_zero() : 0;
-  const DeviceScalar per_weight = 1 / (weight + weight.is_zero());
+  // Where the host knows of weights that are all 0, there has mostly been no backward pass.
+  const bool had_pass =
+      weight.on_device().defined() || (run_.options().sync_batchnorm && accumulation_.losses_have_weights == true);
+  const DeviceScalar is_empty = had_pass ? weight.is_zero() : 0;
+  const DeviceScalar per_weight =
+      weight.is_known_as(0) ? 1 : accumulation_.unit.value_or(1) / (weight + weight.is_zero());
   if (scaler_) {
     // An overflow on any rank has spread to all with the average.
     accumulation_.overflowed =
@@ -309,6 +344,7 @@ void Learner::step_schedulers(Interval interval, bool with_metric) {
     if (!with_metric) {
       scheduler->step();
     } else if (const auto value = monitored_value(run_, "ReduceLROnPlateau", options.monitor, options.strict)) {
+      SchedulerAccess::follow(*scheduler, run_.better_direction(options.monitor));
       scheduler->step(value);
     } else if (!std::exchange(warned_of_monitor_, true)) {
       warn("ReduceLROnPlateau: monitor {:?} has no value, and the scheduler waits until it has.", options.monitor);

@@ -6,6 +6,7 @@
 #include "loops/audit.h"
 #include "loops/batch.h"
 #include "loops/captured_step.h"
+#include "loops/stray_leaves.h"
 #include "optim/access.h"
 #include "optim/gradient_mask.h"
 #include "optim/scaler.h"
@@ -29,14 +30,20 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
 
   /// Returns the loss, detached, if there is one. The cursor already counts the batch.
   at::Tensor learn(BatchScope& batch);
+  /// For batches whose memory is gone after the step.
+  void borrow_batches() { step_.borrow_batches(); }
 
   /// For an epoch that ends within a group of accumulated batches without having said so.
   void step_on_accumulated();
   /// The next batch adds to the gradients that there are, even if it is the first of a group.
   void keep_gradients() { keeps_gradients_ = true; }
-  /// The group under way began at `earlier`, under another factor. Its batches are to count alike all the same.
-  void resize_group(const Cursor& earlier);
+  /// The group under way may have begun under another factor or batch size. Its samples are to count alike all the
+  /// same.
+  void resize_group(const FitState& saved);
+  void scale_gradients(double factor);
   bool holds_gradients() const { return keeps_gradients_ || run_.trainer.cursor.accumulating() || !automatic_; }
+  /// See `CapturedStep`.
+  void confirm_replays() { step_.confirm(); }
   /// Frees what is kept for the next batch, when something else comes first.
   void release_memory() { step_.release_memory(); }
   /// The module's, and any others that an optimizer has.
@@ -59,6 +66,8 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
     DeviceScalar overflowed = 0;
     /// Set if this group has another size than the cursor says.
     std::optional<std::int64_t> size{};
+    /// What each weight is divided by, so that gradients stay within the range of 16 bits. All ranks have the same.
+    std::optional<DeviceScalar> unit{};
 
     State state_dict() const;
     static Accumulation from_state(const State& state);
@@ -73,6 +82,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   Loss forward(std::int64_t index) override;
   at::Tensor backward(const Loss& loss, DeviceScalar& weight) override;
   at::Tensor backward_weighted(const at::Tensor& loss, const DeviceScalar& weight);
+  bool has_narrow_gradients() const;
   void backward_share(const at::Tensor& share, const DeviceScalar& weight);
   void manual_backward(const at::Tensor& loss, const BackwardOptions& options) override;
   /// Where all of these end.
@@ -94,6 +104,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   std::unique_ptr<GradientReducer> reducer_ = std::make_unique<GradientReducer>();
   std::optional<Audit> audit_;
   CapturedStep step_{run_};
+  StrayLeaves stray_leaves_;
   ScopedValue<ManualBackward*> attachment_;
   BatchScope* batch_ = nullptr;
   bool keeps_gradients_ = false;

@@ -12,8 +12,10 @@ const std::optional<std::vector<LimitedLoader>>& Loaders::of(Stage stage) {
     if (const Sources sources = run_->within(site::loading, [&] { return ModuleAccess::sources(*data_, stage); })) {
       limited.emplace();
       for (const SourcePtr& source : stage == Stage::Fit ? *sources : split_sequences(*sources))
-        limited->emplace_back(source, stage, std::ssize(*limited), run_->options(), run_->group(), *run_->parallelism,
-                              Destination{run_->device(), run_->settings.precision.floating_type()});
+        limited->emplace_back(
+            source, stage, std::ssize(*limited), run_->options(), run_->group(), *run_->parallelism,
+            Destination{run_->device(),
+                        run_->model.converts_batches() ? run_->settings.precision.floating_type() : std::nullopt});
     }
   }
   return by_stage_[stage] = std::move(limited);

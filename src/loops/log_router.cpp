@@ -56,6 +56,11 @@ bool LogRouter::is_current(std::string_view name) {
   return std::ranges::max(by_rank) == 1;
 }
 
+Mode LogRouter::better_direction(std::string_view name) const {
+  const int rises = trainer_.latest.rising.contains(name) ? 1 : 0;
+  return std::ranges::max(from_all(group_, "reading a monitored value", rises)) == 1 ? Mode::Max : Mode::Min;
+}
+
 void LogRouter::write(const DeviceScalars& row, std::int64_t step) {
   if (row.empty() || trainer_.loggers.empty()) return;
   const Profiler::Span timed(profiler_, site::loggers.name);

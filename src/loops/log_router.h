@@ -29,6 +29,7 @@ class LogRouter {
   std::optional<double> metric(std::string_view name) const;
   std::optional<double> shared_metric(std::string_view name);
   bool is_current(std::string_view name);
+  Mode better_direction(std::string_view name) const;
   Scalars peek_progress_bar_metrics() { return progress_reader_.read(trainer_.latest.progress_bar); }
 
   // For the loops

@@ -2,8 +2,6 @@
 
 #include <ranges>
 
-#include <fulgur/optim/schedulers.h>
-
 #include "base/messages.h"
 #include "loops/position.h"
 #include "optim/access.h"
@@ -31,11 +29,6 @@ void check_automatic(const Optimization& optimization) {
     require(!scheduler->needs_metric() || !options.monitor.empty(),
             "Trainer: a scheduler such as ReduceLROnPlateau needs a value to watch. Pass {{.monitor = \"val_loss\"}} "
             "after it in configure_optimizers.");
-    if (options.interval == Interval::Epoch && dynamic_cast<const optim::OneCycleLR*>(scheduler.get())) {
-      warn(
-          "OneCycleLR is stepped once an epoch. Pass {{.interval = fulgur::Interval::Step}} after it unless that is "
-          "intended.");
-    }
   }
 }
 
@@ -66,8 +59,7 @@ void warn_of_idle_schedulers(Run& run) {
     const optim::Scheduler& idle = *scheduler;
     warn(
         "{} has the frequency {}, which counts within an epoch, and an epoch has {} batches. So it is never stepped. "
-        "Lower the "
-        "frequency, or step it every few epochs.",
+        "Lower the frequency, or step it every few epochs.",
         short_type_name(typeid(idle)), options.frequency, *batches);
   }
 }

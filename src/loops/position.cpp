@@ -97,6 +97,13 @@ void warn_of_other_loader(Run& run, const FitState& saved) {
   }
 }
 
+std::int64_t as_present_batches(Run& run, const FitState& saved, std::int64_t batches) {
+  const LimitedLoader& loader = run.loaders.training();
+  if (batches == 0 || has_lost_its_place(loader, saved)) return batches;
+  const std::int64_t samples = batches * earlier_samples_per_batch(run, saved);
+  return std::max<std::int64_t>((samples + loader.samples_per_batch() / 2) / loader.samples_per_batch(), 1);
+}
+
 Cursor in_present_batches(Run& run, const FitState& saved) {
   const LimitedLoader& loader = run.loaders.training();
   const Cursor& earlier = saved.cursor;
@@ -132,7 +139,7 @@ Cursor in_present_batches(Run& run, const FitState& saved) {
       cursor.batches = std::ranges::max(from_all(run.group(), "resuming", cursor.batches));
     cursor.sample_shift = done - cursor.batches * samples_now;
   }
-  const std::int64_t waiting = earlier.accumulating() ? earlier.batches_in_group() : 0;
+  const std::int64_t waiting = earlier.accumulating() ? as_present_batches(run, saved, earlier.batches_in_group()) : 0;
   cursor.group_start = cursor.batches - std::min(waiting, cursor.accumulate_grad_batches - 1);
   if (loader.size()) cursor.extra_groups = extra_groups(run, earlier, cursor, *loader.size());
   return cursor;

@@ -18,6 +18,9 @@ TrainingFeeds::Position loader_position(Run& run, const FitState& saved);
 /// Warns if the present training loader can't go on with the next sample.
 void warn_of_other_loader(Run& run, const FitState& saved);
 
+/// How many of the present loader's batches hold the samples of so many earlier ones.
+std::int64_t as_present_batches(Run& run, const FitState& saved, std::int64_t batches);
+
 /// The place in the present training loader that follows the same samples as the saved cursor does. A group of
 /// accumulated batches that was under way goes on. Collective if the ranks load different data.
 Cursor in_present_batches(Run& run, const FitState& saved);

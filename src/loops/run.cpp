@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include <fulgur/state/state_dict.h>
+
 #include "base/messages.h"
+#include "base/random.h"
 #include "capture/recorder.h"
 #include "device/random_state.h"
 #include "loops/batch.h"
@@ -37,6 +40,11 @@ double hash_of_rates(const Optimization& optimization) {
       hash = c10::get_hash(hash, optimizer->lr(group));
   }
   return static_cast<double>(hash >> 12U);
+}
+
+bool comes_last(const Callback& callback, const Hook& hook) {
+  if (&hook == &site::on_train_batch_end || &hook == &site::on_train_epoch_end) return callback.monitors_metrics();
+  return (&hook == &site::on_validation_epoch_end || &hook == &site::on_load_checkpoint) && callback.lends_weights();
 }
 
 std::unique_ptr<Profiler> profiler_for(Run& run) {
@@ -119,8 +127,20 @@ Group Run::replay_training_data() { return replay_epoch(*this); }
 
 void Run::check_replay() { check_can_replay(*this); }
 
-Value Run::hparams() const {
-  return trainer.fitted == &model ? trainer.kept_options.correct_hparams(model.hparams()) : model.hparams();
+WeightSurvey Run::survey_weights() {
+  never_replayed("weights_are_sound");
+  return WeightSurvey::of(state_dict(module()), group_, sharding != nullptr);
+}
+
+std::vector<std::string> Run::turned_nonfinite(const WeightSurvey& survey) const {
+  std::vector<std::string> keys;
+  if (trainer.fitted == &model)
+    std::ranges::set_difference(survey.nonfinite, trainer.began_nonfinite, std::back_inserter(keys));
+  return keys;
+}
+
+std::int64_t Run::id_of(const WeightSurvey& survey) const {
+  return static_cast<std::int64_t>(derive_seed(survey.digest, trainer.cursor.total_batches) >> 1U);
 }
 
 void Run::log(std::string_view name, const LogValue& value, const LogOptions& options) {
@@ -151,8 +171,7 @@ void Run::explain_missing_gradients(c10::Error& error) const {
   if (!is_about_gradients || !error.context().empty()) return;
   error.add_context(
       "Evaluation runs without gradients. To compute some, put a torch::AutoGradMode guard(true) into the step, and "
-      "set "
-      "the Trainer's inference_mode to false.");
+      "set the Trainer's inference_mode to false.");
 }
 
 void Run::log_metrics(const Scalars& metrics) {
@@ -202,6 +221,11 @@ std::optional<double> Run::shared_metric(std::string_view name) {
 bool Run::metric_is_current(std::string_view name) {
   never_replayed("metric_is_current");
   return logs.is_current(name);
+}
+
+Mode Run::better_direction(std::string_view name) {
+  never_replayed("better_direction");
+  return logs.better_direction(name);
 }
 
 const std::vector<std::shared_ptr<Logger>>& Run::loggers() const {
@@ -256,18 +280,17 @@ void Run::between_steps(Stage stage, DataModuleBase& other_data, c10::function_r
   code();
 }
 
-void Run::call(const Hook& hook) {
-  const bool monitors_last = &hook == &site::on_train_epoch_end || &hook == &site::on_train_batch_end;
+void Run::call(const Hook& hook, c10::function_ref<void()> before_last) {
+  const auto call_those = [&](bool last) {
+    for (const auto& callback : trainer.callbacks) {
+      if (comes_last(*callback, hook) == last) std::invoke(hook.method, *callback, *this, event);
+    }
+  };
   within(hook, [&] {
-    for (const auto& callback : trainer.callbacks) {
-      if (!monitors_last || !callback->monitors_metrics()) std::invoke(hook.method, *callback, *this, event);
-    }
+    call_those(/*last=*/false);
     std::invoke(hook.method, model, *this, event);
-    if (!monitors_last) return;
-    if (&hook == &site::on_train_epoch_end) logs.tracker().synchronize();
-    for (const auto& callback : trainer.callbacks) {
-      if (callback->monitors_metrics()) std::invoke(hook.method, *callback, *this, event);
-    }
+    if (before_last) before_last();
+    call_those(/*last=*/true);
   });
 }
 

@@ -3,8 +3,10 @@
 #include <exception>
 #include <memory>
 
+#include "checkpoint/weight_survey.h"
 #include "core/access.h"
 #include "core/sites.h"
+#include "data/split_seeds.h"
 #include "loops/device_settings.h"
 #include "loops/loaders.h"
 #include "loops/log_router.h"
@@ -35,6 +37,7 @@ class Run final : public Context {
   Accelerator& accelerator() const override { return *trainer.hardware.accelerator; }
   const std::vector<std::int64_t>& device_indices() const override { return trainer.hardware.indices; }
   torch::nn::Module& module() override { return ModuleAccess::network(model); }
+  bool weights_are_sound() override { return turned_nonfinite(survey_weights()).empty(); }
   const Optimization& optimization() const override;
   std::int64_t accumulate_grad_batches() const override;
   void set_accumulate_grad_batches(std::int64_t batches) override;
@@ -51,6 +54,7 @@ class Run final : public Context {
   Scalars peek_progress_bar_metrics() override;
   std::optional<double> shared_metric(std::string_view name) override;
   bool metric_is_current(std::string_view name) override;
+  Mode better_direction(std::string_view name) override;
   const std::vector<std::shared_ptr<Logger>>& loggers() const override;
   std::filesystem::path log_dir() override { return trainer.log_dir(); }
   void request_checkpoint(const std::filesystem::path& path, const SaveOptions& options) override;
@@ -63,16 +67,24 @@ class Run final : public Context {
   void withdraw_stop(std::string_view reason) override;
   bool stop_requested() const override;
 
-  /// The module's, with the values that are really in use.
-  Value hparams() const;
+  /// As they are stored: a text that came from a variable is a reference to that.
+  Value hparams() const { return trainer.variables.hidden_in(model.hparams(), "model"); }
+  Value data_hparams() const { return trainer.variables.hidden_in(data.hparams(), "data"); }
+
+  /// Collective. Of the module's present weights.
+  WeightSurvey survey_weights();
+  /// The keys in it that were finite when the fit began.
+  std::vector<std::string> turned_nonfinite(const WeightSurvey& survey) const;
+  /// See `Origin::weights_id`.
+  std::int64_t id_of(const WeightSurvey& survey) const;
 
   /// Runs `code` between two steps of a fit as if this were a call of `stage` on `other_data`. Training's values and
   /// random state stay as they are.
   void between_steps(Stage stage, DataModuleBase& other_data, c10::function_ref<void()> code);
   bool is_within_fit() const { return is_within_fit_; }
 
-  /// Calls the callbacks and the module.
-  void call(const Hook& hook);
+  /// Calls the callbacks and the module. Some callbacks ask to come last, and `before_last` runs just before those.
+  void call(const Hook& hook, c10::function_ref<void()> before_last = {});
 
   /// Calls `on_exception` of all that have one, whichever of them fail.
   void call_on_exception(const std::exception_ptr& exception);
@@ -81,6 +93,7 @@ class Run final : public Context {
   template <class Code>
   decltype(auto) within(const Site& site, const Code& code) {
     const ScopedValue running(site_, &site);
+    const ScopedValue pinned(pinned_split_seeds, &split_seeds);
     const Profiler::Span timed(profiler.get(), site.name);
     try {
       return code();
@@ -121,6 +134,8 @@ class Run final : public Context {
   bool is_sanity_check = false;
   std::filesystem::path started_from;
   bool branches_off = false;
+  /// What `random_split` repeats in the code that runs `within`.
+  SplitSeeds split_seeds;
   /// Until a fit has taken up the position of its checkpoint, the state that has it.
   std::optional<FitState> resumed;
 };

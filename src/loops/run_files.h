@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 
@@ -16,8 +17,12 @@ class RunFiles {
   virtual void tidy(const Checkpoint* resumed) = 0;
   /// Has that safe point save a checkpoint, so that "last" finds a new branch rather than the run that it has left.
   virtual void save_branch_point(const std::function<void()>& pass_safe_point) = 0;
-  /// Requests a full checkpoint where "last" will find it, and returns its path.
+  /// Requests a full checkpoint where "last" will find it, and returns its path. Empty if the weights have turned NaN.
   virtual std::filesystem::path save_for_signal() = 0;
+  /// Requests a file for the weights with which training ends, unless one has them.
+  virtual void save_final_weights(std::int64_t weights_id) = 0;
+  /// For a run that has come to its end, and so has no use for what a signal saved.
+  virtual void drop_interruption() = 0;
 
  protected:
   ~RunFiles() = default;

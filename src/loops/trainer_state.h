@@ -1,14 +1,17 @@
 #pragma once
 
+#include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include <fulgur/core/module_base.h>
 
 #include "checkpoint/format.h"
-#include "checkpoint/kept_options.h"
 #include "checkpoint/trained_only.h"
+#include "config/interpolation.h"
 #include "device/hardware.h"
 #include "metrics/latest_values.h"
 
@@ -32,11 +35,32 @@ struct TrainerState {
   std::optional<std::filesystem::path> shared_log_dir{};
   bool has_loggers = false;
 
+  /// The files that the present call is made from, and those that a host adds to each call.
+  Experiment experiment{};
+  Experiment hosts_files{};
+  /// What a command line adds: a config that it has read and that a run may have saved, and its use of variables.
+  std::filesystem::path run_config{};
+  VariableUses variables{};
+
   // What a checkpoint needs of the latest `fit`, also after that has returned.
   /// Only compared.
   const ModuleBase* fitted = nullptr;
   Optimization optimization{};
-  KeptOptions kept_options{};
+  /// The weights and buffers that had NaN or infinity from its start, as a mask may; and those that gained some.
+  std::set<std::string> began_nonfinite{};
+  std::vector<std::string> ended_nonfinite{};
+  /// The weights that a validation has scored after so many batches, if its hooks have put others in since.
+  struct Validated {
+    std::int64_t batches;
+    State weights;
+  };
+  std::optional<Validated> validated{};
+  /// What its checkpoints say, as far as that stays the same.
+  Origin origin{};
+  /// The files that have the latest weights that were saved, with their `Origin::weights_id`.
+  std::map<std::filesystem::path, std::int64_t> latest_files{};
+  /// See `Origin::is_final`. Empty if there is none.
+  std::filesystem::path final_file{};
   UntrainedParameters untrained{};
   /// Set if it ended at a safe point.
   std::optional<FitState> last_fit{};
@@ -45,6 +69,19 @@ struct TrainerState {
   std::int64_t run_id = 0;
   /// The file that the latest call's `weights_path` meant, if it was read.
   std::filesystem::path weights_file{};
+
+  void add_config(const std::filesystem::path& file) {
+    if (std::ranges::count(origin.configs, file) == 0) origin.configs.push_back(file);
+  }
+
+  /// Each with the key of its state.
+  std::vector<std::pair<std::string, CheckpointKeeper*>> keepers() const {
+    std::vector<std::pair<std::string, CheckpointKeeper*>> found;
+    for (const auto& [key, callback] : with_keys(callbacks)) {
+      if (auto* keeper = dynamic_cast<CheckpointKeeper*>(callback)) found.emplace_back(key, keeper);
+    }
+    return found;
+  }
 
   std::filesystem::path log_dir() const {
     for (const auto& logger : loggers) {

@@ -53,8 +53,7 @@ bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
       checksum != nullptr && checksum->as<std::uint32_t>() != checksum_of(items.front().batch.tensors())) {
     warn(
         "the training stream gives another batch than it had read ahead, so the run won't repeat the first one. If it "
-        "reads "
-        "the model, turn the loader's read_ahead off. Otherwise its state_dict lacks something.");
+        "reads the model, turn the loader's read_ahead off. Otherwise its state_dict lacks something.");
   }
   return true;
 }
@@ -78,6 +77,7 @@ void TrainingFeeds::open() {
     for (std::int64_t index = 0; index < run_.parallelism->ranks().count; ++index)
       feeds_.emplace_back(loader, pass, index, restored_batch(saved_ahead_));
   });
+  feeds_.front().check_order();
   if (stream && !stream->reads_ahead) feeds_.front().stop_reading_ahead();
   if (is_at_hand && !live_) feeds_.front().take_positions_of(stream->stream.get());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include <fulgur/base/value.h>
@@ -26,6 +27,8 @@ struct LatestValues {
   /// The training batches so far, and what that was when each result of an evaluation or an epoch came about.
   std::int64_t batches = 0;
   std::map<std::string, std::int64_t, std::less<>> measured_after{};
+  /// The keys of metrics that are better when they are higher.
+  std::set<std::string, std::less<>> rising{};
 
   /// Whether `key` has a value, and one that training has not left behind.
   bool is_current(std::string_view key) const {

@@ -11,7 +11,7 @@
 namespace fulgur {
 
 Metric::Metric(std::map<std::string, Merge, std::less<>> states)
-    : declared_(std::move(states)), updates_(std::make_shared<detail::MetricUpdates>(*this)) {}
+    : declared_(std::move(states)), updates_(detail::MetricUpdates::make(*this)) {}
 
 Metric::Metric(const Metric& other) : Metric(other.declared_) { updates_->recent = other.updates_->whole(); }
 

@@ -13,6 +13,9 @@
 namespace fulgur::detail {
 namespace {
 
+constinit thread_local std::int64_t made_on_this_thread = 0;
+thread_local MetricUpdates::Seen alive_on_this_thread;
+
 /// A new tensor. Parts out of a checkpoint are on the CPU.
 at::Tensor joined(const MetricStates::Entry& entry) {
   if (entry.merge != Merge::Concatenate) return entry.parts.front().clone();
@@ -70,7 +73,27 @@ MetricStates MetricStates::from_state(const State& state) {
   return states;
 }
 
+constinit thread_local MetricUpdates::Seen* MetricUpdates::watcher = nullptr;
+
+std::int64_t metrics_made() { return made_on_this_thread; }
+
+std::shared_ptr<MetricUpdates> MetricUpdates::make(const Metric& owner) {
+  auto updates = std::make_shared<MetricUpdates>();
+  updates->metric = &owner;
+  updates->number = made_on_this_thread++;
+  std::erase_if(alive_on_this_thread, [](const auto& entry) { return entry.second.expired(); });
+  alive_on_this_thread[updates->number] = updates;
+  return updates;
+}
+
+std::shared_ptr<MetricUpdates> MetricUpdates::numbered(std::int64_t number) {
+  return alive_on_this_thread[number].lock();
+}
+
+std::string MetricUpdates::kind() const { return metric ? short_type_name(typeid(*metric)) : ""; }
+
 void MetricUpdates::add(const std::string& name, Merge merge, const at::Tensor& part) {
+  if (watcher) watcher->try_emplace(number, weak_from_this());
   if (std::exchange(logged, false)) {
     earlier.add(std::exchange(recent, {}));
     ++round;

@@ -37,12 +37,21 @@ struct MetricStates {
 /// A `Metric`'s updates. Trackers share it, and so may outlive the metric.
 class MetricUpdates : public std::enable_shared_from_this<MetricUpdates> {
  public:
-  explicit MetricUpdates(const Metric& owner) : metric(&owner) {}
+  using Seen = std::map<std::int64_t, std::weak_ptr<MetricUpdates>>;
+
+  /// Metrics are numbered in the order in which a thread makes them, which a program repeats when it resumes.
+  static std::shared_ptr<MetricUpdates> make(const Metric& owner);
+  /// Null if there is none.
+  static std::shared_ptr<MetricUpdates> numbered(std::int64_t number);
+  /// If set, each metric that this thread updates is noted there.
+  static constinit thread_local Seen* watcher;
 
   static const std::shared_ptr<MetricUpdates>& of(const Metric& metric) { return metric.updates_; }
 
   void add(const std::string& name, Merge merge, const at::Tensor& part);
   MetricStates whole() const;
+  /// The name of the metric's class; empty if that is gone.
+  std::string kind() const;
   void clear();
 
   /// The metric's value for `states`. Throws, naming `key`, if the metric is gone.
@@ -51,7 +60,8 @@ class MetricUpdates : public std::enable_shared_from_this<MetricUpdates> {
   /// What tells it from other metrics in a recording, which from now on holds only while the metric lives.
   std::string recorded_name(Recorder& recorder) const;
 
-  const Metric* metric;
+  const Metric* metric = nullptr;
+  std::int64_t number = 0;
   MetricStates earlier;
   /// The updates since the metric was last logged in a batch. Once it has been, the next update starts a new round.
   MetricStates recent;

@@ -47,7 +47,7 @@ Contribution Contribution::from(const Series& series, Of of, const Accumulator& 
           .can_compute = series.updates || !series.settings.is_metric,
           .stamp = stamp,
           .total = accumulator.total ? std::optional(accumulator.total->read()) : std::nullopt,
-          .weight = accumulator.weight,
+          .weight = accumulator.weight.read(),
           .states = accumulator.states};
 }
 

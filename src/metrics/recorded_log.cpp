@@ -1,5 +1,7 @@
 #include "metrics/recorded_log.h"
 
+#include <array>
+
 #include "base/messages.h"
 #include "capture/recorder.h"
 #include "metrics/metric_states.h"
@@ -10,6 +12,7 @@ struct LogValueAccess {
   static const Metric* metric(const LogValue& value) { return value.metric_; }
   static std::optional<double> number(const LogValue& value) { return value.number_; }
   static const at::Tensor& tensor(const LogValue& value) { return value.tensor_; }
+  static const at::Tensor& weight(const LogValue& value) { return value.weight_; }
 };
 
 namespace {
@@ -32,6 +35,9 @@ void record_log(std::string_view name, const LogValue& value, const LogOptions& 
   } else if (const std::optional<double> number = LogValueAccess::number(value)) {
     recorder.run_effect(text("{} as the number {}", description, *number), {},
                         [number, log = std::move(log)](auto) { log(*number); });
+  } else if (const at::Tensor& weight = LogValueAccess::weight(value); weight.defined()) {
+    recorder.run_effect(description, std::array{LogValueAccess::tensor(value), weight},
+                        [log = std::move(log)](std::span<const at::Tensor> pair) { log({pair[0], pair[1]}); });
   } else {
     recorder.run_effect(description, {&LogValueAccess::tensor(value), 1},
                         [log = std::move(log)](std::span<const at::Tensor> tensors) { log(tensors.front()); });

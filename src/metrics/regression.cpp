@@ -19,6 +19,7 @@ at::Tensor errors(std::string_view owner, const at::Tensor& predictions, const a
   detail::require(predictions.sizes() == target.sizes(),
                   "{}: the predictions have the shape {}, and the target {}. Give both the same.", owner,
                   predictions.sizes(), target.sizes());
+  if (predictions.is_complex() || target.is_complex()) return widened((predictions.detach() - target.detach()).abs());
   return widened(predictions) - widened(target);
 }
 

@@ -1,5 +1,6 @@
 #include "metrics/series.h"
 
+#include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
@@ -24,10 +25,11 @@ Reading reading_of_metric(const at::Tensor& value, std::string_view key) {
 }
 
 State saved(const LogSettings& settings) {
-  return State::Dict{
-      {"is_metric", settings.is_metric}, {"logger", settings.logger},     {"on_epoch", settings.on_epoch},
-      {"on_step", settings.on_step},     {"prog_bar", settings.prog_bar}, {"reduce", State::of(settings.reduce)},
-      {"suffixed", settings.suffixed},   {"synced", settings.synced},     {"group", State::of(settings.group)}};
+  return State::Dict{{"is_metric", settings.is_metric},    {"logger", settings.logger},
+                     {"on_epoch", settings.on_epoch},      {"on_step", settings.on_step},
+                     {"prog_bar", settings.prog_bar},      {"reduce", State::of(settings.reduce)},
+                     {"suffixed", settings.suffixed},      {"synced", settings.synced},
+                     {"group", State::of(settings.group)}, {"synced_steps", settings.synced_steps}};
 }
 
 LogSettings settings_from(const State& state) {
@@ -39,6 +41,7 @@ LogSettings settings_from(const State& state) {
           .reduce = state.at("reduce").as<Reduce>(),
           .suffixed = state.at("suffixed").as<bool>(),
           .synced = state.at("synced").as<bool>(),
+          .synced_steps = state.at(state.find("synced_steps") ? "synced_steps" : "synced").as<bool>(),
           .group = state.at("group").as<std::vector<std::int64_t>>()};
 }
 
@@ -74,21 +77,24 @@ std::optional<Reading> Reading::from_state(const State& state) {
   return Reading{.by_class = {numbers.begin(), numbers.end()}};
 }
 
-void Accumulator::add(const DeviceScalar& value, double value_weight, Reduce reduce) {
-  if (reduce == Reduce::Mean && value_weight == 0) return;  // The mean over no samples is NaN, and must not spread.
-  const DeviceScalar term = reduce == Reduce::Mean ? value * value_weight : value;
+void Accumulator::add(const DeviceScalar& value, const DeviceScalar& value_weight, Reduce reduce) {
+  // The mean over no samples is NaN, and must not spread.
+  if (reduce == Reduce::Mean && value_weight.is_known_as(0)) return;
+  DeviceScalar term = reduce == Reduce::Mean ? value * value_weight : value;
+  if (reduce == Reduce::Mean && value_weight.on_device().defined())
+    term = DeviceScalar::of(at::where(value_weight.on_device() == 0, 0, term.on_device()));
   total = total ? total->combined(term, reduce) : term;
-  weight += value_weight;
+  weight = weight + value_weight;
 }
 
 void Accumulator::add(const Accumulator& other, Reduce reduce) {
   if (other.total) total = total ? total->combined(*other.total, reduce) : *other.total;
-  weight += other.weight;
+  weight = weight + other.weight;
   states.add(other.states);
 }
 
 State Accumulator::state_dict() const {
-  return State::Dict{{"total", saved(total)}, {"weight", weight}, {"states", states.state_dict()}};
+  return State::Dict{{"total", saved(total)}, {"weight", weight.state()}, {"states", states.state_dict()}};
 }
 
 Accumulator Accumulator::from_state(const State& state) {
@@ -121,7 +127,7 @@ void Series::absorb(std::int64_t index) {
 }
 
 State Series::state_dict(std::int64_t index) const {
-  const auto& [step, stamp, epoch] = by_rank[index];
+  const auto& [step, stamp, epoch, group, group_number] = by_rank[index];
   return State::Dict{{"hook", site},
                      {"name", name},
                      {"settings", saved(settings)},
@@ -129,6 +135,8 @@ State Series::state_dict(std::int64_t index) const {
                      {"step", step.state_dict()},
                      {"stamp", stamp},
                      {"epoch", epoch.state_dict()},
+                     {"group", group.state_dict()},
+                     {"group_number", group_number},
                      {"step_value", saved(step_value)},
                      {"epoch_value", saved(epoch_value)}};
 }
@@ -139,8 +147,11 @@ Series Series::from_state(const State& state) {
           .loader = std::nullopt,
           .settings = settings_from(state.at("settings")),
           .in_batches = state.at("in_batches").as<bool>(),
+          .is_restored = true,
           .by_rank = {{Accumulator::from_state(state.at("step")), state.at("stamp").as<std::int64_t>(),
-                       Accumulator::from_state(state.at("epoch"))}},
+                       Accumulator::from_state(state.at("epoch")),
+                       state.find("group") ? Accumulator::from_state(state.at("group")) : Accumulator(),
+                       state.find("group") ? state.at("group_number").as<std::int64_t>() : -1}},
           .step_value = Reading::from_state(state.at("step_value")),
           .epoch_value = Reading::from_state(state.at("epoch_value"))};
 }

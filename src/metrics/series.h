@@ -24,7 +24,9 @@ struct LogSettings {
   bool prog_bar = false;
   Reduce reduce = Reduce::Mean;
   bool suffixed = true;
+  /// Whether the epoch's value is reduced over the ranks, and each step's.
   bool synced = false;
+  bool synced_steps = false;
   /// The ranks to reduce over; empty for all.
   std::vector<std::int64_t> group{};
 
@@ -45,11 +47,11 @@ struct Reading {
 /// Some logged values on their way to becoming one: numbers in `total`, or a metric's updates in `states`.
 struct Accumulator {
   std::optional<DeviceScalar> total{};
-  double weight = 0;
+  DeviceScalar weight = 0;
   MetricStates states{};
 
   bool empty() const { return !total && states.empty(); }
-  void add(const DeviceScalar& value, double value_weight, Reduce reduce);
+  void add(const DeviceScalar& value, const DeviceScalar& value_weight, Reduce reduce);
   void add(const Accumulator& other, Reduce reduce);
 
   State state_dict() const;
@@ -62,6 +64,9 @@ struct RankValues {
   Accumulator step{};
   std::int64_t stamp = 0;
   Accumulator epoch{};
+  /// The weighted values of the accumulated batches that have the loggers' step `group_number`.
+  Accumulator group{};
+  std::int64_t group_number = -1;
 };
 
 /// The values logged under one name, in one hook, for one loader.
@@ -71,6 +76,8 @@ struct Series {
   LoaderIndex loader;
   LogSettings settings;
   bool in_batches = false;
+  /// Whether it has come from a checkpoint, and has not been logged since.
+  bool is_restored = false;
 
   /// By index among the process's own ranks.
   std::vector<RankValues> by_rank{};

@@ -1,14 +1,18 @@
 #include "metrics/tracker.h"
 
+#include <algorithm>
+
 #include "base/messages.h"
 #include "data/batch_ops.h"
 #include "distributed/access.h"
 
 namespace fulgur::detail {
 
-void Tracker::begin_batch(LoaderIndex loader, std::int64_t stamp) {
+void Tracker::begin_batch(LoaderIndex loader, std::int64_t stamp, std::int64_t group) {
   loader_ = loader;
   stamp_ = stamp;
+  group_number_ = group;
+  MetricUpdates::watcher = training_ ? &updated_ : nullptr;
 }
 
 void Tracker::show_batch(AnyBatch batch) {
@@ -19,6 +23,7 @@ void Tracker::show_batch(AnyBatch batch) {
 void Tracker::end_batch() {
   show_batch({});
   loader_.reset();
+  MetricUpdates::watcher = nullptr;
 }
 
 void Tracker::log(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options) {
@@ -31,6 +36,8 @@ void Tracker::log(const Site& site, std::string_view name, const LogValue& value
   Series& series = series_for(site, name, settings);
   if (value.metric_) {
     log_metric(series, *value.metric_);
+  } else if (value.weight_.defined()) {
+    log_weighted(series, number, logged_number(value.weight_, name));
   } else {
     log_number(series, number, options.batch_size);
   }
@@ -44,7 +51,7 @@ void Tracker::log_number(Series& series, const DeviceScalar& value, std::optiona
   if (!batch_size && settings.on_epoch && settings.reduce == Reduce::Mean)
     batch_size = inferred_batch_size(series.name);
   if (settings.on_step && current() == 0) show_step(series, {.number = value});
-  const bool shares_step = settings.on_step && is_shared(series);
+  const bool shares_step = settings.on_step && shares_step_of(series);
   if (shares_step && !batch_size) batch_size = detail::batch_size(batch_).of_first_tensor;
   const auto weight = static_cast<double>(batch_size.value_or(1));
   if (settings.on_epoch) series.by_rank[current()].epoch.add(value, weight, settings.reduce);
@@ -54,17 +61,23 @@ void Tracker::log_number(Series& series, const DeviceScalar& value, std::optiona
   note_step(series, current(), step);
 }
 
+void Tracker::log_weighted(Series& series, const DeviceScalar& value, const DeviceScalar& weight) {
+  const LogSettings& settings = series.settings;
+  RankValues& own = series.by_rank[current()];
+  if (settings.on_epoch) own.epoch.add(value, weight, settings.reduce);
+  if (!settings.on_step) return;
+  if (std::exchange(own.group_number, group_number_) != group_number_ || !training_) own.group = {};
+  const bool is_first = own.group.empty();
+  own.group.add(value, weight, settings.reduce);
+  if (current() == 0) show_step(series, is_first ? Reading{.number = value} : *series.value_of(own.group));
+  if (shares_step_of(series)) note_step(series, current(), own.group);
+}
+
 void Tracker::log_metric(Series& series, const Metric& metric) {
   const std::shared_ptr<MetricUpdates>& updates = MetricUpdates::of(metric);
   if (series.updates != updates) series.round = -1;
   const bool is_new = std::exchange(series.updates, updates) == nullptr;
   if (!batch_) {
-    if (resumed_midway_ && series.site == "on_train_epoch_end" && !updates->logged) {
-      warn(
-          "{:?} covers only the batches since this epoch was resumed. Log the Metric in training_step, and it is "
-          "saved.",
-          series.name);
-    }
     series.by_rank[0].epoch.states = updates->whole();
     return;
   }
@@ -149,7 +162,7 @@ void Tracker::exchange(bool whole_epoch) {
   std::vector<Contribution> own;
   for (Series& series : series_) {
     if (!is_shared(series)) continue;
-    for (auto& [step, stamp, epoch] : series.by_rank) {
+    for (auto& [step, stamp, epoch, group, group_number] : series.by_rank) {
       if (!step.empty())
         own.push_back(Contribution::from(series, Contribution::Of::LatestStep, std::exchange(step, {}), stamp));
       if (series.settings.on_epoch && (whole_epoch || !series.in_batches))
@@ -199,13 +212,22 @@ void Tracker::clear() {
   by_name_.clear();
   deferred_.clear();
   series_.clear();
-  resumed_midway_ = false;
 }
 
 State Tracker::state_dict(std::int64_t index) const {
   State::List all;
   for (const Series& series : series_) all.push_back(series.state_dict(index));
-  return State::Dict{{"series", std::move(all)}, {"shares_steps", shares_steps_}};
+  State::List unlogged;
+  for (const auto& [number, seen] : updated_) {
+    const std::shared_ptr<MetricUpdates> updates = seen.lock();
+    const auto has_it = [&](const Series& series) { return series.updates == updates && series.in_batches; };
+    if (index != 0 || !updates || updates->metric == nullptr || updates->whole().empty() ||
+        std::ranges::any_of(series_, has_it))
+      continue;
+    unlogged.emplace_back(State::Dict{
+        {"number", number - first_metric_}, {"kind", updates->kind()}, {"states", updates->whole().state_dict()}});
+  }
+  return State::Dict{{"series", std::move(all)}, {"shares_steps", shares_steps_}, {"unlogged", std::move(unlogged)}};
 }
 
 void Tracker::check(const State& state) {
@@ -213,8 +235,8 @@ void Tracker::check(const State& state) {
   state.at("shares_steps").as<bool>();
 }
 
-void Tracker::load_state_dict(const State& state, std::int64_t index, bool within_epoch) {
-  resumed_midway_ = within_epoch;
+void Tracker::load_state_dict(const State& state, std::int64_t index) {
+  restore_unlogged(state);
   for (const State& saved : state.at("series").items()) {
     Series restored = Series::from_state(saved);
     RankValues part = std::exchange(restored.by_rank, {}).front();
@@ -222,6 +244,40 @@ void Tracker::load_state_dict(const State& state, std::int64_t index, bool withi
     (known ? *known : add(std::move(restored))).by_rank[index] = std::move(part);
   }
   shares_steps_ = shares_steps_ || state.at("shares_steps").as<bool>();
+}
+
+void Tracker::merge_state_dict(const State& state, bool is_first) {
+  if (group_.rank() != 0) return;
+  if (is_first) return load_state_dict(state, 0);
+  restore_unlogged(state);
+  for (const State& saved : state.at("series").items()) {
+    Series restored = Series::from_state(saved);
+    if (!restored.settings.synced) continue;
+    const RankValues part = std::exchange(restored.by_rank, {}).front();
+    Series* known = find(restored.site, restored.name, std::nullopt);
+    Series& series = known ? *known : add(std::move(restored));
+    RankValues& own = series.by_rank.front();
+    own.epoch.add(part.epoch, series.settings.reduce);
+    if (own.group.empty()) own.group_number = part.group_number;
+    if (own.group_number == part.group_number) own.group.add(part.group, series.settings.reduce);
+  }
+}
+
+void Tracker::restore_unlogged(const State& state) {
+  for (const State& saved : state.find("unlogged") ? state.at("unlogged").items() : State::List()) {
+    const std::int64_t number = first_metric_ + saved.at("number").as<std::int64_t>();
+    const std::shared_ptr<MetricUpdates> updates = MetricUpdates::numbered(number);
+    if (!updates || updates->kind() != saved.at("kind").as<std::string>()) {
+      warn(
+          "the checkpoint has updates of a {} that this program has not made yet, so that starts anew. Make it in the "
+          "module's constructor.",
+          saved.at("kind").as<std::string>());
+      continue;
+    }
+    // What an earlier fit has left in it is in the checkpoint too.
+    if (updated_.emplace(number, updates).second) updates->clear();
+    updates->recent.add(MetricStates::from_state(saved.at("states")));
+  }
 }
 
 LogSettings Tracker::settings_for(const Site& site, std::string_view name, const LogValue& value,
@@ -234,10 +290,12 @@ LogSettings Tracker::settings_for(const Site& site, std::string_view name, const
                        .prog_bar = options.prog_bar,
                        .reduce = is_metric ? Reduce::Mean : options.reduce_fx,
                        .suffixed = options.add_dataloader_idx,
-                       .synced = (options.sync_dist || is_metric) && !options.rank_zero_only};
+                       .synced_steps = (options.sync_dist == true || is_metric) && !options.rank_zero_only};
+  settings.synced = settings.synced_steps || (!options.sync_dist && settings.on_epoch && !options.rank_zero_only);
   if (settings.synced && options.sync_dist_group) {
     settings.group = GroupAccess::members(*options.sync_dist_group);
     settings.synced = settings.group.size() > 1;
+    settings.synced_steps = settings.synced_steps && settings.synced;
   }
   require(site.logging != Logging::EpochOnly || !settings.on_step,
           "log: {:?} has on_step set in {}, which runs outside any step. Leave on_step unset.", name, site.name);
@@ -259,6 +317,10 @@ Series* Tracker::find(std::string_view site, std::string_view name, LoaderIndex 
 
 Series& Tracker::series_for(const Site& site, std::string_view name, const LogSettings& settings) {
   if (Series* series = find(site.name, name, loader_)) {
+    // The program may have changed since the checkpoint, and goes on with its sums as far as they mean the same.
+    if (std::exchange(series->is_restored, false) && series->settings.reduce == settings.reduce &&
+        series->settings.is_metric == settings.is_metric)
+      series->settings = settings;
     require(series->settings == settings,
             "log: {:?} was logged twice in {} with different options. Use the same options, or another key.", name,
             site.name);
@@ -287,6 +349,8 @@ Series& Tracker::add(Series series) {
 std::vector<DeviceScalar*> Tracker::slots(const Series& series, std::string_view fork, bool for_callbacks,
                                           std::optional<std::size_t> of_class) {
   const std::string key = series.key(fork, of_class);
+  if (series.updates && series.updates->metric && series.updates->metric->higher_is_better())
+    latest_.rising.insert({key, series.key({}, of_class)});
   std::vector<DeviceScalar*> found;
   if (for_callbacks) found = {&latest_.callbacks[key], &latest_.callbacks[series.key({}, of_class)]};
   if (series.settings.logger) found.push_back(&latest_.loggers[key]);

@@ -33,8 +33,8 @@ class Tracker {
 
   bool is_for_training() const { return training_; }
 
-  /// Ranks give a batch the same `stamp` if its values belong together.
-  void begin_batch(LoaderIndex loader, std::int64_t stamp);
+  /// Ranks give a batch the same `stamp` if its values belong together. Accumulated batches have the same `group`.
+  void begin_batch(LoaderIndex loader, std::int64_t stamp, std::int64_t group);
   void show_batch(AnyBatch batch);
   void end_batch();
 
@@ -66,7 +66,12 @@ class Tracker {
 
   /// The partial sums of one own rank. Loading adds to a cleared tracker, whose latest values have been restored.
   State state_dict(std::int64_t index) const;
-  void load_state_dict(const State& state, std::int64_t index, bool within_epoch);
+  void load_state_dict(const State& state, std::int64_t index);
+  /// The same for the ranks of a run that had other ones. The first own rank takes over what was to be reduced.
+  void merge_state_dict(const State& state, bool is_first);
+
+  /// A `Metric` that is updated in batches, and not logged there, is saved under its number after this one.
+  void count_metrics_from(std::int64_t number) { first_metric_ = number; }
 
   /// Throws if loading `state` would.
   static void check(const State& state);
@@ -82,12 +87,15 @@ class Tracker {
   static LogSettings settings_for(const Site& site, std::string_view name, const LogValue& value,
                                   const LogOptions& options);
   bool is_shared(const Series& series) const { return series.settings.synced && has_peers(); }
+  bool shares_step_of(const Series& series) const { return series.settings.synced_steps && has_peers(); }
   bool has_peers() const { return group_.size() > 1 || ranks_.count > 1; }
   std::int64_t current() const { return ranks_.current.value_or(0); }
   Series* find(std::string_view site, std::string_view name, LoaderIndex loader);
   Series& series_for(const Site& site, std::string_view name, const LogSettings& settings);
   Series& add(Series series);
   void log_number(Series& series, const DeviceScalar& value, std::optional<std::int64_t> batch_size);
+  void log_weighted(Series& series, const DeviceScalar& value, const DeviceScalar& weight);
+  void restore_unlogged(const State& state);
   void log_metric(Series& series, const Metric& metric);
   void show_step(Series& series, const Reading& value);
   std::vector<DeviceScalar*> slots(const Series& series, std::string_view fork, bool for_callbacks,
@@ -108,10 +116,13 @@ class Tracker {
   std::optional<std::int64_t> batch_size_;
   LoaderIndex loader_;
   std::int64_t stamp_ = 0;
+  std::int64_t group_number_ = 0;
+  std::int64_t first_metric_ = 0;
+  /// The metrics that have been updated in its batches, by their numbers.
+  MetricUpdates::Seen updated_;
   /// By own rank and stamp.
   std::map<std::tuple<std::int64_t, std::int64_t, Series*>, Accumulator> deferred_;
   bool shares_steps_ = false;
-  bool resumed_midway_ = false;
   bool warned_of_batch_size_ = false;
 };
 

@@ -8,6 +8,10 @@ namespace fulgur::detail {
 
 struct LoadedModelAccess {
   static std::shared_ptr<LoadedModel> load(const std::filesystem::path& path, const LoadModelOptions& options);
+  /// What tells its ops and the shapes of its weights.
+  static std::uint32_t structure(const LoadedModel& model);
+  /// Those that its code writes to even in eval mode, since it has only one file.
+  static std::vector<at::Tensor> buffers_written_in_evaluation(const LoadedModel& model);
   /// The one that runs in the model's present mode.
   static ModelGraph& graph(const LoadedModel& model);
 };

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <torch/ordered_dict.h>
+
+#include "models/structure.h"
 
 namespace fulgur::detail {
 
@@ -21,6 +24,9 @@ class ModelGraph {
   std::vector<std::string> input_names;
   /// Whether the file says what type each input has. It is then converted to that.
   bool converts_inputs = false;
+  Structure structure;
+  /// The places of the inputs whose first column it never reads. See shifts.h.
+  std::set<std::size_t> shifted_inputs;
 };
 
 }  // namespace fulgur::detail

@@ -11,6 +11,27 @@ std::string layer_type(const torch::nn::Module& module) {
   return name;
 }
 
+bool has_only_eval_layers(const torch::nn::Module& module) {
+  bool has_some = false;
+  for (const auto& one : module.modules(/*include_self=*/false)) {
+    const auto* layer = dynamic_cast<const LoadedLayer*>(one.get());
+    if (layer == nullptr || !layer->is_of_eval_file()) continue;
+    if (layer->is_training()) return false;
+    has_some = true;
+  }
+  return has_some;
+}
+
+void switch_on_eval_layers(torch::nn::Module& module) {
+  std::vector<std::pair<torch::nn::Module*, bool>> modes;
+  for (const auto& one : module.modules(/*include_self=*/false)) {
+    const auto* layer = dynamic_cast<const LoadedLayer*>(one.get());
+    if (layer) modes.emplace_back(one.get(), layer->has_mode_of_file() || layer->is_training());
+  }
+  // train() sets a whole subtree, and parents come before their children.
+  for (const auto& [layer, is_on] : modes) layer->train(is_on);
+}
+
 std::pair<std::string, std::string> split_last(const std::string& name) {
   const std::size_t dot = name.rfind('.');
   if (dot == std::string::npos) return {"", name};

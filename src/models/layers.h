@@ -16,9 +16,34 @@ class LoadedLayer final : public torch::nn::Module {
  public:
   using Module::Module;
 
+  void train(bool on = true) override {
+    has_mode_of_file_ = false;
+    Module::train(on);
+  }
+
+  /// For the layers of a file in which all are in eval mode.
+  void mark_as_of_eval_file() { is_of_eval_file_ = has_mode_of_file_ = true; }
+  bool is_of_eval_file() const { return is_of_eval_file_; }
+  /// Whether it is one of them, and no program has set its mode.
+  bool has_mode_of_file() const { return has_mode_of_file_; }
+
   /// Set if it is a batch norm whose momentum can be changed.
   std::optional<torch::nn::BatchNormOptions> batch_norm;
+
+ private:
+  bool is_of_eval_file_ = false;
+  bool has_mode_of_file_ = false;
 };
+
+/// Whether `module` has layers of a file in which all are in eval mode, and none of them has left it.
+bool has_only_eval_layers(const torch::nn::Module& module);
+/// Runs of checkpoint format 2 trained with such layers switched on, unless their program had set a mode.
+void switch_on_eval_layers(torch::nn::Module& module);
+
+/// Whether a buffer of this name is a batch norm's mean or variance.
+inline bool is_running_statistic(std::string_view name) {
+  return name.ends_with("running_mean") || name.ends_with("running_var");
+}
 
 /// The name of its class, in C++ or else in Python.
 std::string layer_type(const torch::nn::Module& module);

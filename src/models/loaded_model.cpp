@@ -1,5 +1,9 @@
 #include <fulgur/models/loaded_model.h>
 
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
 #include "base/messages.h"
 #include "models/access.h"
 #include "models/pt2_graph.h"
@@ -15,6 +19,8 @@ struct LoadedModel::Graphs {
     std::unique_ptr<detail::ModelGraph> graph;
   };
 
+  std::filesystem::path path;
+  std::uint32_t structure = 0;
   File main;
   /// Without a graph, the main one evaluates too.
   File evaluation;
@@ -56,20 +62,29 @@ std::unique_ptr<ModelGraph> load_graph(const std::filesystem::path& path, LayerT
   }
 }
 
+/// Sorted, since the order of the weights depends on how the model was exported.
+std::string shapes_of(const torch::nn::Module& model) {
+  std::vector<std::string> shapes;
+  for (const auto& tensors : {model.named_parameters(), model.named_buffers()}) {
+    for (const auto& tensor : tensors) shapes.push_back(text("{}{}", tensor.key(), tensor->sizes()));
+  }
+  std::ranges::sort(shapes);
+  return join(shapes);
+}
+
 }  // namespace
 
 std::shared_ptr<LoadedModel> LoadedModelAccess::load(const std::filesystem::path& path,
                                                      const LoadModelOptions& options) {
   std::shared_ptr<LoadedModel> model(new LoadedModel);
-  auto& [main, evaluation] = *model->graphs_;
+  auto& [file, structure, main, evaluation] = *model->graphs_;
+  file = path;
   LayerTree layers(*model);
   main.graph = load_graph(path, layers, main.modes);
-  main.modes.connect(*model);
+  structure = crc32_of(shapes_of(*model), main.graph->structure.checksum());
+  main.modes.connect(*model, options.train_all_layers);
   if (const auto missing = main.modes.missing_in_training()) {
-    warn(
-        "load_model: {:?} {} To train it as in Python, call train() before exporting it. If all those layers are to "
-        "stay frozen, save it with torch.jit.",
-        path.string(), *missing);
+    warn("load_model: {:?} {} To train it as in Python, call train() before exporting it.", path.string(), *missing);
   }
   const auto buffers = model->named_buffers();
   const auto parameters = model->named_parameters();
@@ -98,8 +113,22 @@ std::shared_ptr<LoadedModel> LoadedModelAccess::load(const std::filesystem::path
   return model;
 }
 
+std::uint32_t LoadedModelAccess::structure(const LoadedModel& model) { return model.graphs_->structure; }
+
+std::vector<at::Tensor> LoadedModelAccess::buffers_written_in_evaluation(const LoadedModel& model) {
+  const auto& [file, structure, main, evaluation] = *model.graphs_;
+  std::vector<at::Tensor> written;
+  if (evaluation.graph || main.modes.writes().empty()) return written;
+  for (const auto& tensors : {model.named_buffers(), model.named_parameters()}) {
+    for (const std::string& name : main.modes.writes()) {
+      if (const at::Tensor* tensor = tensors.find(name)) written.push_back(*tensor);
+    }
+  }
+  return written;
+}
+
 ModelGraph& LoadedModelAccess::graph(const LoadedModel& model) {
-  const auto& [main, evaluation] = *model.graphs_;
+  const auto& [file, structure, main, evaluation] = *model.graphs_;
   return model.is_training() || !evaluation.graph ? *main.graph : *evaluation.graph;
 }
 
@@ -111,6 +140,8 @@ std::shared_ptr<LoadedModel> load_model(const std::filesystem::path& path, const
 
 LoadedModel::LoadedModel() : graphs_(std::make_unique<Graphs>()) {}
 LoadedModel::~LoadedModel() = default;
+
+const std::filesystem::path& LoadedModel::path() const { return graphs_->path; }
 
 const std::vector<std::string>& LoadedModel::input_names() const { return graphs_->main.graph->input_names; }
 

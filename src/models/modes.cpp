@@ -63,10 +63,10 @@ void Modes::add_op(const c10::FunctionSchema& op, const std::string& layer) {
 }
 
 bool Modes::is_of_evaluation() const {
-  return !is_trained_ && !switches_.empty() && std::ranges::none_of(switches_, &Switch::in_file);
+  return !is_trained_ && (asks_for_mode_ || !switches_.empty()) && std::ranges::none_of(switches_, &Switch::in_file);
 }
 
-void Modes::connect(const torch::nn::Module& root) {
+void Modes::connect(torch::nn::Module& root, bool trains_all) {
   std::set<const torch::nn::Module*> trained;
   for (const Switch& one : switches_) {
     if (one.in_file) trained.insert(one.layer);
@@ -76,17 +76,31 @@ void Modes::connect(const torch::nn::Module& root) {
     // Otherwise, an argument that is off while the model trains is off in Python's code.
     const bool is_frozen =
         !is_all_off && !trained.contains(one.layer) && one.layer != &root && one.layer->children().empty();
-    one.follows_layer = one.in_file || is_all_off || is_frozen;
+    if (one.in_file || is_all_off || is_frozen) one.modes = this;
     if (is_frozen) one.layer->eval();
   }
+  trains_all_ = trains_all;
+  // A file in which nothing depends on the mode may have any.
+  if (trains_all || (!is_trained_ && switches_.empty() && !asks_for_mode_)) return root.train();
+  if (!is_all_off) return;
+  waiting_root_ = &root;
+  for (const auto& layer : root.modules(/*include_self=*/false)) layer->eval();
+  for (const auto& layer : root.modules(/*include_self=*/false))
+    dynamic_cast<LoadedLayer&>(*layer).mark_as_of_eval_file();
+}
+
+bool Modes::is_training(const torch::nn::Module& layer) const {
+  if (&layer != waiting_root_ || !layer.is_training()) return layer.is_training();
+  const auto layers = layer.children();
+  return !layers.empty() && std::ranges::all_of(layers, [](const auto& one) { return one->is_training(); });
 }
 
 std::optional<std::string> Modes::missing_in_training() const {
   if (!evaluation_ops_.empty())
     return text("was exported in eval mode, and these ops can't leave it: {}.", some_of(evaluation_ops_));
-  if (!is_of_evaluation()) return std::nullopt;
-  return "was exported in eval mode, or with every dropout and batch norm frozen. train() switches them all on, and "
-         "the file lacks whatever else the model does only in training, such as the dropout within attention.";
+  if (!trains_all_ || !is_of_evaluation() || asks_for_mode_) return std::nullopt;
+  return "was exported in eval mode, and lacks whatever else the model does only in training, such as the dropout "
+         "within attention.";
 }
 
 std::optional<std::string> Modes::fixed_in_evaluation() const {

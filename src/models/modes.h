@@ -39,11 +39,12 @@ class Modes {
  public:
   /// One argument that has to do with the mode.
   struct Switch {
-    bool is_on() const { return follows_layer ? layer->is_training() : in_file; }
+    bool is_on() const { return modes ? modes->is_training(*layer) : in_file; }
 
     torch::nn::Module* layer;
     bool in_file;
-    bool follows_layer = false;
+    /// Set if it follows its layer.
+    const Modes* modes = nullptr;
   };
 
   /// It stays valid while this lives.
@@ -56,9 +57,15 @@ class Modes {
   /// Call it if the file says that the model was in training mode. Otherwise that is judged by the switches.
   void set_trained() { is_trained_ = true; }
 
-  /// Lets the switches follow their layers, and puts the layers that were frozen at the export into eval mode. Without
-  /// this call, all run as in the file.
-  void connect(const torch::nn::Module& root);
+  /// Call it if the file's code reads `self.training` itself.
+  void set_asks_for_mode() { asks_for_mode_ = true; }
+
+  /// Lets the switches follow their layers, and gives the layers the modes that they had at the export, unless all are
+  /// to train. Without this call, all run as in the file.
+  void connect(torch::nn::Module& root, bool trains_all);
+  /// A model is in training mode while it is trained, even if its file is not. Its own code then trains only once all
+  /// of its layers do.
+  bool is_training(const torch::nn::Module& layer) const;
 
   /// The ends of sentences about what `train()` won't bring back, and about what `eval()` won't stop.
   std::optional<std::string> missing_in_training() const;
@@ -74,6 +81,10 @@ class Modes {
   std::set<std::string> training_ops_;
   std::set<std::string> writes_;
   bool is_trained_ = false;
+  bool asks_for_mode_ = false;
+  bool trains_all_ = false;
+  /// The root, if its own code waits for its layers.
+  const torch::nn::Module* waiting_root_ = nullptr;
 };
 
 }  // namespace fulgur::detail

@@ -14,9 +14,9 @@ void ModelPlacement::add_weight(const at::Tensor& weight, at::Device in_file) {
   dtype_ = file_dtype_ = weight.scalar_type();
 }
 
-void ModelPlacement::add_constant(std::shared_ptr<at::Tensor> constant) {
+void ModelPlacement::add_constant(std::shared_ptr<at::Tensor> constant, bool stays_wide) {
   const at::ScalarType in_file = (*constant).scalar_type();
-  constants_.push_back({std::move(constant), in_file});
+  constants_.push_back({std::move(constant), in_file, stays_wide});
 }
 
 bool ModelPlacement::update(const std::vector<at::Tensor>& inputs) {
@@ -30,7 +30,8 @@ bool ModelPlacement::update(const std::vector<at::Tensor>& inputs) {
   // This is no part of the step, and training has to be able to use the tensors even if an evaluation comes first.
   const Interceptor::Pause unseen;
   const c10::InferenceMode ordinary_tensors(false);
-  for (const auto& [tensor, in_file] : constants_) *tensor = tensor->to(device_, dtype(in_file));
+  for (const auto& [tensor, in_file, stays_wide] : constants_)
+    *tensor = tensor->to(device_, stays_wide ? wide_dtype(in_file) : dtype(in_file));
   return true;
 }
 

@@ -13,8 +13,8 @@ class ModelPlacement {
  public:
   /// Tells it of a weight, and of where that was at the export. The first floating one is followed.
   void add_weight(const at::Tensor& weight, at::Device in_file);
-  /// This tensor will move along with the weights.
-  void add_constant(std::shared_ptr<at::Tensor> constant);
+  /// This tensor will move along with the weights. If it `stays_wide`, it doesn't follow them into 16 bits.
+  void add_constant(std::shared_ptr<at::Tensor> constant, bool stays_wide = false);
 
   /// Call it before each run. A model without weights follows `inputs`. Returns whether anything has moved.
   bool update(const std::vector<at::Tensor>& inputs);
@@ -22,11 +22,17 @@ class ModelPlacement {
   at::Device device() const { return device_; }
   at::Device device(at::Device in_file) const { return in_file.type() == file_device_.type() ? device_ : in_file; }
   at::ScalarType dtype(at::ScalarType in_file) const { return in_file == file_dtype_ ? dtype_ : in_file; }
+  /// Whether the weights have 16 bits now, and had more in the file.
+  bool is_narrowed() const { return c10::elementSize(dtype_) == 2 && dtype_ != file_dtype_; }
+  /// The type for data and tables, which keep their precision then.
+  at::ScalarType wide_dtype(at::ScalarType in_file) const { return is_narrowed() ? in_file : dtype(in_file); }
+  at::ScalarType weights_dtype() const { return dtype_; }
 
  private:
   struct Constant {
     std::shared_ptr<at::Tensor> tensor;
     at::ScalarType in_file;
+    bool stays_wide;
   };
 
   at::Tensor followed_;

@@ -5,7 +5,9 @@
 #include <torch/version.h>
 
 #include "base/messages.h"
+#include "base/scope.h"
 #include "models/control_flow.h"
+#include "models/mixed_types.h"
 #include "models/numbers.h"
 #include "models/pt2_operands.h"
 
@@ -39,10 +41,23 @@ void check_assertion(Block::Stack& stack) {
   stack.clear();
 }
 
+/// What Python's code called where the node comes from, such as "linear". Empty if the file doesn't tell.
+std::string python_function(const Pt2Json& node) {
+  return node["metadata"].has("torch_fn") ? split_last(node["metadata"]["torch_fn"].string()).second : "";
+}
+
+/// An export drops a `contiguous()` that did nothing for its example, and `run_decompositions` turns `detach` into an
+/// op that lets gradients through.
+c10::OperatorHandle stand_in_for(const c10::OperatorHandle& op, const Pt2Json& node) {
+  if (op.schema().name() == "aten::view" && op.schema().overload_name().empty())
+    return *find_op("torch.ops.aten.reshape.default");
+  const bool was_detach = op.schema().name() == "aten::alias" && python_function(node) == "detach";
+  return was_detach ? *find_op("torch.ops.aten.detach.default") : op;
+}
+
 /// Whether Python's code named the type itself, as in `x.float()`, rather than took it from a tensor.
 bool names_its_dtype(const Pt2Json& node) {
-  if (!node["metadata"].has("torch_fn")) return false;
-  const std::string method = split_last(node["metadata"]["torch_fn"].string()).second;
+  const std::string method = python_function(node);
   return method == "float" || method == "double" || method == "half" || method == "bfloat16";
 }
 
@@ -114,6 +129,7 @@ void Pt2Compiler::compile_higher_order(Node& node, const std::string& name) {
   std::vector<Pt2Json> arguments;
   for (const Pt2Json& input : node.json["inputs"].items()) {
     if (input["arg"].has("as_graph")) {
+      const ScopedValue within(is_within_block_, true);
       blocks.push_back(std::make_shared<Block>(compile_block(input["arg"]["as_graph"]["graph"], node.layer_name)));
     } else {
       arguments.push_back(input["arg"]);
@@ -146,9 +162,18 @@ void Pt2Compiler::compile_op(Node& node, const c10::OperatorHandle& op) {
   }
   for (const c10::Argument& formal : schema.arguments())
     node.call.arguments.push_back(compile_argument(node, schema, formal));
-  node.call.function = [op](Block::Stack& stack) { op.callBoxed(stack); };
+  const auto call = [op = stand_in_for(op, node.json)](Block::Stack& stack) { op.callBoxed(stack); };
+  node.call.function = taking_mixed_types(call, op, placement_);
+  // run_decompositions dissolves a block without gradients, and only this note is left of it.
+  if (!is_within_block_ && python_function(node.json) == "wrap_with_set_grad_enabled") {
+    node.call.function = [function = node.call.function](Block::Stack& stack) {
+      const at::NoGradGuard no_grad;
+      function(stack);
+    };
+  }
   if (schema.name() == "aten::_assert_scalar") node.call.function = check_assertion;
   modes_.add_op(schema, node.layer_name);
+  add_to_structure(node, schema);
   if (const std::string buffer = buffer_in(node.argument("self")); !buffer.empty() && returns_view(schema)) {
     for (const std::string& view : node.call.results) buffers_[view] = buffer;
   }
@@ -193,6 +218,23 @@ std::optional<Block::Operand> Pt2Compiler::compile_mode(Node& node, ModeArgument
   if (!given.has("as_bool") || (kind != ModeArgument::Flag && (kind != ModeArgument::NormFlag || !has_statistics)))
     return std::nullopt;
   return [&mode = modes_.add_switch(node.layer, given["as_bool"].flag())](const Block::Frame&) { return mode.is_on(); };
+}
+
+void Pt2Compiler::add_to_structure(const Node& node, const c10::FunctionSchema& op) {
+  if (buffer_in(node.argument("self")).ends_with(batch_counter) || !structure_.add_op(op)) return;
+  for (const c10::Argument& formal : op.arguments()) {
+    const std::optional<Pt2Json> given = node.argument(formal.name());
+    if (!given) continue;
+    const auto [kind, value] = given->choice();
+    if (kind == "as_int") structure_.add_constant(op, formal, value.integer());
+    if (kind == "as_float") structure_.add_constant(op, formal, value.number());
+    if (kind == "as_bool") structure_.add_constant(op, formal, value.flag());
+    if (kind == "as_string") structure_.add_constant(op, formal, value.string());
+    if (kind != "as_ints") continue;
+    std::vector<std::int64_t> numbers;
+    for (const Pt2Json& item : value.items()) numbers.push_back(item.integer());
+    structure_.add_constant(op, formal, numbers);
+  }
 }
 
 // In Python, a batch norm counts its batches only in training, and without a momentum it weighs them by that count.

@@ -8,6 +8,7 @@
 #include "models/modes.h"
 #include "models/placement.h"
 #include "models/pt2_schema.h"
+#include "models/structure.h"
 
 namespace fulgur::detail {
 
@@ -18,9 +19,9 @@ std::vector<std::pair<std::string, std::string>> layers_of_node(const Pt2Json& n
 class Pt2Compiler {
  public:
   /// `buffers` gives the names in Python of those inputs of the graph that are buffers.
-  Pt2Compiler(const LayerTree& layers, Modes& modes, const ModelPlacement& placement,
+  Pt2Compiler(const LayerTree& layers, Modes& modes, const ModelPlacement& placement, Structure& structure,
               std::map<std::string, std::string> buffers)
-      : layers_(layers), modes_(modes), placement_(placement), buffers_(std::move(buffers)) {}
+      : layers_(layers), modes_(modes), placement_(placement), structure_(structure), buffers_(std::move(buffers)) {}
 
   /// Throws, with the names of all ops that can't run.
   Block compile(const Pt2Json& graph);
@@ -44,15 +45,18 @@ class Pt2Compiler {
   void compile_op(Node& node, const c10::OperatorHandle& op);
   Block::Operand compile_argument(Node& node, const c10::FunctionSchema& op, const c10::Argument& formal);
   std::optional<Block::Operand> compile_mode(Node& node, ModeArgument kind, const Pt2Json& given);
+  void add_to_structure(const Node& node, const c10::FunctionSchema& op);
   void count_batches(Node& node, const c10::FunctionSchema& op);
   std::string buffer_in(const std::optional<Pt2Json>& argument) const;
 
   const LayerTree& layers_;
   Modes& modes_;
   const ModelPlacement& placement_;
+  Structure& structure_;
   /// Views of them are added along the way.
   std::map<std::string, std::string> buffers_;
   std::set<std::string> unknown_ops_;
+  bool is_within_block_ = false;
   /// The batch norms whose `num_batches_tracked` the file counts up.
   std::set<const torch::nn::Module*> counted_;
 };

@@ -2,9 +2,11 @@
 
 #include "base/messages.h"
 #include "config/json.h"
+#include "device/precision.h"
 #include "models/pt2_compiler.h"
 #include "models/pt2_inputs.h"
 #include "models/pt2_operands.h"
+#include "models/shifts.h"
 
 namespace fulgur::detail {
 namespace {
@@ -70,6 +72,25 @@ void add_layers(const Pt2Json& module, LayerTree& layers) {
   }
 }
 
+Shifts shifts_in(const Pt2Json& graph) {
+  Shifts shifts;
+  for (const Pt2Json& node : graph["nodes"].items()) {
+    const std::vector<std::string> results = value_names(node["outputs"].items());
+    Shifts::Use use{.op = split_last(split_last(node["target"].string()).first).second,
+                    .result = results.empty() ? "" : results.front()};
+    std::vector<Pt2Json> tensors;
+    for (const Pt2Json& input : node["inputs"].items()) {
+      const auto [kind, value] = input["arg"].choice();
+      if (kind == "as_tensor") tensors.push_back(value);
+      if (kind == "as_tensors") std::ranges::copy(value.items(), std::back_inserter(tensors));
+      if (kind == "as_int" && input["name"].string() == "dim") use.dim = value.integer();
+      if (kind == "as_int" && input["name"].string() == "start") use.start = value.integer();
+    }
+    for (const Pt2Json& tensor : tensors) shifts.add(tensor["name"].string(), use);
+  }
+  return shifts;
+}
+
 class Pt2Graph final : public ModelGraph {
  public:
   Pt2Graph(Pt2Archive& archive, LayerTree& layers, Modes& modes) {
@@ -84,7 +105,11 @@ class Pt2Graph final : public ModelGraph {
       for (const auto& [name, is_parameter] : weights) add_weight(name, is_parameter, archive, layers);
     }
     for (std::size_t i = 0; i < specs.size(); ++i) add_source(specs[i], names.at(i), archive, layers);
-    block_ = Pt2Compiler(layers, modes, placement_, buffers_).compile(module["graph"]);
+    block_ = Pt2Compiler(layers, modes, placement_, structure, buffers_).compile(module["graph"]);
+    const Shifts shifts = shifts_in(module["graph"]);
+    for (std::size_t place = 0; place < input_names.size(); ++place) {
+      if (shifts.is_shifted(input_names[place])) shifted_inputs.insert(place);
+    }
     add_destinations(module, layers, modes);
     inputs_ = std::make_unique<Pt2Inputs>(archive.program(), input_names);
     for (const std::string& guard : inputs_->unchecked())
@@ -149,7 +174,7 @@ class Pt2Graph final : public ModelGraph {
       const auto read = [&] { return archive.read(name); };
       // Only a buffer's name means the same in two files.
       const auto constant = kind == "buffer" ? layers.add_constant(name, read) : std::make_shared<at::Tensor>(read());
-      placement_.add_constant(constant);
+      placement_.add_constant(constant, /*stays_wide=*/true);
       sources_.emplace_back([constant](const auto&) { return *constant; });
     }
   }
@@ -161,6 +186,7 @@ class Pt2Graph final : public ModelGraph {
     at::Tensor weight = layers.add_weight(name, is_parameter ? as_parameter : Buffer, meta["sizes"].sizes(),
                                           [&] { return archive.read(name); });
     placement_.add_weight(weight, meta["device"].device());
+    if (!is_parameter && !is_running_statistic(name)) keep_wide(weight);
     return weight;
   }
 

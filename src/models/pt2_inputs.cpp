@@ -110,7 +110,8 @@ std::vector<at::Tensor> Pt2Inputs::accept(const std::vector<at::Tensor>& given, 
   for (std::size_t i = 0; i < given.size(); ++i) {
     const Expected& input = expected_[i];
     require(given[i].defined(), "LoadedModel: the input {:?} is missing. Pass all that the export had.", input.name);
-    const at::ScalarType dtype = placement.dtype(input.dtype);
+    const at::ScalarType narrow = placement.dtype(input.dtype);
+    const at::ScalarType dtype = given[i].scalar_type() == narrow ? narrow : placement.wide_dtype(input.dtype);
     require(at::canCast(given[i].scalar_type(), dtype) || (dtype == at::kBool && !given[i].is_floating_point()),
             "LoadedModel: the input {:?} is {}, and was {} at the export. Convert it, or check the inputs' order.",
             input.name, python_name(given[i].scalar_type()), python_name(input.dtype));

@@ -9,6 +9,7 @@
 
 #include "base/messages.h"
 #include "models/script_rewriter.h"
+#include "models/shifts.h"
 #include "models/traced_sizes.h"
 
 namespace fulgur::detail {
@@ -83,14 +84,14 @@ std::string identity_of(const at::Tensor& tensor) {
 
 class ScriptGraph final : public ModelGraph {
  public:
-  ScriptGraph(const jit::Module& root, LayerTree& layers, Modes& modes) : root_(root) {
+  ScriptGraph(const jit::Module& root, LayerTree& layers, Modes& modes) : root_(root), modes_(modes) {
     require(root.find_method("forward").has_value(), "its module has no method forward. Save one that has.");
-    const bool was_training = root.hasattr("training") && root.is_training();
-    if (was_training) modes.set_trained();
+    if (root.hasattr("training") && root.is_training()) modes.set_trained();
+    read_structure(modes);
     std::map<const void*, std::set<const void*>> instances;
     for (const auto& [name, module] : root.named_modules()) {
       torch::nn::Module& layer = layers.add_layer(name, class_name(module));
-      if (was_training && !layers.is_closed() && module.hasattr("training")) layer.train(module.is_training());
+      if (!name.empty() && !layers.is_closed() && module.hasattr("training")) layer.train(module.is_training());
       modules_.emplace_back(module, &layer);
       instances[module.type().get()].insert(module._ivalue().get());
     }
@@ -111,6 +112,8 @@ class ScriptGraph final : public ModelGraph {
     weights_.clear();
     place_attributes();
     read_signature();
+    find_shifted_inputs(*graph);
+    if (takes_sines(*graph)) frequencies_ = first_table(root);
     lifted_ = lift_constants(*graph, placement_);
     code_ = jit::Code(graph, "forward");
   }
@@ -118,8 +121,12 @@ class ScriptGraph final : public ModelGraph {
   // LibTorch's own executor would fuse ops after a few runs, which changes the bits and hides them from step capture.
   ModelOutputs run(const std::vector<at::Tensor>& inputs) override {
     if (placement_.update(inputs)) place_attributes();
+    require(frequencies_.empty() || !placement_.is_narrowed(),
+            "LoadedModel: the model takes sines or cosines, and its buffer {:?} can't keep its precision in "
+            "TorchScript. Export it with torch.export, or use a mixed precision such as bf16-mixed.",
+            frequencies_);
     for (auto& [module, layer] : modules_) {
-      if (module.hasattr("training")) module.setattr("training", layer->is_training());
+      if (module.hasattr("training")) module.setattr("training", modes_.is_training(*layer));
     }
     for (ScriptSwitch& one : switches_) one.module.setattr(one.attribute, one.mode->is_on());
     // The backward pass may need what such a buffer had, so the code gets a copy to replace.
@@ -148,6 +155,65 @@ class ScriptGraph final : public ModelGraph {
 
   static std::string class_name(const jit::Module& module) {
     return module.type()->name().value_or(c10::QualifiedName("Module")).name();
+  }
+
+  /// Comes before any rewriting.
+  void read_structure(Modes& modes) {
+    for (const jit::Module& module : root_.modules()) {
+      for (const jit::Method& method : module.get_methods()) {
+        for_each_node(*method.graph(), [&](jit::Node& node) {
+          if (node.kind() == c10::prim::GetAttr && node.s(c10::attr::name) == "training") modes.set_asks_for_mode();
+          add_to_structure(node);
+        });
+      }
+    }
+  }
+
+  void add_to_structure(jit::Node& node) {
+    const c10::FunctionSchema* op = node.maybeSchema();
+    if (op == nullptr || node.inputs().empty()) return;
+    const jit::Node& first = *node.input(0)->node();
+    if ((first.kind() == c10::prim::GetAttr && first.s(c10::attr::name) == batch_counter) || !structure.add_op(*op))
+      return;
+    for (std::size_t i = 0; i < std::min(node.inputs().size(), op->arguments().size()); ++i) {
+      if (const auto constant = jit::toIValue(node.input(i)))
+        structure.add_constant(*op, op->arguments()[i], *constant);
+    }
+  }
+
+  void find_shifted_inputs(jit::Graph& graph) {
+    Shifts shifts;
+    for_each_node(graph, [&](jit::Node& node) {
+      Shifts::Use use{node.kind().toUnqualString(), node.outputs().empty() ? "" : node.output(0)->debugName()};
+      if (node.kind() == c10::aten::slice && node.inputs().size() == 5) {
+        use.dim = jit::constant_as<std::int64_t>(node.input(1));
+        const c10::IValue start = jit::toIValue(node.input(2)).value_or(c10::IValue());
+        if (start.isInt()) use.start = start.toInt();
+      }
+      for (const jit::Value* input : node.inputs()) shifts.add(input->debugName(), use);
+    });
+    const std::vector<c10::Argument>& formals = root_.get_method("forward").function().getSchema().arguments();
+    for (std::size_t i = 1; i < formals.size(); ++i) {
+      const auto place = std::ranges::find(input_names, formals[i].name());
+      if (place != input_names.end() && shifts.is_shifted(graph.inputs().at(i)->debugName()))
+        shifted_inputs.insert(place - input_names.begin());
+    }
+  }
+
+  static bool takes_sines(jit::Graph& graph) {
+    bool found = false;
+    for_each_node(graph, [&](const jit::Node& node) {
+      found =
+          found || node.kind() == c10::aten::sin || node.kind() == c10::aten::cos || node.kind() == c10::aten::polar;
+    });
+    return found;
+  }
+
+  static std::string first_table(const jit::Module& root) {
+    for (const auto& [name, buffer] : root.named_buffers()) {
+      if (buffer.is_floating_point() && !is_running_statistic(name)) return name;
+    }
+    return {};
   }
 
   static std::set<std::string> assigned_attributes(jit::Graph& graph) {
@@ -251,6 +317,9 @@ class ScriptGraph final : public ModelGraph {
   }
 
   jit::Module root_;
+  const Modes& modes_;
+  /// A buffer that may go into an angle, which 16 bits would put off by whole turns. Empty if there is none.
+  std::string frequencies_;
   std::vector<std::pair<jit::Module, const torch::nn::Module*>> modules_;
   std::vector<ScriptSwitch> switches_;
   ModelPlacement placement_;

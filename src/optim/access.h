@@ -39,6 +39,7 @@ struct SchedulerAccess {
   using Scheduler = optim::Scheduler;
 
   static bool can_replay(const Scheduler& scheduler) { return scheduler.can_replay(); }
+  static void follow(Scheduler& scheduler, Mode direction) { scheduler.follow(direction); }
   static std::int64_t steps(const Scheduler& scheduler) { return scheduler.steps_; }
   static double replay(const Scheduler& scheduler, std::size_t group, double base_lr, std::int64_t step) {
     return scheduler.replay(group, base_lr, step);

@@ -33,6 +33,11 @@ double* momentum_field(to::OptimizerOptions& options) {
   });
 }
 
+double* weight_decay_field(to::OptimizerOptions& options) {
+  return find_field<to::AdagradOptions, to::AdamOptions, to::AdamWOptions, to::RMSpropOptions, to::SGDOptions>(
+      options, [](auto& known) -> double& { return known.weight_decay(); });
+}
+
 std::optional<double> value_of(const double* field) { return field ? std::optional(*field) : std::nullopt; }
 
 /// LBFGS keeps undefined tensors in a scratch list, which its own save() then fails on.
@@ -75,8 +80,7 @@ void Adapter::set_momentum(std::size_t group, double momentum) {
 }
 
 std::optional<double> Adapter::weight_decay(std::size_t group) const {
-  return value_of(find_field<to::AdagradOptions, to::AdamOptions, to::AdamWOptions, to::RMSpropOptions, to::SGDOptions>(
-      options_of(*optimizer_, group), [](auto& known) -> double& { return known.weight_decay(); }));
+  return value_of(weight_decay_field(options_of(*optimizer_, group)));
 }
 
 State Adapter::state_dict() const {
@@ -98,8 +102,14 @@ void Adapter::load_state_dict(const State& state) {
   if (archive->entries().empty())
     detail::warn("{} saves no state, so it starts anew. Override its save() and load().", name());
   detail::load_archive(*optimizer_, *archive);
-  for (std::size_t group = 0; group < saved.options.size(); ++group)
-    set_lr(group, State(saved.options[group]).at("lr").as<double>());
+  // What a group lists beside the archive has the last word.
+  for (std::size_t group = 0; group < saved.options.size(); ++group) {
+    const State listed(saved.options[group]);
+    set_lr(group, listed.at("lr").as<double>());
+    if (const State* momentum = listed.find("momentum")) set_momentum(group, momentum->as<double>());
+    if (double* decay = weight_decay_field(options_of(*optimizer_, group)); decay && listed.find("weight_decay"))
+      *decay = listed.at("weight_decay").as<double>();
+  }
 }
 
 bool Adapter::searches_line() const { return dynamic_cast<to::LBFGS*>(optimizer_.get()) != nullptr; }

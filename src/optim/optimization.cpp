@@ -19,6 +19,7 @@ Optimization& Optimization::add_scheduler(Shared<optim::Scheduler> scheduler, Sc
   detail::require(scheduler != nullptr, "Optimization: the scheduler is null. Create it with std::make_shared.");
   detail::require(!optimizers_.empty(), "Optimization: the scheduler has nothing to drive. Add its optimizer first.");
   detail::require_at_least("Optimization", "a scheduler's frequency", options.frequency, 1);
+  options.interval = options.interval.value_or(scheduler->usual_interval());
   scheduler->attach(*optimizers_.back());
   schedules_.push_back({optimizers_.back(), std::move(options), std::move(scheduler)});
   return *this;

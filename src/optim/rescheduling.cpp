@@ -65,7 +65,7 @@ void reschedule_group(Optimizer& optimizer, std::size_t group, const std::vector
   optimizer.set_lr(group, has_saved_rates ? next_lr(lr, rates, !all_replay) : rates.present);
   if (has_saved_rates && optimizer.lr(group) == lr) return;
   if (has_saved_rates)
-    inform("the schedule has changed, so the learning rate goes on from {:.6g} rather than {:.6g}.",
+    inform("the schedule or its base rate has changed, so the learning rate goes on from {:.6g} rather than {:.6g}.",
            optimizer.lr(group), lr);
   for (const Scheduler* scheduler : schedulers) {
     const optim::Tick tick{.base_lr = base, .group = group, .lr = lr, .step = SchedulerAccess::steps(*scheduler)};

@@ -239,7 +239,7 @@ std::pair<const Scheduler&, Tick> SequentialLR::in_charge(Tick tick) const {
 }
 
 ReduceLROnPlateau::ReduceLROnPlateau(Options options)
-    : options_(std::move(options)), best_(detail::worst_score(options_.mode)) {
+    : options_(std::move(options)), mode_(options_.mode.value_or(Mode::Min)), best_(detail::worst_score(mode_)) {
   require(options_.factor >= 0 && options_.factor < 1,
           "ReduceLROnPlateau: factor is {}. Set it to 0 or more and below 1.", options_.factor);
   require_at_least("ReduceLROnPlateau", "cooldown", options_.cooldown, 0);
@@ -252,14 +252,20 @@ void ReduceLROnPlateau::check(const Optimizer& optimizer) const {
 
 void ReduceLROnPlateau::save_extra_state(State& state, std::int64_t) const {
   state["best"] = best_;
+  state["mode"] = mode_ == Mode::Min ? "min" : "max";
   state["num_bad_epochs"] = bad_steps_;
   state["cooldown_counter"] = cooldown_left_;
 }
 
 void ReduceLROnPlateau::load_extra_state(const State& state) {
+  if (!options_.mode && state.find("mode")) mode_ = state.at("mode").as<Mode>();
   best_ = state.at("best").as<double>();
   bad_steps_ = state.at("num_bad_epochs").as<std::int64_t>();
   cooldown_left_ = state.at("cooldown_counter").as<std::int64_t>();
+}
+
+void ReduceLROnPlateau::follow(Mode direction) {
+  if (!options_.mode && std::exchange(mode_, direction) != direction) best_ = detail::worst_score(mode_);
 }
 
 void ReduceLROnPlateau::observe(double metric) {
@@ -280,9 +286,9 @@ double ReduceLROnPlateau::lr_at(const Tick& tick) const {
 }
 
 bool ReduceLROnPlateau::improves(double metric) const {
-  const double margin = options_.mode == Mode::Min ? -options_.threshold : options_.threshold;
+  const double margin = mode_ == Mode::Min ? -options_.threshold : options_.threshold;
   const double bar = options_.threshold_mode == ThresholdMode::Rel ? best_ * (1 + margin) : best_ + margin;
-  return detail::is_better(metric, bar, options_.mode);
+  return detail::is_better(metric, bar, mode_);
 }
 
 }  // namespace fulgur::optim

@@ -46,8 +46,7 @@ Units::Request Units::agree(Request::Kind kind, std::vector<std::int64_t> units)
     const Request& other = all[rank];
     require(other.changes == all.front().changes,
             "Trainer: ranks 0 and {} have changed their sharded weights a different number of times. Change and read "
-            "weights "
-            "on all ranks alike.",
+            "weights on all ranks alike.",
             rank);
     if (!has_work(other)) {
       left.insert(other.units.begin(), other.units.end());

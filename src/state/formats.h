@@ -33,7 +33,9 @@ bool is_writable(const at::Tensor& tensor);
 /// A bare pickle without tensors, in which an opaque object of the type "module.name" is that name, and one of
 /// "module.name()" a call.
 std::string pickle_with_calls(const State& state);
-void write_safetensors(const State& state, const Sink& sink, bool tied_once = false);
+void write_safetensors(const State& state, const Sink& sink, bool tied_once = false, Value::Dict metadata = {});
+/// The texts in the header of a safetensors file. Null for any other file.
+Value safetensors_metadata(const std::filesystem::path& path);
 
 /// `load_file`, with a choice of what to read. Given the file's `mapping`, the tensors are read-only views of that, or
 /// those of a folder `Deferred`. Throws `Unreadable` if the content is not at fault.

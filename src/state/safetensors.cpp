@@ -1,6 +1,7 @@
 // A safetensors file is the length of a JSON header, the header, and the tensors' bytes without gaps.
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include <ATen/ATen.h>
@@ -11,6 +12,7 @@
 #include "state/dtypes.h"
 #include "state/formats.h"
 #include "state/tree.h"
+#include "storage/storage.h"
 
 namespace fulgur::detail {
 
@@ -39,13 +41,28 @@ at::Tensor read_tensor(Input& input, const std::string& name, const SafetensorsE
   return at::empty({0}, *dtype).set_(take_bytes(input, bytes).storage(), 0, entry.shape);
 }
 
-}  // namespace
-
-State read_safetensors(Input& input) {
+Value read_header(Input& input) {
   const auto length = input.read<std::uint64_t>();
   require(length <= max_header_bytes, "its header has {} bytes, and the limit is {} MiB.", length,
           max_header_bytes >> 20U);
-  const Value header = parse_json(input.read(length), 3);
+  return parse_json(input.read(length), 3);
+}
+
+}  // namespace
+
+Value safetensors_metadata(const std::filesystem::path& path) {
+  if (path.extension() != ".safetensors") return {};
+  Value header;
+  storage_of(path).read(path, [&](Input& input) {
+    if (input.size() < 9 || input.read(9).back() != '{') return;
+    input.seek(0);
+    header = read_header(input);
+  });
+  return header.find(metadata_key) ? *header.find(metadata_key) : Value();
+}
+
+State read_safetensors(Input& input) {
+  const Value header = read_header(input);
   std::vector<std::pair<std::string, SafetensorsEntry>> entries;
   for (const auto& [name, description] : read_dict(header, "its header")) {
     if (name != metadata_key) entries.emplace_back(name, read_new<SafetensorsEntry>(description, name));
@@ -64,9 +81,9 @@ State read_safetensors(Input& input) {
   return tensors;
 }
 
-void write_safetensors(const State& state, const Sink& sink, bool tied_once) {
+void write_safetensors(const State& state, const Sink& sink, bool tied_once, Value::Dict metadata) {
   std::vector<std::pair<std::string, at::Tensor>> tensors;
-  Value::Dict metadata{{"format", "pt"}};
+  metadata.emplace(metadata.begin(), "format", "pt");
   std::unordered_map<std::string, std::string> first_names;
   for (const auto& [key, value] : state.entries()) {
     const std::string name = key_text(key);
@@ -80,7 +97,7 @@ void write_safetensors(const State& state, const Sink& sink, bool tied_once) {
         tied_once && tensor->numel() > 0 ? first_names.try_emplace(view_identity(*tensor), name).first->second : name;
     if (first == name) tensors.emplace_back(name, tensor->detach());
     // As safetensors' own save_model notes it.
-    if (first != name && name != "format") metadata.emplace_back(name, first);
+    if (first != name && std::ranges::count(std::views::keys(metadata), name) == 0) metadata.emplace_back(name, first);
   }
   // With the widest elements first, each tensor is aligned.
   std::ranges::stable_sort(tensors, std::greater(), [](const auto& entry) { return entry.second.element_size(); });

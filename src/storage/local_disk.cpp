@@ -21,7 +21,7 @@ void LocalDisk::read(const Location& file, const std::function<void(Input&)>& us
   require(
       !fs::is_directory(file, shows_on_opening),
       "it is a folder with neither the .metadata of a sharded checkpoint nor the model.safetensors or the one index "
-      "of a Hugging Face model. Name a file in it.");
+      "of a Hugging Face model. Name a file in it, or as ckpt_path the folder of one run.");
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw Unreadable(errno);
   Input input(stream);

@@ -1,13 +1,25 @@
 #include <fulgur/supervised/file_data_module.h>
 
+#include <algorithm>
+
 #include "base/messages.h"
+#include "supervised/meaning.h"
 #include "supervised/sample_files.h"
 
 namespace fulgur {
 
 using detail::SampleFormat;
 
-FileDataModule::FileDataModule(Options options) : options_(std::move(options)), classes_(options_.images.classes) {
+FileDataModule::FileDataModule(Options options)
+    : given_(std::move(options)), options_(given_), classes_(options_.images.classes) {
+  depends_on("data.train", options_.train);
+  depends_on("data.val", options_.val);
+  if (!options_.target.empty()) depends_on_setting("the target", detail::plain_name(options_.target));
+  // Another order is for `load_state_dict` to judge.
+  std::vector<std::string> inputs;
+  std::ranges::transform(options_.inputs, std::back_inserter(inputs), detail::plain_name);
+  std::ranges::sort(inputs);
+  if (!inputs.empty()) depends_on_setting("the choice of inputs", detail::join(inputs));
   detail::require_at_least("FileDataModule", "batch_size", options_.batch_size, 1);
 }
 
@@ -17,25 +29,42 @@ DataLoader<SupervisedBatch> FileDataModule::loader(const std::filesystem::path& 
                                   .num_workers = options_.num_workers,
                                   .shuffle = stage == Stage::Fit && options_.shuffle};
   const SampleFormat format = detail::format_of_samples(path);
-  if (format == SampleFormat::Arrays) return {detail::array_samples(path, options_, stage), batches};
+  if (format == SampleFormat::Arrays) {
+    if (stage == Stage::Fit && arrays_.empty()) arrays_ = options_.inputs;
+    return {detail::array_samples(path, options_, stage, arrays_), batches};
+  }
 
   // Classes and columns are the training data's, from a checkpoint or from the data itself.
   const bool has_training = !options_.train.empty() && detail::format_of_samples(options_.train) == format;
   const std::filesystem::path& reference = has_training ? options_.train : path;
   if (format == SampleFormat::Images) {
+    has_images_ = true;
+    if (stage != Stage::Predict && (classes_.empty() || may_gain_classes_))
+      learn_classes(given_.images.classes.empty() ? ImageFolder(reference).classes() : given_.images.classes);
     ImageFolder::Options images = options_.images;
-    if (stage != Stage::Predict && classes_.empty()) classes_ = ImageFolder(reference).classes();
-    images.classes = stage == Stage::Predict ? std::vector<std::string>() : classes_;
+    images.classes = classes_;
     return {detail::image_samples(path, images, stage), batches};
   }
-  const Table table(path, options_.table);
-  if (columns_.empty()) {
-    const Table first = reference == path ? table : Table(reference, options_.table);
-    columns_ = detail::input_columns(first, options_);
-    classes_ = detail::target_classes(first, options_);
+  const Table table = detail::table_for(path, options_, stage);
+  if (columns_.empty() || may_gain_classes_) {
+    const Table first = reference == path ? table : detail::table_for(reference, options_, Stage::Fit);
+    if (columns_.empty()) columns_ = detail::input_columns(first, options_);
+    if (stage != Stage::Predict || has_training) learn_classes(detail::target_classes(first, options_));
   }
-  const std::vector<std::string>& columns = options_.inputs.empty() ? columns_ : options_.inputs;
-  return {detail::table_samples(table, options_, stage, columns, classes_), batches};
+  const auto is_target = [&](const auto& column) {
+    return table.has(column) && table.position(column) == table.position(options_.target);
+  };
+  detail::require(
+      !table.has(options_.target) || std::ranges::none_of(columns_, is_target),
+      "FileDataModule: the target {:?} is one of the columns that these weights take, so the model would be "
+      "told the answer. Name another target, or turn strict off and name the columns in data.inputs.",
+      options_.target);
+  return {detail::table_samples(table, options_, stage, columns_, classes_), batches};
+}
+
+void FileDataModule::learn_classes(const std::vector<std::string>& found) {
+  const bool merges = std::exchange(may_gain_classes_, false) && !classes_.empty() && !found.empty();
+  classes_ = merges ? detail::with_new_classes(classes_, found) : found;
 }
 
 DataLoader<SupervisedBatch> FileDataModule::train_dataloader() {
@@ -61,12 +90,49 @@ DataLoaders<SupervisedBatch> FileDataModule::predict_dataloader() {
 }
 
 State FileDataModule::state_dict() const {
-  return State::Dict{{"classes", State::of(classes_)}, {"columns", State::of(columns_)}};
+  State state =
+      State::Dict{{"classes", State::of(classes_)},
+                  {"columns", State::of(columns_)},
+                  {"arrays", State::of(arrays_)},
+                  {"target", options_.target},
+                  {"missing", options_.table.missing ? State(detail::text("{}", *options_.table.missing)) : State()}};
+  if (has_images_) state["images"] = State::of(options_.images);
+  return state;
 }
 
 void FileDataModule::load_state_dict(const State& state) {
-  classes_ = state.at("classes").as<std::vector<std::string>>();
-  columns_ = state.at("columns").as<std::vector<std::string>>();
+  const auto saved = [&]<class T>(std::string_view key, const T& otherwise) {
+    return state.find(key) && !state.at(key).is_null() ? state.at(key).as<T>() : otherwise;
+  };
+  using Names = std::vector<std::string>;
+  const Stage stage = context().stage();
+  const bool is_warm_start = stage == Stage::Fit && context().ckpt_path().empty();
+  const Names classes = saved("classes", Names());
+  const Names columns = saved("columns", Names());
+  Options options = given_;
+  detail::check_same_list("data.inputs", given_.inputs, columns);
+  // A run that began from other weights may have numbered the classes that it was given otherwise.
+  const auto is_known = [&](const std::string& name) { return std::ranges::count(classes, name) > 0; };
+  const bool resumes_with_known = stage == Stage::Fit && std::ranges::all_of(given_.images.classes, is_known);
+  if (!is_warm_start && !resumes_with_known)
+    detail::check_same_list("data.images.classes", given_.images.classes, classes);
+  if (state.find("images"))
+    options.images = detail::reconciled(given_.images, saved("images", ImageFolder::Options()), stage, is_warm_start);
+  if (const auto missing = detail::parse_number<double>(saved("missing", std::string()))) {
+    detail::require(
+        detail::text("{}", given_.table.missing.value_or(*missing)) == detail::text("{}", *missing),
+        "its model was trained with {} for a missing cell, and data.table.missing is {}. Leave that option out.",
+        *missing, given_.table.missing.value_or(0));
+    options.table.missing = missing;
+  }
+  if (options.target.empty()) options.target = saved("target", std::string());
+
+  options_ = std::move(options);
+  classes_ = classes;
+  columns_ = columns;
+  arrays_ = saved("arrays", Names());
+  has_images_ = state.find("images") != nullptr;
+  may_gain_classes_ = is_warm_start;
 }
 
 }  // namespace fulgur

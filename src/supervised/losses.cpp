@@ -4,7 +4,6 @@
 #include <array>
 
 #include <ATen/ATen.h>
-#include <ATen/autocast_mode.h>
 
 #include "base/messages.h"
 #include "state/dtypes.h"
@@ -38,11 +37,13 @@ constexpr auto named_losses = std::to_array<NamedLoss>({
     {"poisson_nll_loss poisson_nll", OutputKind::Values,
      [](const Compared& pair, std::int64_t) {
        return at::poisson_nll_loss(pair.output, pair.target, /*log_input=*/true, /*full=*/false, /*eps=*/1e-8, mean);
-     }},
+     },
+     /*takes_logarithms=*/true},
     {"kl_div", OutputKind::Values,
      [](const Compared& pair, std::int64_t) {
        return at::kl_div(pair.output, pair.target, at::Reduction::Sum) / pair.output.size(0);
-     }},
+     },
+     /*takes_logarithms=*/true, /*is_per_sample=*/true},
 });
 
 /// The sizes that tell a shape from another: all but those of 1.
@@ -54,10 +55,8 @@ at::DimVector essential(at::IntArrayRef sizes, std::int64_t without_dim = -1) {
   return kept;
 }
 
-/// Under autocast, losses are computed in full precision.
-at::Tensor in_type_of(const at::Tensor& output, const at::Tensor& target) {
-  const bool is_mixed = at::autocast::is_autocast_enabled(output.device().type());
-  return target.to(is_mixed ? at::promoteTypes(output.scalar_type(), at::kFloat) : output.scalar_type());
+at::Tensor as_count(std::int64_t count, const at::Tensor& beside) {
+  return at::full({}, count, beside.options().dtype(at::kLong));
 }
 
 Compared line_up_classes(const at::Tensor& output, const at::Tensor& target, std::optional<std::int64_t> class_dim) {
@@ -74,7 +73,7 @@ Compared line_up_classes(const at::Tensor& output, const at::Tensor& target, std
             "SupervisedModule: output and target have the shape {}, which doesn't tell where the classes are. Set "
             "model.class_dim to 1, or to -1 for the last dimension.",
             output.sizes());
-    const at::Tensor probabilities = in_type_of(output, target);
+    const at::Tensor probabilities = target.to(output.scalar_type());
     return class_dim == -1 ? Compared{output.flatten(0, -2), probabilities.flatten(0, -2)}
                            : Compared{output, probabilities};
   }
@@ -109,15 +108,31 @@ const NamedLoss& find_loss(const std::string& name) {
        join(known), did_you_mean(name, known));
 }
 
-Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& target,
+MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, std::int64_t ignore_index) {
+  at::Tensor value = loss.compute(pair, ignore_index);
+  if (loss.is_per_sample) return {value, as_count(pair.output.size(0), value)};
+  if (loss.kind == OutputKind::ClassScores && pair.target.is_floating_point())
+    return {value, as_count(pair.target.numel() / pair.target.size(1), value)};
+  return {value, count_of(pair.target, ignore_index)};
+}
+
+at::Tensor count_of(const at::Tensor& target, std::int64_t ignore_index) {
+  const bool may_ignore = at::isIntegralType(target.scalar_type(), /*includeBool=*/false);
+  return may_ignore ? (target.to(at::kLong) != ignore_index).sum() : as_count(target.numel(), target);
+}
+
+Compared line_up(OutputKind kind, const at::Tensor& given, const at::Tensor& target,
                  std::optional<std::int64_t> class_dim) {
   require(target.defined(), "SupervisedModule: the batch has no target. Name its array or column in data.target.");
+  // In 16 bits, a target of 1001 would be one of 1000.
+  const at::Tensor output =
+      given.is_floating_point() ? given.to(at::promoteTypes(given.scalar_type(), at::kFloat)) : given;
   if (kind == OutputKind::ClassScores) return line_up_classes(output, target, class_dim);
   require(essential(target.sizes()) == essential(output.sizes()),
           "SupervisedModule: the model's output has the shape {}, and the target {}. Give them the same shape, or for "
           "classes use cross_entropy.",
           output.sizes(), target.sizes());
-  return {output, in_type_of(output, target.reshape_as(output))};
+  return {output, target.reshape_as(output).to(output.scalar_type())};
 }
 
 void check_target_values(OutputKind kind, const at::Tensor& target) {

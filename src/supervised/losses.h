@@ -29,14 +29,28 @@ struct NamedLoss {
   std::string_view names;
   OutputKind kind;
   at::Tensor (*compute)(const Compared& pair, std::int64_t ignore_index);
+  /// Whether the output is the logarithm of what is compared with the target.
+  bool takes_logarithms = false;
+  /// Whether it is a mean over the samples, rather than over all elements.
+  bool is_per_sample = false;
 };
+
+/// A loss, and how many elements it is the mean of.
+struct MeanLoss {
+  at::Tensor value;
+  at::Tensor count;
+};
+
+MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, std::int64_t ignore_index);
+/// The elements of `target` that count: all values, or the classes other than `ignore_index`.
+at::Tensor count_of(const at::Tensor& target, std::int64_t ignore_index);
 
 /// Throws if there is none.
 const NamedLoss& find_loss(const std::string& name);
 
-/// Classes go from `class_dim` to dimension 1, and a target of values gets the output's shape and type. Throws where
-/// PyTorch would broadcast, and where the classes could be in either of two dimensions.
-Compared line_up(OutputKind kind, const at::Tensor& output, const at::Tensor& target,
+/// Classes go from `class_dim` to dimension 1, and a target of values gets the output's shape. Both have 32 bits
+/// or more. Throws where PyTorch would broadcast, and where the classes could be in either of two dimensions.
+Compared line_up(OutputKind kind, const at::Tensor& given, const at::Tensor& target,
                  std::optional<std::int64_t> class_dim);
 
 /// Throws if `target` has values that make no sense for this kind of output, and that PyTorch would take all the same.

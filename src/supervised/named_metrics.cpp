@@ -60,6 +60,9 @@ NamedMetric make_metric(const std::string& name, OutputKind kind, const Compared
   if (name == "mse") return metric_of<MSE>(as_they_are);
   if (name == "mae") return metric_of<MAE>(as_they_are);
   if (name == "r2") return metric_of<R2>(as_rows);
+  require(
+      name != "perplexity" || !first.target.is_floating_point(),
+      "SupervisedModule: perplexity needs one class for each token, and the target has probabilities. Leave it out.");
   if (name == "perplexity") return metric_of<Perplexity>(with_classes_last, PerplexityOptions{ignore_index});
 
   const bool is_multiclass = kind == OutputKind::ClassScores;

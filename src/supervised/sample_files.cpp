@@ -32,23 +32,6 @@ std::vector<std::string> ids_of(const std::filesystem::path& path, const std::st
   return ids;
 }
 
-/// Training has the random steps, and evaluation the fixed ones that correspond to them.
-ImageFolder::Options options_for(Stage stage, ImageFolder::Options options) {
-  const bool is_resized = !options.random_resized_crop.empty();
-  const std::vector<std::int64_t> random_size = is_resized ? options.random_resized_crop : options.random_crop;
-  if (stage == Stage::Fit) {
-    if (!random_size.empty()) options.center_crop = {};
-    if (is_resized) options.resize = {};
-    return options;
-  }
-  if (options.center_crop.empty()) options.center_crop = random_size;
-  if (is_resized && options.resize.empty())
-    options.resize = {std::llround(static_cast<double>(std::ranges::max(options.center_crop)) / center_share)};
-  options.horizontal_flip = 0;
-  options.random_crop = options.random_resized_crop = {};
-  return options;
-}
-
 class ImageSamples final : public Dataset<SupervisedBatch> {
  public:
   ImageSamples(ImageFolder images, bool with_ids) : images_(std::move(images)), with_ids_(with_ids) {}
@@ -79,7 +62,9 @@ SampleFormat format_of_samples(const std::filesystem::path& path) {
   return is_table ? SampleFormat::Table : SampleFormat::Arrays;
 }
 
-SupervisedBatch array_samples(const std::filesystem::path& path, const FileDataModuleOptions& options, Stage stage) {
+SupervisedBatch array_samples(const std::filesystem::path& path, FileDataModuleOptions options, Stage stage,
+                              const std::vector<std::string>& trained_on) {
+  if (std::ranges::is_permutation(options.inputs, trained_on)) options.inputs = trained_on;
   const bool needs_target = stage != Stage::Predict && !options.target.empty();
   std::vector<std::string> named = options.inputs;
   if (needs_target) named.push_back(options.target);
@@ -89,7 +74,10 @@ SupervisedBatch array_samples(const std::filesystem::path& path, const FileDataM
   std::erase_if(named, [&](const std::string& name) { return arrays.contains(name); });
   if (!named.empty()) arrays.merge(load_arrays(path, named));
 
-  SupervisedBatch samples{.input_names = options.inputs};
+  if (options.inputs.empty() &&
+      std::ranges::all_of(trained_on, [&](const auto& name) { return arrays.contains(name); }))
+    options.inputs = trained_on;
+  SupervisedBatch samples{.input_names = options.inputs, .target_name = options.target};
   if (options.inputs.empty()) {
     std::ranges::copy_if(std::views::keys(arrays), std::back_inserter(samples.input_names),
                          [&](const std::string& name) { return name != options.target && name != options.id; });
@@ -102,6 +90,8 @@ SupervisedBatch array_samples(const std::filesystem::path& path, const FileDataM
   const auto rows_of = [&](const std::string& name) { return arrays.at(name).dim() > 0 ? arrays.at(name).size(0) : 0; };
   const auto take = [&](const std::string& name) {
     const std::string& first = samples.input_names.front();
+    require(arrays.at(first).dim() == 0 || rows_of(first) > 0,
+            "FileDataModule: {:?} has no samples. Check that it was written whole.", path.string());
     require(rows_of(name) > 0 && rows_of(name) == rows_of(first),
             "FileDataModule: in {:?}, {:?} has the shape {}, and {:?} has {}. Each needs a row for every sample.",
             path.string(), name, arrays.at(name).sizes(), first, arrays.at(first).sizes());
@@ -113,10 +103,20 @@ SupervisedBatch array_samples(const std::filesystem::path& path, const FileDataM
   return samples;
 }
 
+Table table_for(const std::filesystem::path& path, const FileDataModuleOptions& options, Stage stage) {
+  TableOptions layout = options.table;
+  // Without ids, only its place tells which row a prediction is for.
+  layout.keep_blank_rows = layout.keep_blank_rows || (stage == Stage::Predict && options.id.empty());
+  Table table(path, layout);
+  require(table.size() > 0, "FileDataModule: {:?} has no samples, only a header. Check that it was written whole.",
+          path.string());
+  return table;
+}
+
 std::vector<std::string> input_columns(const Table& table, const FileDataModuleOptions& options) {
   // The table knows which spellings mean the same column.
   const auto is_same = [&](const std::string& one, const std::string& other) {
-    return table.has(one) && table.has(other) && table.where(0, one) == table.where(0, other);
+    return table.has(one) && table.has(other) && table.position(one) == table.position(other);
   };
   const auto is_target = [&](const std::string& column) { return is_same(column, options.target); };
   require(
@@ -140,13 +140,14 @@ std::vector<std::string> target_classes(const Table& table, const FileDataModule
 
 SupervisedBatch table_samples(const Table& table, const FileDataModuleOptions& options, Stage stage,
                               const std::vector<std::string>& columns, const std::vector<std::string>& classes) {
-  SupervisedBatch samples{.inputs = {table.matrix(columns, at::kDouble)}};
+  SupervisedBatch samples{.inputs = {table.matrix(columns, at::kDouble)}, .target_name = options.target};
   if (stage == Stage::Predict) {
     if (!options.id.empty()) samples.ids = table.strings(options.id);
   } else if (!classes.empty()) {
     samples.target = table.labels(options.target, classes);
     samples.target_is_class = true;
   } else if (!options.target.empty()) {
+    table.check_filled(options.target);
     samples.target = table.column(options.target, at::kDouble);
     if (const at::Tensor whole = samples.target.to(at::kLong); whole.to(at::kDouble).equal(samples.target))
       samples.target = whole;
@@ -154,10 +155,28 @@ SupervisedBatch table_samples(const Table& table, const FileDataModuleOptions& o
   return samples;
 }
 
+ImageFolder::Options image_options_for(Stage stage, ImageFolder::Options options) {
+  const bool is_resized = !options.random_resized_crop.empty();
+  const std::vector<std::int64_t> random_size = is_resized ? options.random_resized_crop : options.random_crop;
+  if (stage == Stage::Fit) {
+    if (!random_size.empty()) options.center_crop = {};
+    if (is_resized) options.resize = {};
+    return options;
+  }
+  if (options.center_crop.empty()) options.center_crop = random_size;
+  if (is_resized && options.resize.empty())
+    options.resize = {std::llround(static_cast<double>(std::ranges::max(options.center_crop)) / center_share)};
+  options.horizontal_flip = 0;
+  options.random_crop = options.random_resized_crop = {};
+  return options;
+}
+
 std::shared_ptr<Dataset<SupervisedBatch>> image_samples(const std::filesystem::path& path, ImageFolder::Options options,
                                                         Stage stage) {
-  return std::make_shared<ImageSamples>(ImageFolder(path, options_for(stage, std::move(options))),
-                                        stage == Stage::Predict);
+  options = image_options_for(stage, std::move(options));
+  const bool predicts = stage == Stage::Predict;
+  return std::make_shared<ImageSamples>(predicts ? ImageFolder::unlabeled(path, options) : ImageFolder(path, options),
+                                        predicts);
 }
 
 }  // namespace fulgur::detail

@@ -1,6 +1,7 @@
 #include <fulgur/supervised/supervised_module.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include <fulgur/optim/optimizers.h>
@@ -8,43 +9,47 @@
 #include "base/messages.h"
 #include "models/access.h"
 #include "supervised/named_metrics.h"
+#include "supervised/placing.h"
 
 namespace fulgur {
 namespace {
 
 using detail::ModelOutputs;
 
-/// The one of `names` that is `name`, or else the only one that ends with it. An export writes names in lower case, and
-/// calls the item "ids" of a dict "batch_ids".
-std::optional<std::size_t> place_of(const std::string& name, const std::vector<std::string>& names) {
-  if (const auto same = std::ranges::find(names, name); same != names.end()) return same - names.begin();
-  const std::string lower = detail::lowercase(name);
-  std::vector<std::size_t> endings;
-  for (std::size_t place = 0; place < names.size(); ++place) {
-    const std::string own = detail::lowercase(names[place]);
-    if (own == lower) return place;
-    if (own.ends_with("_" + lower)) endings.push_back(place);
-  }
-  return endings.size() == 1 ? std::optional(endings.front()) : std::nullopt;
+/// Without the samples that only pad it, unless those are all.
+at::Tensor unpadded(const at::Tensor& rows, std::int64_t samples, std::int64_t padding) {
+  const bool has_rows = rows.defined() && rows.dim() > 0 && rows.size(0) == samples;
+  return has_rows && padding > 0 && padding < samples ? rows.narrow(0, 0, samples - padding) : rows;
 }
 
-/// The batch's inputs in the model's order: by name where that tells, and the others in the places that are left.
-std::vector<at::Tensor> arranged(const SupervisedBatch& batch, const std::vector<std::string>& names) {
-  std::vector<at::Tensor> inputs(std::max(names.size(), batch.inputs.size()));
-  std::vector<at::Tensor> others;
-  for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
-    const auto place = i < batch.input_names.size() ? place_of(batch.input_names[i], names) : std::nullopt;
-    if (place && !inputs[*place].defined()) {
-      inputs[*place] = batch.inputs[i];
-    } else {
-      others.push_back(batch.inputs[i]);
-    }
-  }
-  auto next = others.begin();
-  for (at::Tensor& input : inputs) {
-    if (!input.defined() && next != others.end()) input = *next++;
-  }
-  return inputs;
+std::int64_t samples_in(const SupervisedBatch& batch) {
+  return batch.inputs.empty() || batch.inputs.front().dim() == 0 ? 1 : batch.inputs.front().size(0);
+}
+
+/// A language model gets its own input as the labels, and shifts them itself: each place predicts the next. Its loss
+/// shows whether it does.
+detail::Compared as_its_loss_compares(const detail::Compared& pair, const SupervisedBatch& batch,
+                                      const at::Tensor& loss, std::int64_t ignore_index) {
+  if (batch.target.dim() != 2 || batch.target.is_floating_point() || batch.target.size(1) < 2) return pair;
+  const at::Tensor labels = batch.target.to(at::kLong);
+  const at::Tensor is_ignored = labels == ignore_index;
+  const auto is_echoed = [&](const at::Tensor& input) {
+    return input.sizes() == labels.sizes() && !input.is_floating_point() &&
+           (input.to(at::kLong) == labels).logical_or(is_ignored).all().item<bool>();
+  };
+  if (std::ranges::none_of(batch.inputs, is_echoed) || is_ignored.all().item<bool>()) return pair;
+  const at::Tensor next = at::constant_pad_nd(labels.slice(1, 1), {0, 1}, ignore_index);
+  const detail::Compared shifted{pair.output, next.reshape_as(pair.target)};
+  const auto own = loss.item<double>();
+  const auto distance = [&](const detail::Compared& one) {
+    return std::abs(detail::find_loss("ce").compute(one, ignore_index).item<double>() - own);
+  };
+  const double as_it_is = distance(pair);
+  const double if_shifted = distance(shifted);
+  detail::require(!(std::min(as_it_is, if_shifted) > 0.02 * own + 1e-4),
+                  "SupervisedModule: the labels are the model's own input, and its loss doesn't show which token each "
+                  "score is for. Leave model.metrics out, or shift the labels in the data and use cross_entropy.");
+  return as_it_is <= if_shifted ? pair : shifted;
 }
 
 /// The name of the output that is the model's own loss.
@@ -76,7 +81,7 @@ struct SupervisedModule::Parts {
     if (options.loss != "model") loss = &detail::find_loss(options.loss);
     for (const std::string& name : options.metrics)
       metric_kinds[name] = detail::kind_for_metric(name, loss ? std::optional(loss->kind) : std::nullopt);
-    model = load_model(options.path, {.eval_path = options.eval_path});
+    model = load_model(options.path, {.eval_path = options.eval_path, .train_all_layers = options.train_all_layers});
     for (const at::Tensor& parameter : model->parameters()) {
       if (!weight.defined() && parameter.is_floating_point()) weight = parameter;
     }
@@ -85,9 +90,8 @@ struct SupervisedModule::Parts {
   at::ScalarType floating() const { return weight.defined() ? weight.scalar_type() : at::kFloat; }
 
   ModelOutputs run(const SupervisedBatch& batch) const {
-    std::vector<at::Tensor> inputs = arranged(batch, model->input_names());
-    const auto free = std::ranges::find(inputs, false, &at::Tensor::defined);
-    if (loss == nullptr && free != inputs.end()) *free = batch.target;
+    std::vector<at::Tensor> inputs =
+        detail::placed_inputs(batch, model->input_names(), /*takes_target=*/loss == nullptr);
     if (!detail::LoadedModelAccess::graph(*model).converts_inputs) {
       // NumPy's floats are doubles, and tokens are often stored in a type that no op takes.
       for (at::Tensor& input : inputs) {
@@ -97,14 +101,58 @@ struct SupervisedModule::Parts {
         if (type == at::kShort || c10::isBarebonesUnsignedType(type)) input = input.to(at::kLong);
       }
     }
-    return model->outputs(inputs);
+    if (model->is_training()) return model->outputs(inputs);
+    // Evaluating must teach the model nothing, whatever its file does.
+    std::vector<std::pair<at::Tensor, at::Tensor>> kept;
+    for (const at::Tensor& buffer : detail::LoadedModelAccess::buffers_written_in_evaluation(*model))
+      kept.emplace_back(buffer, buffer.detach().clone());
+    ModelOutputs outputs = model->outputs(inputs);
+    for (const auto& [buffer, values] : kept) buffer.detach().copy_(values);
+    return outputs;
   }
 
-  at::Tensor loss_of(const ModelOutputs& outputs, const SupervisedBatch& batch) {
-    if (loss != nullptr) return loss->compute(compared(loss->kind, outputs, batch), options.ignore_index);
+  at::Tensor own_loss_of(const ModelOutputs& outputs) {
     // It is chosen once, since `squeeze()` makes a single number of the scores too in a batch of one.
     if (own_loss.empty()) own_loss = own_loss_in(outputs);
     return outputs[own_loss];
+  }
+
+  detail::MeanLoss loss_of(const ModelOutputs& outputs, const SupervisedBatch& batch) {
+    if (loss != nullptr) return mean_loss(*loss, compared(loss->kind, outputs, batch), options.ignore_index);
+    const at::Tensor value = own_loss_of(outputs);
+    if (!batch.target.defined()) return {value, at::full({}, samples_in(batch), value.options().dtype(at::kLong))};
+    return {value,
+            detail::count_of(shifts_target(batch) ? batch.target.slice(1, 1) : batch.target, options.ignore_index)};
+  }
+
+  /// Whether the model predicts each label from those before it, so that the first of each row is no part of its loss.
+  bool shifts_target(const SupervisedBatch& batch) const {
+    const std::set<std::size_t>& shifted = detail::LoadedModelAccess::graph(*model).shifted_inputs;
+    if (shifted.empty() || batch.target.dim() != 2) return false;
+    const std::vector<at::Tensor> inputs = detail::placed_inputs(batch, model->input_names(), /*takes_target=*/true);
+    return std::ranges::any_of(shifted, [&](std::size_t place) { return inputs.at(place).is_same(batch.target); });
+  }
+
+  /// The last `padding` samples are repeats, which don't count. The model sees them if it can, since its batch norms or
+  /// its file may need that many.
+  detail::MeanLoss training_loss(const SupervisedBatch& batch, std::int64_t padding) {
+    if (padding == 0) return loss_of(run(batch), batch);
+    const std::int64_t samples = samples_in(batch);
+    SupervisedBatch rest = batch;
+    rest.target = unpadded(batch.target, samples, padding);
+    for (at::Tensor& input : rest.inputs) input = unpadded(input, samples, padding);
+    ModelOutputs outputs = run(loss ? batch : rest);
+    for (auto& output : outputs) output.value() = unpadded(output.value(), samples, loss ? padding : 0);
+    const auto [value, count] = loss_of(outputs, rest);
+    return {value, padding < samples ? count : at::zeros_like(count)};
+  }
+
+  /// What a metric of `kind` gets.
+  detail::Compared measured(detail::OutputKind kind, const ModelOutputs& outputs, const SupervisedBatch& batch) {
+    detail::Compared pair = compared(kind, outputs, batch);
+    if (loss != nullptr) return loss->takes_logarithms ? detail::Compared{pair.output.exp(), pair.target} : pair;
+    if (kind != detail::OutputKind::ClassScores) return pair;
+    return as_its_loss_compares(pair, batch, own_loss_of(outputs), options.ignore_index);
   }
 
   detail::Compared compared(detail::OutputKind kind, const ModelOutputs& outputs, const SupervisedBatch& batch) const {
@@ -135,6 +183,8 @@ struct SupervisedModule::Parts {
 
 SupervisedModule::SupervisedModule(const Options& options) : parts_(std::make_unique<Parts>(options)) {
   save_hyperparameters(options);
+  depends_on("model.path", model());
+  depends_on_setting("the loss", std::string(parts_->loss ? parts_->loss->names : "model"));
   for (const auto& own : model().named_parameters(/*recurse=*/false))
     register_parameter(own.key(), *own, own->requires_grad());
   for (const auto& own : model().named_buffers(/*recurse=*/false)) register_buffer(own.key(), *own);
@@ -150,23 +200,28 @@ void SupervisedModule::train(bool on) {
   Module::train(on);
 }
 
-void SupervisedModule::on_before_batch_transfer(SupervisedBatch& batch, const Step& /*step*/) {
-  if (parts_->loss != nullptr && batch.target.defined() && batch.target.is_cpu())
-    detail::check_target_values(parts_->loss->kind, batch.target);
+void SupervisedModule::on_before_batch_transfer(SupervisedBatch& batch, const Step& step) {
+  if (parts_->loss == nullptr || !batch.target.defined() || !batch.target.is_cpu()) return;
+  detail::check_target_values(parts_->loss->kind, batch.target);
+  // In training, skip_nonfinite_steps may see to it, and otherwise the fit fails.
+  detail::require(is_training() || context().stage() == Stage::Predict || !batch.target.is_floating_point() ||
+                      !batch.target.isnan().any().item<bool>(),
+                  "SupervisedModule: a target in batch {} is NaN. Fill it in, or remove its sample.", step.batch_idx);
 }
 
-Loss SupervisedModule::training_step(const SupervisedBatch& batch, const Step& /*step*/) {
-  at::Tensor loss = parts_->loss_of(parts_->run(batch), batch);
-  log("train_loss", loss, {.prog_bar = true, .sync_dist = true});
-  return loss;
+Loss SupervisedModule::training_step(const SupervisedBatch& batch, const Step& step) {
+  const auto [loss, count] = parts_->training_loss(batch, step.padding);
+  log("train_loss", {loss, count}, {.prog_bar = true, .sync_dist = true});
+  return {loss, count};
 }
 
 void SupervisedModule::evaluate(const SupervisedBatch& batch, const Step& /*step*/, const std::string& prefix) {
   const ModelOutputs outputs = parts_->run(batch);
-  log(prefix + "loss", parts_->loss_of(outputs, batch), {.prog_bar = true, .sync_dist = true});
+  const auto [loss, count] = parts_->loss_of(outputs, batch);
+  log(prefix + "loss", {loss, count}, {.prog_bar = true, .sync_dist = true});
   for (const auto& output : outputs) set_output(output.key(), output.value());
   for (const auto& [name, kind] : parts_->metric_kinds) {
-    const detail::Compared pair = parts_->compared(kind, outputs, batch);
+    const detail::Compared pair = parts_->measured(kind, outputs, batch);
     detail::NamedMetric& named = parts_->metrics[prefix + name];
     if (!named.metric) named = detail::make_metric(name, kind, pair, parts_->options.ignore_index);
     named.update(pair);

@@ -18,7 +18,8 @@ Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase
   run.trainer.seed = global_seed();
   try {
     const auto restore = stage == Stage::Fit ? std::optional(options_.restore) : std::nullopt;
-    if (auto checkpoint = folders_.open_checkpoint(options_.ckpt_path, restore)) start_from(*std::move(checkpoint));
+    if (auto checkpoint = folders_.open_checkpoint(options_.ckpt_path, options_.weights_path, restore))
+      start_from(*std::move(checkpoint));
   } catch (...) {
     trainer_.report_failure();
     throw;
@@ -27,6 +28,7 @@ Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase
 
 void Call::start_from(Checkpoint checkpoint) {
   run.started_from = checkpoint.path();
+  if (run.stage() != Stage::Fit || options_.restore.position) run.split_seeds = checkpoint.origin().splits;
   start_ = std::make_unique<StartingPoint>(std::move(checkpoint), options_.restore, run.device());
   if (run.stage() != Stage::Fit) return start_->rollback.commit();  // Loading weights is all or nothing by itself.
   start_->checkpoint.restoring([&] {
@@ -68,6 +70,8 @@ void Call::prepare() {
   meet(run.group(), "the end of prepare_data");
   run.within(site::setup, [&] { run.data.setup(run.stage()); });
   run.call(site::setup);
+  check_splits();
+  folders_.confirm(start_ ? &start_->checkpoint : nullptr, options_.restore, options_.strict);
   run.settings.precision.convert(run.module());
   run.module().zero_grad();
   run.parallelism->take_model(run.module());
@@ -86,13 +90,15 @@ void Call::load_files() {
   const bool is_replaced = start_ && start_->checkpoint.omitted() == nullptr && options_.strict;
   const bool finds_nothing = run.options().fast_dev_run > 0 && is_search_word(options_.weights_path);
   if (!options_.weights_path.empty() && !is_replaced && !finds_nothing) {
-    Checkpoint weights = folders_.open_weights(options_.weights_path);
-    load_weights(run, weights, {.strict = options_.strict}, {.callbacks = false, .position = false});
+    Checkpoint weights = folders_.open_weights(options_.weights_path, options_.strict);
+    load_weights(run, weights, {.strict = options_.strict},
+                 {.restores_data = !start_, .restore = {.callbacks = false, .position = false}});
     weights.restoring([&] { restore_unregistered(weights, {}, /*strict=*/false); });
   }
   if (!start_) return;
   Checkpoint& checkpoint = start_->checkpoint;
-  load_weights(run, checkpoint, {.strict = options_.strict}, options_.restore);
+  load_weights(run, checkpoint, {.strict = options_.strict},
+               {.continues_training = run.stage() == Stage::Fit, .restore = options_.restore});
   if (run.stage() != Stage::Fit) checkpoint.restoring([&] { restore_unregistered(checkpoint, {}, /*strict=*/false); });
 }
 
@@ -101,10 +107,23 @@ void Call::agree_on_seed() {
   const std::vector<std::uint64_t> seeds = from_all(run.group(), "the start of a call", run.trainer.seed);
   const std::uint64_t seed = run.trainer.seed = seeds.front();
   if (std::ranges::count(seeds, seed) == std::ssize(seeds) || run.stage() != Stage::Fit) return;
-  warn(
-      "the ranks have different seeds. Training takes rank 0's, but what was drawn before, such as a random split, "
-      "differs among them. Call seed_everything with the same seed on all.");
+  inform("the ranks have different seeds, and training takes rank 0's.");
   seed_everything(seed);
+}
+
+// A split that is made within a call repeats the checkpoint's. One that was made before has to match it.
+void Call::check_splits() const {
+  if (const auto samples = split_otherwise(run.split_seeds)) {
+    fail(
+        "Trainer: {} samples were split with another seed than in the run of {:?}, so they would change sides. Call "
+        "seed_everything({}) before random_split, or give that the seed.",
+        *samples, run.started_from.string(), run.split_seeds.at(*samples));
+  }
+  const SplitSeeds of_rank_zero = from_rank_zero(run.group(), "comparing the splits", latest_split_seeds(Splits::All));
+  const int differs = run.options().use_distributed_sampler && split_otherwise(of_rank_zero, Splits::All) ? 1 : 0;
+  require(std::ranges::max(from_all(run.group(), "comparing the splits", differs)) == 0,
+          "Trainer: the ranks have called random_split with different seeds, so validation samples would be trained "
+          "on. Call seed_everything with the same seed on all, or give random_split the same one.");
 }
 
 std::unique_ptr<FitLoop> Call::begin_fit(Stateful* source) {

@@ -2,7 +2,7 @@
 
 #include "device/flag_turns.h"
 #include "loops/fit_loop.h"
-#include "trainer/run_folders.h"
+#include "runs/run_folders.h"
 #include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
@@ -35,6 +35,7 @@ class Call {
  private:
   void start_from(Checkpoint checkpoint);
   void agree_on_seed();
+  void check_splits() const;
   void load_files();
   void report(const std::exception_ptr& exception, Status status);
 

@@ -46,6 +46,7 @@ void CallbacksAndLoggers::add(std::shared_ptr<Callback> callback) {
 
 void CallbacksAndLoggers::add(std::shared_ptr<Logger> logger) {
   check_new(added_loggers_, logger);
+  logger->set_default_root_dir(options_.default_root_dir);
   share_run_folder(*logger, added_loggers_);
   if (const auto* mlflow = dynamic_cast<const MLFlowLogger*>(logger.get()); mlflow && !mlflow_folder_)
     mlflow_folder_ = std::make_shared<MLFlowFolder>(options_.default_root_dir, mlflow->options());

@@ -16,6 +16,8 @@ class CallbacksAndLoggers {
 
   void add(std::shared_ptr<Callback> callback);
   void add(std::shared_ptr<Logger> logger);
+  /// It replaces none of them, and runs after them.
+  void add_beside_defaults(std::shared_ptr<Callback> callback) { default_callbacks_.push_back(std::move(callback)); }
 
   /// In the order in which they run.
   std::vector<std::shared_ptr<Callback>> callbacks() const;

@@ -11,7 +11,7 @@ void load_module(const std::filesystem::path& path, const std::function<ModuleBa
   Value hparams = Value::Dict();
   ModuleBase* module = nullptr;
   checkpoint.restoring([&] {
-    if (const State* saved = checkpoint.state().find("hyper_parameters")) hparams = saved->as<Value>();
+    hparams = checkpoint.hparams();
     module = &make(hparams);
   });
   const Value::Dict& used = *module->hparams().get_if<Value::Dict>();

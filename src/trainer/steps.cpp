@@ -28,6 +28,7 @@ Steps::Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& mi
       data_({{Stage::Fit, std::vector<SourcePtr>{std::make_shared<CallersBatches>()}},
              {Stage::Validate, std::move(val)}}) {
   trainer.check_can_call(Stage::Fit, missing_steps);
+  trainer.stay_one_process();
   const auto is_sharded = [](const Steps& other) { return other.call_ && other.call_->run.sharding; };
   require(trainer.options.strategy != Strategy::Fsdp || PerThread<Steps>::latest(is_sharded) == nullptr,
           "Trainer: two sharded trainings can't take turns. Shard only one, or train both models in one module.");

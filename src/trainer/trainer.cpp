@@ -29,7 +29,7 @@ void evaluate(detail::TrainerImpl& trainer, Stage stage, const detail::Job& job,
               const std::function<void(detail::Run&)>& loop) {
   const auto checked_loop = [&](detail::Run& run) {
     check_has_loader(run);
-    if (!run.is_within_fit()) run.logs.log_hyperparameters(run.hparams(), run.data.hparams());
+    if (!run.is_within_fit()) run.logs.log_hyperparameters(run.hparams(), run.data_hparams());
     loop(run);
   };
   if (trainer.steps != nullptr && trainer.steps->is_between_steps())
@@ -114,7 +114,7 @@ void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& pa
                                              is_other_model ? Optimization() : run.optimization());
     run.request_checkpoint(path, options);
     run.consensus.reach();
-    detail::save_requested(run, impl_->state.last_fit);
+    detail::save_requested(run, impl_->state.last_fit, /*must_save=*/true);
     run.saver.wait();
     run.group().barrier();
   });

@@ -69,6 +69,14 @@ Group TrainerImpl::join() const {
                     state.hardware.device());
 }
 
+void TrainerImpl::stay_one_process() {
+  const Placement& placement = state.hardware.placement;
+  const bool has_asked = options.devices.count() || options.strategy != Strategy::Auto || !placement.is_one_node();
+  if (guest || has_asked || placement.role != Placement::Role::Leader || placement.size == 1 || has_joined_world())
+    return;
+  state.hardware = choose_hardware(options.accelerator, 1, {});
+}
+
 void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
   if (!guest) return code();
   guest->group();
@@ -131,7 +139,6 @@ void TrainerImpl::prepare_fit() {
   state.cursor.stop_requests.clear();
   state.cursor.training_loaded_in = state.cursor.validation_loaded_in = std::nullopt;
   state.optimization = {};
-  state.kept_options = {};
   state.last_fit.reset();
 }
 

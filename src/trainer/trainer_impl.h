@@ -30,6 +30,9 @@ class TrainerImpl {
   TrainerState& state_for(Stage stage);
 
   Group join() const;
+  /// Other ranks would run the program's `main` again, which a program that only hosts a training doesn't expect. So it
+  /// keeps to one device, unless it has asked for more.
+  void stay_one_process();
 
   /// Runs `code`, which is a whole call of the Trainer or of its `Training`. In a guest, either all ranks return from
   /// it or all throw.

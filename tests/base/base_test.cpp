@@ -75,7 +75,15 @@ TEST(ProgressLine, HasRateTimeLeftAndMetrics) {
 }
 
 TEST(ProgressLine, FitsTheTerminal) {
-  EXPECT_EQ(progress_line({"Epoch 3", 50, 100, 2, {{"loss", 0.25}}}, 32), "Epoch 3: [##  ] 50/100, 00:02, ");
+  EXPECT_EQ(progress_line({"Epoch 3", 50, 100, 2, {{"loss", 0.25}}}, 32), "Epoch 3: [##  ] 50/100, 00:02");
+}
+
+TEST(ProgressLine, CutsNoNumber) {
+  for (std::size_t width = 20; width < 100; ++width) {
+    const std::string line = progress_line({"Epoch 3", 50, 100, 2, {{"loss", 0.002}}}, width);
+    EXPECT_LT(line.size(), width);
+    EXPECT_TRUE(line.find("loss") == std::string::npos || line.ends_with("loss=0.002")) << line;
+  }
 }
 
 TEST(ReplaceFile, AFailureLeavesTheOldFileAndNothingElse) {

@@ -48,6 +48,23 @@ TEST_F(CGuest, TripsNoneOfTheHostsFloatingPointTraps) {
   destroy(trainer);
 }
 
+TEST_F(CGuest, TwoClosuresInOneFolderEachResumeTheirOwn) {
+  const std::string first = config("", "seed_everything: true");
+  const std::string second = scratch / "second.yaml";
+  std::filesystem::copy(first, second);
+  std::vector<std::vector<float>> earlier;
+  for (const bool resumes : {false, true}) {
+    const std::array closures{create(first, "last"), create(second, "last"), create(first, "last")};
+    for (std::size_t i = 0; i < closures.size(); ++i) {
+      if (!resumes) train_until(closures[i], static_cast<std::int64_t>(i) + 1);
+      if (!resumes) earlier.push_back(probe(closures[i]));
+      EXPECT_EQ(step_of(closures[i]), i + 1);
+      EXPECT_EQ(probe(closures[i]), earlier[i]);
+    }
+    std::ranges::for_each(closures, destroy);
+  }
+}
+
 TEST_F(CGuest, JoinsNoLaunchersJobAndHandlesNoSignal) {
   for (const auto& [name, value] : {std::pair("RANK", "1"), {"LOCAL_RANK", "1"}, {"WORLD_SIZE", "2"}})
     ::setenv(name, value, 1);

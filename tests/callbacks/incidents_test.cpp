@@ -1,6 +1,7 @@
 // Loss spikes, exceptions, and the files of predictions.
 
 #include <csignal>
+#include <thread>
 
 #include "support/backbone.h"
 
@@ -100,11 +101,11 @@ TEST_F(Incidents, ASignalSavesOnlyItsOwnCheckpoint) {
   EXPECT_FALSE(fs::exists(root / "checkpoints/on_exception.ckpt"));
 }
 
-TEST_F(Incidents, PredictionsReplaceThoseOfAnEarlierCall) {
+TEST_F(Incidents, PredictionsInADirpathReplaceThoseOfAnEarlierCall) {
   Probe model;
   const auto predict = [&](WriteInterval interval) {
     Trainer trainer(quiet({.default_root_dir = root.path()}));
-    trainer.add<PredictionWriter>({.write_interval = interval});
+    trainer.add<PredictionWriter>({.dirpath = root / "predictions", .write_interval = interval});
     trainer.predict(model, {numbers_loader(3, 2), numbers_loader(1)}, {.return_predictions = false});
     std::set<std::string> names;
     for (const auto& entry : fs::directory_iterator(root / "predictions")) names.insert(entry.path().filename());
@@ -134,7 +135,31 @@ TEST_F(Incidents, PredictionsThatAreNotTensorsNeedAWriterOfTheirOwn) {
   Trainer own(quiet({.default_root_dir = root.path()}));
   own.add(std::make_shared<NameWriter>());
   own.predict(model, numbers_loader(1));
-  EXPECT_EQ(load_file(root / "predictions/predictions-0-000000.pt").as<std::string>(), "cat");
+  EXPECT_EQ(load_file(root / "predictions_1/predictions-0-000000.pt").as<std::string>(), "cat");
+  EXPECT_TRUE(fs::exists(root / "predictions/UNFINISHED"));
+  EXPECT_FALSE(fs::exists(root / "predictions_1/UNFINISHED"));
+}
+
+TEST_F(Incidents, EarlierPredictionsStayUntilTheNewOnesAreWholeAndWritersNeverMix) {
+  const auto predict = [&](std::int64_t rows, const std::function<void()>& halfway) {
+    Probe model;
+    Trainer trainer(quiet());
+    trainer.add<PredictionWriter>({.dirpath = root / "out"});
+    trainer.add<LambdaCallback>({.on_predict_batch_end = [&](Context&, const Event&) { halfway(); }});
+    trainer.predict(model, DataLoader(numbers(rows) + rows, {}));
+  };
+  const auto first_value = [&] {
+    return load_file(root / "out/predictions-0-000000.pt").items().at(0).as<Tensor>().item<double>();
+  };
+  predict(3, [] {});
+  EXPECT_ERROR("broken", predict(5, [] { throw Error("broken"); }));
+  EXPECT_EQ(first_value(), 6);
+  predict(2, [&] {
+    std::thread([&] { EXPECT_ERROR("another run is writing", predict(7, [] {})); }).join();
+    EXPECT_EQ(first_value(), 6);
+  });
+  EXPECT_EQ(first_value(), 4);
+  EXPECT_EQ(std::distance(fs::directory_iterator(root / "out"), {}), 2);
 }
 
 }  // namespace

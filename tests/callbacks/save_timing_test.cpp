@@ -72,7 +72,7 @@ TEST_F(SaveTiming, StepsInABatchsLastHookAndStepsOverAMultipleCount) {
   trainer.add<ModelCheckpoint>(
       {.dirpath = root / "c", .every_n_train_steps = 3, .filename = "{step}", .save_top_k = -1});
   trainer.fit(late, numbers_loader(4));
-  EXPECT_THAT(names_in("c"), ElementsAre("step=4.ckpt", "step=6.ckpt"));
+  EXPECT_THAT(names_in("c"), ElementsAre("last.ckpt", "step=4.ckpt", "step=6.ckpt"));
   EXPECT_EQ(saved_w("c/step=4.ckpt"), 4);
 }
 
@@ -89,7 +89,7 @@ TEST_F(SaveTiming, AModelThatHasDivergedNeverReplacesTheBest) {
     model.score = [&] { return torch::full({}, -model.context().global_step()); };
     const auto saver = fit({.max_epochs = 5}, {.filename = "{step}", .monitor = monitor}, 1);
     EXPECT_EQ(saved_w(saver->best_model_path()), 2);
-    EXPECT_THAT(said, HasSubstr("the weights have NaN at step 3"));
+    EXPECT_THAT(said, HasSubstr("the weights have NaN or infinity at step 3"));
     EXPECT_EQ(names_in("c").size(), *monitor ? 1 : 2);
     std::filesystem::remove_all(root / "c");
   }
@@ -127,7 +127,7 @@ TEST_F(SaveTiming, AResumeForgetsFilesThatAreGoneAndKeepsThoseBeyondALowerTop) {
   const auto saver = fit({.max_epochs = 4}, {.filename = "{step}", .monitor = "val"}, 1, {.ckpt_path = "last"});
   EXPECT_THAT(said, HasSubstr("beyond the top 1"));
   EXPECT_EQ(saver->best_model_score(), 2);
-  EXPECT_THAT(names_in("c"), ElementsAre("step=2.ckpt", "step=3.ckpt"));
+  EXPECT_THAT(names_in("c"), ElementsAre("last.ckpt", "step=2.ckpt", "step=3.ckpt"));
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // A step that a replay would get wrong is run as usual, or ends the run.
+#include <csignal>
+
 #include "support/captured.h"
 
 namespace fulgur::test {
@@ -114,8 +116,30 @@ TEST(CaptureChecks, ADifferenceAfterReplaysIsAnErrorThatSaysSinceWhen) {
     return loss * (step.batch_idx < 150 ? 1 : 2);
   };
   Trainer trainer(quiet({.capture = true, .max_epochs = 1}));
-  EXPECT_ERROR("the 96 batches that were replayed since step 106 (epoch 0, batch 106) may be wrong. At step 203",
+  EXPECT_ERROR("the 96 batches that were replayed since step 97 (epoch 0, batch 97) may be wrong. At step 194",
                trainer.fit(model, Replayed::loader(300)));
+}
+
+TEST(CaptureChecks, FallOnOtherBatchesInEachEpoch) {
+  Counting model;
+  model.loss = [&](const Tensor&, const Step& step) { return model.w.sum() * (step.batch_idx % 16 == 15 ? 15 : -1); };
+  EXPECT_ERROR("may be wrong", Trainer(quiet({.capture = true, .max_epochs = 10})).fit(model, numbers_loader(500)));
+}
+
+struct CapturedFiles : InFolder {};
+
+TEST_F(CapturedFiles, HoldNoReplayThatNoCheckHasConfirmed) {
+  for (const bool by_signal : {false, true}) {
+    Counting model;
+    model.loss = [&](const Tensor&, const Step& step) { return model.w.sum() * (step.batch_idx < 20 ? -1 : 1); };
+    Trainer trainer(storing({.capture = true, .max_epochs = 1}));
+    trainer.add<ModelCheckpoint>({.dirpath = root / c10::str(by_signal), .every_n_train_steps = 10});
+    trainer.add<LambdaCallback>({.on_train_batch_start = [&](Context& context, const Event&) {
+      if (by_signal && context.global_step() == 24) std::raise(SIGTERM);
+    }});
+    EXPECT_ERROR("may be wrong", trainer.fit(model, numbers_loader(200)));
+    EXPECT_THAT(names_in(c10::str(by_signal)), ElementsAre("epoch=0-step=20.ckpt"));
+  }
 }
 
 TEST(CaptureChecks, TheLastReplaysOfARunAreCheckedToo) {

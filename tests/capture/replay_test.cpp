@@ -7,9 +7,9 @@ namespace {
 using torch::Tensor;
 namespace nn = torch::nn;
 
-TEST(Capture, RunsTheFirstTenBatchesAndThoseAtTheEndsOfEpochs) {
+TEST(Capture, RunsTheFirstTenBatchesThoseAtTheEndsOfEpochsAndASample) {
   const CapturedRun run = fit_replayed({.capture = true});
-  EXPECT_EQ(run.calls, 10 + 2 + 1 + 2);
+  EXPECT_EQ(run.calls, 10 + 2 + 1 + 1 + 2);
   EXPECT_EQ(run.said, "");
 }
 
@@ -239,7 +239,8 @@ TEST(Capture, KeepsARecordingForEachShapeAndValueOfBatchesThatTheCallerBrings) {
     auto training = trainer.start(model);
     for (int i = 0; i < 120; ++i) training.step(Scaled{rows.narrow(0, i, 1 + i % 2), i < 60 ? 1.0 : 2.0});
     training.finish();
-    EXPECT_EQ(model.calls, capture ? 40 : 120);
+    // Ten checks of each of four recordings, one sample, and one to confirm the last replay.
+    EXPECT_EQ(model.calls, capture ? 42 : 120);
     return values(nn::utils::parameters_to_vector(model.parameters()));
   };
   EXPECT_EQ(train(true), train(false));
@@ -274,7 +275,7 @@ TEST(Capture, GoesOnThroughNaN) {
     }});
   };
   const CapturedRun run = fit_replayed({.capture = true}, diverge);
-  EXPECT_EQ(run.calls, 15);
+  EXPECT_EQ(run.calls, 16);
   EXPECT_TRUE(std::isnan(run.logged.at("loss_epoch").back().second));
 }
 

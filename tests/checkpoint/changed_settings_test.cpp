@@ -67,7 +67,7 @@ TEST_F(ChangedSettings, AScheduleGoesOnAtItsPositionUnderItsNewOptions) {
     std::filesystem::remove_all(root / "fulgur_logs");
     rates(4, schedule(4));
     EXPECT_THAT(rates(8, schedule(8)), about({straight.begin() + 4, straight.end()}));
-    EXPECT_THAT(said, AllOf(HasSubstr("the schedule has changed"), Not(HasSubstr("other values"))));
+    EXPECT_THAT(said, AllOf(HasSubstr("the schedule or its base rate has changed"), Not(HasSubstr("goes on with lr"))));
     std::filesystem::remove_all(root / "fulgur_logs");
   }
 }
@@ -123,7 +123,7 @@ TEST_F(ChangedSettings, AGroupThatJoinedLateFollowsAnExtendedScheduleAndTheRecor
   std::filesystem::remove_all(root / "fulgur_logs");
   late_rates(4, 1);
   EXPECT_THAT(late_rates(8, 0.25), about(straight));
-  EXPECT_EQ(read_file(root / "fulgur_logs/version_0/hparams.yaml"), "lr: 1.0\n");
+  EXPECT_EQ(read_file(root / "fulgur_logs/version_0/hparams.yaml"), "lr: 0.25\n");
 }
 
 TEST_F(ChangedSettings, AGroupOfBatchesThatIsResizedStillGivesTheirMean) {
@@ -180,15 +180,42 @@ TEST_F(ChangedSettings, AnotherSchedulerIsRefusedUnlessItIsToStartOver) {
   EXPECT_THAT(rates(6, decay, {.schedulers = false}), ElementsAre(1, 0.5));
 }
 
-TEST_F(ChangedSettings, ANewRateIsNamedInAWarningOrTakesEffectOnRequest) {
+TEST_F(ChangedSettings, ANewRateTakesEffectAndTheRunSaysSo) {
   const optim::ExponentialLR halving({.gamma = 0.5});
   rates(1, sgd(halving, 1));
-  EXPECT_THAT(rates(2, sgd(halving, 8)), ElementsAre(0.5));
-  EXPECT_THAT(said, AllOf(HasSubstr("lr 1.0 rather than 8.0"), HasSubstr("restore.optimizer_options")));
+  EXPECT_THAT(rates(2, sgd(halving, 8)), ElementsAre(4));
+  EXPECT_THAT(said, HasSubstr("goes on with lr 8.0 rather than 1.0"));
   EXPECT_THAT(rates(3, sgd(halving, 8), {.optimizer_options = false}), ElementsAre(2));
   EXPECT_THAT(rates(4, sgd(halving, 8)), ElementsAre(1));
-  EXPECT_THAT(said, Not(HasSubstr("warning")));
+  EXPECT_THAT(said, Not(HasSubstr("rather than")));
   EXPECT_THAT(rates(5, sgd(halving, 32), {.optimizers = false}), ElementsAre(2));
+}
+
+TEST_F(ChangedSettings, ARateThatTrainingHasSetStaysUntilTheProgramsChanges) {
+  const auto last_rate = [&](std::int64_t epochs, double lr) {
+    Counting model;
+    double seen = 0;
+    model.optimization = [&] { return optim::SGD({model.w}, {.lr = lr}); };
+    model.loss = [&](auto&&...) {
+      if (epochs == 1) model.context().optimizer().set_lr(0, 0.25);
+      seen = model.context().optimizer().lr(0);
+      return -model.w.sum();
+    };
+    Trainer(storing({.max_epochs = epochs})).fit(model, numbers_loader(1), {.ckpt_path = "last"});
+    return seen;
+  };
+  last_rate(1, 1);
+  EXPECT_EQ(last_rate(2, 1), 0.25);
+  EXPECT_EQ(last_rate(3, 2), 2);
+}
+
+TEST_F(ChangedSettings, OneCycleIsSteppedAfterEachStepByDefault) {
+  Counting model;
+  model.optimization = [&] { return sgd(optim::OneCycleLR({.max_lr = 1, .total_steps = 10}))(model); };
+  std::set<double> seen;
+  model.loss = [&](auto&&...) { return seen.insert(model.context().optimizer().lr(0)), -model.w.sum(); };
+  Trainer(quiet({.max_epochs = 1})).fit(model, numbers_loader(10));
+  EXPECT_EQ(seen.size(), 10);
 }
 
 struct RateAndNoise {
@@ -209,8 +236,8 @@ TEST_F(ChangedSettings, TheRecordsStateWhatWasUsed) {
   fit(1, {});
   fit(2, {.base_lr = 0.5F, .noise = 0.5});
   EXPECT_THAT(said, HasSubstr("noise was 0.1 and is 0.5"));
-  EXPECT_EQ(read_file(root / "fulgur_logs/version_0/hparams.yaml"), "base_lr: 0.1\nnoise: 0.5\n");
-  EXPECT_EQ(load_file(root / "end.ckpt").at("hyper_parameters").at("base_lr").as<double>(), 0.1);
+  EXPECT_EQ(read_file(root / "fulgur_logs/version_0/hparams.yaml"), "base_lr: 0.5\nnoise: 0.5\n");
+  EXPECT_EQ(load_file(root / "end.ckpt").at("hyper_parameters").at("base_lr").as<double>(), 0.5);
 }
 
 TEST_F(ChangedSettings, ParametersThatChangedPlacesAreRefused) {

@@ -84,7 +84,7 @@ TEST_F(CheckpointContents, WeightsStartANewRunThatLastThenResumes) {
   EXPECT_EQ(fit(1, {.ckpt_path = "last", .weights_path = root / "first.safetensors"}), 15);
   EXPECT_EQ(fit(2, {.ckpt_path = "last", .weights_path = root / "first.safetensors"}), 25);
   EXPECT_EQ(fit(1, {.weights_path = root / "first.ckpt"}), 15);
-  EXPECT_EQ(fit(1, {.ckpt_path = root / "first.ckpt", .restore = {.position = false}}), 6);
+  EXPECT_EQ(fit(1, {.ckpt_path = root / "first.ckpt", .restore = {.position = false}}), 15);
   EXPECT_EQ(fit(6, {.ckpt_path = root / "first.ckpt", .restore = {.optimizers = false}}), 15);
 }
 

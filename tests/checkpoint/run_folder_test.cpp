@@ -266,7 +266,7 @@ TEST_F(RunFolder, WhatASignalSavedGoesOnceItIsOutdatedAndIsNoOtherRunsToOverwrit
   EXPECT_THAT(run(1, {}), ElementsAre("interrupted.ckpt"));
   EXPECT_THAT(run(2, {}), ElementsAre("interrupted-v1.ckpt", "interrupted.ckpt"));
   EXPECT_THAT(run(5, "last"), ElementsAre("interrupted-v1.ckpt", "interrupted.ckpt", "step=3.ckpt"));
-  EXPECT_THAT(run(0, "last"), ElementsAre("interrupted.ckpt", "step=3.ckpt"));
+  EXPECT_THAT(run(0, "last"), ElementsAre("interrupted.ckpt", "last.ckpt", "step=3.ckpt"));
   EXPECT_EQ(saved_w("checkpoints/interrupted.ckpt"), 1);
 }
 

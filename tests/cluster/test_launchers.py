@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 
-from hosts import wait_until
+from hosts import ADDRESSES, wait_until
 from scenarios import PROGRAM, SLOW, OnTwoHosts, Scenarios, outcome
 from support import BIN
 
@@ -28,6 +28,20 @@ class OwnStart(Scenarios, OnTwoHosts):
     def test_an_address_or_an_interface_may_be_named(self):
         self.train(self.cluster.shared, MASTER_ADDR="192.0.2.1")
         self.train(self.cluster.private, GLOO_SOCKET_IFNAME="eth0")
+
+    def test_rank_zero_listens_only_where_the_others_reach_it(self):
+        first = self.cluster.first
+        first.run("ip", "link", "add", "other0", "type", "veth", "peer", "name", "other1")
+        first.run("ip", "address", "add", "198.51.100.1/24", "dev", "other0")
+        first.run("ip", "link", "set", "other0", "up")
+        refused = self.start(self.cluster.shared)
+        wait_until(lambda: "which are 192.0.2.1, 198.51.100.1" in refused.said(), 60, refused.said)
+        self.cluster.second.kill_processes()
+        job = self.start(self.cluster.shared, MASTER_ADDR="192.0.2.1", **SLOW)
+        wait_until(lambda: len(self.cluster.second.run("ss", "-Hltn").splitlines()) > 1, 60, job.said)
+        for host in self.cluster.hosts:
+            listening = {line.split()[3].rpartition(":")[0] for line in host.run("ss", "-Hltn").splitlines()}
+            self.assertEqual(listening, {ADDRESSES[host.name]})
 
     def test_one_path_holds_different_checkpoints(self):
         first, second = self.cluster.hosts

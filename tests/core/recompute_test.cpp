@@ -1,3 +1,5 @@
+#include <ATen/CPUGeneratorImpl.h>
+
 #include "support/blocks.h"
 
 namespace fulgur::test {
@@ -47,6 +49,49 @@ TEST(Recompute, UpdatesAWideBatchNormOnce) {
   plain(x).sum().backward();
   recompute(recomputed, x).sum().backward();
   EXPECT_TRUE(recomputed->running_mean.equal(plain->running_mean));
+}
+
+TEST(Recompute, UpdatesALargeBufferOnceAlsoThroughData) {
+  const auto outcome = [](bool recomputes) {
+    torch::nn::Module block;
+    const Tensor scale = block.register_parameter("scale", torch::ones({}));
+    const Tensor codes = block.register_buffer("codes", torch::zeros({512, 64}));
+    const auto forward = [&](const Tensor& x) {
+      Tensor loss = (x * scale - codes[0].clone()).square().mean();
+      codes.data().lerp_(x.expand_as(codes), 0.5);
+      return loss;
+    };
+    (recomputes ? recompute(block, forward, torch::ones({64})) : forward(torch::ones({64}))).backward();
+    return std::pair(values(codes[0]), values(scale.grad()));
+  };
+  EXPECT_EQ(outcome(true), outcome(false));
+}
+
+TEST(Recompute, TakesABlockThatReturnsADerivative) {
+  torch::nn::Module block;
+  const Tensor p = block.register_parameter("p", torch::ones({}));
+  const auto force = [&](const Tensor& x) { return torch::autograd::grad({(p * x).sin()}, {x}, {}, true, true)[0]; };
+  recompute(block, force, torch::ones({}).requires_grad_()).backward();
+  EXPECT_NEAR(p.grad().item<double>(), std::cos(1.0) - std::sin(1.0), 1e-6);
+}
+
+TEST(Recompute, RefusesABlockThatOverwritesWhatItsGradientNeeds) {
+  const torch::nn::Module none;
+  const auto forward = [](const Tensor& x) { return x.sigmoid().add_(x); };
+  EXPECT_ERROR("in place that its gradient needs",
+               recompute(none, forward, torch::ones({1}).requires_grad_()).sum().backward());
+}
+
+TEST(Recompute, RefusesABlockThatDrawsOrReadsOtherNumbersTheSecondTime) {
+  const torch::nn::Module none;
+  const Tensor x = torch::ones({8, 30, 64}).requires_grad_();
+  const at::Generator own = at::detail::createCPUGenerator(1);
+  const auto noisy = [&](const Tensor& h) { return h * torch::rand(h.sizes(), own); };
+  EXPECT_ERROR("another result the second time", recompute(none, noisy, x).sum().backward());
+  double temperature = 1;
+  const Tensor result = recompute(none, [&](const Tensor& h) { return (h / temperature).tanh(); }, x);
+  temperature = 2;
+  EXPECT_ERROR("another result the second time", result.sum().backward());
 }
 
 TEST(Recompute, RefusesAWeightThatHasChanged) {

@@ -29,7 +29,7 @@ class ImageFolders : public ::testing::Test {
 
 TEST_F(ImageFolders, HaveAClassForEachSubfolderAndPassOverLitter) {
   for (const char* name : {"dog/b.PNG", "dog/a.png", "cat/young/z.jpeg", "cat/._z.png", ".ipynb_checkpoints/a.png",
-                           "__MACOSX/cat/a.png", "cat/notes.txt", "loose.png"})
+                           "__MACOSX/cat/a.png", "cat/notes.txt"})
     add_image(name);
   const ImageFolder images = folder();
   EXPECT_THAT(images.classes(), ElementsAre("cat", "dog"));
@@ -41,8 +41,20 @@ TEST_F(ImageFolders, HaveAClassForEachSubfolderAndPassOverLitter) {
     EXPECT_THAT(batch.image.sizes(), ElementsAre(3, 3, 4, 6));
     EXPECT_TRUE(batch.label.equal(images.labels()));
   }
-  add_image("cat/c.webp");
-  EXPECT_THAT(stderr_of([&] { folder(); }), HasSubstr("leaves out 1 of the images"));
+}
+
+TEST_F(ImageFolders, DropNoImage) {
+  for (const char* name : {"cat/a.png", "loose.png"}) add_image(name);
+  EXPECT_ERROR("loose.png\" is in no class's folder", folder());
+  EXPECT_EQ(ImageFolder::unlabeled(scratch.path()).size(), 2);
+  std::filesystem::rename(scratch / "loose.png", scratch / "cat/c.webp");
+  EXPECT_ERROR("c.webp\" is neither JPEG nor PNG", folder());
+}
+
+TEST_F(ImageFolders, TakeBothSpellingsOfAnAccentForOneClass) {
+  for (const char* name : {"caf\u00e9/a.png", "cafe\u0301/b.png", "tea/a.png"}) add_image(name);
+  EXPECT_THAT(folder().classes(), ElementsAre("caf\u00e9", "tea"));
+  EXPECT_THAT(values(folder().labels()), ElementsAre(0, 0, 1));
 }
 
 TEST_F(ImageFolders, CropAndFlipAnywhereAsTheDrawSays) {

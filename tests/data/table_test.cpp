@@ -112,8 +112,8 @@ TEST_F(Tables, KeepIntegersExactAndInRange) {
 }
 
 TEST_F(Tables, NumberClassesAlikeAcrossFiles) {
-  const Table train = table_of("kind,size\ndog,10\nNone,9\ncat,0.1\ndog,9.0\n");
-  EXPECT_THAT(train.classes("kind"), ElementsAre("None", "cat", "dog"));
+  const Table train = table_of("kind,size\ndog,10\nNa,9\ncat,0.1\ndog,9.0\n");
+  EXPECT_THAT(train.classes("kind"), ElementsAre("Na", "cat", "dog"));
   EXPECT_THAT(train.classes("size"), ElementsAre("0.1", "9", "10"));
   const Table other = table_of("kind;size\ndog;10,0\n cat ;0,10\n");
   EXPECT_THAT(values(other.labels("kind", train.classes("kind"))), ElementsAre(2, 1));
@@ -122,6 +122,20 @@ TEST_F(Tables, NumberClassesAlikeAcrossFiles) {
   EXPECT_ERROR("line 3, column 1 (\"kind\"): \"cat\" is none of the classes \"dog\"", other.labels("kind", {"dog"}));
   EXPECT_ERROR("line 3, column 1 (\"x\"): \"NA\" is a missing value", table_of("x,y\n1,1\nNA,1\n").classes("x"));
   EXPECT_ERROR("the cell is empty", table_of("x,y\na,1\n,1\n").classes("x"));
+}
+
+TEST_F(Tables, HaveNoClassForAMissingValueOrForAnotherSpellingOfAnAccent) {
+  for (const std::string word : {"NA", "N/A", "NaN", "None", "null"})
+    EXPECT_ERROR("is a missing value", table_of("x,y\ncat,1\ndog,1\n" + word + ",1\n").classes("x"));
+  const Table table = table_of("x,y\ncaf\u00e9,1\ncafe\u0301,1\n");
+  EXPECT_THAT(table.classes("x"), ElementsAre("caf\u00e9"));
+  EXPECT_THAT(values(table.labels("x", {"tea", "cafe\u0301"})), ElementsAre(1, 1));
+}
+
+TEST_F(Tables, PassOverTheRowNamesOfR) {
+  EXPECT_THAT(column_x("\"x\",\"y\"\n\"1\",5,6\n\"2\",7,8\n"), ElementsAre(5, 7));
+  EXPECT_THAT(column_x("x\ty\nMazda\t5\t6\nFiat\t7\t8\n"), ElementsAre(5, 7));
+  EXPECT_ERROR("line 2", table_of("x,y\n5,5,6\n7,5,8\n"));
 }
 
 TEST_F(Tables, WarnOfLookalikeClassesAndOfATotal) {

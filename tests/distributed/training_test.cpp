@@ -282,7 +282,12 @@ TEST(Ranks, DecideAlikeByAnUnsyncedKeyAndByTheClock) {
   const auto best = trainer.add<ModelCheckpoint>(
       {.dirpath = folder, .filename = "{score}", .monitor = "score", .save_on_train_epoch_end = true});
   trainer.add<ModelCheckpoint>({.dirpath = folder / "timed", .train_time_interval = std::chrono::milliseconds(2)});
-  Scored model(trainer.is_global_zero() ? std::vector{1., 2., 3., 4.} : std::vector{4., 3., 2., 1.});
+  struct Disagreeing : Probe {
+    void on_train_epoch_end(Context& context, const Event&) override {
+      const std::int64_t epoch = context.current_epoch();
+      log("score", context.is_global_zero() ? 1 + epoch : 4 - epoch, {.sync_dist = false});
+    }
+  } model;
   trainer.fit(model, numbers_loader(20), numbers_loader(2));
   EXPECT_EQ(trainer.current_epoch(), 3);
   EXPECT_EQ(best->best_model_score(), 1);

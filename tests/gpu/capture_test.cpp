@@ -11,7 +11,8 @@ TEST_F(Cuda, ReplaysAStepAsGraphsWithoutWaiting) {
   model.weighted = true;
   Trainer trainer(on_gpu({.capture = true, .log_every_n_steps = 0, .max_epochs = 2}));
   trainer.add<LambdaCallback>({.on_train_batch_start = [](Context& context, const Event& event) {
-    forbid_waiting(context.current_epoch() == 1 && event.step.batch_idx > 3 && event.step.batch_idx < 14);
+    // This epoch's sample is batch 5.
+    forbid_waiting(context.current_epoch() == 1 && event.step.batch_idx > 5 && event.step.batch_idx < 14);
   }});
   EXPECT_EQ(stderr_of([&] { trainer.fit(model, Seeing::loader()); }), "");
 }
@@ -19,8 +20,8 @@ TEST_F(Cuda, ReplaysAStepAsGraphsWithoutWaiting) {
 #if __has_include(<ATen/core/GraphImplInterface.h>)
 TEST_F(Simulated, LaunchesEachPassOfAReplayAsOneGraph) {
   expect_replayed(on_gpu({}));
-  // Of the 45 replays, the first two after each check go op by op.
-  EXPECT_EQ(simulator::controls()->graph_launches, 2 * (45 - 2 * 2));
+  // Of the 44 replays, the first two after each check go op by op.
+  EXPECT_EQ(simulator::controls()->graph_launches, 2 * (44 - 3 * 2));
 }
 
 TEST_F(Simulated, ReplaysOpByOpWhatAGraphCannotHold) {

@@ -127,8 +127,11 @@ class Losses:
     val: list
 
 
-def train_in_python(model, loss_of, data, batch_size, lr, epochs=1):
-    """Train and validate on the same rows, as `flags` has Fulgur do. `loss_of` takes one batch of each array."""
+def train_in_python(model, loss_of, data, batch_size, lr, epochs=1, counted=...):
+    """Train and validate on the same rows, as `flags` has Fulgur do. `loss_of` takes one batch of each array.
+
+    The last array is the target, and `counted` indexes the part of it that the loss reads.
+    """
     torch.manual_seed(0)
     optimizer = torch.optim.SGD(model.parameters(), lr=lr)
     batches = list(zip(*(array.split(batch_size) for array in data.values()), strict=True))
@@ -142,7 +145,7 @@ def train_in_python(model, loss_of, data, batch_size, lr, epochs=1):
             losses.train.append(loss.item())
         model.eval()
         with torch.no_grad():
-            sizes = [len(batch[0]) for batch in batches]
+            sizes = [int((batch[-1][counted] != -100).sum()) for batch in batches]
             losses.val.append(np.average([loss_of(*batch).item() for batch in batches], weights=sizes))
     return losses
 

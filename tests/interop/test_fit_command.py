@@ -30,8 +30,8 @@ class Commands(InScratchFolder):
     def latest_run(self):
         return max((self.folder / "fulgur_logs").glob("version_*"), key=lambda run: int(run.name.split("_")[1]))
 
-    def trained(self):
-        [checkpoint] = self.folder.glob("fulgur_logs/*/checkpoints/*.ckpt")
+    def trained(self, name="epoch"):
+        [checkpoint] = self.folder.glob(f"fulgur_logs/*/checkpoints/{name}*.ckpt")
         self.net.load_state_dict(torch.load(checkpoint)["state_dict"])
         return self.net.eval().requires_grad_(False)
 

@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from support import BIN, InScratchFolder
 
 # For each pass of an interlaced PNG: the first column and row, and the steps between them.
@@ -65,6 +65,13 @@ def center_crop(image, height, width):
     return image.crop((left, top, left + width, top + height))
 
 
+def as_shown(file):
+    """PIL by itself turns no photo, and cuts 16-bit grey off at 255."""
+    if file.mode == "I;16":
+        file = Image.fromarray((np.asarray(file) >> 8).astype("u1"))
+    return ImageOps.exif_transpose(file).convert("RGB")
+
+
 class Images(InScratchFolder):
     def write(self, name, content):
         path = self.folder / "data" / name
@@ -82,7 +89,7 @@ class Images(InScratchFolder):
         self.assertEqual(len(samples), len(list(self.folder.glob("data/*/*"))))
         for path, (image, _) in samples.items():
             with self.subTest(path=path, **options), Image.open(path) as file:
-                torch.testing.assert_close(image, transform(file.convert("RGB")), rtol=0, atol=0)
+                torch.testing.assert_close(image, transform(as_shown(file)), rtol=0, atol=0)
 
     def test_every_kind_of_png(self):
         depths = {0: [1, 2, 4, 8, 16], 2: [8, 16], 3: [1, 2, 4, 8], 4: [8, 16], 6: [8, 16]}
@@ -92,7 +99,6 @@ class Images(InScratchFolder):
                 self.write(f"a/{kind}.png", png(*kind))
         self.write("a/png.JPEG", encoded(noise(40, 30), "PNG"))
         self.assert_like_pil()
-        self.assertEqual(self.output.stderr.count("16-bit grey"), 1)
 
     def test_every_kind_of_jpeg(self):
         for kind in itertools.product(["L", "RGB", "CMYK"], [False, True], [0, 1, 2], [(67, 45), (1, 1), (3, 40)]):
@@ -100,9 +106,10 @@ class Images(InScratchFolder):
             content = encoded(noise(*size, mode), "JPEG", progressive=progressive, subsampling=subsampling)
             self.write(f"a/{kind}.jpg", content)
         image = noise(40, 30)
-        exif = Image.Exif()
-        exif[0x0112] = 6
-        self.write("a/turned.jpg", encoded(image, "JPEG", exif=exif))
+        for orientation, endian in itertools.product(range(1, 9), "<>"):
+            exif = Image.Exif()
+            exif[0x0112], exif.endian = orientation, endian
+            self.write(f"a/turned {orientation} {endian}.jpg", encoded(image, "JPEG", exif=exif))
         self.write("a/rgb.jpg", encoded(image, "JPEG", keep_rgb=True))
         self.write("a/restarts.jpg", encoded(image, "JPEG", restart_marker_blocks=1))
         self.write("a/two.jpg", encoded(image, "MPO", save_all=True, append_images=[image.rotate(90)]))
@@ -111,6 +118,7 @@ class Images(InScratchFolder):
         inks = encoded(noise(40, 30, "CMYK"), "JPEG")
         self.write("a/ycck.jpg", inks.replace(b"Adobe\0d\0\0\0\0\0", b"Adobe\0d\0\0\0\0\2"))
         self.assert_like_pil()
+        self.assertEqual(self.read(exif_orientation=False)[str(self.folder / "data/a/turned 6 <.jpg")][0].size(1), 30)
 
     def test_resize_crop_flip_and_normalize(self):
         sizes = [(1, 1), (32, 32), (3, 700), (700, 3), (500, 375), *np.random.default_rng(0).integers(2, 200, (30, 2))]

@@ -108,7 +108,7 @@ class Exchange(InScratchFolder):
                 self.hidden, self.out = torch.nn.Linear(64, hidden), torch.nn.Linear(hidden, 10)
 
         self.run_program(BIN / "digits", "fit")
-        [file] = self.folder.glob("fulgur_logs/version_0/checkpoints/*.ckpt")
+        [file] = self.folder.glob("fulgur_logs/version_0/checkpoints/epoch*.ckpt")
         model = Classifier.load_from_checkpoint(file, weights_only=True)
         self.assertEqual(dict(model.hparams), {"dropout": 0.2, "hidden": 128, "lr": 0.003})
         self.assertTrue(model.out.weight.equal(torch.load(file, weights_only=True)["state_dict"]["out.weight"]))

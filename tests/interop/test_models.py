@@ -23,18 +23,18 @@ class Training(InScratchFolder):
         super().setUp()
         torch.manual_seed(1)
 
-    def check(self, model, loss_of, data, *options, batch_size=4, lr=0.01, epochs=2):
+    def check(self, model, loss_of, data, *options, batch_size=4, lr=0.01, epochs=2, counted=...):
         """The model is in "net.pt2", whatever its format. Returns what Fulgur has warned of."""
         shutil.rmtree(self.folder / "fulgur_logs", ignore_errors=True)
         np.savez(self.folder / "data.npz", **data)
         flags = models.flags(batch_size, lr, epochs)
         done = self.run_program(BIN / "fulgur", "fit", "--model.path", "net.pt2", *flags, *options)
-        expected = models.train_in_python(model, loss_of, data, batch_size, lr, epochs)
+        expected = models.train_in_python(model, loss_of, data, batch_size, lr, epochs, counted)
         run = self.folder / "fulgur_logs/version_0"
         np.testing.assert_allclose(models.logged(run, "train_loss"), expected.train, rtol=0, atol=1e-4)
         np.testing.assert_allclose(models.logged(run, "val_loss"), expected.val, rtol=0, atol=1e-4)
 
-        [checkpoint] = run.glob("checkpoints/*.ckpt")
+        [checkpoint] = run.glob("checkpoints/epoch*.ckpt")
         weights = torch.load(checkpoint, weights_only=True)["state_dict"]
         torch.testing.assert_close(dict(weights), dict(model.state_dict()), rtol=0, atol=1e-4)
         self.assertEqual(list(weights), list(model.state_dict()))
@@ -76,7 +76,8 @@ class WellKnownModels(Training):
         def loss_of(ids, mask, labels):
             return model(input_ids=ids, attention_mask=mask, labels=labels).loss
 
-        self.assertEqual(self.check(model, loss_of, data, *options, batch_size=2, lr=0.001, epochs=1), [])
+        said = self.check(model, loss_of, data, *options, batch_size=2, lr=0.001, epochs=1, counted=np.s_[:, 1:])
+        self.assertEqual(said, [])
         self.assertIs(model.lm_head.weight, model.transformer.wte.weight)
 
     def test_a_u_net(self):
@@ -148,17 +149,26 @@ class Modes(Training):
         options = ["--model.loss", "cross_entropy", "--data.target", "y", *options]
         return self.check(net, lambda x, y: F.cross_entropy(net(x), y), self.data, *options)
 
-    def test_a_file_of_eval_mode_trains_and_says_what_it_may_lack(self):
+    def test_a_file_of_eval_mode_is_switched_on_and_says_what_it_may_lack(self):
         for save, warnings in [(export, 1), (trace, 1), (script, 0)]:
             with self.subTest(save.__name__):
                 save(net := models.mlp().eval(), self.example, self.folder / "net.pt2")
-                self.assertEqual(sum("exported in eval mode" in line for line in self.check_net(net)), warnings)
+                said = self.check_net(net, "--model.train_all_layers=true")
+                self.assertEqual(sum("exported in eval mode" in line for line in said), warnings)
+
+    def test_by_default_it_trains_in_eval_mode_and_says_so(self):
+        for save in [export, trace, script]:
+            with self.subTest(save.__name__):
+                save(net := models.mlp().eval(), self.example, self.folder / "net.pt2")
+                net.train = lambda _mode=True: None
+                [said] = self.check_net(net)
+                self.assertIn("set train_all_layers", said)
 
     def test_a_batch_norm_without_a_momentum(self):
         # PyTorch can export it only in eval mode.
         net = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3, momentum=None)).eval()
         export(net, self.example, self.folder / "net.pt2")
-        self.check_net(net)
+        self.check_net(net, "--model.train_all_layers=true")
 
     def test_a_layer_that_was_frozen_stays_so(self):
         for save in [export, trace, script]:
@@ -215,7 +225,7 @@ class Modes(Training):
         export(net.eval(), self.example, self.folder / "eval.pt2")
         self.assertEqual(self.check_net(net, "--model.eval_path", "eval.pt2"), [])
         self.assertIn('it calls aten::randn_like; it changes "average"', self.stderr_of_fit())
-        script(net, None, self.folder / "net.pt2")
+        script(net.train(), None, self.folder / "net.pt2")
         self.assertEqual(self.check_net(net), [])
 
     def test_a_program_that_has_been_decomposed(self):

@@ -38,7 +38,7 @@ class StochasticWeightAveraging(InScratchFolder):
                 fit += [*models.flags(4, 0.5, epochs=8), "--lr_scheduler=ExponentialLR", "--lr_scheduler.gamma=0.9"]
                 fit += [f"--trainer.default_root_dir={name}", "--ckpt_path=last"]
                 fit += [f"--trainer.callbacks={{class_path: StochasticWeightAveraging, init_args: {options}}}"]
-                self.assertIn("not averaged", self.run_program(*fit, "--trainer.max_steps=16").stderr)
+                self.assertIn("saving the averaged weights", self.run_program(*fit, "--trainer.max_steps=16").stderr)
                 self.run_program(*fit)
 
                 swa = lightning.pytorch.callbacks.StochasticWeightAveraging(**options)

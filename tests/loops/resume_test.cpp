@@ -48,6 +48,17 @@ class Resume : public ::testing::Test {
   Scratch root;
 };
 
+TEST_F(Resume, AMetricThatIsLoggedOnlyAtTheEpochsEnd) {
+  const std::string said = expect_exact({.max_epochs = 2}, [](Probe& model, Trainer& trainer, const FitOptions& from) {
+    metrics::MSE error;
+    model.in_training = [&](const Tensor& batch, const Step&) { error.update(model.layer(batch), batch); };
+    trainer.add<LambdaCallback>(
+        {.on_train_epoch_end = [&](Context& context, const Event&) { context.log("error", error); }});
+    trainer.fit(model, shuffled(), from);
+  });
+  EXPECT_THAT(said, Not(HasSubstr("warning")));
+}
+
 TEST_F(Resume, EveryOptimizerAndScheduler) {
   using Params = std::vector<Tensor>;
   const ScheduleOptions each_step{.interval = Interval::Step};
@@ -251,12 +262,12 @@ TEST_F(ResumeFiles, AFileThatWasNamedIsNeverDeletedAndAnotherRunsLogIsLeftAlone)
 TEST_F(ResumeFiles, ANewerFormatIsRefusedAndNotPassedOver) {
   fit("a", 2, {});
   State state = load_file(step(2));
-  state["fulgur"]["format"] = 3;
+  state["fulgur"]["format"] = 4;
   save_file(state, step(2));
   Probe model;
   Trainer trainer(quiet({.max_epochs = 3}));
   trainer.add<ModelCheckpoint>({.dirpath = step(2).parent_path()});
-  EXPECT_ERROR("step=2.ckpt\": it has checkpoint format 3",
+  EXPECT_ERROR("step=2.ckpt\": it has checkpoint format 4",
                trainer.fit(model, numbers_loader(1), {.ckpt_path = "last"}));
 }
 

@@ -15,6 +15,14 @@ struct Median : Metric {
   Tensor value_of(const States& states) const override { return states.at("all").median(); }
 };
 
+TEST(Metric, TheErrorOfAComplexNumberIsItsModulus) {
+  const Tensor predictions = torch::complex(tensor({3.F}), tensor({4.F}));
+  metrics::MSE squared;
+  squared.update(predictions, torch::zeros_like(predictions));
+  EXPECT_EQ(value(squared), 25);
+  EXPECT_ERROR("the values are complex", metrics::R2().update(predictions, predictions));
+}
+
 // `make interop` compares many more cases with torchmetrics.
 TEST(Metric, IsComputedOverAllUpdatesRatherThanAveraged) {
   metrics::F1 f1({.average = Average::Macro, .num_classes = 3});

@@ -30,10 +30,8 @@ TEST_F(Export, WritesEvalModeAndLeavesTheModuleAsItWas) {
   EXPECT_EQ(state_values(net), before);
   EXPECT_TRUE(net.is_training() && !net.head->is_training());
 
-  std::shared_ptr<LoadedModel> loaded;
-  EXPECT_THAT(stderr_of([&] { loaded = load_model(file); }), HasSubstr("exported in eval mode"));
+  const std::shared_ptr<LoadedModel> loaded = load_model(file);
   EXPECT_EQ(loaded->named_parameters().keys(), net.named_parameters().keys());
-  loaded->eval();
   net.eval();
   EXPECT_EQ(values(loaded->forward(batch)), values(net.forward(batch)));
 }

@@ -128,7 +128,9 @@ class Regressor : public fulgur::Module<Samples> {
                    {"global_step", context().global_step()}});
     for (const Json& call : scenario_.value("logs", Json::array())) {
       if (call.at("hook") != hook) continue;
-      const Json args = call.value("args", Json::object());
+      Json args = call.value("args", Json::object());
+      // Lightning's default, which is not Fulgur's.
+      args.emplace("sync_dist", false);
       log(call.at("name").get<std::string>(), values.at(call.at("value")), from_json<fulgur::LogOptions>(args));
     }
   }

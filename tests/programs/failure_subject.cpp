@@ -32,6 +32,7 @@ struct Faulty : fulgur::Module<Tensor> {
     if (now && culprit && how.starts_with("kill")) std::raise(SIGKILL);
     if (now && (culprit ? how == "hang" || how == "wait" : how.ends_with("_while_busy")))
       std::this_thread::sleep_for(std::chrono::hours(1));
+    if (how == "slow") std::this_thread::sleep_for(std::chrono::milliseconds(200));
     const bool differs = culprit && how == "reduce_fx";
     log("score", 1,
         {.on_epoch = true, .reduce_fx = differs ? fulgur::Reduce::Max : fulgur::Reduce::Sum, .sync_dist = true});

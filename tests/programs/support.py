@@ -1,9 +1,11 @@
+import contextlib
 import gzip
 import os
 import socket
 import struct
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -35,6 +37,19 @@ class InScratchFolder(unittest.TestCase):
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=timeout)
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done
+
+    @contextlib.contextmanager
+    def start_program(self, *command, until):
+        """Give the process once the file `until` exists, and kill it at the end."""
+        with subprocess.Popen(
+            command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                while not until.exists() and process.poll() is None:
+                    time.sleep(0.01)
+                yield process
+            finally:
+                process.kill()
 
     def pretend_slurm(self):
         """Settings for a job whose scontrol notes its arguments, and what the file `restart` holds by then."""

@@ -44,7 +44,8 @@ class Runs(Case):
     def test_a_checkpoint_brings_its_model_and_seed(self):
         self.digits("fit", *SHORT, "--model.hidden=16", "--seed_everything=7")
         for subcommand in ("validate", "test", "predict"):
-            self.assertEqual(self.digits(subcommand, "--ckpt_path", self.checkpoint(0)).stderr, "")
+            said = self.digits(subcommand, "--ckpt_path", self.checkpoint(0)).stderr
+            self.assertRegex(said, r"\Afulgur: loading \S+ \(step 80, val_loss [\d.]+\)\.\n\Z")
         self.assertRegex(self.read(2, "config.yaml"), r"(?s)seed_everything: 7\n.* hidden: 16\n")
         self.assertIn("test_acc", self.read(2, "metrics.csv"))
         self.assertIn("--seed_everything 7", self.digits("test", "--ckpt_path=last", "--model.hidden=16").stderr)

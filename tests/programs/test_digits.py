@@ -72,10 +72,10 @@ class Digits(InScratchFolder):
 
 
 class DigitsTwice(InScratchFolder):
-    def test_a_learning_rate_that_resuming_overrides_is_pointed_out(self):
+    def test_a_new_learning_rate_is_pointed_out(self):
         self.run_program(BIN / "digits", "fit", "--trainer.max_epochs=1")
         again = self.run_program(BIN / "digits", "fit", "--trainer.max_epochs=1", "--ckpt_path=last", "--model.lr=1")
-        self.assertIn("other values for lr. The optimizers go on", again.stderr)
+        self.assertIn("the optimizer goes on with lr 1.0 rather than 0.003", again.stderr)
 
     def test_runs_with_nothing_in_common_are_not_identical(self):
         self.run_program(BIN / "digits", "fit", "--trainer.max_epochs=1")

@@ -1,5 +1,6 @@
 """However one rank fails, all end, the job's status says so, and the first cause is named."""
 
+import itertools
 import os
 import re
 import signal
@@ -95,6 +96,18 @@ class Failure(InScratchFolder):
             finally:
                 job.kill()
                 job.stdout.read()
+
+    def test_no_rank_stays_because_it_was_stopped(self):
+        for stopped, ending in itertools.product((0, 1), (signal.SIGTERM, signal.SIGKILL)):
+            command = [BIN / "failure_subject", "slow", "1"]
+            with subprocess.Popen(
+                command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+            ) as job:
+                pids = dict(map(int, job.stdout.readline().split()[1:]) for _ in range(3))
+                os.kill(pids[stopped], signal.SIGSTOP)
+                # A scheduler signals every process, and a user the first.
+                os.killpg(job.pid, ending) if ending == signal.SIGTERM else job.kill()
+                job.communicate(timeout=60)
 
     def test_ranks_with_the_variables_of_srun_end_together(self):
         step = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_TASKS_PER_NODE": "3", "MASTER_PORT": str(free_port())}

@@ -71,7 +71,8 @@ class BesideARun(Case):
             "--trainer.callbacks.mode=max",
         )
         for flags in [["--ckpt_path=last"], ["--ckpt_path=best"], ["--ckpt_path=last", "--trainer.devices=2"]] * 2:
-            self.assertEqual(self.run_program(BIN / "digits", "test", *QUIET, *flags).stderr, "")
+            said = self.run_program(BIN / "digits", "test", *QUIET, *flags).stderr
+            self.assertRegex(said, r"\Afulgur: loading [^\n]*\n\Z")
         self.stop(process)
 
     def test_a_log_that_is_replaced_or_deleted_loses_no_row(self):
@@ -97,21 +98,21 @@ class AfterARun(Case):
 
     def test_the_records_have_the_rate_in_use(self):
         said = self.fit("--ckpt_path=last", "--trainer.max_epochs=3", "--model.lr=0.5").stderr
-        self.assertIn("lr 0.003 rather than 0.5", said)
+        self.assertIn("lr 0.5 rather than 0.003", said)
         for name in ("hparams.yaml", "config.fit_1.yaml"):
-            self.assertIn("lr: 0.003\n", (self.first / name).read_text())
+            self.assertIn("lr: 0.5\n", (self.first / name).read_text())
         self.fit("--ckpt_path=last", "--trainer.max_epochs=4", "--optimizer=AdamW", "--optimizer.lr=0.25")
-        self.assertNotIn("0.25", (self.first / "config.fit_2.yaml").read_text())
-        self.fit("--ckpt_path=last", "--trainer.max_epochs=5", "--model.lr=0.5", "--restore.optimizer_options=false")
-        self.assertIn("lr: 0.5\n", (self.first / "hparams.yaml").read_text())
-        self.assertIn(
-            "lr: 0.5\n", self.run_program(BIN / "fulgur", "inspect", self.first / "checkpoints/last.ckpt").stdout
-        )
+        self.fit("--ckpt_path=last", "--trainer.max_epochs=5")
+        for name in ("config.fit_2.yaml", "config.fit_3.yaml"):
+            self.assertIn("lr: 0.25\n", (self.first / name).read_text())
+        saved = self.run_program(BIN / "fulgur", "inspect", self.first / "checkpoints/last.ckpt").stdout
+        self.assertIn("param_groups/0/lr: 0.25\n", saved)
 
     def test_last_and_best_bring_the_options_of_their_run(self):
         for word in ("last", "best"):
             said = self.run_program(BIN / "digits", "test", "--ckpt_path", word).stderr
-            self.assertRegex(said, r"\Afulgur: the run of \S+ had --seed_everything 7 --model.hidden 16, [^\n]*\n\Z")
+            self.assertRegex(said, r"\Afulgur: the run of \S+ had --seed_everything 7 --model.hidden 16, ")
+            self.assertNotIn("warning", said)
         self.assertIn("hidden: 16\n", self.fit("--ckpt_path=last", "--print_config").stdout)
 
     def test_weights_start_a_new_run(self):

@@ -152,7 +152,9 @@ trainer:
 """
         with mock.patch.dict(os.environ, RUNS="out"):
             printed = self.printed(config, "--data.batch_size=5", "--trainer.max_steps=${model.init_args.hidden}")
-        self.assertEqual(printed, self.printed(plain))
+        self.assertIn('save_dir: "${oc.env:RUNS}/h5_32-true"', printed)
+        with_values = printed.replace('"${oc.env:RUNS}/h5_32-true"', "out/h5_32-true")
+        self.assertEqual(with_values.replace('"${oc.env:NOT_SET_ANYWHERE,3}"', "3"), self.printed(plain))
 
     def test_bad_references_are_named(self):
         for value, words in {

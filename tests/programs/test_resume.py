@@ -57,7 +57,7 @@ class Disturbed(InScratchFolder):
 class Resume(Disturbed):
     def test_from_every_safe_point(self):
         def check(piece):
-            stop = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1][piece % 3]
+            stop = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP][piece % 4]
             self.start(f"piece{piece}", 128 + stop, SIGNAL=int(stop), AT=piece, BACKGROUND=piece % 2)
             said = self.finish(f"piece{piece}")
             self.assertRegex(said, r"\Afulgur: resuming from [^\n]*\n\Z")
@@ -69,7 +69,7 @@ class Resume(Disturbed):
         self.finish("straight")
 
     def test_files_are_safe_before_older_ones_go(self):
-        one_file = ["open", "write", "fsync", "rename", "open", "fsync"]
+        one_file = ["open", "write", "fsync", "open", "rename", "fsync"]
         self.assertEqual([call for call, _ in itertools.groupby(self.calls)], ["fsync", *one_file, *one_file, "remove"])
 
     def test_each_call_of_a_save_may_fail(self):

@@ -19,8 +19,8 @@ struct EarlyStoppingOptions {
   std::optional<double> divergence_threshold{};
   /// A smaller change is no improvement.
   double min_delta = 0;
-  /// Which direction is better.
-  Mode mode = Mode::Min;
+  /// Which direction is better. Unset, it is that of a logged `Metric`, and min for a plain number.
+  std::optional<Mode> mode{};
   /// The logged key to watch. Required.
   std::string monitor{};
   /// Checks without improvement after which to stop.
@@ -69,6 +69,8 @@ class EarlyStopping : public Callback {
   void recover(Context& context);
 
   Options options_;
+  /// The option, or else the monitored value's own direction.
+  Mode mode_ = options_.mode.value_or(Mode::Min);
   double best_score_;
   std::int64_t wait_count_ = 0;
   std::optional<std::int64_t> stopped_epoch_;

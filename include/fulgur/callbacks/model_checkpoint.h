@@ -12,10 +12,6 @@
 
 namespace fulgur {
 
-namespace detail {
-class CheckpointPaths;
-}
-
 /// Set at most one of `every_n_epochs`, `every_n_train_steps` and `train_time_interval`. With none, it is every epoch.
 struct ModelCheckpointOptions {
   /// Write `{val_loss}` as `val_loss=0.25` rather than `0.25`.
@@ -31,11 +27,11 @@ struct ModelCheckpointOptions {
   /// Without `.ckpt`. A field is `epoch`, `step` or a logged key, and may have one of Python's formats:
   /// `{epoch:02d}-{val_loss:.2f}`.
   std::string filename = "{epoch}-{step}";
-  /// Which direction is better.
-  Mode mode = Mode::Min;
+  /// Which direction is better. Unset, it is that of a logged `Metric`, and min for a plain number.
+  std::optional<Mode> mode{};
   /// The logged key that ranks checkpoints. Empty, the newest is the best.
   std::string monitor{};
-  /// Also keep the newest state as `last.ckpt`, whether or not it is among the best.
+  /// Keep the newest state as `last.ckpt` at each look, and not only at the end.
   bool save_last = false;
   /// Look at the end of each training epoch rather than after each validation. Unset, it is true unless validation
   /// happens more or less often than once an epoch.
@@ -54,7 +50,7 @@ struct ModelCheckpointOptions {
 
 /// Saves checkpoints during `fit`, and deletes those that are no longer among the best. The Trainer adds one unless
 /// `enable_checkpointing` is off.
-class ModelCheckpoint : public Callback {
+class ModelCheckpoint : public CheckpointKeeper {
  public:
   using Options = ModelCheckpointOptions;
 
@@ -76,6 +72,9 @@ class ModelCheckpoint : public Callback {
   std::optional<double> best_model_score() const;
   const std::vector<Ranked>& best_k_models() const { return kept_.ranked; }
 
+  Files files() const override;
+  std::filesystem::path request_last(Context& context) override;
+
   bool monitors_metrics() const override { return true; }
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_start(Context& context, const Event& event) override;
@@ -90,7 +89,8 @@ class ModelCheckpoint : public Callback {
   void load_state_dict(const State& state) override;
 
  private:
-  friend detail::CheckpointPaths;
+  /// Whether to save a state that has no score, while the ranking has room. It is then all that a run can resume from.
+  virtual bool keeps_unranked() const { return true; }
 
   /// The files that this callback answers for.
   struct Kept {
@@ -112,7 +112,6 @@ class ModelCheckpoint : public Callback {
     bool is_branch = false;
   };
 
-  std::filesystem::path folder_for(Context& context) const;
   void move_to(const std::filesystem::path& folder, bool files_moved_too);
   void check_ranking(Context& context);
   /// It grows whenever the weights may have changed.
@@ -122,15 +121,17 @@ class ModelCheckpoint : public Callback {
   bool has_current_values(Context& context) const;
   std::optional<double> current_score(Context& context, bool must_exist) const;
   void look(Context& context, bool is_usual_place);
+  bool finds_sound_weights(Context& context);
   void rank(Context& context, double score);
   void save_newest(Context& context);
   void save_unranked(Context& context);
   void save_last(Context& context);
-  std::filesystem::path save_for_signal(Context& context);
   std::string free_path(Context& context, const std::string& stem, const std::string& reusable) const;
   void request(Context& context, const std::string& path, std::vector<std::string> replaced);
 
   Options options_;
+  /// The option, or else the monitored value's own direction.
+  Mode mode_ = options_.mode.value_or(Mode::Min);
   Kept kept_;
   /// What `kept_` goes back to if the saves that it counts on don't happen.
   Kept on_disk_;
@@ -139,6 +140,10 @@ class ModelCheckpoint : public Callback {
   /// A save was due while the monitored value was missing or outdated. The next one is ranked in its place.
   bool waiting_for_value_ = false;
   bool has_validated_ = false;
+  /// The progress at the latest validation that gave a score, and whether hooks are known to change the weights after
+  /// one.
+  std::int64_t scored_at_ = -1;
+  bool scores_go_stale_ = false;
   /// Whether its state is that of an earlier `fit`, rather than new or loaded.
   bool is_used_ = false;
   bool has_warned_of_nan_ = false;

@@ -48,8 +48,11 @@ class ModelPruning : public Callback {
 
   explicit ModelPruning(Options options = {});
 
+  bool changes_weights_after_epoch() const override { return true; }
+
   void setup(Context& context, const Event& event) override;
   void on_fit_start(Context& context, const Event& event) override;
+  void on_train_batch_start(Context& context, const Event& event) override;
   void on_before_optimizer_step(Context& context, const Event& event) override;
   void on_train_batch_end(Context& context, const Event& event) override;
   void on_validation_end(Context& context, const Event& event) override;
@@ -69,6 +72,7 @@ class ModelPruning : public Callback {
   };
 
   void prune(Context& context);
+  void prune_if_due(Context& context);
   void prune_globally(const Amount& amount);
   void prune_alone(Target& target, const Amount& amount) const;
   void zero_pruned() const;
@@ -77,6 +81,8 @@ class ModelPruning : public Callback {
   Options options_;
   std::map<std::string, Target> targets_;
   std::int64_t latest_epoch_ = -1;
+  /// A validation has asked for a pruning, which waits until checkpoints have the weights that were scored.
+  bool is_due_ = false;
 };
 
 }  // namespace fulgur

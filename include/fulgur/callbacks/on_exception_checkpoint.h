@@ -18,8 +18,8 @@ struct OnExceptionCheckpointOptions {
 };
 
 /// Saves a checkpoint when `fit` throws, where `ckpt_path = "last"` finds it. An exception may strike in the middle of
-/// a step, so what it saves is a copy of an earlier state, which rank 0 keeps in the CPU's memory.
-class OnExceptionCheckpoint : public Callback {
+/// a step, so what it saves is a copy of an earlier, sound state, which rank 0 keeps in the CPU's memory.
+class OnExceptionCheckpoint : public CheckpointKeeper {
  public:
   using Options = OnExceptionCheckpointOptions;
 
@@ -27,6 +27,8 @@ class OnExceptionCheckpoint : public Callback {
 
   /// The options in effect: `dirpath` is absolute.
   const Options& options() const { return options_; }
+
+  Files files() const override { return {.dirpath = options_.dirpath, .prefix = options_.filename}; }
 
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;

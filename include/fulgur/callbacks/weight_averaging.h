@@ -34,6 +34,9 @@ class WeightAveraging : public Callback {
 
   explicit WeightAveraging(Options options = {});
 
+  bool changes_weights_after_epoch() const override { return options_.update_starting_at_epoch.has_value(); }
+  bool lends_weights() const override { return true; }
+
   void setup(Context& context, const Event& event) override;
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_batch_end(Context& context, const Event& event) override;

@@ -28,6 +28,8 @@ using Optimize = std::function<Optimization(const std::vector<at::Tensor>& param
 
 /// The subcommands, once all but the model and the data is ready.
 struct Invocation {
+  /// Throws if the fit has failed, though it has come to its end.
+  std::function<void()> after_fit;
   const Value& data;
   /// The files that a subcommand starts from, which may depend on those before it.
   std::function<FitOptions(Stage)> files;
@@ -75,7 +77,10 @@ void invoke(const Invocation& call) {
     const FitOptions from = call.files(stage);
     const EvaluateOptions evaluation{
         .ckpt_path = from.ckpt_path, .strict = from.strict, .weights_path = from.weights_path};
-    if (stage == Stage::Fit) call.trainer.fit(*model, *data, from);
+    if (stage == Stage::Fit) {
+      call.trainer.fit(*model, *data, from);
+      call.after_fit();
+    }
     if (stage == Stage::Validate) call.trainer.validate(*model, *data, evaluation);
     if (stage == Stage::Test) call.trainer.test(*model, *data, evaluation);
     if (stage == Stage::Predict) {

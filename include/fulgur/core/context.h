@@ -120,6 +120,10 @@ class Context {
 
   virtual torch::nn::Module& module() = 0;
 
+  /// Collective. False if a weight or buffer that was finite when `fit` began has NaN or infinity. A checkpoint of such
+  /// a state replaces no sound one.
+  virtual bool weights_are_sound() = 0;
+
   /// What `configure_optimizers` returned; empty outside `fit`.
   virtual const Optimization& optimization() const = 0;
   optim::Optimizer& optimizer(std::size_t index = 0) const;
@@ -173,8 +177,10 @@ class Context {
   /// that of the first rank that has one.
   virtual std::optional<double> shared_metric(std::string_view name) = 0;
   /// Collective. Whether the key has a value that describes the present weights. One from a validation or an epoch's
-  /// end doesn't once another batch has been trained on.
+  /// end doesn't once another batch has been trained on, or a hook has changed what was validated.
   virtual bool metric_is_current(std::string_view name) = 0;
+  /// Collective. `Max` for the key of a `Metric` that is better when it is higher, once that has a value.
+  virtual Mode better_direction(std::string_view name) = 0;
 
   /// Empty except on rank 0.
   virtual const std::vector<std::shared_ptr<Logger>>& loggers() const = 0;

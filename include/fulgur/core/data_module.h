@@ -25,6 +25,10 @@ class DataModuleBase : public detail::Participant, public Stateful {
   virtual void teardown(Stage /*stage*/) {}
   virtual void on_exception(const std::exception_ptr& /*exception*/) {}
 
+  /// Return true if its `state_dict` says what the model's inputs and outputs mean, as a vocabulary does. The state
+  /// then comes along wherever the weights go: by `weights_path` too, and into the files of `fulgur convert`.
+  virtual bool describes_weights() const { return false; }
+
  private:
   friend detail::ModuleAccess;
 

@@ -26,6 +26,8 @@ struct Step {
   bool is_last_batch = false;
   /// Its loader's batches in this epoch, after limits; unknown for a stream without a limit.
   std::optional<std::int64_t> num_batches{};
+  /// How many of its last samples are repeats, which give all ranks equally many to train on.
+  std::int64_t padding = 0;
 };
 
 /// What a hook is about. Fields that don't apply to the hook are empty.
@@ -51,6 +53,8 @@ struct Event {
   Step step{};
   /// In `on_train_batch_end`: whether a validation is due after this batch.
   bool validation_follows = false;
+  /// In `on_validation_end`: whether a callback may change the weights before the epoch is over.
+  bool weights_change_after_epoch = false;
 };
 
 }  // namespace fulgur

@@ -44,6 +44,9 @@ class Loss {
   at::Tensor weight_tensor_;
 };
 
+/// Returns `buffer`, which "16-true" and "bf16-true" will then not narrow, as a table of rotary frequencies needs.
+at::Tensor keep_precision(at::Tensor buffer);
+
 /// While it lives, the parameters of all other optimizers need no gradient. See `toggle_optimizer`.
 class [[nodiscard]] ToggledOptimizer {
  public:
@@ -67,6 +70,9 @@ class ModuleBase : public Hooks, public detail::Participant {
 
   /// Return false to call `manual_backward` and step optimizers and schedulers yourself, in `training_step`.
   virtual bool automatic_optimization() const { return true; }
+
+  /// Return false to get batches as they are, also in a precision such as "bf16-true", which otherwise converts them.
+  virtual bool converts_batches() const { return true; }
 
   /// Downloads or writes files, before `setup`. Keep no state here: only one process of a machine need run it.
   virtual void prepare_data() {}
@@ -104,6 +110,7 @@ class ModuleBase : public Hooks, public detail::Participant {
   virtual AnyBatch erased_evaluate_on(Stage stage, const AnyBatch& batch, const Step& step) = 0;
 
   detail::Attachment<detail::ManualBackward*> manual_backward_;
+  std::int64_t metrics_before_ = detail::metrics_made();
 };
 
 namespace detail {

@@ -66,7 +66,7 @@ struct TrainerOptions {
   /// Train on the ranks of this MPI communicator, as a guest that starts and ends no process. All of them must then
   /// construct the Trainer together.
   std::optional<MpiCommunicator> communicator{};
-  /// Where the default logger puts `fulgur_logs/`. A logger that you add has its own `save_dir`.
+  /// Where loggers put `fulgur_logs/`, unless they have a `save_dir`.
   std::filesystem::path default_root_dir = ".";
   /// Stop at the first backward op that gives NaN, and show where its forward op ran. Slow.
   bool detect_anomaly = false;
@@ -89,7 +89,7 @@ struct TrainerOptions {
   ClipAlgorithm gradient_clip_algorithm = ClipAlgorithm::Norm;
   /// The largest norm of all gradients, or value of each element. Unset or 0, nothing is clipped.
   std::optional<double> gradient_clip_val{};
-  /// While training, answer SIGTERM, SIGINT and SIGUSR1 by saving a checkpoint and throwing `Interrupted`.
+  /// While training, answer SIGTERM, SIGINT, SIGHUP and SIGUSR1 by saving a checkpoint and throwing `Interrupted`.
   bool handle_signals = true;
   /// Run `validate`, `test` and `predict` in inference mode rather than just without gradients. Validation within `fit`
   /// never uses it.

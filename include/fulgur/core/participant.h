@@ -1,6 +1,11 @@
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 #include <fulgur/base/attachment.h>
 #include <fulgur/base/value.h>
@@ -8,12 +13,23 @@
 #include <fulgur/core/context.h>
 
 namespace fulgur {
+class LoadedModel;
 class ModuleBase;
-}
+}  // namespace fulgur
 
 namespace fulgur::detail {
 
 struct ModuleAccess;
+
+/// A file, a folder or a setting that a run is made from.
+struct Dependency {
+  std::string role;
+  std::filesystem::path path;
+  /// Of a model's file: what tells its ops and shapes.
+  std::optional<std::uint32_t> structure{};
+  /// In place of a path.
+  std::optional<std::string> setting{};
+};
 
 /// What modules and data modules have in common.
 class Participant {
@@ -38,6 +54,15 @@ class Participant {
     hparams_ = to_value(hyperparameters);
   }
 
+  /// Makes a file or folder of data part of the experiment: "last" then continues only a run that had the same one,
+  /// with the same content. `role` is the option that names it, such as "data.path". Call it in the constructor.
+  void depends_on(std::string role, const std::filesystem::path& path);
+  /// The same for a model that is no submodule. Those that are count by themselves.
+  void depends_on(std::string role, const LoadedModel& model);
+  /// The same for a setting with which the weights mean something else, such as an activation or a target's name.
+  /// "last" refuses a run that had another `value`. `role` names it in that message, as "the target" does.
+  void depends_on_setting(std::string role, std::string value);
+
  private:
   friend ModuleBase;
   friend ModuleAccess;
@@ -47,6 +72,7 @@ class Participant {
   /// A copy takes part in no run.
   Attachment<Context*> context_;
   Value hparams_ = Value::Dict();
+  std::vector<Dependency> dependencies_;
 };
 
 }  // namespace fulgur::detail

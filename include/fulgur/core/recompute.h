@@ -14,8 +14,9 @@ namespace fulgur {
 namespace detail {
 
 /// Runs `first`, of which autograd keeps nothing. When the backward pass needs that, `again` is given the `inputs`.
-void run_for_recomputing(const torch::nn::Module& module, AnyBatch inputs, c10::function_ref<void()> first,
-                         std::function<void(const AnyBatch&)> again);
+/// Both return the block's result.
+void run_for_recomputing(const torch::nn::Module& module, AnyBatch inputs, c10::function_ref<AnyBatch()> first,
+                         std::function<AnyBatch(const AnyBatch&)> again);
 
 }  // namespace detail
 
@@ -23,16 +24,16 @@ void run_for_recomputing(const torch::nn::Module& module, AnyBatch inputs, c10::
 /// Gradients, buffers and random numbers have the same bits as without.
 ///
 /// `module` has the buffers that it changes. `function` and `inputs` are copied, and whatever the function refers to
-/// must stay as it is until the backward pass.
+/// must stay as it is until the backward pass. That throws if the second result is another.
 template <class Function, class... Inputs>
   requires std::invocable<Function&, Inputs&...>
 auto recompute(const torch::nn::Module& module, Function function, Inputs... inputs) {
   std::optional<std::invoke_result_t<Function&, Inputs&...>> result;
   const auto again = [function](const AnyBatch& kept) mutable {
-    std::apply(function, kept.as<std::tuple<Inputs...>>());
+    return AnyBatch(std::apply(function, kept.as<std::tuple<Inputs...>>()));
   };
   detail::run_for_recomputing(
-      module, AnyBatch(std::tuple(inputs...)), [&] { result.emplace(function(inputs...)); }, again);
+      module, AnyBatch(std::tuple(inputs...)), [&] { return AnyBatch(result.emplace(function(inputs...))); }, again);
   return *std::move(result);
 }
 

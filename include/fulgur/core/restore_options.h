@@ -6,7 +6,7 @@ namespace fulgur {
 struct RestoreOptions {
   /// The callbacks' state, such as a ranking, a count of patience or an average of the weights.
   bool callbacks = true;
-  /// The optimizers' learning rates and other options. Off, they are as `configure_optimizers` sets them now.
+  /// The optimizers' rates and other options, but for those that you have changed. Off, all start as they are set now.
   bool optimizer_options = true;
   /// The optimizers' state, such as Adam's moments. Off, their options aren't restored either.
   bool optimizers = true;

@@ -13,8 +13,9 @@ namespace fulgur {
 /// `x` for `x.npy`. A folder stands for the `.npy` files in it. If `names` are given, only these arrays are read, and
 /// each must be there.
 ///
-/// The tensors point into the file, which is mapped into memory, so it may be larger than memory. Don't overwrite it
-/// while they live. Writing to a tensor doesn't change the file. Compressed and big-endian arrays are copied.
+/// Arrays of up to 64 MiB in all are copied, as are compressed and big-endian ones. The others point into the file,
+/// which is mapped, so it may be larger than memory. If it is overwritten meanwhile, a Trainer stops with an error at
+/// its next batch. Writing to a tensor doesn't change the file.
 std::map<std::string, at::Tensor> load_arrays(const std::filesystem::path& path,
                                               const std::vector<std::string>& names = {});
 

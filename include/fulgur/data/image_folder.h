@@ -25,6 +25,8 @@ struct ImageFolderOptions {
   /// The classes in the order of their labels. Empty, they are the subfolders, sorted. Give a validation folder those
   /// of the training folder, in case it lacks one.
   std::vector<std::string> classes{};
+  /// Turn a photo as its EXIF data says, as viewers do. PIL's `Image.open` doesn't.
+  bool exif_orientation = true;
   /// The probability of swapping left and right.
   double horizontal_flip = 0;
   /// An image with more pixels is refused before it is decoded. PIL refuses at the same number.
@@ -53,6 +55,9 @@ class ImageFolder : public Dataset<LabeledImage> {
   explicit ImageFolder(const std::filesystem::path& root);
   ImageFolder(const std::filesystem::path& root, Options options);
 
+  /// All images below `root`, in subfolders or not, as prediction needs them. They have the label -1.
+  static ImageFolder unlabeled(const std::filesystem::path& root, const Options& options = {});
+
   std::int64_t size() const override;
   /// Throws, with the file's name, if the image is damaged or too large.
   LabeledImage get(const Draw& draw) const override;
@@ -65,6 +70,9 @@ class ImageFolder : public Dataset<LabeledImage> {
 
  private:
   struct Content;
+
+  ImageFolder(const std::filesystem::path& root, const Options& options, bool has_labels);
+
   std::shared_ptr<const Content> content_;
 };
 

@@ -37,7 +37,8 @@ class Subset : public Dataset<Sample> {
 };
 
 struct RandomSplitOptions {
-  /// Unset, it is `global_seed()`. Set it to keep one test set while the seed of the training varies.
+  /// Unset, it is the one that the call's checkpoint had, or else that of `seed_everything`, or else 0.
+  /// Set it to keep one test set while the seed of the training varies.
   std::optional<std::uint64_t> seed{};
 };
 

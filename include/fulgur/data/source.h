@@ -47,6 +47,8 @@ struct Pass {
   /// Ignore `shuffle` and the sampler.
   bool in_order = false;
   std::uint64_t seed = 0;
+  /// If set, it stands in for the loader's own seed, which differs among the ranks.
+  std::optional<std::uint64_t> common_seed{};
   /// Tells the passes of one epoch apart, if there are several. It is 0 for the first.
   std::uint64_t cycle = 0;
   Shard shard{};
@@ -61,6 +63,8 @@ struct Fetched {
   State position{};
   /// Which of several loaders it came from, if they take turns.
   std::int64_t loader = 0;
+  /// See `Step`.
+  std::int64_t padding = 0;
 };
 
 /// Gives the batches of a pass, and then empty ones.
@@ -68,6 +72,8 @@ class Reader {
  public:
   virtual ~Reader() = default;
   virtual Fetched next() = 0;
+  /// A checksum of the order that a sampler has chosen, if one has.
+  virtual std::optional<std::uint32_t> order() const { return std::nullopt; }
 };
 
 /// Takes a batch of a type that has nothing but a fixed set of tensors apart, and makes an empty one.
@@ -129,6 +135,11 @@ class Source {
   /// Whether its passes are independent of each other, so that several may be read at once.
   virtual bool is_indexed() const { return false; }
   virtual LoaderLayout layout(const Shard& /*shard*/) const { return {}; }
+
+  /// The loader's own seed, or one for those of its parts.
+  virtual std::optional<std::uint64_t> own_seed() const { return std::nullopt; }
+  /// A checksum of a few samples, if they are at hand.
+  virtual std::uint32_t glimpse() const { return 0; }
 
   /// The reader must not outlive the source.
   virtual std::unique_ptr<Reader> open(const Pass& pass) const = 0;

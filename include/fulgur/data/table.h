@@ -19,6 +19,8 @@ struct TableOptions {
   std::optional<char> decimal{};
   /// What stands between cells. Unset, it is the comma, semicolon, tab or bar that the file's first lines have.
   std::optional<char> delimiter{};
+  /// Count a row whose cells are all empty, as prediction does, which has an answer for each row.
+  bool keep_blank_rows = false;
   /// The number for a cell that is empty or says NA, N/A, NaN, None or null. Unset, such a cell is an error.
   std::optional<double> missing{};
   /// Lines to leave out at the top. Unset, only titles are: lines with a single cell, above a header with several.
@@ -39,10 +41,15 @@ class Table {
   /// Whether `name` is one of them. Case matters only if several columns differ in nothing else.
   bool has(std::string_view name) const;
 
+  /// Which of the file's columns has that name, counted from 0. Throws unless exactly one has.
+  std::int64_t position(std::string_view name) const;
+
   /// The numbers of a column, with the shape `[size()]`. For an integer `dtype`, each must be whole and fit.
   at::Tensor column(std::string_view name, at::ScalarType dtype = at::kFloat) const;
   /// Those of several columns, with the shape `[size(), names.size()]`.
   at::Tensor matrix(const std::vector<std::string>& names, at::ScalarType dtype = at::kFloat) const;
+  /// Throws if a column has a missing cell, whatever the option `missing` says. Ask that of a target.
+  void check_filled(std::string_view name) const;
   /// The cells of a column as text, such as ids.
   std::vector<std::string> strings(std::string_view name) const;
 

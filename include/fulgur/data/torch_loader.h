@@ -33,17 +33,17 @@ class TorchLoaderStream final : public Stream<typename Loader::BatchType> {
  public:
   explicit TorchLoaderStream(std::shared_ptr<Loader> loader) : loader_(std::move(loader)) {}
 
-  void start(const Epoch& /*epoch*/) override {
+  // The loader shuffles when it begins, and only here do all ranks draw the same numbers.
+  void start(const Epoch& epoch) override {
     abandon_pass(*loader_);
     position_.reset();
+    is_at_first_ = true;
+    if (epoch.world_size > 1) position_ = loader_->begin();
   }
 
   std::optional<typename Loader::BatchType> next() override {
-    if (position_) {
-      ++*position_;
-    } else {
-      position_ = loader_->begin();
-    }
+    if (!position_) position_ = loader_->begin();
+    if (!std::exchange(is_at_first_, false)) ++*position_;
     if (*position_ == loader_->end()) return std::nullopt;
     return std::move(**position_);
   }
@@ -51,6 +51,7 @@ class TorchLoaderStream final : public Stream<typename Loader::BatchType> {
  private:
   std::shared_ptr<Loader> loader_;
   std::optional<decltype(std::declval<Loader&>().begin())> position_;
+  bool is_at_first_ = true;
 };
 
 }  // namespace fulgur::detail

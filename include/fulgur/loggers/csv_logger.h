@@ -19,8 +19,8 @@ struct CSVLoggerOptions {
   std::string name = "fulgur_logs";
   /// Put before each key, with a hyphen.
   std::string prefix{};
-  /// Where the experiment's folder is.
-  std::filesystem::path save_dir = ".";
+  /// Where the experiment's folder is. Empty, it is the Trainer's `default_root_dir`.
+  std::filesystem::path save_dir{};
   /// The run's folder: a number N means `version_N`, and other text is the name itself. Rows that are already there are
   /// kept. Unset, the run gets a new number, also when several start at once.
   std::optional<std::string> version{};

@@ -16,6 +16,7 @@ class FolderLogger : public Logger {
  public:
   void log_hyperparams(const Value& hparams) override;
 
+  void set_default_root_dir(const std::filesystem::path& folder) override;
   /// Creates the folder on the first call.
   std::optional<std::filesystem::path> log_dir() override;
   std::vector<std::filesystem::path> earlier_log_dirs() override;
@@ -23,7 +24,11 @@ class FolderLogger : public Logger {
   void finalize(Status status) override;
 
  protected:
-  FolderLogger(const std::filesystem::path& experiment, std::optional<std::string> version);
+  /// An empty `save_dir` is the Trainer's `default_root_dir`, or without a Trainer the working directory.
+  FolderLogger(const std::filesystem::path& save_dir, std::filesystem::path name, std::optional<std::string> version);
+
+  /// Absolute.
+  const std::filesystem::path& save_dir() const { return save_dir_; }
 
   /// Makes `folder`, where a run that is resumed has its log, this logger's.
   void continue_in(const std::filesystem::path& folder);
@@ -41,14 +46,20 @@ class FolderLogger : public Logger {
   friend std::optional<std::filesystem::path> folder_of_versions(const Logger& logger);
   friend void set_evaluating(Logger& logger, bool is_evaluating);
   friend void step_aside(Logger& logger);
+  friend void look_first_into(Logger& logger, const std::filesystem::path& folder);
   friend void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others);
 
   void write_hparams();
 
+  bool follows_trainer_;
+  std::filesystem::path save_dir_;
+  std::filesystem::path name_;
   std::filesystem::path experiment_;
   std::optional<std::string> version_;
   std::shared_ptr<Claim> claim_;
   std::optional<std::filesystem::path> folder_;
+  /// Empty unless a run to resume was found outside the experiment's folder, or under another name.
+  std::filesystem::path found_run_;
   /// Whether it is the folder of a resume that may yet be refused.
   bool is_tentative_ = false;
   bool is_evaluating_ = false;
@@ -56,6 +67,9 @@ class FolderLogger : public Logger {
   /// What this logger last wrote of them; unset if it has not logged any yet.
   std::optional<std::string> written_hparams_;
 };
+
+/// Makes `folder` the first of its `earlier_log_dirs`.
+void look_first_into(Logger& logger, const std::filesystem::path& folder);
 
 /// Where `logger` numbers its runs, if it does.
 std::optional<std::filesystem::path> folder_of_versions(const Logger& logger);

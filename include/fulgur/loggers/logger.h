@@ -47,6 +47,9 @@ class Logger {
   /// afterwards.
   virtual void finalize(Status /*status*/) {}
 
+  /// `Trainer::add` tells it the Trainer's `default_root_dir`, for use unless its own options name a place.
+  virtual void set_default_root_dir(const std::filesystem::path& /*folder*/) {}
+
   /// The folder of this run, if the logger has one.
   virtual std::optional<std::filesystem::path> log_dir() { return std::nullopt; }
 

@@ -41,8 +41,8 @@ struct WandbLoggerOptions {
   std::string python = "python3";
   /// Whether a run with this `id` may exist already: `allow`, `must`, `never` or `auto`. Unset, it is `allow`.
   std::optional<std::string> resume{};
-  /// Where the project's folder and wandb's own folder `wandb` are.
-  std::filesystem::path save_dir = ".";
+  /// Where the project's folder and wandb's own folder `wandb` are. Empty, it is the Trainer's `default_root_dir`.
+  std::filesystem::path save_dir{};
   /// Set on the run.
   std::vector<std::string> tags{};
   /// Lightning's other name for `id`.
@@ -61,6 +61,7 @@ class WandbLogger final : public detail::FolderLogger {
   /// Finishes the run, waits for that for up to `flush_timeout`, and reports what wandb never got.
   ~WandbLogger() override;
 
+  void set_default_root_dir(const std::filesystem::path& folder) override;
   void log_metrics(const Scalars& metrics, std::int64_t step) override;
   void log_hyperparams(const Value& hparams) override;
 

@@ -58,6 +58,7 @@ class CountingMetric : public Metric {
   using Options = metrics::ClassificationOptions;
 
   void update(const at::Tensor& predictions, const at::Tensor& target);
+  bool higher_is_better() const override { return true; }
 
  private:
   friend metrics::Accuracy;
@@ -151,6 +152,7 @@ class AUROC final : public Metric {
 
   AUROC(Options options = {});
   void update(const at::Tensor& predictions, const at::Tensor& target);
+  bool higher_is_better() const override { return true; }
 
  private:
   at::Tensor value_of(const States& states) const override;

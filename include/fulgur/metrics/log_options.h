@@ -39,8 +39,9 @@ struct LogOptions {
   bool rank_zero_only = false;
   /// How the values of an epoch, and of the ranks, become one. `Mean` is weighted by batch size.
   Reduce reduce_fx = Reduce::Mean;
-  /// Reduce over the ranks that log this key. Otherwise each rank keeps its own value, and rank 0's is stored.
-  bool sync_dist = false;
+  /// Reduce over the ranks that log this key. Unset, the epoch's value is reduced, and a step's is not. What isn't
+  /// reduced is each rank's own, and rank 0's is stored.
+  std::optional<bool> sync_dist{};
   /// Reduce over this subgroup rather than all ranks.
   std::optional<Group> sync_dist_group{};
 };
@@ -50,6 +51,10 @@ struct LogOptions {
 class LogValue {
  public:
   LogValue(at::Tensor tensor) : tensor_(std::move(tensor)) {}
+
+  /// A mean over `weight` elements, such as the tokens that are no padding, which count in place of the batch's size.
+  /// In training, the step's value is then the mean over all batches that the optimizer steps on.
+  LogValue(at::Tensor mean, at::Tensor weight) : tensor_(std::move(mean)), weight_(std::move(weight)) {}
 
   /// A metric is always reduced over the ranks, and by its own rules.
   LogValue(const Metric& metric) : metric_(&metric) {}
@@ -64,6 +69,7 @@ class LogValue {
 
   std::optional<double> number_;
   at::Tensor tensor_;
+  at::Tensor weight_;
   const Metric* metric_ = nullptr;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,7 +15,9 @@ namespace fulgur {
 
 namespace detail {
 class MetricUpdates;
-}
+/// How many metrics this thread has made so far.
+std::int64_t metrics_made();
+}  // namespace detail
 
 /// How a state's contributions become one, over batches and over ranks alike. `Concatenate` joins along dimension 0.
 /// `Moments` has three rows: a count above 0, a mean, and the sum of the squared distances from that mean.
@@ -38,6 +41,9 @@ class Metric {
   at::Tensor compute(const Group& group = {}) const;
 
   void reset();
+
+  /// What a callback or scheduler that monitors it goes by, unless that has a `mode`.
+  virtual bool higher_is_better() const { return false; }
 
  protected:
   explicit Metric(std::map<std::string, Merge, std::less<>> states);

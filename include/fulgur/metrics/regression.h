@@ -1,6 +1,6 @@
 #pragma once
 
-// Metrics of predictions and targets of the same shape.
+// Metrics of predictions and targets of the same shape. The error of a complex number is its modulus.
 
 #include <fulgur/metrics/metric.h>
 
@@ -32,6 +32,7 @@ class R2 final : public Metric {
  public:
   R2();
   void update(const at::Tensor& predictions, const at::Tensor& target);
+  bool higher_is_better() const override { return true; }
 
  private:
   at::Tensor value_of(const States& states) const override;

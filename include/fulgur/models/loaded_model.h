@@ -19,12 +19,14 @@ struct LoadModelOptions {
   /// The same model, exported after `eval()`, to run in evaluation. Only a model whose own code asks for
   /// `self.training` needs it. Its weights are not read.
   std::filesystem::path eval_path{};
+  /// Put every layer into training mode, whatever mode the file gives it.
+  bool train_all_layers = false;
 };
 
 class LoadedModel;
 
-/// Loads what `torch.export.save` or `torch.jit.save` wrote, onto the CPU and in training mode. Throws if the file has
-/// something that can't run, and warns of what `train()` and `eval()` can't switch.
+/// Loads what `torch.export.save` or `torch.jit.save` wrote, onto the CPU. Its layers have the modes that the file
+/// gives them. Throws if the file has something that can't run, and warns of what `train()` and `eval()` can't switch.
 ///
 /// Such a file is a program. Load it only if you would run its author's code.
 std::shared_ptr<LoadedModel> load_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
@@ -43,6 +45,9 @@ class LoadedModel final : public torch::nn::Module {
 
   /// All the tensors that it returns, each under its key or position in Python: "logits", "0", "states.1".
   torch::OrderedDict<std::string, at::Tensor> outputs(const std::vector<at::Tensor>& inputs);
+
+  /// The file that it was loaded from.
+  const std::filesystem::path& path() const;
 
   /// The tensors that it takes, in order.
   const std::vector<std::string>& input_names() const;

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,8 +19,8 @@ namespace fulgur {
 struct ScheduleOptions {
   /// Step on every Nth epoch, or every Nth batch of an epoch.
   std::int64_t frequency = 1;
-  /// Whether to step after each optimizer step or each epoch.
-  Interval interval = Interval::Epoch;
+  /// Whether to step after each optimizer step or each epoch. Unset, it is step for `OneCycleLR`, and otherwise epoch.
+  std::optional<Interval> interval{};
   /// The logged key that `ReduceLROnPlateau` watches. That is stepped after validation.
   std::string monitor{};
   /// What `LearningRateMonitor` logs the learning rate as.
@@ -28,7 +29,7 @@ struct ScheduleOptions {
   bool strict = true;
 };
 
-/// A scheduler, the optimizer that it drives, and when.
+/// A scheduler, the optimizer that it drives, and when. The `interval` is set.
 struct Schedule {
   std::shared_ptr<optim::Optimizer> optimizer;
   ScheduleOptions options;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <fulgur/base/choices.h>
 #include <fulgur/optim/optimizer.h>
 
 namespace fulgur::detail {
@@ -41,6 +42,9 @@ class Scheduler : public Stateful {
   /// Whether `step` needs a monitored value. The Trainer then steps it after validation rather than before.
   virtual bool needs_metric() const { return false; }
 
+  /// When it is stepped unless its `ScheduleOptions` say.
+  virtual Interval usual_interval() const { return Interval::Epoch; }
+
   /// The position, under PyTorch's names. The options are not saved: they stay those of the program that resumes.
   State state_dict() const final;
   void load_state_dict(const State& state) final;
@@ -55,6 +59,9 @@ class Scheduler : public Stateful {
 
   /// Throws if the scheduler can't drive `optimizer`.
   virtual void check(const Optimizer& /*optimizer*/) const {}
+
+  /// Is told which direction of the monitored value is better, if the Trainer steps it.
+  virtual void follow(Mode /*direction*/) {}
 
   /// Receives the monitored value before the step's learning rates are asked for.
   virtual void observe(double /*metric*/) {}

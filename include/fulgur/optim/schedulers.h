@@ -189,6 +189,8 @@ class OneCycleLR final : public Scheduler {
   using Options = OneCycleLROptions;
   explicit OneCycleLR(Options options);
 
+  Interval usual_interval() const override { return Interval::Step; }
+
  private:
   Scalars notes(std::size_t group) const override;
   void check(const Optimizer& optimizer) const override;
@@ -236,8 +238,8 @@ struct ReduceLROnPlateauOptions {
   double factor = 0.1;
   /// The lowest learning rate.
   PerGroup<double> min_lr = 0.0;
-  /// Which direction is better.
-  Mode mode = Mode::Min;
+  /// Which direction is better. Unset, it is that of a logged `Metric`, and min for a plain number.
+  std::optional<Mode> mode{};
   /// Steps without improvement that are let pass.
   std::int64_t patience = 10;
   /// A smaller change is no improvement.
@@ -258,11 +260,13 @@ class ReduceLROnPlateau final : public Scheduler {
   void check(const Optimizer& optimizer) const override;
   void save_extra_state(State& state, std::int64_t step) const override;
   void load_extra_state(const State& state) override;
+  void follow(Mode direction) override;
   void observe(double metric) override;
   double lr_at(const Tick& tick) const override;
   bool improves(double metric) const;
 
   Options options_;
+  Mode mode_;
   double best_;
   std::int64_t bad_steps_ = 0;
   std::int64_t cooldown_left_ = 0;

@@ -53,16 +53,27 @@ class FileDataModule : public DataModule<SupervisedBatch> {
   DataLoaders<SupervisedBatch> test_dataloader() override;
   DataLoaders<SupervisedBatch> predict_dataloader() override;
 
-  /// Checkpoints keep the names of the classes and input columns, so that later data is read as the training data was.
+  /// The columns and their order, the classes, and how images were prepared come along with the weights, so that later
+  /// data is read as the training data was. Loading throws if an option contradicts them.
+  bool describes_weights() const override { return true; }
   State state_dict() const override;
   void load_state_dict(const State& state) override;
 
  private:
   DataLoader<SupervisedBatch> loader(const std::filesystem::path& path, Stage stage);
 
+  void learn_classes(const std::vector<std::string>& found);
+
+  /// As they were given, and with what a checkpoint has added.
+  Options given_;
   Options options_;
   std::vector<std::string> classes_;
   std::vector<std::string> columns_;
+  /// The arrays that the model was trained on, if they were listed.
+  std::vector<std::string> arrays_;
+  bool has_images_ = false;
+  /// Whether training starts from another run's weights, and may bring classes that those don't know.
+  bool may_gain_classes_ = false;
 };
 
 }  // namespace fulgur

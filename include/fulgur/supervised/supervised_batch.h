@@ -19,6 +19,8 @@ struct SupervisedBatch {
   std::vector<std::string> input_names{};
   /// Whether `target` only numbers classes that have names. A loss for values, such as mse_loss, then refuses it.
   bool target_is_class = false;
+  /// The model's input that gets the target, if it computes its own loss and has one of that name.
+  std::string target_name{};
 };
 
 template <>

@@ -26,6 +26,8 @@ struct SupervisedModuleOptions {
   std::vector<std::string> metrics{};
   /// The model: a file of torch.export.save or torch.jit.save.
   std::filesystem::path path{};
+  /// Put every layer into training mode, whatever mode the file gives it.
+  bool train_all_layers = false;
 };
 
 struct SupervisedPrediction {
@@ -36,8 +38,9 @@ struct SupervisedPrediction {
 
 /// Trains a model from Python with a loss and metrics that are chosen by name. It is the model of `fulgur fit`.
 ///
-/// It logs `train_loss`, `val_loss` and `test_loss`, and metrics as `val_accuracy` and `test_accuracy`. Its
-/// `state_dict` has the keys of the Python model, without a prefix.
+/// It logs `train_loss`, `val_loss` and `test_loss`, and metrics as `val_accuracy` and `test_accuracy`. Each
+/// loss counts by its elements, so no value depends on how the samples are divided. Its `state_dict` has the keys of
+/// the Python model, without a prefix.
 class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
  public:
   using Options = SupervisedModuleOptions;
@@ -46,6 +49,9 @@ class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
   ~SupervisedModule() override;
 
   LoadedModel& model() const;
+
+  /// Targets keep their precision. The model converts its inputs itself.
+  bool converts_batches() const override { return false; }
 
   /// Checks the target's values, while reading them costs no wait for a device.
   void on_before_batch_transfer(SupervisedBatch& batch, const Step& step) override;

@@ -23,20 +23,21 @@ class TrainerImpl;
 }  // namespace detail
 
 struct FitOptions {
-  /// Resume from this file, or from the "best" of this Trainer's `ModelCheckpoint`, or from the "last": the newest
-  /// whole checkpoint where this Trainer would save its own. If there is no last one, training starts afresh.
+  /// Resume from this file, from the last checkpoint of the run in this folder, or from the "best" or "last" of this
+  /// model and data, where this Trainer would save its own. If there is no last one, training starts afresh.
   std::filesystem::path ckpt_path{};
   /// Which parts of that checkpoint to restore.
   RestoreOptions restore{};
   /// Whether it is an error, rather than a warning, if a file lacks weights of the module or has others.
   bool strict = true;
-  /// Start from the weights in this checkpoint or file of weights, and from nothing else in it. What `ckpt_path` finds
-  /// is loaded over them.
+  /// Start from the weights in this checkpoint or file of weights, and from what they mean, such as columns and
+  /// classes. What `ckpt_path` finds is loaded over them.
   std::filesystem::path weights_path{};
 };
 
 struct EvaluateOptions {
-  /// Load the weights of this file, or of the "best" or "last" checkpoint, into the module first.
+  /// Load the weights of this file, of the "best" or "last" checkpoint, or of the best of the run in this folder, into
+  /// the module first.
   std::filesystem::path ckpt_path{};
   /// As in `FitOptions`.
   bool strict = true;

@@ -23,11 +23,24 @@ class CheckpointFinder {
     std::function<bool(const Checkpoint&)> accepts{};
   };
 
+  struct Query {
+    bool to_resume = false;
+    Contents contents = Contents::All;
+    /// For a `Search`: whether the Trainer's experiment has all files that the call is made from, and no others.
+    bool names_whole_experiment = false;
+    /// If set, only the checkpoints that it accepts count, and only the damaged files that `may_count`.
+    std::function<bool(const Checkpoint&)> accepts{};
+    std::function<bool(const std::filesystem::path&)> may_count{};
+    /// The files in which other ranks have found damage, and what they have said.
+    std::map<std::filesystem::path, std::string> damaged{};
+  };
+
   explicit CheckpointFinder(std::vector<Folder> folders) : folders_(std::move(folders)) {}
 
-  /// The latest that is whole. A damaged one is passed over, with a warning if tensors are read. One that can't be read
-  /// for another reason is an error. A task of a job array passes over those of other tasks.
-  std::optional<Checkpoint> newest(bool to_resume, Contents contents) const;
+  /// The latest that is whole and sound. One that is damaged or has turned NaN is passed over, with a warning if
+  /// tensors are read; but never for another run's, or for none. One that can't be read for another reason is an error.
+  /// A task of a job array passes over those of other tasks.
+  std::optional<Checkpoint> newest(const Query& query) const;
   /// Visits each that is whole, without its tensors.
   void for_each(const std::function<void(const Checkpoint&)>& visit) const;
 

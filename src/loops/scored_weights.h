@@ -1,0 +1,47 @@
+#pragma once
+
+#include "loops/run.h"
+
+namespace fulgur::detail {
+
+/// Hooks may change the weights after a validation has scored them. Its values then no longer describe them, and must
+/// not rank a checkpoint. Both methods are collective.
+class ScoredWeights {
+ public:
+  /// Takes note of the weights, and of the values that are current.
+  explicit ScoredWeights(Run& run);
+
+  /// Makes those values outdated if the weights have changed, or if a callback says that they `may_have`.
+  void check(bool may_have = false) const;
+
+ private:
+  Run& run_;
+  std::vector<std::string> keys_;
+  /// Unset if nothing ranks by a score.
+  std::optional<std::uint32_t> digest_;
+};
+
+/// The hooks that end a validation may put other weights in, as a hand-written average does when it gives the trained
+/// ones back. A checkpoint then needs a copy of those that were scored. Both methods are collective.
+class ValidatedWeights {
+ public:
+  /// After the last batch.
+  explicit ValidatedWeights(Run& run);
+
+  /// After the hooks. Leaves the copy with the Trainer if they have changed a parameter, or without one makes the
+  /// validation's values outdated.
+  void check() const;
+
+ private:
+  std::uint32_t digest_of_parameters() const;
+
+  Run& run_;
+  /// Unset if nothing ranks by a score.
+  std::optional<std::uint32_t> digest_;
+  State copy_;
+};
+
+/// See `Event::weights_change_after_epoch`.
+bool weights_change_after_epoch(const TrainerState& trainer);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include <fulgur/core/restore_options.h>
+
+#include "base/folder_lock.h"
+#include "checkpoint/same_on_all.h"
+#include "loops/run.h"
+#include "loops/run_files.h"
+#include "runs/search.h"
+
+namespace fulgur::detail {
+
+/// One call's dealings with the runs on disk: finding its checkpoint, telling whether it continues that run, keeping
+/// other runs out for as long as this lives, and saving what no callback does.
+///
+/// A log's folder has one writer. Runs that start afresh may share a folder for checkpoints, since each touches only
+/// the files that it has made. A resumed run takes over files, and so needs that folder to itself. The tasks
+/// of a job array each find only their own files, and so may share one all the same.
+class RunFolders final : public RunFiles {
+ public:
+  explicit RunFolders(Run& run) : run_(run), paths_(run.trainer) {}
+
+  /// Collective. Reads the file, run folder or search word `ckpt_path`; nothing if the call starts afresh. With
+  /// `restore`, a fit is to resume from it, and the run learns whether that makes it a branch.
+  std::optional<Checkpoint> open_checkpoint(const std::filesystem::path& ckpt_path,
+                                            const std::filesystem::path& weights_path,
+                                            const std::optional<RestoreOptions>& restore);
+  /// Collective. The same for `weights_path`.
+  Checkpoint open_weights(const std::filesystem::path& weights_path, bool strict);
+  /// Collective, once the data is there. Throws if the files have changed under their names since `start` was saved,
+  /// and says what the call starts from. That may be null.
+  void confirm(const Checkpoint* start, const RestoreOptions& restore, bool strict);
+
+  void lock() override;
+  void tidy(const Checkpoint* resumed) override;
+  void save_branch_point(const std::function<void()>& pass_safe_point) override;
+  std::filesystem::path save_for_signal() override;
+  void save_final_weights(std::int64_t weights_id) override;
+  void drop_interruption() override;
+
+ private:
+  std::optional<Checkpoint> open(const std::filesystem::path& path, bool to_resume, ReadCheckpoint read);
+  std::optional<Checkpoint> search(const std::filesystem::path& wanted, const CheckpointFinder::Query& query);
+  void check_same_model(const Checkpoint& checkpoint, bool refuses) const;
+  void branch_off();
+  void hold_experiment(const std::filesystem::path& versions);
+  /// Collective. Sets what the checkpoints of this fit say about their run.
+  void begin_record(const Checkpoint* resumed);
+  /// Collective. Warns if one has a later checkpoint than `chosen`.
+  void look_on_other_disks(const std::optional<Checkpoint>& chosen) const;
+  /// A run goes on in the folder in which it was found, wherever that was before. Returns false for a copy that the
+  /// call names only by one of its files, which can't go on there, and must not in the original.
+  bool follow_log(Checkpoint& checkpoint);
+  void take_over(Checkpoint& checkpoint, const RestoreOptions& restore);
+  /// For a resumed run to save into.
+  void take(const CheckpointFinder::Folder& folder);
+  /// Keeps all other runs out, except the other tasks of a job array.
+  void hold_for_task(const std::filesystem::path& folder);
+  std::shared_ptr<void> try_to_hold(const std::filesystem::path& folder, Sharing sharing);
+  std::shared_ptr<void> hold(const std::filesystem::path& folder, Sharing sharing);
+
+  Run& run_;
+  CheckpointPaths paths_;
+  /// Whether it resumes from a run's latest checkpoint, and whether it has asked for that by the word.
+  bool is_from_last_ = false;
+  bool is_by_word_ = false;
+  /// What the call is made from besides its module and data.
+  Experiment callers_files_;
+  /// See `Search::other_role` and `Search::run_folder`.
+  std::string other_role_;
+  std::filesystem::path named_run_;
+  /// By the folder's real name.
+  std::map<std::filesystem::path, std::shared_ptr<void>> locks_;
+  /// Those that no other run can be writing to.
+  std::vector<CheckpointFinder::Folder> own_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,78 @@
+#include "supervised/placing.h"
+
+#include <algorithm>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+namespace {
+
+/// The one of `names` that is `name`, or else the only one that ends with it. An export writes names in lower case, and
+/// calls the item "ids" of a dict "batch_ids".
+std::optional<std::size_t> place_of(const std::string& name, const std::vector<std::string>& names) {
+  if (const auto same = std::ranges::find(names, name); same != names.end()) return same - names.begin();
+  const std::string lower = lowercase(name);
+  std::vector<std::size_t> endings;
+  for (std::size_t place = 0; place < names.size(); ++place) {
+    const std::string own = lowercase(names[place]);
+    if (own == lower) return place;
+    if (own.ends_with("_" + lower)) endings.push_back(place);
+  }
+  return endings.size() == 1 ? std::optional(endings.front()) : std::nullopt;
+}
+
+/// The free place that has the target's own name, or else one of the usual names for a target.
+std::optional<std::size_t> place_of_target(const std::string& own_name, const std::vector<std::string>& names,
+                                           const std::vector<at::Tensor>& placed) {
+  for (const std::string& name : std::vector<std::string>{own_name, "labels", "label", "targets", "target"}) {
+    if (const auto place = name.empty() ? std::nullopt : place_of(name, names); place && !placed[*place].defined())
+      return place;
+  }
+  return std::nullopt;
+}
+
+/// Puts the inputs whose names tell into `placed`, and returns the indices of the others.
+std::vector<std::size_t> place_by_name(const SupervisedBatch& batch, const std::vector<std::string>& names,
+                                       std::vector<at::Tensor>& placed) {
+  std::vector<std::size_t> unmatched;
+  for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
+    const auto place = i < batch.input_names.size() ? place_of(batch.input_names[i], names) : std::nullopt;
+    if (place && !placed[*place].defined()) {
+      placed[*place] = batch.inputs[i];
+    } else {
+      unmatched.push_back(i);
+    }
+  }
+  return unmatched;
+}
+
+}  // namespace
+
+std::vector<at::Tensor> placed_inputs(const SupervisedBatch& batch, const std::vector<std::string>& names,
+                                      bool takes_target) {
+  std::vector<at::Tensor> placed(std::max(names.size(), batch.inputs.size()));
+  const std::vector<std::size_t> unmatched = place_by_name(batch, names, placed);
+  // Tensors without names go by their order alone, and may have the targets among them.
+  const bool has_names = !batch.input_names.empty();
+  const auto for_target = has_names || (takes_target && batch.target.defined())
+                              ? place_of_target(batch.target_name, names, placed)
+                              : std::nullopt;
+  std::vector<std::size_t> free;
+  for (std::size_t place = 0; place < placed.size(); ++place) {
+    if (!placed[place].defined() && place != for_target) free.push_back(place);
+  }
+  const bool needs_free_place = takes_target && batch.target.defined() && !for_target;
+  const bool is_ambiguous = has_names && needs_free_place && unmatched.size() < batch.inputs.size();
+  if (!unmatched.empty() && (is_ambiguous || unmatched.size() > free.size())) {
+    fail(
+        "SupervisedModule: {} is none of the model's inputs, {}, and could take the place of the target. Name the "
+        "arrays as the model does, or leave that one out of data.inputs.",
+        has_names ? text("the array {:?}", batch.input_names.at(unmatched.back())) : "one of the tensors", join(names));
+  }
+  for (std::size_t i = 0; i < unmatched.size(); ++i) placed[free[i]] = batch.inputs[unmatched[i]];
+  if (takes_target && for_target) placed[*for_target] = batch.target;
+  if (needs_free_place && unmatched.size() < free.size()) placed[free[unmatched.size()]] = batch.target;
+  return placed;
+}
+
+}  // namespace fulgur::detail
