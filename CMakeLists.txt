@@ -16,6 +16,7 @@ if(FULGUR_FORTRAN)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/torch.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(src)

@@ -98,7 +98,7 @@ bench: build/build.ninja .env/interop/.installed .env/jax/.installed .env/solver
 fuzz: build/build.ninja
 	$(BUILD) --target fuzzer
 	mkdir -p build/corpus
-	build/bin/fuzzer build/corpus tests/state/files -artifact_prefix=build/ -max_total_time=$(FUZZ_SECONDS) \
+	build/bin/fuzzer build/corpus tests/unit/state/files -artifact_prefix=build/ -max_total_time=$(FUZZ_SECONDS) \
 	  -malloc_limit_mb=512 -timeout=20
 
 # clang-tidy reads the precompiled header, so the build comes first.
@@ -128,24 +128,24 @@ build/cuda/build.ninja: .env/cuda/.installed CMakePresets.json
 	.env/bin/cmake --preset cuda --fresh
 	touch $@
 
-.env/%/.installed: environment-%.yml .env/.installed
+.env/%/.installed: environments/%.yml .env/.installed
 	scripts/create_env.sh $< "$(CURDIR)/.env/$*"
 	touch $@
 
 # conda-forge's ONNX can't be installed beside its PyTorch.
-.env/interop/.installed: environment-interop.yml .env/.installed
+.env/interop/.installed: environments/interop.yml .env/.installed
 	scripts/create_env.sh $< "$(CURDIR)/.env/interop"
 	.env/interop/bin/python -m pip install --quiet --no-compile onnx==1.24.0 onnxruntime==1.32.0
 	touch $@
 
 # The same toolchain, with PyPI's torch and CUDA headers in place of conda-forge's LibTorch.
 .env/cuda/.installed: .env/.installed
-	grep -v libtorch= environment.yml > .env/cuda.yml
+	grep -v libtorch= environments/toolchain.yml > .env/cuda.yml
 	scripts/create_env.sh .env/cuda.yml "$(CURDIR)/.env/cuda"
 	.env/cuda/bin/python -m ensurepip
 	.env/cuda/bin/python -m pip install --quiet --no-compile torch==2.11.0 "cuda-toolkit[cccl,crt]==13.0.2"
 	touch $@
 
-.env/.installed: environment.yml
+.env/.installed: environments/toolchain.yml
 	scripts/create_env.sh $< "$(CURDIR)/.env"
 	touch $@

@@ -1,5 +1,8 @@
 """Check that each folder includes only the folders above it, and LibTorch only where that is allowed.
 
+A folder of src/ may have a file reserved.txt. Each of its lines is a comment, or a regular expression for code that
+no other folder, and no tool, may have.
+
 Usage: check_layers.py [PROJECT_ROOT]
 """
 
@@ -8,8 +11,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-WITHOUT_LIBTORCH = ["base", "storage", "config", "formats", "launch", "loggers", "sensors"]
+WITHOUT_LIBTORCH = ["port", "base", "http", "storage", "config", "formats", "launch", "loggers", "sensors"]
 WITH_LIBTORCH = [
+    "libtorch",
     "state",
     "device",
     "data",
@@ -63,5 +67,19 @@ def problems(root: Path) -> Iterator[str]:
                         yield f"{name}:{number}: includes {match[2]}, but {reason}"
 
 
+def trespasses(root: Path) -> Iterator[str]:
+    sources = [file for tree in ("include", "src", "tools") for file in sorted((root / tree).rglob("*"))]
+    for rules in sorted(root.glob("src/*/reserved.txt")):
+        lines = rules.read_text(encoding="utf-8").splitlines()
+        reserved = re.compile("|".join(line for line in lines if line and not line.startswith("# ")))
+        for file in sources:
+            if file.suffix not in (".h", ".cpp") or file.is_relative_to(rules.parent):
+                continue
+            for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), start=1):
+                if not line.lstrip().startswith("//") and (match := reserved.search(line)):
+                    yield f"{file.relative_to(root)}:{number}: {match[0].strip()} belongs in src/{rules.parent.name}/"
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(problems(Path(sys.argv[1] if len(sys.argv) > 1 else "."))) or None)
+    project = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+    sys.exit("\n".join([*problems(project), *trespasses(project)]) or None)

@@ -1,10 +1,10 @@
 # The folders that need no tensors. They build in seconds, and their tests don't load LibTorch.
-file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp formats/*.cpp launch/*.cpp loggers/*.cpp
-     sensors/*.cpp storage/*.cpp)
+file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp formats/*.cpp http/*.cpp launch/*.cpp loggers/*.cpp
+     port/*.cpp sensors/*.cpp storage/*.cpp)
 add_library(fulgur_plain STATIC ${plain_sources})
 include(${PROJECT_SOURCE_DIR}/cmake/wandb_child.cmake)
 if(CURL_FOUND)
-  set_property(SOURCE base/http.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_CURL)
+  set_property(SOURCE http/http.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_CURL)
   target_link_libraries(fulgur_plain PRIVATE CURL::libcurl)
 else()
   message(STATUS "libcurl is missing, so MLFlowLogger and s3:// will be refused.")

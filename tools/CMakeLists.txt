@@ -1,12 +1,12 @@
 fulgur_program(fulgur_tool main.cpp audit_log.cpp convert.cpp diff.cpp diff_audits.cpp inspect.cpp stats.cpp
                train.cpp)
 set_target_properties(fulgur_tool PROPERTIES OUTPUT_NAME fulgur)
-target_include_directories(fulgur_tool PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fulgur_tool PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 
 # Needs no tensors, and so builds in seconds.
-file(GLOB plot_sources CONFIGURE_DEPENDS plot*.cpp)
+file(GLOB plot_sources CONFIGURE_DEPENDS plot/*.cpp)
 add_library(fulgur_plot STATIC ${plot_sources})
 fulgur_target(fulgur_plot)
-target_include_directories(fulgur_plot PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fulgur_plot PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fulgur_plot PRIVATE fulgur_plain yaml-cpp::yaml-cpp)
 target_link_libraries(fulgur_tool PRIVATE fulgur_plot)

@@ -1,10 +1,10 @@
 #include "convert.h"
 
-#include "base/mapped_file.h"
-#include "base/mapping_guard.h"
 #include "base/messages.h"
 #include "runs/search.h"
 #include "state/formats.h"
+#include "storage/mapped_file.h"
+#include "storage/mapping_guard.h"
 #include "storage/storage.h"
 
 namespace fulgur::tool {

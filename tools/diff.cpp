@@ -15,7 +15,7 @@
 #include "config/json.h"
 #include "config/yaml_reader.h"
 #include "diff_audits.h"
-#include "plot_runs.h"
+#include "plot/runs.h"
 #include "state/tree.h"
 #include "storage/storage.h"
 

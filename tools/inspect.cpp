@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
-#include "base/mapped_file.h"
 #include "base/terminal.h"
 #include "base/text.h"
 #include "config/json.h"
@@ -11,6 +10,7 @@
 #include "state/dtypes.h"
 #include "state/formats.h"
 #include "state/tree.h"
+#include "storage/mapped_file.h"
 
 namespace fulgur::tool {
 namespace {

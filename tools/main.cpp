@@ -8,7 +8,7 @@
 #include "convert.h"
 #include "diff.h"
 #include "inspect.h"
-#include "plot.h"
+#include "plot/plot.h"
 #include "stats.h"
 #include "train.h"
 

@@ -3,8 +3,10 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <istream>
 #include <string>
+#include <string_view>
 
 #include <fulgur/base/error.h>
 
@@ -61,6 +63,9 @@ class Input {
   std::uint64_t size_;
   std::uint64_t position_ = 0;
 };
+
+/// Where a file format puts its bytes.
+using Sink = std::function<void(std::string_view)>;
 
 /// Appends the bytes of each number, as `Input::read` reads them.
 template <class... Numbers>

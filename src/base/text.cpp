@@ -57,6 +57,11 @@ std::string lowercase(std::string_view text) {
   return lower;
 }
 
+std::string some_of(std::span<const std::string> parts, std::size_t most, std::string_view separator) {
+  if (parts.size() <= most) return join(parts, separator);
+  return text("{} and {} more", join(parts.first(most), separator), parts.size() - most);
+}
+
 std::string join(std::span<const std::string> parts, std::string_view separator) {
   return fmt::to_string(fmt::join(parts, separator));
 }

@@ -37,6 +37,8 @@ std::string_view trim(std::string_view text);
 /// Only the letters of ASCII change.
 std::string lowercase(std::string_view text);
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
+/// Joins the first `most`, and counts the rest.
+std::string some_of(std::span<const std::string> parts, std::size_t most, std::string_view separator = ", ");
 
 /// ` Did you mean "val_loss"?` if one of `known` is close to `given`, and otherwise nothing.
 std::string did_you_mean(std::string_view given, std::span<const std::string> known);

@@ -5,8 +5,8 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
-#include "base/score.h"
 #include "core/monitor.h"
+#include "optim/score.h"
 
 namespace fulgur {
 

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/progress_line.h"
 #include "base/terminal.h"
 #include "base/text.h"
+#include "callbacks/progress_line.h"
 
 namespace fulgur {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "base/score.h"
+#include "optim/score.h"
 
 namespace fulgur::detail {
 

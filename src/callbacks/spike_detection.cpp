@@ -8,10 +8,10 @@
 #include "base/file.h"
 #include "base/location.h"
 #include "base/messages.h"
-#include "base/score.h"
 #include "config/json.h"
 #include "core/monitor.h"
 #include "distributed/access.h"
+#include "optim/score.h"
 #include "state/tree.h"
 
 namespace fulgur {

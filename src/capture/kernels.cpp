@@ -9,7 +9,7 @@
 #include <ATen/Parallel.h>
 
 #include "base/clock.h"
-#include "base/matmul.h"
+#include "capture/matmul.h"
 
 namespace fulgur::detail {
 namespace {

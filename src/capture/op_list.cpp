@@ -6,8 +6,8 @@
 #include <c10/core/CPUAllocator.h>
 #include <fmt/ranges.h>
 
-#include "base/memory_plan.h"
 #include "base/messages.h"
+#include "capture/memory_plan.h"
 #include "capture/ops.h"
 
 namespace fulgur::detail {

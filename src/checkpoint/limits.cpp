@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "distributed/replica.h"
+#include "formats/zip.h"
 #include "state/formats.h"
 
 namespace fulgur::detail {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/location.h"
-#include "base/zip.h"
 
 namespace fulgur::detail {
 

@@ -2,9 +2,9 @@
 
 #include <ATen/ATen.h>
 
-#include "base/mapped_file.h"
 #include "state/dcp.h"
 #include "state/tree.h"
+#include "storage/mapped_file.h"
 
 namespace fulgur::detail {
 

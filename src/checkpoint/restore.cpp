@@ -44,12 +44,6 @@ bool restores_option(const Checkpoint& checkpoint, const Optimization& optimizat
   return restore.schedulers || !has_schedules || !is_scheduled;
 }
 
-std::string some_of(const std::vector<std::string>& keys) {
-  constexpr std::size_t most = 5;
-  if (keys.size() <= most) return join(keys);
-  return text("{} and {} more", join(std::span(keys).first(most)), keys.size() - most);
-}
-
 }  // namespace
 
 std::uint64_t restore_seed(const Checkpoint& checkpoint, std::uint64_t seed) {
@@ -66,8 +60,8 @@ std::uint64_t restore_seed(const Checkpoint& checkpoint, std::uint64_t seed) {
 void restore_weights(Checkpoint& checkpoint, torch::nn::Module& module, const LoadOptions& options) {
   const auto [missing, unexpected] = load_state_dict(module, checkpoint.state().at("state_dict"), options);
   const std::string file = checkpoint.path().string();
-  if (!missing.empty()) warn("these weights are not in {:?}, and stay as they are: {}.", file, some_of(missing));
-  if (!unexpected.empty()) warn("the module has no place for these weights of {:?}: {}.", file, some_of(unexpected));
+  if (!missing.empty()) warn("these weights are not in {:?}, and stay as they are: {}.", file, some_of(missing, 5));
+  if (!unexpected.empty()) warn("the module has no place for these weights of {:?}: {}.", file, some_of(unexpected, 5));
   checkpoint.state().erase("state_dict");
 }
 

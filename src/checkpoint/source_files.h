@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/zip.h"
+#include "base/input.h"
 
 namespace fulgur::detail {
 

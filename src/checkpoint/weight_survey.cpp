@@ -5,7 +5,7 @@
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
 
-#include "base/zip.h"
+#include "base/checksum.h"
 #include "distributed/access.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"

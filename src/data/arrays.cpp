@@ -7,12 +7,13 @@
 #include <ATen/ATen.h>
 
 #include "base/location.h"
-#include "base/mapped_file.h"
 #include "base/messages.h"
 #include "formats/npy.h"
+#include "formats/zip.h"
 #include "state/dtypes.h"
 #include "state/formats.h"
 #include "state/tree.h"
+#include "storage/mapped_file.h"
 #include "storage/storage.h"
 
 namespace fulgur {

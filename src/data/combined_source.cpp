@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "base/checksum.h"
 #include "base/messages.h"
 #include "base/random.h"
-#include "base/zip.h"
 #include "data/combined_reader.h"
 #include "data/passes.h"
 

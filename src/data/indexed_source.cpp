@@ -2,9 +2,9 @@
 #include <numeric>
 #include <span>
 
+#include "base/checksum.h"
 #include "base/messages.h"
 #include "base/random.h"
-#include "base/zip.h"
 #include "data/passes.h"
 #include "data/reader.h"
 #include "data/rows.h"

@@ -7,8 +7,8 @@
 #include <ATen/EmptyTensor.h>
 #include <fmt/ranges.h>
 
+#include "base/checksum.h"
 #include "base/messages.h"
-#include "base/zip.h"
 #include "data/batch_ops.h"
 #include "device/streams.h"
 #include "state/dtypes.h"

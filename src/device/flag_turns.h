@@ -6,8 +6,8 @@
 #include <c10/util/Exception.h>
 #include <c10/util/typeid.h>
 
-#include "base/per_thread.h"
 #include "device/determinism.h"
+#include "device/per_thread.h"
 
 namespace fulgur::detail {
 

@@ -6,7 +6,7 @@
 
 #include <fulgur/distributed/group.h>
 
-#include "base/zip.h"
+#include "base/input.h"
 
 namespace fulgur::detail {
 

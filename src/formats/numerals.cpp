@@ -82,12 +82,6 @@ std::optional<Real> parse_c_notation(std::string_view plain) {
 
 }  // namespace
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), small_letter);
-  return lower;
-}
-
 bool equal_ignoring_case(std::string_view one, std::string_view other) {
   return std::ranges::equal(one, other, {}, small_letter, small_letter);
 }

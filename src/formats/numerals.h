@@ -9,7 +9,6 @@
 namespace fulgur::detail {
 
 /// Of ASCII letters, whatever the locale.
-std::string lower_case(std::string_view text);
 bool equal_ignoring_case(std::string_view one, std::string_view other);
 
 /// Whether the trimmed `cell` is empty, or a word for "no value".

@@ -21,11 +21,9 @@ std::string quoted_cell(std::string_view cell) {
   return text("{:?}{}", cell.substr(0, most), cell.size() > most ? "..." : "");
 }
 
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr std::size_t most = 20;
-  std::vector<std::string> shown;
-  for (std::size_t i = 0; i < std::min(names.size(), most); ++i) shown.push_back(quoted_cell(names[i]));
-  return join(shown) + (names.size() > most ? text(" and {} more", names.size() - most) : "");
+std::string quoted_cells(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = quoted_cell(cell);
+  return some_of(cells, 20);
 }
 
 /// The position of each class by its value, if all are numbers.
@@ -50,7 +48,7 @@ bool is_missing_class(std::string_view cell) {
 void warn_of_lookalikes(const std::string& path, const std::vector<std::string>& classes) {
   std::map<std::string, std::string_view> by_letters;
   for (const std::string& name : classes) {
-    std::string letters = lower_case(name);
+    std::string letters = lowercase(name);
     std::erase_if(letters, [](char letter) { return letter == ' ' || letter == '.'; });
     const auto [earlier, is_new] = by_letters.try_emplace(letters, name);
     if (is_new || letters.size() < 3) continue;
@@ -85,7 +83,7 @@ void Sheet::read(const std::function<std::string()>& bytes) {
   }
   for (std::size_t column = 0; column < layout_.names.size(); ++column) {
     const std::string& name = layout_.names[column];
-    if (!name.empty()) by_lower_name_[lower_case(composed(named_columns_.emplace_back(name)))].push_back(column);
+    if (!name.empty()) by_lower_name_[lowercase(composed(named_columns_.emplace_back(name)))].push_back(column);
   }
   note_marks();
   warn_of_total();
@@ -101,7 +99,7 @@ void Sheet::warn_of_total() const {
 }
 
 std::vector<std::size_t> Sheet::columns_named(std::string_view name) const {
-  const auto found = by_lower_name_.find(lower_case(composed(name)));
+  const auto found = by_lower_name_.find(lowercase(composed(name)));
   if (found == by_lower_name_.end()) return {};
   std::vector<std::size_t> exact = found->second;
   std::erase_if(exact, [&](std::size_t column) { return layout_.names[column] != name; });
@@ -114,7 +112,7 @@ std::size_t Sheet::find(std::string_view name) const {
     std::string hint = did_you_mean(name, named_columns_);
     if (hint.empty()) hint = " If those are not its header, set skip_lines or delimiter.";
     if (!std::ranges::all_of(named_columns_, is_utf8)) hint = " Its header is not UTF-8: save it as CSV in UTF-8.";
-    fail("{:?} has no column {:?}. It has {}.{}", path_, name, some_of(named_columns_), hint);
+    fail("{:?} has no column {:?}. It has {}.{}", path_, name, quoted_cells(named_columns_), hint);
   }
   if (found.size() > 1)
     fail("{:?} has the name {:?} in columns {} and {}. Rename one.", path_, name, found[0] + 1, found[1] + 1);
@@ -323,7 +321,7 @@ std::vector<std::int64_t> Sheet::labels(std::size_t column, const std::vector<st
       if (!value || !values.contains(*value)) {
         require_utf8(row, column, content);
         fail("{}: {} is none of the classes {}. Correct it, or add it to them.", where(row, column),
-             quoted_cell(content), some_of(classes));
+             quoted_cell(content), quoted_cells(classes));
       }
       known.emplace(content, values.at(*value));
     }

@@ -104,8 +104,8 @@ char find_delimiter(std::string_view text, bool may_have_titles) {
 /// Whether a file that was said to have no header has one after all.
 bool has_most_of(const std::vector<std::string>& header, const std::vector<std::string>& columns) {
   std::set<std::string> names;
-  for (const std::string& name : header) names.insert(lower_case(name));
-  const auto is_in_header = [&](const std::string& column) { return names.contains(lower_case(column)); };
+  for (const std::string& name : header) names.insert(lowercase(name));
+  const auto is_in_header = [&](const std::string& column) { return names.contains(lowercase(column)); };
   return 2 * std::ranges::count_if(columns, is_in_header) > std::ssize(columns);
 }
 

@@ -8,10 +8,10 @@
 
 #include <boost/crc.hpp>
 
+#include "base/checksum.h"
 #include "base/clock.h"
 #include "base/input.h"
 #include "base/messages.h"
-#include "base/zip.h"
 
 namespace fulgur::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/messages.h"
-#include "base/zip.h"
 #include "loggers/csv.h"
 
 namespace fulgur::detail {

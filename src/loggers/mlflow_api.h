@@ -9,7 +9,7 @@
 #include <fulgur/base/error.h>
 #include <fulgur/base/value.h>
 
-#include "base/http.h"
+#include "http/http.h"
 
 namespace fulgur::detail {
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <zlib.h>
 
+#include "base/checksum.h"
 #include "base/input.h"
 #include "base/messages.h"
-#include "base/zip.h"
 
 namespace fulgur::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include <cctype>
 #include <cstdint>
 
+#include "base/checksum.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "base/zip.h"
 
 namespace fulgur::detail {
 namespace {

@@ -1,9 +1,9 @@
 #include "loops/batch.h"
 
-#include "base/mapping_guard.h"
 #include "base/messages.h"
 #include "data/batch_ops.h"
 #include "device/random_state.h"
+#include "storage/mapping_guard.h"
 
 namespace fulgur::detail {
 

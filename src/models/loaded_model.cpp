@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/checksum.h"
 #include "base/messages.h"
 #include "models/access.h"
 #include "models/pt2_graph.h"

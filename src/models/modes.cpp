@@ -21,12 +21,8 @@ bool draws_random_numbers(const c10::FunctionSchema& op) {
   return handle && handle->hasTag(at::Tag::nondeterministic_seeded) && std::ranges::none_of(op.arguments(), has_mode);
 }
 
-std::string some_of(const std::set<std::string>& things) {
-  constexpr std::size_t most = 3;
-  std::vector<std::string> first(things.begin(), things.end());
-  if (first.size() <= most) return join(first, "; ");
-  first.resize(most);
-  return text("{}; and {} more", join(first, "; "), things.size() - most);
+std::string first_few(const std::set<std::string>& things) {
+  return some_of(std::vector(things.begin(), things.end()), 3, "; ");
 }
 
 }  // namespace
@@ -97,7 +93,7 @@ bool Modes::is_training(const torch::nn::Module& layer) const {
 
 std::optional<std::string> Modes::missing_in_training() const {
   if (!evaluation_ops_.empty())
-    return text("was exported in eval mode, and these ops can't leave it: {}.", some_of(evaluation_ops_));
+    return text("was exported in eval mode, and these ops can't leave it: {}.", first_few(evaluation_ops_));
   if (!trains_all_ || !is_of_evaluation() || asks_for_mode_) return std::nullopt;
   return "was exported in eval mode, and lacks whatever else the model does only in training, such as the dropout "
          "within attention.";
@@ -108,7 +104,7 @@ std::optional<std::string> Modes::fixed_in_evaluation() const {
   for (const std::string& op : training_ops_) effects.insert(text("it calls {}", op));
   for (const std::string& buffer : writes_) effects.insert(text("it changes {:?}", buffer));
   if (effects.empty()) return std::nullopt;
-  return text("does this in eval mode just as in training: {}.", some_of(effects));
+  return text("does this in eval mode just as in training: {}.", first_few(effects));
 }
 
 bool Modes::updates_statistics() const {

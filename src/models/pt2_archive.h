@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "base/zip.h"
+#include "formats/zip.h"
 #include "models/pt2_schema.h"
 
 namespace fulgur::detail {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/zip.h"
+#include "formats/zip.h"
 #include "models/graph.h"
 #include "models/modes.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/checksum.h"
 #include "base/text.h"
-#include "base/zip.h"
 #include "models/modes.h"
 
 namespace fulgur::detail {

@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "base/messages.h"
-#include "base/score.h"
+#include "optim/score.h"
 
 namespace fulgur::optim {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/checksum.h"
 #include "base/location.h"
 #include "base/messages.h"
 #include "core/access.h"

@@ -5,11 +5,11 @@
 
 #include <fulgur/core/restore_options.h>
 
-#include "base/folder_lock.h"
 #include "checkpoint/same_on_all.h"
 #include "loops/run.h"
 #include "loops/run_files.h"
 #include "runs/search.h"
+#include "storage/folder_lock.h"
 
 namespace fulgur::detail {
 

@@ -5,7 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
-#include "base/pickle.h"
+#include "formats/pickle.h"
 #include "state/dtypes.h"
 #include "state/formats.h"
 

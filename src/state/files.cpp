@@ -4,13 +4,13 @@
 
 #include <ATen/ATen.h>
 
-#include "base/mapped_file.h"
 #include "base/messages.h"
 #include "state/dcp.h"
 #include "state/formats.h"
 #include "state/other_formats.h"
 #include "state/shard_index.h"
 #include "state/tree.h"
+#include "storage/mapped_file.h"
 #include "storage/storage.h"
 
 namespace fulgur {

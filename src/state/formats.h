@@ -8,7 +8,6 @@
 
 #include "base/file.h"
 #include "base/input.h"
-#include "base/zip.h"
 
 namespace fulgur::detail {
 

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "base/messages.h"
-#include "base/pickle.h"
+#include "formats/pickle.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {

@@ -4,7 +4,7 @@
 
 #include <fulgur/state/state.h>
 
-#include "base/zip.h"
+#include "formats/zip.h"
 
 namespace fulgur::detail {
 

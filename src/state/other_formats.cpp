@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "base/messages.h"
-#include "base/zip.h"
+#include "formats/zip.h"
 
 namespace fulgur::detail {
 namespace {

@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "base/mapped_file.h"
 #include "base/messages.h"
 #include "config/json.h"
 #include "state/other_formats.h"
 #include "state/tree.h"
+#include "storage/mapped_file.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {

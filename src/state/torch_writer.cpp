@@ -5,9 +5,9 @@
 #include <c10/util/strides.h>
 
 #include "base/messages.h"
-#include "base/pickle.h"
 #include "base/scope.h"
 #include "config/json.h"
+#include "formats/pickle.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/formats.h"

@@ -4,9 +4,9 @@
 
 #include <fmt/ranges.h>
 
+#include "base/checksum.h"
 #include "base/input.h"
 #include "base/text.h"
-#include "base/zip.h"
 #include "config/json.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"

@@ -6,7 +6,7 @@
 
 #include <fulgur/state/state.h>
 
-#include "base/pickle.h"
+#include "formats/pickle.h"
 
 namespace fulgur::detail {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/folder_lock.h"
+#include "storage/folder_lock.h"
 #include "storage/s3_objects.h"
 
 namespace fulgur::detail {

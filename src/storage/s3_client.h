@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/http.h"
+#include "http/http.h"
 #include "storage/xml.h"
 
 namespace fulgur::detail {

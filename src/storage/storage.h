@@ -7,9 +7,8 @@
 #include <vector>
 
 #include "base/file.h"
-#include "base/folder_lock.h"
 #include "base/input.h"
-#include "base/zip.h"
+#include "storage/folder_lock.h"
 
 namespace fulgur::detail {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "base/per_thread.h"
+#include "device/per_thread.h"
 #include "trainer/call.h"
 
 namespace fulgur::detail {

@@ -1,4 +1,4 @@
-"""Write the small files in tests/state/files/, which the C++ tests and the fuzzer start from."""
+"""Write the small files in tests/unit/state/files/, which the C++ tests and the fuzzer start from."""
 
 import argparse
 from collections import OrderedDict
@@ -10,7 +10,7 @@ import torch
 
 
 def main():
-    folder = Path(__file__).parents[1] / "state/files"
+    folder = Path(__file__).parents[1] / "unit/state/files"
     weight = torch.arange(6.0).view(2, 3)
     loop = argparse.Namespace()
     loop.itself = loop

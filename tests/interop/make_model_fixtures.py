@@ -1,4 +1,4 @@
-"""Write the small models in tests/models/files/, which the C++ tests load. tests/support/loaded.h has their twin."""
+"""Write the small models in tests/unit/models/files/, which the C++ tests load. tests/support/loaded.h has their twin."""
 
 import json
 import zipfile
@@ -45,7 +45,7 @@ def remove_source_paths(path):
 def main():
     for save, name in [(export, "net.pt2"), (trace, "traced.pt"), (script, "scripted.pt")]:
         torch.manual_seed(0)
-        path = Path(__file__).parents[1] / "models/files" / name
+        path = Path(__file__).parents[1] / "unit/models/files" / name
         save(Net(), [torch.randn(3, 6)], path)
         remove_source_paths(path)
 

@@ -2,8 +2,8 @@
 
 // All ranks of an MPI job run the same tests, in the same order.
 
-#include "distributed/ranks.h"
 #include "mpi/host.h"
+#include "support/ranks.h"
 
 namespace fulgur::test {
 

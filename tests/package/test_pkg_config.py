@@ -16,7 +16,7 @@ class PkgConfig(InScratchFolder):
         self.prefix = (self.folder / "installed").rename(self.folder / "else where")
         (self.lib,) = self.prefix.glob("lib*")
         (self.folder / "config.yaml").write_text(
-            f"model: {{path: {ROOT / 'tests/models/files/net.pt2'}, loss: mse_loss}}\n"
+            f"model: {{path: {ROOT / 'tests/unit/models/files/net.pt2'}, loss: mse_loss}}\n"
             "optimizer: {class_path: SGD, init_args: {lr: 0.1}}\ntrainer: {accelerator: cpu}"
         )
 

@@ -23,6 +23,13 @@ class CheckLayers(InScratchFolder):
         self.assertIn("a public header", self.check("include/fulgur/core/a.h", "<fmt/format.h>", 1))
         self.assertIn("a place in", self.check("src/misc/a.cpp", "<map>", 1))
 
+    def test_what_a_folder_reserves_is_refused_elsewhere(self):
+        (self.folder / "src/port").mkdir(parents=True)
+        (self.folder / "src/port/reserved.txt").write_text("# System headers\n<unistd\\.h>\n")
+        self.assertEqual(self.check("src/port/a.cpp", "<unistd.h>", 0), "")
+        for file in ("src/optim/a.cpp", "tools/a.cpp"):
+            self.assertIn(f"{file}:2: <unistd.h> belongs in src/port/", self.check(file, "<unistd.h>", 1))
+
 
 if __name__ == "__main__":
     unittest.main()

@@ -12,7 +12,7 @@ class Inspect(InScratchFolder):
         return self.run_program(BIN / "fulgur", "inspect", *arguments, status=status)
 
     def test_json_has_each_tensor_by_path(self):
-        tensors = json.loads(self.inspect(ROOT / "tests/state/files/zip.pt", "--json").stdout)["tensors"]
+        tensors = json.loads(self.inspect(ROOT / "tests/unit/state/files/zip.pt", "--json").stdout)["tensors"]
         self.assertEqual(tensors["weight"], {"dtype": "float32", "shape": [2, 3], "sum": 15})
         self.assertEqual(tensors["more/0"], {"dtype": "float32", "shape": [2], "sum": 5})
 
@@ -35,7 +35,7 @@ class Inspect(InScratchFolder):
 
         tensors, peak = peak_bytes(self.folder / "large.safetensors")
         self.assertEqual(tensors["w"]["sum"], 7)
-        self.assertLess(peak - peak_bytes(ROOT / "tests/state/files/zip.pt")[1], size // 2)
+        self.assertLess(peak - peak_bytes(ROOT / "tests/unit/state/files/zip.pt")[1], size // 2)
 
     def test_failures_have_their_exit_codes(self):
         self.assertIn("Usage", self.inspect(status=2).stderr)

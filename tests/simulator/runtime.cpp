@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sensors/driver/gpus.h"
+#include "driver/gpus.h"
 #include "simulator/device_memory.h"
 #include "simulator/timeline.h"
 

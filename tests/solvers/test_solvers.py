@@ -9,7 +9,7 @@ from support import BIN, ROOT, InScratchFolder
 
 HERE = ROOT / "tests/solvers"
 MPICH = ROOT / ".env/solvers"
-NET = ROOT / "tests/models/files/net.pt2"
+NET = ROOT / "tests/unit/models/files/net.pt2"
 SETTINGS = ["env", f"PATH={MPICH}/bin:/usr/bin:/bin", f"PKG_CONFIG_PATH={BIN.parent}/lib/pkgconfig"]
 # Whatever doesn't go through shared memory stays on loopback.
 SETTINGS += ["UCX_TLS=self,sm", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo", "CUDA_VISIBLE_DEVICES=", "OMP_NUM_THREADS=1"]

@@ -8,7 +8,7 @@
 
 namespace fulgur::test {
 
-/// The stand-in for NVIDIA's driver in tests/sensors/driver, "current" or "old". Its GPUs 0, 1 and 2 use 1000, 2000 and
+/// The stand-in for NVIDIA's driver in tests/driver, "current" or "old". Its GPUs 0, 1 and 2 use 1000, 2000 and
 /// 3000 MiB; 3 has fallen off the bus, 4 is a MIG instance, and NVML doesn't know 5.
 inline detail::GpuLibraries test_driver(const std::string& age = "current") {
   const std::string folder = FULGUR_TEST_DRIVERS "/" + age + '/';

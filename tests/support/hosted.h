@@ -35,7 +35,7 @@ class Hosted : public testing::Test {
  protected:
   using Tensors = std::vector<torch::Tensor>;
 
-  static std::filesystem::path net() { return std::filesystem::path(FULGUR_TESTS) / "models/files/net.pt2"; }
+  static std::filesystem::path net() { return std::filesystem::path(FULGUR_TESTS) / "unit/models/files/net.pt2"; }
   static torch::Tensor input_at(std::int64_t step) { return (torch::arange(30.0) + 30 * step).sin().view({5, 6}); }
   static torch::Tensor target_at(std::int64_t step) { return input_at(step).slice(1, 0, 2).square().contiguous(); }
 

@@ -1,4 +1,4 @@
-// The models in tests/models/files/, and the same one in C++.
+// The models in tests/unit/models/files/, and the same one in C++.
 #pragma once
 
 #include "support/models.h"
@@ -6,7 +6,7 @@
 namespace fulgur::test {
 
 inline std::filesystem::path model_file(const std::string& name) {
-  return std::filesystem::path(FULGUR_TESTS) / "models/files" / name;
+  return std::filesystem::path(FULGUR_TESTS) / "unit/models/files" / name;
 }
 
 inline constexpr std::array model_files{"net.pt2", "traced.pt", "scripted.pt"};

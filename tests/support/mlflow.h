@@ -9,9 +9,9 @@
 #include <fulgur/loggers/mlflow_logger.h>
 
 #include "base/clock.h"
-#include "base/http.h"
 #include "base/text.h"
 #include "config/json.h"
+#include "http/http.h"
 #include "support/checks.h"
 #include "support/http_server.h"
 

@@ -1,0 +1,265 @@
+#include "http/http.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <filesystem>
+#include <strings.h>
+
+#include "base/messages.h"
+#include "http/proxy.h"
+
+#ifdef FULGUR_WITH_CURL
+
+#include <curl/curl.h>
+
+namespace fulgur::detail {
+namespace {
+
+constexpr std::size_t max_reply_bytes = 64U << 20U;
+constexpr long connect_timeout_seconds = 10;
+constexpr int max_redirects = 30;
+
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+/// Takes over text that libcurl has allocated.
+std::string adopt(char* characters) {
+  const Owned<void> owner(characters, curl_free);
+  return characters ? characters : "";
+}
+
+std::string url_part(CURLU* url, CURLUPart part, unsigned flags = 0) {
+  char* characters = nullptr;
+  curl_url_get(url, part, &characters, flags);
+  return adopt(characters);
+}
+
+struct Origin {
+  std::string scheme;
+  std::string host;
+  std::string port;
+};
+
+/// Empty for what is not an address.
+Origin origin_of(const std::string& url) {
+  const Owned<CURLU> parts(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parts.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return {};
+  return {url_part(parts.get(), CURLUPART_SCHEME), url_part(parts.get(), CURLUPART_HOST),
+          url_part(parts.get(), CURLUPART_PORT, CURLU_DEFAULT_PORT)};
+}
+
+const char* null_if_empty(const std::string& word) { return word.empty() ? nullptr : word.c_str(); }
+
+void set_credentials(CURL* handle, const HttpSettings& settings) {
+  const bool has_name = !settings.username.empty();
+  const bool is_bearer = !has_name && !settings.bearer_token.empty();
+  curl_easy_setopt(handle, CURLOPT_USERNAME, null_if_empty(settings.username));
+  curl_easy_setopt(handle, CURLOPT_PASSWORD, has_name ? settings.password.c_str() : nullptr);
+  curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, is_bearer ? settings.bearer_token.c_str() : nullptr);
+  if (is_bearer) curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+}
+
+void trust_only(CURL* handle, const std::string& path) {
+  std::error_code missing;
+  const bool is_folder = std::filesystem::is_directory(path, missing);
+  for (const CURLoption file : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO})
+    curl_easy_setopt(handle, file, is_folder ? nullptr : path.c_str());
+  for (const CURLoption folder : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH})
+    curl_easy_setopt(handle, folder, is_folder ? path.c_str() : nullptr);
+}
+
+CURL* new_handle() {
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  CURL* handle = started == CURLE_OK ? curl_easy_init() : nullptr;
+  require(handle != nullptr, "libcurl could not start. Check its installation.");
+  return handle;
+}
+
+std::size_t collect(char* bytes, std::size_t /*always_one*/, std::size_t count, void* destination) {
+  auto& body = *static_cast<std::string*>(destination);
+  if (body.size() + count > max_reply_bytes) return 0;
+  body.append(bytes, count);
+  return count;
+}
+
+std::size_t collect_header(char* bytes, std::size_t /*always_one*/, std::size_t count, void* destination) {
+  const std::string_view line(bytes, count);
+  if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
+    const std::string name = lowercase(line.substr(0, colon));
+    static_cast<HttpReply*>(destination)->headers[name] = trim(line.substr(colon + 1));
+  }
+  return count;
+}
+
+void sign_for_s3([[maybe_unused]] CURL* handle, [[maybe_unused]] const std::string& region) {
+#if LIBCURL_VERSION_NUM >= 0x080100
+  curl_easy_setopt(handle, CURLOPT_AWS_SIGV4, text("aws:amz:{}:s3", region).c_str());
+#else
+  fail("this Fulgur was built with libcurl {}, and S3 needs 8.1. Build it with a newer one.", LIBCURL_VERSION);
+#endif
+}
+
+int ask_to_cancel(void* cancelled, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  return (*static_cast<std::function<bool()>*>(cancelled))() ? 1 : 0;
+}
+
+}  // namespace
+
+std::optional<Url> parse_http_url(const std::string& url) {
+  const Owned<CURLU> parts(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parts.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return std::nullopt;
+  const std::string scheme = url_part(parts.get(), CURLUPART_SCHEME);
+  if ((scheme != "http" && scheme != "https") || url.find_first_of("?#") != std::string::npos) return std::nullopt;
+  // A password with a slash in it would be taken for a port and a path, and so be shown.
+  if (url_part(parts.get(), CURLUPART_PATH).find('@') != std::string::npos) return std::nullopt;
+  Url result{.password = url_part(parts.get(), CURLUPART_PASSWORD, CURLU_URLDECODE),
+             .username = url_part(parts.get(), CURLUPART_USER, CURLU_URLDECODE)};
+  for (const CURLUPart secret : {CURLUPART_USER, CURLUPART_PASSWORD}) curl_url_set(parts.get(), secret, nullptr, 0);
+  result.address = url_part(parts.get(), CURLUPART_URL);
+  result.address.erase(result.address.find_last_not_of('/') + 1);
+  return result;
+}
+
+std::string url_encoded(std::string_view word) {
+  return word.empty() ? "" : adopt(curl_easy_escape(nullptr, word.data(), static_cast<int>(word.size())));
+}
+
+std::string url_decoded(const std::string& word) {
+  return adopt(curl_easy_unescape(nullptr, word.c_str(), 0, nullptr));
+}
+
+bool keeps_credentials(const std::string& from, const std::string& to) {
+  const Origin old = origin_of(from);
+  const Origin next = origin_of(to);
+  if (::strcasecmp(old.host.c_str(), next.host.c_str()) != 0) return false;
+  if (old.scheme == next.scheme) return old.port == next.port;
+  return old.scheme == "http" && old.port == "80" && next.scheme == "https" && next.port == "443";
+}
+
+struct HttpClient::Impl {
+  HttpSettings settings;
+  std::function<bool()> cancelled;
+  std::array<char, CURL_ERROR_SIZE> error{};
+  Owned<curl_slist> headers{nullptr, curl_slist_free_all};
+  Owned<CURL> handle{new_handle(), curl_easy_cleanup};
+};
+
+HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cancelled)
+    : impl_(std::make_unique<Impl>()) {
+  impl_->settings = settings;
+  impl_->cancelled = std::move(cancelled);
+  CURL* handle = impl_->handle.get();
+  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(handle, CURLOPT_USERAGENT, "fulgur");
+  curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, impl_->error.data());
+  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect);
+  curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, collect_header);
+  curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
+  curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, ask_to_cancel);
+  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &impl_->cancelled);
+  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, connect_timeout_seconds);
+  curl_easy_setopt(handle, CURLOPT_TIMEOUT, static_cast<long>(settings.timeout_seconds));
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_seconds));
+
+  if (!settings.aws_region.empty()) sign_for_s3(handle, settings.aws_region);
+  if (!settings.authority_file.empty()) trust_only(handle, settings.authority_file);
+  if (!settings.client_certificate_file.empty()) {
+    curl_easy_setopt(handle, CURLOPT_SSLCERT, settings.client_certificate_file.c_str());
+  }
+  if (!settings.verify_server) {
+    curl_easy_setopt(handle, CURLOPT_SSL_VERIFYPEER, 0L);
+    curl_easy_setopt(handle, CURLOPT_SSL_VERIFYHOST, 0L);
+  }
+}
+
+HttpClient::~HttpClient() = default;
+
+// libcurl could follow redirects itself, but would drop the credentials on the way from http to https, and before
+// version 7.83 keep them for another port.
+HttpReply HttpClient::send(const HttpRequest& request) {
+  CURL* handle = impl_->handle.get();
+  set_credentials(handle, impl_->settings);
+  HttpRequest next = request;
+  for (int redirects = 0; redirects <= max_redirects; ++redirects) {
+    HttpReply reply = send_once(next);
+    const char* location = nullptr;
+    curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &location);
+    if (!impl_->settings.follows_redirects || reply.status / 100 != 3 || location == nullptr) return reply;
+    if (const std::string scheme = origin_of(location).scheme; scheme != "http" && scheme != "https") return reply;
+    if (!keeps_credentials(next.url, location)) set_credentials(handle, {});
+    next.url = location;
+    // Only this status says that the request has been carried out. After the others, a GET would lose its body.
+    if (reply.status == 303) {
+      next.method = "GET";
+      next.body = {};
+    }
+  }
+  return {.body = text("more than {} redirects in a row", max_redirects)};
+}
+
+HttpReply HttpClient::send_once(const HttpRequest& request) {
+  CURL* handle = impl_->handle.get();
+  HttpReply reply;
+  const Origin origin = origin_of(request.url);
+  const ProxyChoice proxy = proxy_for(origin.scheme, origin.port);
+  curl_easy_setopt(handle, CURLOPT_PROXY, proxy.address.c_str());
+  curl_easy_setopt(handle, CURLOPT_NOPROXY, proxy.exceptions.c_str());
+  impl_->headers.reset();
+  for (const std::string& header : request.headers)
+    impl_->headers.reset(curl_slist_append(impl_->headers.release(), header.c_str()));
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, impl_->headers.get());
+  curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(handle, CURLOPT_WRITEDATA, &reply.body);
+  curl_easy_setopt(handle, CURLOPT_HEADERDATA, &reply);
+  const bool has_body = request.method == "POST" || request.method == "PUT";
+  // A signature covers the last body that was set, even for a GET.
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+  curl_easy_setopt(handle, CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
+  if (request.method != "HEAD") curl_easy_setopt(handle, has_body ? CURLOPT_POST : CURLOPT_HTTPGET, 1L);
+  const bool is_custom = request.method == "PUT" || request.method == "DELETE";
+  curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, is_custom ? request.method.c_str() : nullptr);
+  if (const CURLcode code = curl_easy_perform(handle); code != CURLE_OK) {
+    const std::string cause = impl_->error.front() != '\0' ? impl_->error.data() : curl_easy_strerror(code);
+    // libcurl quotes an address that it can't use, with its password.
+    const bool has_secret =
+        !proxy.address.empty() && cause.find("'" + proxy.address.substr(0, 100)) != std::string::npos;
+    return {.body = has_secret ? "the proxy's address is not of the form http://name:password@host:port" : cause};
+  }
+  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply.status);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
+  reply.retry_after = std::chrono::seconds(retry_after);
+  return reply;
+}
+
+}  // namespace fulgur::detail
+
+#else
+
+namespace fulgur::detail {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail(
+      "this Fulgur was built without libcurl, and so can't reach a server, as MLFlowLogger and s3:// do. Install "
+      "libcurl with its headers and build Fulgur again.");
+}
+
+}  // namespace
+
+struct HttpClient::Impl {};
+
+std::optional<Url> parse_http_url(const std::string&) { refuse(); }
+std::string url_encoded(std::string_view) { refuse(); }
+std::string url_decoded(const std::string&) { refuse(); }
+bool keeps_credentials(const std::string&, const std::string&) { refuse(); }
+HttpClient::HttpClient(const HttpSettings&, std::function<bool()>) { refuse(); }
+HttpClient::~HttpClient() = default;
+HttpReply HttpClient::send(const HttpRequest&) { refuse(); }
+
+}  // namespace fulgur::detail
+
+#endif

@@ -1,0 +1,91 @@
+#include "storage/mapped_file.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/input.h"
+#include "base/location.h"
+#include "base/scope.h"
+#include "base/text.h"
+
+namespace fulgur::detail {
+
+MappedFile::~MappedFile() {
+  guard_.reset();
+  if (start_) ::munmap(start_, size_);
+}
+
+void MappedFile::attach_to(Input& input) {
+  if (is_url(path_) && !start_ && input.size() > 0) map_copy_of(input);
+  input.mapping = this;
+}
+
+std::string_view MappedFile::bytes() {
+  if (!start_) {
+    const int descriptor = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) throw Unreadable(errno);
+    const AtExit close([&] { ::close(descriptor); });
+    map(descriptor);
+  }
+  return {static_cast<const char*>(start_), size_};
+}
+
+void MappedFile::map(int descriptor) {
+  size_ = ::lseek(descriptor, 0, SEEK_END);
+  // Without MAP_NORESERVE, Linux refuses a writable mapping that is larger than the memory.
+  void* start = access_ == Access::ReadOnly
+                    ? ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor, 0)
+                    : ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
+  if (start == MAP_FAILED) throw Unreadable(errno);
+  start_ = start;
+  guard_.emplace(path_, descriptor, start_, size_);
+}
+
+void MappedFile::map_copy_of(Input& input) {
+  const auto check = [](bool succeeds) {
+    if (succeeds) return;
+    throw Unreadable(Unreadable(EIO), text("its copy doesn't go into the temporary folder: {}. Set TMPDIR to another.",
+                                           std::generic_category().message(errno)));
+  };
+  std::error_code unusable;
+  const std::filesystem::path folder = std::filesystem::temp_directory_path(unusable);
+  check(!unusable);
+  std::string name = folder / "fulgur-XXXXXX";
+  const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
+  check(descriptor >= 0);
+  const AtExit close([&] { ::close(descriptor); });
+  ::unlink(name.c_str());
+  while (input.position() < input.size()) {
+    const std::string block = input.read(std::min<std::uint64_t>(1U << 20U, input.size() - input.position()));
+    for (std::string_view rest = block; !rest.empty();) {
+      const auto written = ::write(descriptor, rest.data(), rest.size());
+      check(written >= 0);
+      rest.remove_prefix(written);
+    }
+  }
+  input.seek(0);
+  map(descriptor);
+}
+
+void MappedFile::has_read(std::uint64_t count) {
+  constexpr std::uint64_t mapped_by_one_fault = 64U << 10U;
+  constexpr std::uint64_t most_resident = 16U << 20U;
+  resident_ += std::max(count, mapped_by_one_fault);
+  if (resident_ >= most_resident) give_back();
+}
+
+MappedFile& MappedFile::add_part(std::filesystem::path path) {
+  return *parts_.emplace_back(std::make_unique<MappedFile>(std::move(path), access_));
+}
+
+void MappedFile::give_back() {
+  if (start_) ::madvise(start_, size_, MADV_DONTNEED);
+  for (const auto& part : parts_) part->give_back();
+  resident_ = 0;
+}
+
+}  // namespace fulgur::detail

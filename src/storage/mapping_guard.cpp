@@ -1,0 +1,103 @@
+#include "storage/mapping_guard.h"
+
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+#include <fcntl.h>
+#include <mutex>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+
+/// A signal handler goes through these, so they are used again and never freed.
+struct MappingGuard::Entry {
+  std::atomic<char*> start = nullptr;
+  std::atomic<std::size_t> size = 0;
+  std::atomic<bool> has_faulted = false;
+  Entry* next = nullptr;
+  std::string path;
+  int descriptor = -1;
+  struct stat as_mapped = {};
+};
+
+namespace {
+
+std::atomic<MappingGuard::Entry*> first_mapping = nullptr;
+std::atomic<int> guarded_mappings = 0;
+std::mutex mappings_mutex;
+struct sigaction earlier_bus_action = {};
+const auto page_size = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
+
+void on_bus_error(int signal, siginfo_t* info, void* context) {
+  char* const address = static_cast<char*>(info->si_addr);
+  for (MappingGuard::Entry* entry = first_mapping; entry != nullptr; entry = entry->next) {
+    char* const start = entry->start;
+    if (start == nullptr || address < start || address >= start + entry->size) continue;
+    entry->has_faulted = true;
+    char* const page = address - reinterpret_cast<std::uintptr_t>(address) % page_size;
+    constexpr int zeros_in_its_place = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+    if (::mmap(page, start + entry->size - page, PROT_READ | PROT_WRITE, zeros_in_its_place, -1, 0) != MAP_FAILED)
+      return;
+  }
+  if ((earlier_bus_action.sa_flags & SA_SIGINFO) != 0) return earlier_bus_action.sa_sigaction(signal, info, context);
+  ::sigaction(SIGBUS, &earlier_bus_action, nullptr);
+  std::raise(SIGBUS);
+}
+
+bool has_changed(const MappingGuard::Entry& entry) {
+  struct stat now = {};
+  const struct stat& then = entry.as_mapped;
+  return entry.has_faulted || (::fstat(entry.descriptor, &now) == 0 &&
+                               (now.st_size != then.st_size || now.st_mtim.tv_sec != then.st_mtim.tv_sec ||
+                                now.st_mtim.tv_nsec != then.st_mtim.tv_nsec));
+}
+
+}  // namespace
+
+MappingGuard::MappingGuard(const std::filesystem::path& path, int descriptor, void* start, std::size_t size) {
+  const std::scoped_lock lock(mappings_mutex);
+  for (entry_ = first_mapping; entry_ != nullptr && entry_->start != nullptr;) entry_ = entry_->next;
+  if (entry_ == nullptr) {
+    entry_ = new Entry;
+    entry_->next = first_mapping;
+    first_mapping = entry_;
+  }
+  entry_->path = path;
+  entry_->descriptor = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  ::fstat(descriptor, &entry_->as_mapped);
+  entry_->has_faulted = false;
+  entry_->size = size;
+  entry_->start = static_cast<char*>(start);
+  if (guarded_mappings++ > 0) return;
+  struct sigaction action = {};
+  action.sa_sigaction = on_bus_error;
+  action.sa_flags = SA_SIGINFO;
+  ::sigaction(SIGBUS, &action, &earlier_bus_action);
+}
+
+MappingGuard::~MappingGuard() {
+  const std::scoped_lock lock(mappings_mutex);
+  entry_->start = nullptr;
+  ::close(entry_->descriptor);
+  struct sigaction present = {};
+  if (--guarded_mappings == 0 && ::sigaction(SIGBUS, nullptr, &present) == 0 && present.sa_sigaction == on_bus_error)
+    ::sigaction(SIGBUS, &earlier_bus_action, nullptr);
+}
+
+void check_mapped_files() {
+  if (guarded_mappings == 0) return;
+  const std::scoped_lock lock(mappings_mutex);
+  for (const MappingGuard::Entry* entry = first_mapping; entry != nullptr; entry = entry->next) {
+    require(
+        entry->start == nullptr || !has_changed(*entry),
+        "{:?} was changed while it was in use. Start again, and save a new version under another name, or rename it "
+        "over the old one.",
+        entry->path);
+  }
+}
+
+}  // namespace fulgur::detail
