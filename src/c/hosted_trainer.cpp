@@ -156,7 +156,7 @@ void HostedTrainer::wait_for_device(ArrayList first, ArrayList second) const {
 void HostedTrainer::log(const char* name, double value) {
   training();
   require(impl_.running != nullptr, "a signal has ended training. Destroy this trainer.");
-  impl_.running->log_metrics({{required_text(name, "name"), value}});
+  impl_.running->context.log_metrics({{required_text(name, "name"), value}});
 }
 
 double HostedTrainer::metric(const char* name) const {

@@ -30,7 +30,7 @@ class HostedTrainer final : private Stateful {
 
   void train(ArrayList inputs, ArrayList targets);
   void predict(ArrayList inputs, ArrayList outputs);
-  std::int64_t step() const { return impl_.state.cursor.total_batches; }
+  std::int64_t step() const { return impl_.state.cursor->total_batches; }
   bool done() const { return !training_ || training_->done(); }
   void log(const char* name, double value);
   double metric(const char* name) const;

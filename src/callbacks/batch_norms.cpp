@@ -8,6 +8,7 @@
 
 #include "base/messages.h"
 #include "base/scope.h"
+#include "core/features.h"
 #include "models/layers.h"
 
 namespace fulgur::detail {
@@ -44,10 +45,7 @@ std::vector<BatchNorm> batch_norms(torch::nn::Module& module) {
 }
 
 void check_can_update_batch_norms(Context& context, std::string_view owner) {
-  require(dynamic_cast<ModuleBase&>(context.module()).automatic_optimization(),
-          "{}: update_bn runs training_step without training, which a module that optimizes manually can't do. "
-          "Leave it off; use_buffers averages the statistics instead.",
-          owner);
+  Features(context).check(Feature::ExtraPass);
   const std::vector<BatchNorm> norms = batch_norms(context.module());
   require(std::ranges::none_of(norms, [](const BatchNorm& norm) { return norm.mean.defined() && !norm.options; }),
           "{}: update_bn changes the momentum of batch norms, which the model's file has fixed. Export the model with "

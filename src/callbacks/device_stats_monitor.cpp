@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "callbacks/device_readings.h"
+#include "core/features.h"
 #include "device/accelerators.h"
 #include "device/streams.h"
 
@@ -16,7 +17,8 @@ bool logs_now(const Context& context) {
 }  // namespace
 
 void DeviceStatsMonitor::setup(Context& context, const Event&) {
-  detail::require(!context.loggers().empty() || !context.is_global_zero() || context.options().fast_dev_run > 0,
+  detail::require(!context.loggers().empty() || !context.is_global_zero() ||
+                      is_left_out(detail::Feature::Loggers, context.options()),
                   "DeviceStatsMonitor: there is no logger to write to. Add one, or remove the monitor.");
   started_ = ended_ = std::nullopt;
   cpu_ =

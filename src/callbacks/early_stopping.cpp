@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "core/features.h"
 #include "core/monitor.h"
 #include "optim/score.h"
 
@@ -42,7 +43,9 @@ bool EarlyStopping::checks_at_epoch_end(const Context& context) const {
 void EarlyStopping::check(Context& context) {
   using detail::is_better;
   using detail::text;
-  if (context.stage() != Stage::Fit || context.sanity_checking() || context.options().fast_dev_run > 0) return;
+  if (context.stage() != Stage::Fit || context.sanity_checking() ||
+      is_left_out(detail::Feature::EarlyStopping, context.options()))
+    return;
   const std::optional<double> monitored =
       detail::monitored_value(context, "EarlyStopping", options_.monitor, options_.strict);
   if (!monitored) return;

@@ -4,11 +4,13 @@
 #include <map>
 
 #include "base/messages.h"
+#include "core/features.h"
 
 namespace fulgur {
 
 void LearningRateMonitor::on_fit_start(Context& context, const Event&) {
-  detail::require(!context.loggers().empty() || !context.is_global_zero() || context.options().fast_dev_run > 0,
+  detail::require(!context.loggers().empty() || !context.is_global_zero() ||
+                      is_left_out(detail::Feature::Loggers, context.options()),
                   "LearningRateMonitor: there is no logger to write to. Add one, or remove the monitor.");
 }
 

@@ -16,6 +16,7 @@
 #include "callbacks/checkpoint_options.h"
 #include "callbacks/ranking.h"
 #include "checkpoint/limits.h"
+#include "core/features.h"
 #include "core/monitor.h"
 #include "distributed/access.h"
 #include "optim/score.h"
@@ -70,7 +71,7 @@ CheckpointKeeper::Files ModelCheckpoint::files() const {
 }
 
 void ModelCheckpoint::on_fit_start(Context& context, const Event&) {
-  if (context.options().fast_dev_run == 0)
+  if (!is_left_out(detail::Feature::Checkpoints, context.options()))
     detail::check_can_save(context.module(), context.world_size(),
                            is_manual(context) || context.accumulate_grad_batches() > 1);
   if ((std::exchange(is_used_, true) && detail::starts_over(context)) || context.is_branch()) {
@@ -87,7 +88,7 @@ void ModelCheckpoint::on_fit_start(Context& context, const Event&) {
 }
 
 void ModelCheckpoint::on_train_start(Context& context, const Event&) {
-  if (!kept_.ranked.empty() && context.options().fast_dev_run == 0) check_ranking(context);
+  if (!kept_.ranked.empty() && !is_left_out(detail::Feature::Checkpoints, context.options())) check_ranking(context);
 }
 
 void ModelCheckpoint::on_train_batch_end(Context& context, const Event& event) {
@@ -127,7 +128,7 @@ void ModelCheckpoint::on_train_epoch_end(Context& context, const Event&) {
 }
 
 void ModelCheckpoint::on_train_end(Context& context, const Event&) {
-  if (context.options().fast_dev_run > 0) return;
+  if (is_left_out(detail::Feature::Checkpoints, context.options())) return;
   if (kept_.last_step != progress(context)) save_last(context);
   if (waiting_for_value_ && kept_.ranked.empty())
     detail::warn("{}: {:?} had no value for the weights at any save, so nothing was ranked. Validate more often.",
@@ -210,7 +211,7 @@ std::optional<double> ModelCheckpoint::current_score(Context& context, bool must
 
 void ModelCheckpoint::look(Context& context, bool is_usual_place) {
   const bool is_due = std::exchange(is_due_, false) && kept_.step != progress(context);
-  if ((!is_due && !waiting_for_value_) || context.options().fast_dev_run > 0) return;
+  if ((!is_due && !waiting_for_value_) || is_left_out(detail::Feature::Checkpoints, context.options())) return;
   if (options_.save_top_k != 0 && options_.monitor.empty()) {
     save_newest(context);
   } else if (options_.save_top_k != 0) {

@@ -8,6 +8,7 @@
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "core/features.h"
 #include "core/monitor.h"
 #include "distributed/replica.h"
 #include "state/tree.h"
@@ -94,8 +95,7 @@ ModelPruning::ModelPruning(Options options) : options_(std::move(options)) {
 }
 
 void ModelPruning::setup(Context& context, const Event&) {
-  detail::require(context.options().strategy != Strategy::Fsdp || context.world_size() == 1,
-                  "{}: its masks can't be sharded. Prune with the strategy \"ddp\".", model_pruning);
+  detail::Features(context).check(detail::Feature::Pruning);
   if (context.stage() != Stage::Fit || !detail::starts_over(context)) return;
   targets_.clear();
   latest_epoch_ = -1;

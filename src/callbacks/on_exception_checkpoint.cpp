@@ -5,6 +5,7 @@
 
 #include "base/messages.h"
 #include "checkpoint/format.h"
+#include "core/features.h"
 #include "runs/file_names.h"
 #include "storage/storage.h"
 
@@ -34,12 +35,9 @@ OnExceptionCheckpoint::OnExceptionCheckpoint(Options options) : options_(std::mo
 }
 
 void OnExceptionCheckpoint::on_fit_start(Context& context, const Event&) {
-  detail::require(
-      context.options().strategy != Strategy::Fsdp || context.world_size() == 1,
-      "{}: after a failure, no rank has all of a sharded model. Save more often with a ModelCheckpoint instead.",
-      on_exception_checkpoint);
+  detail::Features(context).check(detail::Feature::ExceptionCheckpoint);
   step_ = context.global_step();
-  if (context.options().fast_dev_run > 0) return;
+  if (is_left_out(detail::Feature::ExceptionCheckpoint, context.options())) return;
   const std::filesystem::path folder = files().folder_in(context.log_dir());
   // The file of another run stays, and so does that of an earlier exception unless this run goes on from it.
   for (int version = 0; context.is_global_zero(); ++version) {
@@ -68,7 +66,7 @@ void OnExceptionCheckpoint::on_exception(Context&, const Event& event) {
 
 void OnExceptionCheckpoint::request_copy(Context& context) {
   step_ = context.global_step();
-  if (context.options().fast_dev_run > 0) return;
+  if (is_left_out(detail::Feature::ExceptionCheckpoint, context.options())) return;
   context.request_snapshot([this](State copy) {
     if (detail::decode_origin(copy.at("fulgur").at("origin")).nonfinite.empty()) copy_ = std::move(copy);
   });

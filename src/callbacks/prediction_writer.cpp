@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/location.h"
 #include "base/messages.h"
+#include "core/features.h"
 #include "data/batch_ops.h"
 #include "distributed/access.h"
 #include "distributed/file_transfer.h"
@@ -46,7 +47,7 @@ std::vector<fs::path> prediction_files(const fs::path& folder) {
 
 void PredictionWriter::on_predict_start(Context& context, const Event&) {
   kept_.clear();
-  if (context.options().fast_dev_run > 0) return;
+  if (is_left_out(detail::Feature::Reports, context.options())) return;
   written_.clear();
   if (context.is_global_zero()) claim_folder(context);
   std::tie(folder_, workplace_) =
@@ -107,7 +108,7 @@ void PredictionWriter::on_exception(Context&, const Event&) { lock_.reset(); }
 
 void PredictionWriter::on_predict_batch_end(Context& context, const Event& event) {
   State copy = detail::snapshot(content(context, event));
-  if (context.options().fast_dev_run > 0) return;
+  if (is_left_out(detail::Feature::Reports, context.options())) return;
   const std::int64_t loader = event.step.dataloader_idx;
   const std::int64_t batch = event.step.batch_idx * context.world_size() + context.global_rank();
   if (options_.write_interval == WriteInterval::Epoch) {
@@ -118,7 +119,7 @@ void PredictionWriter::on_predict_batch_end(Context& context, const Event& event
 }
 
 void PredictionWriter::on_predict_epoch_end(Context& context, const Event&) {
-  if (context.options().fast_dev_run > 0) return;
+  if (is_left_out(detail::Feature::Reports, context.options())) return;
   decltype(kept_) all;
   for (auto& one : detail::to_rank_zero(context.group(), "writing predictions", std::exchange(kept_, {})))
     all.merge(one);

@@ -9,6 +9,7 @@
 #include "base/location.h"
 #include "base/messages.h"
 #include "config/json.h"
+#include "core/features.h"
 #include "core/monitor.h"
 #include "distributed/access.h"
 #include "optim/score.h"
@@ -133,7 +134,7 @@ void SpikeDetection::raise(Context& context, std::int64_t batch_idx, std::size_t
   std::filesystem::path path = options_.exclude_batches_path;
   if (path.empty()) path = context.options().default_root_dir;
   if (path.extension() != ".json") path /= "skip_batches.json";
-  if (context.is_global_zero() && context.options().fast_dev_run == 0) {
+  if (context.is_global_zero() && !is_left_out(detail::Feature::Reports, context.options())) {
     detail::make_folder(std::filesystem::absolute(path).parent_path());
     detail::replace_file(
         path, [&](detail::OutputFile& file) { file.write(detail::to_json(detail::to_value(bad_batches_)) + '\n'); });

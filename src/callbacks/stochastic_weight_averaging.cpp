@@ -13,15 +13,12 @@
 #include "callbacks/batch_norms.h"
 #include "core/monitor.h"
 #include "distributed/replica.h"
-#include "loops/run.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
 
 constexpr std::string_view swa = "StochasticWeightAveraging";
-
-bool& steps_schedulers(Context& context) { return dynamic_cast<Run&>(context).trainer.steps_schedulers; }
 
 }  // namespace
 
@@ -50,7 +47,7 @@ void StochasticWeightAveraging::on_fit_start(Context& context, const Event& /*ev
   if (is_used_ && starts_over(context)) load_state_dict(StochasticWeightAveraging(options_).state_dict());
   is_used_ = true;
   trained_ = {};
-  steps_schedulers(context) = steps_schedulers(context) && updates_ == 0;
+  if (updates_ > 0) context.stop_schedulers();
 }
 
 void StochasticWeightAveraging::set_learning_rates(Context& context) {
@@ -68,7 +65,7 @@ void StochasticWeightAveraging::set_learning_rates(Context& context) {
 
 void StochasticWeightAveraging::on_train_epoch_start(Context& context, const Event& /*event*/) {
   if (context.current_epoch() < first_epoch(context)) return;
-  steps_schedulers(context) = false;
+  context.stop_schedulers();
   set_learning_rates(context);
   const at::NoGradGuard no_grad;
   const NamedTensors parameters = distinct_parameters(context.module());
@@ -98,10 +95,6 @@ void StochasticWeightAveraging::on_train_end(Context& context, const Event& /*ev
 
 void StochasticWeightAveraging::on_save_checkpoint(Context& /*context*/, const Event& event) {
   if (!trained_.is_null()) (*event.checkpoint)["current_model_state"] = trained_;
-}
-
-void StochasticWeightAveraging::teardown(Context& context, const Event& /*event*/) {
-  if (updates_ > 0) steps_schedulers(context) = true;
 }
 
 void StochasticWeightAveraging::on_exception(Context& context, const Event& event) { teardown(context, event); }

@@ -32,7 +32,6 @@ class StochasticWeightAveraging : public Callback {
   void on_train_epoch_start(Context& context, const Event& event) override;
   void on_train_end(Context& context, const Event& event) override;
   void on_save_checkpoint(Context& context, const Event& event) override;
-  void teardown(Context& context, const Event& event) override;
   void on_exception(Context& context, const Event& event) override;
 
   State state_dict() const override;

@@ -1,13 +1,37 @@
 #include "capture/graphs.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include <ATen/ATen.h>
 
-#include "base/text.h"
+#include "base/messages.h"
 #include "device/device_graph.h"
 
 namespace fulgur::detail {
+namespace {
+
+/// Making graphs takes as long as many steps, which doesn't pay where recordings take turns or tensors keep moving.
+constexpr std::int64_t replays_before_graphs = 2;
+constexpr int most_times_outdated = 3;
+
+/// Why `recording` can't be a graph, if that shows beforehand.
+std::optional<std::string> objection_to(const Recording& recording, at::Device device) {
+  if (!recording.generators.empty()) return "it has a generator of its own";
+  for (const Entry& entry : recording.entries) {
+    // A kernel takes a constant of the CPU along as a number.
+    const auto is_elsewhere = [&](const View& view) {
+      const Buffer& buffer = recording.buffers[view.buffer];
+      const bool is_scalar_argument = entry.op && buffer.kind == Buffer::Kind::Constant && view.sizes.empty();
+      return buffer.device != device && !is_scalar_argument;
+    };
+    if (std::ranges::any_of(entry.views(), is_elsewhere))
+      return text("{} has a tensor that is not on {}", entry.name(), device.str());
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 /// One tensor that the host is given.
 struct Graphs::Output {
@@ -42,36 +66,55 @@ struct Graphs::Graph {
   std::map<const Entry*, std::vector<Output>> outputs{};
 };
 
-std::optional<std::string> Graphs::objection_to(const Recording& recording, at::Device device) {
-  if (!recording.generators.empty()) return "it has a generator of its own";
-  for (const Entry& entry : recording.entries) {
-    // A kernel takes a constant of the CPU along as a number.
-    const auto is_elsewhere = [&](const View& view) {
-      const Buffer& buffer = recording.buffers[view.buffer];
-      const bool is_scalar_argument = entry.op && buffer.kind == Buffer::Kind::Constant && view.sizes.empty();
-      return buffer.device != device && !is_scalar_argument;
-    };
-    if (std::ranges::any_of(entry.views(), is_elsewhere))
-      return text("{} has a tensor that is not on {}", entry.name(), device.str());
+Graphs::Graphs(const Recording& recording, Executor& ops, at::Device device)
+    : recording_(recording), ops_(ops), device_(device) {}
+
+Graphs::~Graphs() = default;
+
+// The backward pass's graph comes only once the gradients of the step before are gone, since it takes as much memory
+// again. If making it fails, `ops_` goes on from what the forward graph has left, so nothing is freed before the next
+// step.
+bool Graphs::prepare(Phase phase, const Addresses& addresses) {
+  if (phase == Phase::Forward) begin_step(addresses);
+  if (has_given_up_ || addresses_.empty()) return false;
+  try {
+    if (!graphs_.at(static_cast<std::size_t>(phase))) make(phase, addresses);
+  } catch (const c10::Error& error) {
+    give_up(text("making one failed with {:?}", split(error.msg(), '\n').front()));
   }
-  return std::nullopt;
+  return !has_given_up_;
 }
 
-Graphs::Graphs(const Recording& recording, OpList& ops, Addresses addresses, at::Device device)
-    : recording_(recording), ops_(ops), device_(device), addresses_(std::move(addresses)) {
-  for (int id = 0; id < std::ssize(recording.buffers); ++id) {
-    const Buffer& buffer = recording.buffers[id];
+void Graphs::begin_step(const Addresses& addresses) {
+  if (!addresses_.empty() && (has_given_up_ || !fit(addresses))) {
+    release();
+    has_given_up_ = has_given_up_ || ++times_outdated_ >= most_times_outdated;
+  }
+  if (has_given_up_ || !addresses_.empty() || replays_in_a_row_++ < replays_before_graphs) return;
+  if (const auto objection = objection_to(recording_, device_)) return give_up(*objection);
+  addresses_ = addresses;
+  for (int id = 0; id < std::ssize(recording_.buffers); ++id) {
+    const Buffer& buffer = recording_.buffers[id];
     if (buffer.kind != Buffer::Kind::Batch && buffer.kind != Buffer::Kind::Seed) continue;
     inputs_[id] = at::empty({static_cast<std::int64_t>(buffer.bytes)}, at::device(buffer.device).dtype(at::kByte));
     addresses_[id] = inputs_[id].data_ptr();
   }
 }
 
-Graphs::~Graphs() = default;
+void Graphs::give_up(std::string_view cause) {
+  has_given_up_ = true;
+  inform("capture: the step is replayed op by op rather than as a graph, because {}.", cause);
+}
 
-// The backward pass's comes only once the gradients of the step before are gone, since it takes as much memory again.
-void Graphs::capture(Phase phase, const Addresses& addresses) {
-  if (graphs_.at(static_cast<std::size_t>(phase))) return;
+void Graphs::release() {
+  ops_.release();
+  for (auto& graph : std::views::reverse(graphs_)) graph.reset();
+  inputs_.clear();
+  addresses_.clear();
+  replays_in_a_row_ = 0;
+}
+
+void Graphs::make(Phase phase, const Addresses& addresses) {
   auto graph = std::make_unique<Graph>(DeviceGraph(device_));
   for (const Entry& entry : recording_.entries_of(phase)) {
     for (const View& view : entry.op ? std::vector<View>() : entry.given()) {
@@ -88,7 +131,7 @@ void Graphs::capture(Phase phase, const Addresses& addresses) {
     }
   };
   copy_in(phase, addresses);
-  ops_.prepare_memory();
+  ops_.prepare(phase, addresses_);
   // The graphs' pool can't take what the allocator has cached, and nothing can be freed during a capture.
   DeviceGraph::make_room(device_);
   graph->launchable.capture([&] { ops_.run(phase, addresses_, copy_out); },

@@ -4,40 +4,43 @@
 #include <map>
 #include <memory>
 
-#include "capture/op_list.h"
+#include "capture/executor.h"
 
 namespace fulgur::detail {
 
-/// An op list as two graphs of its device, each of which the host launches with one call.
+/// What another executor does, as two graphs of its device, each of which the host launches with one call.
 ///
 /// A graph has fixed addresses. So the batch and the seed are copied in, and the graph copies what the host is given
 /// into tensors of its own. The host gets those once the graph has been launched, not in between.
-class Graphs {
+class Graphs final : public Executor {
  public:
-  /// Why `recording` can't be a graph, if that shows beforehand.
-  static std::optional<std::string> objection_to(const Recording& recording, at::Device device);
+  Graphs(const Recording& recording, Executor& ops, at::Device device);
+  ~Graphs() override;
 
-  Graphs(const Recording& recording, OpList& ops, Addresses addresses, at::Device device);
-  Graphs(const Graphs&) = delete;
-  Graphs& operator=(const Graphs&) = delete;
-  ~Graphs();
-
-  /// Whether the external buffers are still where they were.
-  bool fit(const Addresses& addresses) const;
-  /// Makes the graph of a phase before it first runs, unless there is one. That computes nothing, and throws if an op
-  /// can't be part of a graph. The op list can then take over, for as long as this lives.
-  void capture(Phase phase, const Addresses& addresses);
-  void run(Phase phase, const Addresses& addresses, Receiver receive);
+  /// It declines until replays have come in a row, and for good if an op can't be part of a graph.
+  bool prepare(Phase phase, const Addresses& addresses) override;
+  void run(Phase phase, const Addresses& addresses, Receiver receive) override;
+  void release() override;
 
  private:
   struct Output;
   struct Graph;
 
+  void begin_step(const Addresses& addresses);
+  void give_up(std::string_view cause);
+  /// Whether the external buffers are still where they were.
+  bool fit(const Addresses& addresses) const;
+  void make(Phase phase, const Addresses& addresses);
   void copy_in(Phase phase, const Addresses& addresses);
 
   const Recording& recording_;
-  OpList& ops_;
+  Executor& ops_;
   at::Device device_;
+  bool has_given_up_ = false;
+  int times_outdated_ = 0;
+  /// Since the latest `release`.
+  std::int64_t replays_in_a_row_ = 0;
+  /// Those that the graphs have. Empty while there are to be none.
   Addresses addresses_;
   /// By buffer.
   std::map<int, at::Tensor> inputs_;

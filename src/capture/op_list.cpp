@@ -52,7 +52,7 @@ std::byte* Arena::reserve(std::size_t bytes) {
 
 OpList::OpList(const Recording& recording, Arena& arena, bool tuned) : recording_(recording), arena_(arena) {
   for (const Buffer& buffer : recording.buffers) slots_.push_back({borrowed(nullptr, buffer.bytes, buffer.device)});
-  for (const Entry& entry : recording.entries) calls_.push_back(prepare(entry, tuned));
+  for (const Entry& entry : recording.entries) calls_.push_back(call_for(entry, tuned));
   plan();
 }
 
@@ -68,7 +68,7 @@ c10::IValue OpList::value_of(const Operand& operand) const {
   return list;
 }
 
-OpList::Call OpList::prepare(const Entry& entry, bool tuned) const {
+OpList::Call OpList::call_for(const Entry& entry, bool tuned) const {
   Call call{.entry = &entry, .op = entry.op};
   if (!entry.op) {
     for (const View& view : entry.given()) call.arguments.push_back(value_of({.views = {view}}));
@@ -200,7 +200,7 @@ void OpList::give(const Call& call, Receiver receive) {
   given_.clear();
 }
 
-void OpList::abandon() {
+void OpList::release() {
   for (Slot& slot : slots_) slot.memory = {};
 }
 

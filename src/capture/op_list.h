@@ -1,9 +1,7 @@
 #pragma once
 
-#include <c10/util/FunctionRef.h>
-
+#include "capture/executor.h"
 #include "capture/kernels.h"
-#include "capture/recording.h"
 
 namespace fulgur::detail {
 
@@ -21,22 +19,20 @@ class Arena {
   c10::Storage memory_;
 };
 
-/// Receives each entry that is no op, with its tensors. Those of a loss or a gradient are the receiver's to keep.
-using Receiver = c10::function_ref<void(const Entry&, std::span<at::Tensor>)>;
-
 /// A recording as a list of calls whose arguments are ready. A buffer has memory from its first use to its last: a
 /// planned place in the arena, or else a block from the device's allocator.
-class OpList {
+class OpList final : public Executor {
  public:
   /// One that isn't `tuned` calls the very ops that were recorded.
   OpList(const Recording& recording, Arena& arena, bool tuned);
 
-  /// Takes its part of the arena now rather than in `run`.
-  void prepare_memory() { arena_.reserve(planned_bytes_); }
-  /// The backward pass must come right after the forward pass, or not at all.
-  void run(Phase phase, const Addresses& addresses, Receiver receive);
+  /// Takes its part of the arena now rather than in `run`. It never declines.
+  bool prepare(Phase /*phase*/, const Addresses& /*addresses*/) override {
+    return arena_.reserve(planned_bytes_), true;
+  }
+  void run(Phase phase, const Addresses& addresses, Receiver receive) override;
   /// Frees what the forward pass has left for a backward pass that won't come. So does the next forward pass.
-  void abandon();
+  void release() override;
 
  private:
   struct Slot {
@@ -58,7 +54,7 @@ class OpList {
     std::vector<int> last_uses{};
   };
 
-  Call prepare(const Entry& entry, bool tuned) const;
+  Call call_for(const Entry& entry, bool tuned) const;
   c10::IValue value_of(const Operand& operand) const;
   void plan();
   void point(int buffer, void* data);

@@ -154,7 +154,7 @@ bool RecordedStep::wants_op_of_backward() {
 }
 
 // What the step has written to is given the copies of what it held before, so there is nothing to take back.
-std::optional<std::string> RecordedStep::rehearse(OpList& ops) {
+std::optional<std::string> RecordedStep::rehearse(Executor& executor) {
   const Recording& recording = recorder_.recording();
   Addresses addresses = recorder_.buffers().addresses();
   std::map<int, at::Tensor> copies;
@@ -170,7 +170,7 @@ std::optional<std::string> RecordedStep::rehearse(OpList& ops) {
   }
   const AtExit restore([&] {
     for (std::size_t i = 0; i < generators.size(); ++i) generators[i].set_state(later_states[i]);
-    ops.abandon();
+    executor.release();
   });
 
   // A gradient that is all rounding, as that of a bias before a batch norm, counts by the largest.
@@ -187,7 +187,7 @@ std::optional<std::string> RecordedStep::rehearse(OpList& ops) {
   };
   for (std::size_t phase = 0; phase < random_states_.size() / 2; ++phase) {
     random_states_[2 * phase].apply();
-    ops.run(static_cast<Phase>(phase), addresses, compare);
+    executor.run(static_cast<Phase>(phase), addresses, compare);
     if (!other && !are_equal(RandomState(device_), random_states_[2 * phase + 1])) other = "the random state";
   }
   for (const auto& [id, copy] : copies) {

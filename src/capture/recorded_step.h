@@ -4,7 +4,7 @@
 
 #include <torch/csrc/autograd/function.h>
 
-#include "capture/op_list.h"
+#include "capture/executor.h"
 #include "capture/recorder.h"
 #include "device/random_state.h"
 
@@ -38,7 +38,7 @@ class RecordedStep {
   Recorder& recorder() { return recorder_; }
 
   /// Runs `ops` as this step was run, and changes nothing. If a result is another, says which.
-  std::optional<std::string> rehearse(OpList& ops);
+  std::optional<std::string> rehearse(Executor& executor);
 
  private:
   using Node = torch::autograd::Node;

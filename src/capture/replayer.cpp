@@ -1,6 +1,7 @@
 #include "capture/replayer.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -8,22 +9,26 @@
 
 #include "base/messages.h"
 #include "base/scope.h"
+#include "capture/graphs.h"
 #include "device/device_graph.h"
 
 namespace fulgur::detail {
 namespace {
 
-/// Making graphs takes as long as many steps, which doesn't pay where recordings take turns or tensors keep moving.
-constexpr std::int64_t replays_before_graphs = 2;
-constexpr int most_graphs_outdated = 3;
-
 constinit thread_local Replayer* awaiting_backward = nullptr;
+
+std::vector<std::unique_ptr<Executor>> executors_for(const Recording& recording, Arena& arena, bool tuned) {
+  std::vector<std::unique_ptr<Executor>> executors;
+  Executor& ops = *executors.emplace_back(std::make_unique<OpList>(recording, arena, tuned));
+  if (DeviceGraph::exists_on(arena.device()))
+    executors.push_back(std::make_unique<Graphs>(recording, ops, arena.device()));
+  return executors;
+}
 
 }  // namespace
 
 Replayer::Replayer(Recording recording, Arena& arena)
-    : recording_(std::move(recording)), arena_(arena), may_use_graphs_(DeviceGraph::exists_on(arena.device())) {
-  ops_.emplace(recording_, arena_, is_tuned_);
+    : recording_(std::move(recording)), arena_(arena), executors_(executors_for(recording_, arena, is_tuned_)) {
   const auto seed = std::ranges::find(recording_.buffers, Buffer::Kind::Seed, &Buffer::kind);
   if (seed != recording_.buffers.end()) seed_buffer_ = static_cast<int>(seed - recording_.buffers.begin());
   for (const Entry& entry : recording_.entries) {
@@ -37,7 +42,7 @@ std::optional<std::string> Replayer::check(RecordedStep& step) {
   const AtExit release([&] { arena_.release(); });
   const auto rehearse = [&]() -> std::optional<std::string> {
     try {
-      return step.rehearse(*ops_);
+      return step.rehearse(*executors_.front());
     } catch (const c10::Error& error) {
       return text("its ops alone fail with {:?}. Don't write to tensors through data_ptr or accessors in the step",
                   error.msg());
@@ -45,34 +50,15 @@ std::optional<std::string> Replayer::check(RecordedStep& step) {
   };
   std::optional<std::string> found = rehearse();
   if (!found || has_replayed_ || !std::exchange(is_tuned_, false)) return found;
-  ops_.emplace(recording_, arena_, is_tuned_);
+  executors_ = executors_for(recording_, arena_, is_tuned_);
   return rehearse();
-}
-
-void Replayer::choose_graphs() {
-  if (graphs_ && (!may_use_graphs_ || !graphs_->fit(addresses_))) {
-    release_memory();
-    may_use_graphs_ = may_use_graphs_ && ++graphs_outdated_ < most_graphs_outdated;
-  }
-  if (!may_use_graphs_ || graphs_ || replays_in_a_row_++ < replays_before_graphs) return;
-  if (const auto objection = Graphs::objection_to(recording_, arena_.device())) return do_without_graphs(*objection);
-  graphs_.emplace(recording_, *ops_, addresses_, arena_.device());
-}
-
-void Replayer::do_without_graphs(std::string_view cause) {
-  may_use_graphs_ = false;
-  inform("capture: the step is replayed op by op rather than as a graph, because {}.", cause);
 }
 
 void Replayer::run(Phase phase, Receiver receive) {
   try {
-    if (graphs_ && may_use_graphs_) graphs_->capture(phase, addresses_);
-  } catch (const c10::Error& error) {
-    do_without_graphs(text("making one failed with {:?}", split(error.msg(), '\n').front()));
-  }
-  try {
-    const bool has_graph = graphs_ && may_use_graphs_;
-    has_graph ? graphs_->run(phase, addresses_, receive) : ops_->run(phase, addresses_, receive);
+    for (const auto& executor : std::views::reverse(executors_)) {
+      if (executor->prepare(phase, addresses_)) return executor->run(phase, addresses_, receive);
+    }
   } catch (c10::Error& error) {
     TORCH_RETHROW(error,
                   "capture: this was in a replay, where training_step can't catch it. If it would, turn capture off.");
@@ -81,7 +67,6 @@ void Replayer::run(Phase phase, Receiver receive) {
 
 StepResult Replayer::forward() {
   has_replayed_ = true;
-  choose_graphs();
   StepResult result{.weight = recording_.weight};
   run(Phase::Forward, [&](const Entry& entry, std::span<at::Tensor> tensors) {
     if (entry.kind == Entry::Kind::Effect) return entry.effect(tensors);
@@ -142,9 +127,7 @@ void Replayer::accumulate(const Entry& entry, at::Tensor gradient) {
 
 void Replayer::release_memory() {
   loss_.reset();
-  ops_->abandon();
-  graphs_.reset();
-  replays_in_a_row_ = 0;
+  for (const auto& executor : executors_) executor->release();
 }
 
 }  // namespace fulgur::detail

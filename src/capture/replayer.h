@@ -4,7 +4,7 @@
 
 #include <torch/csrc/autograd/edge.h>
 
-#include "capture/graphs.h"
+#include "capture/op_list.h"
 #include "capture/recorded_step.h"
 
 namespace fulgur::detail {
@@ -25,29 +25,23 @@ class Replayer {
 
   StepResult forward();
   void backward(c10::function_ref<void()> pass);
-  /// Frees what is left of the latest step, and the graphs too.
+  /// Frees what is left of the latest step, and what the executors hold.
   void release_memory();
 
   /// If `loss` is that of the replay that is under way, runs its backward pass without autograd, and returns true.
   static bool backward_from(const at::Tensor& loss);
 
  private:
-  void choose_graphs();
-  void do_without_graphs(std::string_view cause);
   void run(Phase phase, Receiver receive);
   void backward_with(const at::Tensor& seed);
   void accumulate(const Entry& entry, at::Tensor gradient);
 
   Recording recording_;
   Arena& arena_;
-  std::optional<OpList> ops_;
   bool is_tuned_ = true;
+  /// Each builds on those before it, and the last that is ready runs a phase.
+  std::vector<std::unique_ptr<Executor>> executors_;
   bool has_replayed_ = false;
-  std::optional<Graphs> graphs_;
-  bool may_use_graphs_;
-  /// Since the memory was last released.
-  std::int64_t replays_in_a_row_ = 0;
-  int graphs_outdated_ = 0;
   Addresses addresses_;
   int seed_buffer_ = -1;
   at::Tensor one_;

@@ -7,7 +7,9 @@
 
 #include "checkpoint/lightning_loops.h"
 #include "checkpoint/parameters.h"
+#include "distributed/access.h"
 #include "launch/environment.h"
+#include "state/deferred.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -77,6 +79,25 @@ void seal_checkpoint(State& checkpoint, const Origin& origin, const Saver& saver
 std::int64_t next_save_time(std::int64_t previous) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   return std::max(now.count(), previous + 1);
+}
+
+std::vector<RankState> gather_ranks(const Group& group, std::vector<State> own) {
+  std::vector<RankState> ranks;
+  std::ranges::transform(own, std::back_inserter(ranks), decode_rank_state);
+  // Sharded gradients are means, and so the same for all ranks. Each writes its rows under the name of rank 0.
+  State::Dict sharded = ranks.front().replica.gradients.entries();
+  std::erase_if(sharded, [](const auto& entry) { return !Deferred::of(entry.second.template as<at::Tensor>()); });
+  for (State& rank : own) {
+    for (const auto& [name, gradient] : sharded) rank["gradients"].erase(key_text(name));
+  }
+  for (const auto& others : to_rank_zero(group, "saving a checkpoint", group.rank() == 0 ? State::List() : own)) {
+    for (const State& rank : others) {
+      State& gradients = ranks.emplace_back(decode_rank_state(rank)).replica.gradients;
+      share_equal_gradients(gradients, ranks.front().replica.gradients);
+      std::ranges::copy(sharded, std::back_inserter(*gradients.get_if<State::Dict>()));
+    }
+  }
+  return ranks;
 }
 
 State states_of_loggers(const std::vector<std::shared_ptr<Logger>>& loggers) { return states_of(loggers); }

@@ -30,7 +30,8 @@ void seal_checkpoint(State& checkpoint, const Origin& origin, const Saver& saver
 /// The time to give a run's next checkpoint: now, but later than `previous` even if this machine's clock is behind.
 std::int64_t next_save_time(std::int64_t previous);
 
-/// For `FitState`.
+/// For `FitState`. The first is collective: it takes the encoded states of the own ranks, and is whole only on rank 0.
+std::vector<RankState> gather_ranks(const Group& group, std::vector<State> own);
 State states_of_loggers(const std::vector<std::shared_ptr<Logger>>& loggers);
 State::Dict entries_of_data_module(const DataModuleBase& data, const Value& hparams);
 

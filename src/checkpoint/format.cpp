@@ -22,7 +22,8 @@ void read_if_present(const State& state, std::string_view key, T& target) {
   if (state.find(key)) read_entry(state, key, target);
 }
 
-State encode_cursor(const Cursor& cursor) {
+State encode_cursor(const FitState& fit) {
+  const Cursor& cursor = fit.cursor;
   return State::Dict{{"next", std::string(next_names.at(static_cast<std::size_t>(cursor.next)))},
                      {"epoch", cursor.epoch},
                      {"batches", cursor.batches},
@@ -34,14 +35,14 @@ State encode_cursor(const Cursor& cursor) {
                      {"global_step", cursor.global_step},
                      {"logger_step", cursor.logger_step},
                      {"accumulate_grad_batches", cursor.accumulate_grad_batches},
-                     {"stop_requests", State::of(cursor.stop_requests)},
+                     {"stop_requests", State::of(fit.stop_requests)},
                      {"training_loaded_in", cursor.training_loaded_in},
                      {"validation_loaded_in", cursor.validation_loaded_in},
-                     {"evaluated", State::of(cursor.evaluated)}};
+                     {"evaluated", State::of(fit.evaluated)}};
 }
 
-Cursor decode_cursor(const State& state) {
-  Cursor cursor;
+void decode_cursor(const State& state, FitState& fit) {
+  Cursor& cursor = fit.cursor;
   const auto* next = std::ranges::find(next_names, state.at("next").as<std::string>());
   require(next != next_names.end(), "its position is damaged.");
   cursor.next = static_cast<Cursor::Next>(next - next_names.begin());
@@ -55,11 +56,10 @@ Cursor decode_cursor(const State& state) {
   read_entry(state, "global_step", cursor.global_step);
   read_entry(state, "logger_step", cursor.logger_step);
   read_entry(state, "accumulate_grad_batches", cursor.accumulate_grad_batches);
-  read_entry(state, "stop_requests", cursor.stop_requests);
+  read_entry(state, "stop_requests", fit.stop_requests);
   read_entry(state, "training_loaded_in", cursor.training_loaded_in);
   read_entry(state, "validation_loaded_in", cursor.validation_loaded_in);
-  read_entry(state, "evaluated", cursor.evaluated);
-  return cursor;
+  read_entry(state, "evaluated", fit.evaluated);
 }
 
 }  // namespace
@@ -161,7 +161,7 @@ RankState decode_rank_state(const State& state) {
 State encode(const FitState& fit) {
   State::List ranks;
   for (const RankState& rank : fit.ranks) ranks.push_back(encode(rank));
-  State state = State::Dict{{"cursor", encode_cursor(fit.cursor)},
+  State state = State::Dict{{"cursor", encode_cursor(fit)},
                             {"epoch_batches", fit.epoch_batches},
                             {"samples_per_batch", fit.samples_per_batch},
                             {"accumulate_grad_batches", fit.accumulate_grad_batches},
@@ -190,7 +190,7 @@ State encode(const FitState& fit) {
 
 FitState decode_fit_state(const State& state) {
   FitState fit;
-  fit.cursor = decode_cursor(state.at("cursor"));
+  decode_cursor(state.at("cursor"), fit);
   read_entry(state, "epoch_batches", fit.epoch_batches);
   read_entry(state, "accumulate_grad_batches", fit.accumulate_grad_batches);
   fit.module_flags = state.at("module");

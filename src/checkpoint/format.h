@@ -51,10 +51,17 @@ struct RankState {
   std::set<std::string, std::less<>> rising;
 };
 
+/// The reasons for which a stop has been requested.
+using StopRequests = std::set<std::string, std::less<>>;
+/// Batches by evaluation loader since it was asked for, which is the loggers' axis for its step values.
+using EvaluatedBatches = std::map<std::int64_t, std::int64_t>;
+
 /// What an exact resume needs beside weights, optimizers and callbacks. All ranks share what is not in `ranks`.
 /// What format 1 lacks has its default.
 struct FitState {
   Cursor cursor{};
+  StopRequests stop_requests{};
+  EvaluatedBatches evaluated{};
   std::optional<std::int64_t> epoch_batches{};
   /// Over all ranks that share the data.
   std::optional<std::int64_t> samples_per_batch{};

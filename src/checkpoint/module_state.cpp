@@ -2,6 +2,8 @@
 
 #include <torch/nn/module.h>
 
+#include "state/layer_modes.h"
+
 namespace fulgur::detail {
 namespace {
 
@@ -11,6 +13,13 @@ Flags changed(Flags now, const Flags& first) {
   std::erase_if(now,
                 [&](const auto& flag) { return first.contains(flag.first) && first.at(flag.first) == flag.second; });
   return now;
+}
+
+/// In the order of `modes_of`.
+std::vector<std::string> names_of_layers(const torch::nn::Module& module) {
+  std::vector<std::string> names = module.named_modules("", /*include_self=*/false).keys();
+  names.insert(names.begin(), "");
+  return names;
 }
 
 }  // namespace
@@ -28,13 +37,13 @@ void ModuleFlags::check(const State& changes) {
 }
 
 void ModuleFlags::apply(const State& changes) {
-  auto wanted = changes.at("training").as<Flags>();
-  if (!wanted.empty()) {
-    // train() sets a whole subtree, so every module is set, parents first.
-    wanted.merge(modes());
-    module_.train(wanted.at(""));
-    for (const auto& module : module_.named_modules("", false)) module.value()->train(wanted.at(module.key()));
+  const auto wanted = changes.at("training").as<Flags>();
+  LayerModes modes = modes_of(module_);
+  for (auto mode = modes.begin(); const std::string& name : names_of_layers(module_)) {
+    if (wanted.contains(name)) mode->second = wanted.at(name);
+    ++mode;
   }
+  if (!wanted.empty()) set_modes(modes);
   const auto parameters = module_.named_parameters();
   for (const auto& [name, needed] : changes.at("requires_grad").as<Flags>()) {
     if (const at::Tensor* parameter = parameters.find(name)) parameter->set_requires_grad(needed);
@@ -42,8 +51,9 @@ void ModuleFlags::apply(const State& changes) {
 }
 
 Flags ModuleFlags::modes() const {
-  Flags flags{{"", module_.is_training()}};
-  for (const auto& module : module_.named_modules("", false)) flags[module.key()] = module.value()->is_training();
+  Flags flags;
+  const LayerModes modes = modes_of(module_);
+  for (auto mode = modes.begin(); const std::string& name : names_of_layers(module_)) flags[name] = mode++->second;
   return flags;
 }
 

@@ -1,5 +1,6 @@
 #include "checkpoint/weight_survey.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <ATen/ATen.h>
@@ -26,6 +27,11 @@ at::Tensor own_numbers(const State& entry) {
   return numbers.element_size() == 1 ? numbers.to(at::kFloat) : numbers;
 }
 
+bool is_sharded(const State& entry) {
+  const auto* tensor = entry.get_if<at::Tensor>();
+  return tensor != nullptr && Deferred::of<ShardedStorage>(*tensor) != nullptr;
+}
+
 WeightSurvey own_survey(const State::Dict& weights) {
   std::vector<std::pair<std::string, at::Tensor>> all;
   std::vector<at::Tensor> figures;
@@ -50,8 +56,10 @@ WeightSurvey own_survey(const State::Dict& weights) {
 
 }  // namespace
 
-WeightSurvey WeightSurvey::of(const State& weights, const Group& group, bool are_sharded) {
-  const auto* entries = are_sharded || group.rank() == 0 ? weights.get_if<State::Dict>() : nullptr;
+WeightSurvey WeightSurvey::of(const State& weights, const Group& group) {
+  const auto* entries = weights.get_if<State::Dict>();
+  if (entries && group.rank() != 0 && std::ranges::none_of(*entries, is_sharded, &State::Dict::value_type::second))
+    entries = nullptr;
   WeightSurvey whole;
   for (WeightSurvey& part : from_all(group, "checking the weights", entries ? own_survey(*entries) : WeightSurvey())) {
     whole.digest = crc32_of(std::to_string(part.digest), whole.digest);

@@ -16,8 +16,8 @@ struct WeightSurvey {
   /// The keys that have NaN or infinity.
   std::set<std::string> nonfinite{};
 
-  /// Collective. It is about rank 0's weights, or with `are_sharded` those of all ranks.
-  static WeightSurvey of(const State& weights, const Group& group, bool are_sharded);
+  /// Collective. It is about rank 0's weights, or if they are sharded those of all ranks.
+  static WeightSurvey of(const State& weights, const Group& group);
 };
 
 }  // namespace fulgur::detail

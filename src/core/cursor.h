@@ -1,10 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <set>
-#include <string>
 
 namespace fulgur::detail {
 
@@ -32,20 +29,29 @@ struct Cursor {
   std::int64_t accumulate_grad_batches = 1;
   /// How many more groups the run has had than its present settings would have given.
   std::int64_t extra_groups = 0;
-  /// The reasons for which a stop has been requested.
-  std::set<std::string, std::less<>> stop_requests;
 
   /// The epochs in which the loaders were last asked for.
   std::optional<std::int64_t> training_loaded_in;
   std::optional<std::int64_t> validation_loaded_in;
-  /// Batches by evaluation loader since it was asked for, which is the loggers' axis for its step values.
-  std::map<std::int64_t, std::int64_t> evaluated;
 
   /// Whether the latest batch left its gradients for a later one to step on.
   bool accumulating() const { return !exhausted && batches_in_group() != 0; }
   std::int64_t batches_in_group() const { return (batches - group_start) % accumulate_grad_batches; }
   /// Whether a limit or a request ended the latest epoch before its data did.
   bool was_cut_short() const { return next == Next::EpochStart && (batches > 0 || sample_shift > 0) && !exhausted; }
+};
+
+/// A cursor that all can read, and only the fit loop can move.
+class FitCursor {
+ public:
+  const Cursor& operator*() const { return cursor_; }
+  const Cursor* operator->() const { return &cursor_; }
+  void set_accumulation(std::int64_t batches) { cursor_.accumulate_grad_batches = batches; }
+
+ private:
+  friend class FitLoop;
+
+  Cursor cursor_;
 };
 
 }  // namespace fulgur::detail

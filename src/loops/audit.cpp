@@ -22,12 +22,13 @@ std::string fingerprint(const std::vector<at::Tensor>& tensors) {
 }
 
 /// Each start of a run has files of its own, since it may have another number of processes.
-fs::path new_file(Run& run) {
-  const fs::path folder = run.log_dir() / "audit";
+fs::path new_file(Context& context) {
+  const fs::path folder = context.log_dir() / "audit";
   make_folder(folder);
   std::int64_t start = 0;
   while (fs::exists(folder / text("{}.0.tsv", start))) ++start;
-  return folder / text("{}.{}.tsv", from_rank_zero(run.group(), "starting the audit", start), run.global_rank());
+  return folder /
+         text("{}.{}.tsv", from_rank_zero(context.group(), "starting the audit", start), context.global_rank());
 }
 
 }  // namespace
@@ -88,31 +89,32 @@ class Audit::OpRecorder {
   at::CallbackHandle handle_;
 };
 
-Audit::Audit(Run& run, NamedTensors parameters)
-    : run_(run),
+Audit::Audit(Context& context, const Cursor& cursor, NamedTensors parameters)
+    : context_(context),
+      cursor_(cursor),
       parameters_(std::move(parameters)),
-      file_(new_file(run), OutputFile::Start::Empty),
-      step_(run.global_step()) {
-  if (!run.is_global_zero()) return;
+      file_(new_file(context), OutputFile::Start::Empty),
+      step_(context.global_step()) {
+  if (!context.is_global_zero()) return;
   std::vector<std::string> names;
   for (const auto& [name, parameter] : parameters_) names.push_back(printable(name));
   write("start", names);
-  if (run.trainer.cursor.total_batches == 0) weights_have_changed();
+  if (cursor.total_batches == 0) weights_have_changed();
 }
 
 Audit::~Audit() = default;
 
-void Audit::step_begins() {
-  step_ = run_.global_step();
-  write("data", {fingerprint(run_.event.batch.tensors())});
-  write("random", {fingerprint(RandomState(run_.device()).upcoming())});
+void Audit::step_begins(const AnyBatch& batch) {
+  step_ = context_.global_step();
+  write("data", {fingerprint(batch.tensors())});
+  write("random", {fingerprint(RandomState(context_.device()).upcoming())});
   record_ops();
 }
 
 void Audit::loss_is(const at::Tensor& loss) { write("loss", {fingerprint({loss})}); }
 
 void Audit::gradients_are_ready() {
-  if (!run_.is_global_zero()) return;
+  if (!context_.is_global_zero()) return;
   std::vector<std::string> prints;
   for (const auto& [name, parameter] : parameters_) prints.push_back(fingerprint({parameter.grad()}));
   write("gradients", prints);
@@ -120,14 +122,14 @@ void Audit::gradients_are_ready() {
 }
 
 void Audit::weights_have_changed() {
-  if (!run_.is_global_zero()) return;
+  if (!context_.is_global_zero()) return;
   std::vector<std::string> prints;
   for (const auto& [name, parameter] : parameters_) prints.push_back(fingerprint({parameter}));
   write("weights", prints);
 }
 
 void Audit::record_ops() {
-  if (!ops_ && run_.options().audit_step == step_) ops_ = std::make_unique<OpRecorder>();
+  if (!ops_ && context_.options().audit_step == step_) ops_ = std::make_unique<OpRecorder>();
 }
 
 void Audit::pause() {
@@ -136,8 +138,8 @@ void Audit::pause() {
 
 void Audit::write(std::string_view what, const std::vector<std::string>& fields) {
   file_.put_back();
-  file_.write(text("{}\t{}\t{}\t{}\t{}\n", run_.trainer.cursor.total_batches, step_, run_.virtual_rank(), what,
-                   join(fields, "\t")));
+  file_.write(
+      text("{}\t{}\t{}\t{}\t{}\n", cursor_.total_batches, step_, context_.virtual_rank(), what, join(fields, "\t")));
 }
 
 }  // namespace fulgur::detail

@@ -6,9 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include <fulgur/core/context.h>
+
 #include "base/file.h"
+#include "core/cursor.h"
 #include "distributed/replica.h"
-#include "loops/run.h"
 
 namespace fulgur::detail {
 
@@ -16,13 +18,13 @@ namespace fulgur::detail {
 class Audit {
  public:
   /// Collective.
-  Audit(Run& run, NamedTensors parameters);
+  Audit(Context& context, const Cursor& cursor, NamedTensors parameters);
   Audit(const Audit&) = delete;
   Audit& operator=(const Audit&) = delete;
   ~Audit();
 
   /// In this order, for the rank whose turn it is.
-  void step_begins();
+  void step_begins(const AnyBatch& batch);
   void loss_is(const at::Tensor& loss);
 
   /// These are the same on all ranks, and so only rank 0 records them.
@@ -38,7 +40,8 @@ class Audit {
   void record_ops();
   void write(std::string_view what, const std::vector<std::string>& fields);
 
-  Run& run_;
+  Context& context_;
+  const Cursor& cursor_;
   NamedTensors parameters_;
   OutputFile file_;
   /// The global step as the batch began.

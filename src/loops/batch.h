@@ -4,20 +4,39 @@
 
 #include <span>
 
-#include "loops/run.h"
+#include "loops/device_settings.h"
+#include "loops/feed.h"
+#include "loops/log_router.h"
+#include "loops/user_code.h"
 
 namespace fulgur::detail {
 
-Feed::Item fetch(Run& run, Feed& feed);
+class BatchRunner {
+ public:
+  BatchRunner(ModuleBase& model, UserCode& user, DeviceSettings& settings)
+      : model_(model), user_(user), settings_(settings) {}
 
-/// Gives the batch the run's precision and device, between the module's two hooks for that.
-void transfer(Run& run, Feed::Item& item);
+  /// Where loaders may put their batches right away.
+  Destination destination() const;
+  Feed::Item fetch(Feed& feed);
+  /// Gives the batch the call's precision and device, between the module's two hooks for that.
+  void transfer(Feed::Item& item);
+
+  /// Both take the batch that is shown. Their caller enters the step's site.
+  Loss train();
+  AnyBatch evaluate(Stage stage);
+
+ private:
+  ModuleBase& model_;
+  UserCode& user_;
+  DeviceSettings& settings_;
+};
 
 /// Makes a batch the subject of hooks and of `log` for as long as it lives. Training has one for each own rank.
 class BatchScope {
  public:
   /// Shows the first of `items`. See `Tracker::begin_batch` for the rest.
-  BatchScope(Run& run, std::span<const Feed::Item> items, LoaderIndex loader, std::int64_t stamp);
+  BatchScope(Event& event, LogRouter& logs, std::span<const Feed::Item> items, LoaderIndex loader, std::int64_t stamp);
   BatchScope(const BatchScope&) = delete;
   BatchScope& operator=(const BatchScope&) = delete;
   ~BatchScope();
@@ -25,18 +44,10 @@ class BatchScope {
   void show(std::int64_t index);
 
  private:
-  Run& run_;
+  Event& event_;
+  LogRouter& logs_;
   std::span<const Feed::Item> items_;
   std::int64_t shown_ = -1;
 };
-
-/// These take the batch that is shown.
-Loss run_training_step(Run& run);
-AnyBatch run_evaluation_step(Run& run, Stage stage, const Site& site);
-
-/// `Context::replay_training_data`.
-Group replay_epoch(Run& run);
-/// See `Context::check_replay`.
-void check_can_replay(Run& run);
 
 }  // namespace fulgur::detail

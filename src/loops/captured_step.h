@@ -1,14 +1,14 @@
 #pragma once
 
 #include "capture/step_capture.h"
-#include "loops/run.h"
+#include "loops/batch.h"
 
 namespace fulgur::detail {
 
 /// The training step of a run, which the option `capture` may have replayed.
 class CapturedStep {
  public:
-  explicit CapturedStep(Run& run);
+  CapturedStep(Context& context, const Cursor& cursor, UserCode& user, BatchRunner& batches);
 
   /// For the batch that is shown.
   Loss forward();
@@ -24,7 +24,10 @@ class CapturedStep {
   StepCapture::Position position() const;
   StepResult run_step();
 
-  Run& run_;
+  const Cursor& cursor_;
+  std::int64_t max_steps_;
+  UserCode& user_;
+  BatchRunner& batches_;
   std::optional<StepCapture> capture_;
   /// What the latest step was about, if that was a replay.
   AnyBatch replayed_batch_;

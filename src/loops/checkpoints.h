@@ -4,14 +4,14 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/restore.h"
-#include "loops/run.h"
+#include "loops/call_parts.h"
 
 namespace fulgur::detail {
 
 /// Composes a checkpoint for what has been requested, if anything, shows it to the hooks, and hands it to the saver.
 /// Collective, and only at a safe point. A state that has turned NaN takes the place of no sound file. If a request is
 /// dropped for that, this warns, or if it `must_save` throws.
-void save_requested(Run& run, const std::optional<FitState>& fit, bool must_save = false);
+void save_requested(CallParts& parts, const std::optional<FitState>& fit, bool must_save = false);
 
 struct LoadPurpose {
   /// Whether training goes on from the file, and so needs the trained weights rather than their average.
@@ -22,6 +22,7 @@ struct LoadPurpose {
 };
 
 /// Shows `checkpoint` to the hooks, and then restores the weights and the data module.
-void load_weights(Run& run, Checkpoint& checkpoint, const LoadOptions& options, const LoadPurpose& purpose = {});
+void load_weights(CallParts& parts, Checkpoint& checkpoint, const LoadOptions& options,
+                  const LoadPurpose& purpose = {});
 
 }  // namespace fulgur::detail

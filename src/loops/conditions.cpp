@@ -5,6 +5,8 @@
 #include <ATen/Version.h>
 #include <torch/version.h>
 
+#include <fulgur/config/to_value.h>
+
 #include "base/file.h"
 #include "base/messages.h"
 #include "config/json.h"
@@ -12,18 +14,18 @@
 
 namespace fulgur::detail {
 
-Value conditions_of(Run& run) {
+Value conditions_of(Context& context, std::uint64_t seed) {
   const at::Context& torch = at::globalContext();
-  const TrainerOptions& options = run.options();
+  const TrainerOptions& options = context.options();
   return Value::Dict{{"fulgur", FULGUR_VERSION},
                      {"libtorch", TORCH_VERSION},
                      {"compiler", __VERSION__},
                      {"cpu_capability", at::get_cpu_capability()},
-                     {"accelerator", run.accelerator().name()},
+                     {"accelerator", context.accelerator().name()},
                      {"threads", at::get_num_threads()},
-                     {"processes", run.world_size()},
+                     {"processes", context.world_size()},
                      {"virtual_ranks", to_value(options.virtual_ranks)},
-                     {"seed", std::to_string(run.trainer.seed)},
+                     {"seed", std::to_string(seed)},
                      {"precision", to_value(options.precision)},
                      {"memory_format", to_value(options.memory_format)},
                      {"deterministic_algorithms", torch.deterministicAlgorithms()},
@@ -31,17 +33,18 @@ Value conditions_of(Run& run) {
                      {"onednn", torch.userEnabledMkldnn()}};
 }
 
-void record_conditions(Run& run) {
-  if (!run.is_global_zero()) return;
+void record_conditions(Context& context, std::uint64_t seed) {
+  if (!context.is_global_zero()) return;
   const bool has_folder =
-      std::ranges::any_of(run.loggers(), [](const auto& logger) { return logger->log_dir().has_value(); });
-  if (!has_folder && !run.options().audit) return;
-  make_folder(run.log_dir());
-  replace_file(run.log_dir() / "environment.yaml", [&](OutputFile& file) { file.write(to_yaml(conditions_of(run))); });
+      std::ranges::any_of(context.loggers(), [](const auto& logger) { return logger->log_dir().has_value(); });
+  if (!has_folder && !context.options().audit) return;
+  make_folder(context.log_dir());
+  replace_file(context.log_dir() / "environment.yaml",
+               [&](OutputFile& file) { file.write(to_yaml(conditions_of(context, seed))); });
 }
 
-void compare_conditions(Run& run, const Value& saved) {
-  const Value present = conditions_of(run);
+void compare_conditions(Context& context, std::uint64_t seed, const Value& saved) {
+  const Value present = conditions_of(context, seed);
   std::vector<std::string> changes;
   for (const auto& [name, value] : *present.get_if<Value::Dict>()) {
     const Value* earlier = saved.find(name);

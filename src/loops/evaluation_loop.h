@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "loops/run.h"
+#include "loops/call_parts.h"
 
 namespace fulgur::detail {
 
@@ -15,7 +15,7 @@ class EvaluationLoop {
   /// Receives each prediction, on the CPU, and its loader's index.
   using Collect = std::function<void(AnyBatch, std::int64_t)>;
 
-  EvaluationLoop(Run& run, Stage stage, Collect collect = {});
+  EvaluationLoop(CallParts& parts, Stage stage, Collect collect = {});
 
   /// Runs at most `cap` batches of each loader, and returns each loader's reduced values.
   std::vector<DeviceScalars> run(std::optional<std::int64_t> cap = std::nullopt);
@@ -27,7 +27,9 @@ class EvaluationLoop {
   void run_loader(const LimitedLoader& loader, LoaderIndex which, std::optional<std::int64_t> cap);
   void run_feed(Feed& feed, LoaderIndex which, std::int64_t& step, bool writes);
 
-  Run& run_;
+  CallParts& parts_;
+  UserCode& user_ = parts_.user;
+  LogRouter& logs_ = parts_.logs;
   Stage stage_;
   const Sites& sites_;
   Collect collect_;
@@ -35,6 +37,6 @@ class EvaluationLoop {
 };
 
 /// `Training::predict`: `predict_step` on one batch, which no hook, logger or random stream notices.
-AnyBatch predict_batch(Run& run, AnyBatch batch);
+AnyBatch predict_batch(CallParts& parts, AnyBatch batch);
 
 }  // namespace fulgur::detail

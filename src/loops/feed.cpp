@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "base/random.h"
+#include "core/features.h"
 #include "distributed/access.h"
 
 namespace fulgur::detail {
@@ -45,16 +46,16 @@ Shard shard_for(Stage stage, const TrainerOptions& options, const OwnRanks& rank
 const Amount& batch_limit(const TrainerOptions& options, Stage stage) { return options.*purpose_of(stage).limit; }
 
 LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options,
-                             const Group& group, const Parallelism& parallelism, Destination destination)
+                             const Group& group, const OwnRanks& ranks, Destination destination)
     : source_(std::move(source)),
       stage_(stage),
       index_(index),
       in_order_(options.overfit_batches.value() > 0 && (stage == Stage::Fit || stage == Stage::Validate)),
-      shard_(shard_for(stage, options, parallelism.ranks())),
+      shard_(shard_for(stage, options, ranks)),
       destination_(destination) {
   const Amount& limit = batch_limit(options, stage);
   const std::string_view option = in_order_ ? "overfit_batches" : purpose_of(stage).limit_name;
-  for (std::int64_t rank = shard_.rank; rank < shard_.rank + parallelism.ranks().count; ++rank) {
+  for (std::int64_t rank = shard_.rank; rank < shard_.rank + ranks.count; ++rank) {
     sizes_.push_back(source_->size({.in_order = in_order_, .shard = {shard_.by, rank, shard_.ranks}}));
   }
   const std::optional<std::int64_t> own = sizes_.front();
@@ -76,7 +77,7 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
   require(is_stream_ == !whole, "Trainer: {} is a stream on some ranks only. Use one kind of data on all.",
           describe(stage, index));
   if (is_stream_) {
-    if (stage == Stage::Fit && !(is_indexed() && is_shared())) parallelism.check_training_on_stream();
+    if (stage == Stage::Fit && !(is_indexed() && is_shared())) Features(options).check(Feature::TrainingStream);
     require(limit.is_count() || limit.value() == 1,
             "Trainer: {} is the fraction {}, but {} {} of unknown length. Give a count of batches.", option,
             limit.to_string(), describe(stage, index), is_indexed() ? "has a batch sampler" : "is a stream");

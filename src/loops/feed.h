@@ -10,7 +10,7 @@
 #include <fulgur/data/source.h>
 #include <fulgur/distributed/group.h>
 
-#include "parallel/parallelism.h"
+#include "distributed/own_ranks.h"
 
 namespace fulgur::detail {
 
@@ -20,7 +20,7 @@ class LimitedLoader {
   /// Throws if the loader is empty or the limit leaves nothing of it. `stage` is the loop that it serves. In training
   /// all ranks get the same size, and otherwise some may get nothing. Collective if the ranks load different data.
   LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, const TrainerOptions& options, const Group& group,
-                const Parallelism& parallelism, Destination destination);
+                const OwnRanks& ranks, Destination destination);
 
   /// Batches in an epoch of the first own rank: exact, or the most there can be for a stream.
   std::optional<std::int64_t> size() const { return sizes_.front(); }

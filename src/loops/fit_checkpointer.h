@@ -16,33 +16,36 @@ struct StartingPoint {
   Checkpoint checkpoint;
   RestoreOptions restore;
   Rollback rollback;
+  /// Set if a fit is to take up the position, and the file has the state for that.
+  std::shared_ptr<const FitState> resumed;
 };
 
 /// Takes the state of a fit loop's parts for a checkpoint, and gives it back to them.
 class FitCheckpointer {
  public:
-  FitCheckpointer(Run& run, ModuleFlags& flags, Learner& learner, Tracker& tracker, TrainingFeeds& feeds)
-      : run_(run),
+  FitCheckpointer(CallParts& parts, ModuleFlags& flags, Learner& learner, Tracker& tracker, TrainingFeeds& feeds)
+      : parts_(parts),
         flags_(flags),
         learner_(learner),
         tracker_(tracker),
         feeds_(feeds),
-        optimizer_options_(configured_options(run.optimization())) {}
+        optimizer_options_(configured_options(parts.trainer.optimization)) {}
 
   /// Collective. The result is whole only on rank 0.
-  FitState capture();
+  FitState state();
 
   /// A resume has these steps, in this order, and user code runs between them. The first does all checks that are left,
   /// before it restores the callbacks. Those may then add parameter groups.
   void restore_callbacks(const StartingPoint& start);
 
-  /// The second restores the optimizers, the loggers and the cursor. Optimizers that still lack groups wait for the
-  /// third.
-  void restore_position(StartingPoint& start);
+  /// The second comes once the cursor is as saved, which a schedule may read. It restores the optimizers and the
+  /// loggers. Optimizers that still lack groups wait.
+  void restore_run(StartingPoint& start);
 
-  /// The third is collective. It comes after the hooks that start a fit, so that what they draw and log again doesn't
-  /// count twice.
-  void restore_ranks(const StartingPoint& start, const FitState& saved);
+  /// The last two are collective, and the cursor moves to the present batches between them. They come after the hooks
+  /// that start a fit, so that what those draw and log again doesn't count twice.
+  void restore_late_groups(const StartingPoint& start);
+  void restore_ranks(const FitState& saved);
 
  private:
   std::vector<State> own_ranks();
@@ -51,7 +54,8 @@ class FitCheckpointer {
   void restore_same_ranks(const FitState& saved);
   void start_other_ranks(const FitState& saved);
 
-  Run& run_;
+  CallParts& parts_;
+  TrainerState& trainer_ = parts_.trainer;
   ModuleFlags& flags_;
   Learner& learner_;
   Tracker& tracker_;

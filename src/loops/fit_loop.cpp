@@ -5,6 +5,7 @@
 #include <fulgur/launch/interrupted.h>
 
 #include "base/messages.h"
+#include "core/features.h"
 #include "core/monitor.h"
 #include "device/random_state.h"
 #include "distributed/access.h"
@@ -27,22 +28,28 @@ void warn_of_eval_mode(const torch::nn::Module& module) {
 
 }  // namespace
 
-FitLoop::FitLoop(Run& run, RunFiles& files, Stateful* source)
-    : run_(run),
-      options_(run.options()),
-      cursor_(run.trainer.cursor),
+FitLoop::FitLoop(CallParts& parts, RunFiles& files, Stateful* source)
+    : parts_(parts),
       files_(files),
-      flags_(run.module()),
-      learner_(run),
-      validation_(run, Stage::Validate),
-      tracker_(run.trainer.latest, run.group(), run.parallelism->ranks(), /*training=*/true),
-      feeds_(run, source) {
-  tracker_.count_metrics_from(ModuleAccess::metrics_before(run.model));
+      flags_(parts.module()),
+      learner_(parts, [this] { ++cursor_.global_step; }),
+      validation_(parts, Stage::Validate),
+      tracker_(parts.trainer.latest, parts.group, parts.parallelism->ranks(), /*training=*/true),
+      feeds_(trainer_, loaders_, parts.batches, user_, parts.group, parts.parallelism->ranks(), source) {
+  tracker_.count_metrics_from(ModuleAccess::metrics_before(parts.model));
 }
 
-FitLoop::TrainingScope::TrainingScope(Run& run, Tracker& tracker) : logging(run.logs.log_into(tracker)) {
-  if (run.options().detect_anomaly) anomalies.emplace();
-  if (run.options().handle_signals) signals.emplace(/*is_guest=*/run.options().communicator.has_value());
+FitLoop::TrainingScope::TrainingScope(CallParts& parts, Tracker& tracker) : logging(parts.logs.log_into(tracker)) {
+  if (parts.trainer.options.detect_anomaly) anomalies.emplace();
+  if (parts.trainer.options.handle_signals)
+    signals.emplace(/*is_guest=*/parts.trainer.options.communicator.has_value());
+}
+
+void FitLoop::rewind(TrainerState& trainer) {
+  Cursor& cursor = trainer.cursor.cursor_;
+  cursor.next = Next::EpochStart;
+  cursor.accumulate_grad_batches = trainer.options.accumulate_grad_batches;
+  cursor.training_loaded_in = cursor.validation_loaded_in = std::nullopt;
 }
 
 bool FitLoop::done() const { return !training_ || (cursor_.next == Next::EpochStart && finished()); }
@@ -55,7 +62,7 @@ void FitLoop::train_on(AnyBatch batch) {
   }
   if (done()) return;
   learner_.borrow_batches();
-  const std::optional<std::int64_t> size = run_.loaders.training().size();
+  const std::optional<std::int64_t> size = loaders_.training().size();
   const Step step{
       .batch_idx = cursor_.batches, .is_last_batch = size && cursor_.batches + 1 >= *size, .num_batches = size};
   items_.push_back({.batch = std::move(batch), .step = step, .position = {}, .waited = 0});
@@ -64,17 +71,17 @@ void FitLoop::train_on(AnyBatch batch) {
 }
 
 void FitLoop::save_now(const std::filesystem::path& path, const SaveOptions& options) {
-  run_.request_collective_checkpoint(
+  context_.request_collective_checkpoint(
       {.path = path, .trained_only = options.trained_only, .weights_only = options.weights_only});
-  run_.consensus.reach();
-  save_requested(run_, training_ ? std::optional(checkpointer_.capture()) : std::nullopt, /*must_save=*/true);
-  run_.saver.wait();
-  meet(run_.group(), "saving a checkpoint");
+  consensus_.reach();
+  save_requested(parts_, training_ ? std::optional(checkpointer_.state()) : std::nullopt, /*must_save=*/true);
+  parts_.saver.wait();
+  meet(parts_.group, "saving a checkpoint");
 }
 
 void FitLoop::stop_for(int signal) {
-  run_.consensus.adopt_signal(signal);
-  run_.consensus.reach();
+  consensus_.adopt_signal(signal);
+  consensus_.reach();
   pass_safe_point();
 }
 
@@ -89,38 +96,38 @@ void FitLoop::end() {
     validate_latest_step();
   while (!done()) advance();
   const bool has_final_weights = training_ && end_training();
-  const std::uint32_t digest = has_final_weights ? run_.survey_weights().digest : 0;
-  const ScoredWeights scored(run_);
-  run_.call(site::on_fit_end);
+  const std::uint32_t digest = has_final_weights ? survey_weights(context_).digest : 0;
+  const ScoredWeights scored(context_, trainer_);
+  user_.call(site::on_fit_end);
   if (!has_final_weights) return;
   // The call's last save takes care of this.
   scored.check();
-  if (const WeightSurvey survey = run_.survey_weights();
-      survey.digest != digest && run_.turned_nonfinite(survey).empty())
-    files_.save_final_weights(run_.id_of(survey));
+  if (const WeightSurvey survey = survey_weights(context_);
+      survey.digest != digest && trainer_.turned_nonfinite(parts_.model, survey).empty())
+    files_.save_final_weights(trainer_.id_of(survey));
 }
 
 void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
   configure(start.get());
   if (start && start->restore.position && start->checkpoint.format() > 0 && start->checkpoint.format() < 3) {
-    switch_on_eval_layers(run_.module());
-  } else if (!start && has_only_eval_layers(run_.module())) {
+    switch_on_eval_layers(parts_.module());
+  } else if (!start && has_only_eval_layers(parts_.module())) {
     warn(
         "every dropout and batch norm in the model's file is in eval mode, and trains so, as it would in PyTorch. To "
         "switch them on, call train() before exporting it, or set train_all_layers.");
   }
   if (start && !start->restore.position) start.reset();
-  run_.consensus.reach();
-  run_.call(site::on_fit_start);
-  run_.consensus.reach();
+  consensus_.reach();
+  user_.call(site::on_fit_start);
+  consensus_.reach();
   const bool has_data = batch_limit(options_, Stage::Fit).value() > 0;
   if (has_data) load_data();
 
   // Nothing after this refuses the call, and nothing before it has changed a file.
-  run_.logs.log_hyperparameters(run_.hparams(), run_.data_hparams());
-  record_conditions(run_);
+  parts_.logs.log_hyperparameters(parts_.hparams(), parts_.data_hparams());
+  record_conditions(context_, trainer_.seed);
   files_.tidy(start ? &start->checkpoint : nullptr);
-  run_.consensus.reach();
+  consensus_.reach();
   if (!start && options_.num_sanity_val_steps != 0 && validates()) check_sanity();
   // A resumed run may have nothing left but on_train_end.
   if (has_data && (start || !finished())) {
@@ -133,94 +140,118 @@ void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
 
 void FitLoop::configure(StartingPoint* start) {
   if (start) start->checkpoint.restoring([&] { checkpointer_.restore_callbacks(*start); });
-  run_.within(site::configure_optimizers, [&] {
-    for (const auto& callback : run_.trainer.callbacks) callback->on_optimizers_configured(run_, run_.event);
+  user_.within(site::configure_optimizers, [&] {
+    for (const auto& callback : trainer_.callbacks) callback->on_optimizers_configured(context_, user_.event());
   });
   std::optional<std::vector<std::string>> untrained;
   if (start) {
-    start->checkpoint.restoring([&] { checkpointer_.restore_position(*start); });
+    start->checkpoint.restoring([&] { restore_position(*start); });
     if (const std::optional<FitState> saved = start->checkpoint.fit_state()) untrained = saved->untrained;
     files_.lock();
     start->rollback.commit();
-    run_.trainer.run_id = run_.is_branch() ? 0 : start->checkpoint.run_id().value_or(0);
-    run_.logs.share_log_dir();
+    trainer_.run_id = parts_.lineage.is_branch ? 0 : start->checkpoint.run_id().value_or(0);
+    parts_.logs.share_log_dir();
   }
   learner_.attach();
-  run_.trainer.latest.batches = cursor_.total_batches;
+  trainer_.latest.batches = cursor_.total_batches;
   // What an earlier fit of this Trainer has trained stays so.
-  if (std::exchange(run_.trainer.fitted, &run_.model) == &run_.model && start == nullptr)
-    untrained = run_.trainer.untrained.names();
-  run_.trainer.untrained = UntrainedParameters(run_.module(), untrained);
+  if (std::exchange(trainer_.fitted, &parts_.model) == &parts_.model && start == nullptr)
+    untrained = trainer_.untrained.names();
+  trainer_.untrained = UntrainedParameters(parts_.module(), untrained);
   // What an earlier fit has ruined began finite all the same.
-  run_.trainer.began_nonfinite = run_.survey_weights().nonfinite;
-  for (const std::string& key : start ? start->checkpoint.origin().nonfinite : run_.trainer.ended_nonfinite)
-    run_.trainer.began_nonfinite.erase(key);
-  run_.trainer.ended_nonfinite.clear();
-  run_.trainer.validated.reset();
+  trainer_.began_nonfinite = survey_weights(context_).nonfinite;
+  for (const std::string& key : start ? start->checkpoint.origin().nonfinite : trainer_.ended_nonfinite)
+    trainer_.began_nonfinite.erase(key);
+  trainer_.ended_nonfinite.clear();
+  trainer_.validated.reset();
+}
+
+void FitLoop::restore_position(StartingPoint& start) {
+  const Cursor before = cursor_;
+  if (start.restore.position)
+    cursor_ = parts_.planner.with_present_accumulation(start.checkpoint.cursor(), start.resumed.get());
+  try {
+    checkpointer_.restore_run(start);
+  } catch (...) {
+    cursor_ = before;
+    throw;
+  }
 }
 
 void FitLoop::load_data() {
   // A resumed run asks for the loaders as of the epoch in which the first run last did.
-  if (cursor_.training_loaded_in > 0) run_.loaders.reload(Stage::Fit, *cursor_.training_loaded_in);
-  if (cursor_.validation_loaded_in > 0) run_.loaders.reload(Stage::Validate, *cursor_.validation_loaded_in);
   const bool resumed = cursor_.training_loaded_in.has_value();
-  {
-    const ScopedValue as_at_first(cursor_.epoch, resumed ? 0 : cursor_.epoch);
-    plan_validation();
+  for (const auto& [stage, epoch] :
+       {std::pair(Stage::Fit, cursor_.training_loaded_in), {Stage::Validate, cursor_.validation_loaded_in}}) {
+    if (epoch > 0) loaders_.forget(stage);
+    loaders_.of(stage, epoch.value_or(resumed ? 0 : cursor_.epoch));
   }
-  warn_of_idle_schedulers(run_);
+  plan_validation();
+  if (parts_.model.automatic_optimization()) warn_of_idle_schedulers(trainer_.optimization, loaders_.training().size());
   if (resumed) return;
   cursor_.training_loaded_in = cursor_.epoch;
   if (schedule_ && schedule_->includes_epoch(cursor_.epoch)) cursor_.validation_loaded_in = cursor_.epoch;
 }
 
+bool FitLoop::reload_if_due(Stage stage, std::optional<std::int64_t>& loaded_in) {
+  const std::int64_t every = options_.reload_dataloaders_every_n_epochs;
+  if (every == 0 || (loaded_in && cursor_.epoch - *loaded_in < every)) return false;
+  loaded_in = cursor_.epoch;
+  loaders_.forget(stage);
+  loaders_.of(stage);
+  return true;
+}
+
 void FitLoop::plan_validation() {
-  const std::optional<std::int64_t> batches = run_.loaders.training().size();
-  for (const std::optional<std::int64_t>& other : from_all(run_.group(), "opening the training loader", batches)) {
+  const std::optional<std::int64_t> batches = loaders_.training().size();
+  for (const std::optional<std::int64_t>& other : from_all(parts_.group, "opening the training loader", batches)) {
     require(other == batches,
             "Trainer: the training loader has another length on another rank. Give all ranks the whole data, or turn "
             "use_distributed_sampler off.");
   }
-  const double clock_start = schedule_ ? schedule_->clock_start() : run_.shared_time();
+  const double clock_start = schedule_ ? schedule_->clock_start() : consensus_.time();
   if (validates()) schedule_.emplace(options_, batches, clock_start);
 }
 
 void FitLoop::check_sanity() {
-  const IsolatedRandomState isolated(run_.device());
-  const ScopedValue sanity(run_.is_sanity_check, true);
-  const LatestValues before = run_.trainer.latest;
-  run_.call(site::on_sanity_check_start);
+  const IsolatedRandomState isolated(parts_.settings.device);
+  const auto sanity = parts_.logs.check_sanity();
+  const LatestValues before = trainer_.latest;
+  user_.call(site::on_sanity_check_start);
   validation_.run(options_.num_sanity_val_steps > 0 ? std::optional(options_.num_sanity_val_steps) : std::nullopt);
-  run_.call(site::on_sanity_check_end);
-  run_.trainer.latest = before;
+  user_.call(site::on_sanity_check_end);
+  trainer_.latest = before;
 }
 
 void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
   const at::AutoGradMode with_grad(true);
-  training_.emplace(run_, tracker_);
-  warn_of_eval_mode(run_.module());
-  run_.consensus.listen_for_signals(options_.handle_signals);
-  run_.parallelism->start_ranks(run_.module());
+  training_.emplace(parts_, tracker_);
+  warn_of_eval_mode(parts_.module());
+  consensus_.listen_for_signals(options_.handle_signals);
+  parts_.parallelism->start_ranks(parts_.module());
 
-  run_.call(site::on_train_start);
-  run_.consensus.reach();
+  user_.call(site::on_train_start);
+  consensus_.reach();
   if (start) start->checkpoint.restoring([&] { resume(*start); });
   if (start && start->checkpoint.origin().is_after_end) ended_after_ = cursor_.total_batches;
-  const bool begins_branch = start && run_.is_branch();
+  const bool begins_branch = start && parts_.lineage.is_branch;
   const bool is_new = !start && cursor_.total_batches == 0;
   start.reset();
-  run_.resumed.reset();
   if (options_.audit) learner_.start_audit();
-  if (schedule_) schedule_->restart_clock(run_.shared_time());
+  if (schedule_) schedule_->restart_clock(consensus_.time());
   if (schedule_ && is_new && options_.validate_at_start) run_validation();
   begins_branch ? files_.save_branch_point([&] { pass_safe_point(); }) : pass_safe_point();
 }
 
 void FitLoop::resume(const StartingPoint& start) {
-  const std::optional<FitState>& saved = run_.resumed;
-  if (saved) checkpointer_.restore_ranks(start, *saved);
-  if (!saved) {
-    const std::optional<std::int64_t> size = run_.loaders.training().size();
+  if (start.resumed) {
+    checkpointer_.restore_late_groups(start);
+    const Cursor moved = parts_.planner.in_present_batches(*start.resumed);
+    std::tie(cursor_.batches, cursor_.sample_shift, cursor_.group_start, cursor_.extra_groups) =
+        std::tuple(moved.batches, moved.sample_shift, moved.group_start, moved.extra_groups);
+    checkpointer_.restore_ranks(*start.resumed);
+  } else {
+    const std::optional<std::int64_t> size = loaders_.training().size();
     cursor_.exhausted |= size && cursor_.batches >= *size;
     inform("this checkpoint has no random state or partial sums, so the run won't repeat the first one bit for bit.");
     if (cursor_.next == Next::Validation && !validation_is_due()) cursor_.next = Next::Batch;
@@ -228,7 +259,7 @@ void FitLoop::resume(const StartingPoint& start) {
   }
 
   // The limits may have changed. An epoch that they cut short goes on, and one that they now cut short ends.
-  if (cursor_.was_cut_short() && cursor_.stop_requests.empty() && !out_of_steps() && cursor_.epoch > 0) {
+  if (cursor_.was_cut_short() && trainer_.stop_requests.empty() && !out_of_steps() && cursor_.epoch > 0) {
     --cursor_.epoch;
     cursor_.next = Next::Batch;
   }
@@ -236,7 +267,7 @@ void FitLoop::resume(const StartingPoint& start) {
   if (cursor_.next == Next::Batch || cursor_.next == Next::EpochEnd) cursor_.next = batch_or_epoch_end();
   if (cursor_.next == Next::EpochStart && stopping()) {
     inform("the run had stopped on request ({}). To go on, call withdraw_stop with that reason in on_fit_start.",
-           join(std::vector(cursor_.stop_requests.begin(), cursor_.stop_requests.end())));
+           join(std::vector(trainer_.stop_requests.begin(), trainer_.stop_requests.end())));
   }
 }
 
@@ -244,22 +275,22 @@ bool FitLoop::end_training() {
   const at::AutoGradMode with_grad(true);
   const AtExit over([&] { training_.reset(); });
   learner_.warn_of_skipped_steps();
-  const ScoredWeights scored(run_);
+  const ScoredWeights scored(context_, trainer_);
   const bool has_ended_before = ended_after_ == cursor_.total_batches;
-  if (!has_ended_before) run_.call(site::on_train_end);
-  scored.check(/*may_have=*/std::exchange(run_.trainer.validated, std::nullopt).has_value());
-  run_.consensus.reach();
+  if (!has_ended_before) user_.call(site::on_train_end);
+  scored.check(/*may_have=*/std::exchange(trainer_.validated, std::nullopt).has_value());
+  consensus_.reach();
   pass_safe_point();
   const bool has_final_weights = keep_final_weights() && !has_ended_before;
-  run_.consensus.listen_for_signals(false);
-  run_.trainer.last_fit = checkpointer_.capture();
-  run_.parallelism->finish_training(run_.module());
+  consensus_.listen_for_signals(false);
+  trainer_.last_fit = checkpointer_.state();
+  parts_.parallelism->finish_training(parts_.module());
   return has_final_weights;
 }
 
 bool FitLoop::keep_final_weights() {
-  const WeightSurvey survey = run_.survey_weights();
-  const std::vector<std::string>& ruined = run_.trainer.ended_nonfinite = run_.turned_nonfinite(survey);
+  const WeightSurvey survey = survey_weights(context_);
+  const std::vector<std::string>& ruined = trainer_.ended_nonfinite = trainer_.turned_nonfinite(parts_.model, survey);
   if (!ruined.empty()) {
     warn(
         "training has ended with NaN or infinity in {:?}{}. Look for such values in the data, lower the learning rate, "
@@ -269,27 +300,28 @@ bool FitLoop::keep_final_weights() {
   }
   // A checkpoint that is further on than this run may go stays as it is.
   if (is_past_its_limits()) return false;
-  run_.trainer.origin.is_after_end = true;
-  if (cursor_.total_batches > 0) files_.save_final_weights(run_.id_of(survey));
+  trainer_.origin.is_after_end = true;
+  if (cursor_.total_batches > 0) files_.save_final_weights(trainer_.id_of(survey));
   pass_safe_point();
-  if (!cursor_.stop_requests.contains(time_is_up) && !ends_early_) files_.drop_interruption();
+  if (!trainer_.stop_requests.contains(time_is_up) && !ends_early_) files_.drop_interruption();
   return cursor_.total_batches > 0;
 }
 
 void FitLoop::pass_safe_point() {
   // The caller's source is past that batch already, so a run that resumed from here would leave it out.
-  if (holds_callers_batch_ && (feeds_.has_source() || run_.consensus.signal() != 0)) return;
-  const int signal = run_.consensus.signal();
-  const std::filesystem::path path = signal != 0 && options_.fast_dev_run == 0 ? files_.save_for_signal() : "";
+  if (holds_callers_batch_ && (feeds_.has_source() || consensus_.signal() != 0)) return;
+  const int signal = consensus_.signal();
+  const std::filesystem::path path =
+      signal != 0 && !is_left_out(Feature::Checkpoints, options_) ? files_.save_for_signal() : "";
   // The state holds until training goes on. If this throws, `Trainer::save_checkpoint` can still save it.
-  std::optional<FitState>& fit = run_.trainer.last_fit;
-  if (run_.saver.is_wanted()) fit = checkpointer_.capture();
-  save_requested(run_, fit);
+  std::optional<FitState>& fit = trainer_.last_fit;
+  if (parts_.saver.is_wanted()) fit = checkpointer_.state();
+  save_requested(parts_, fit);
   if (signal == 0) return fit.reset();
-  run_.saver.wait();
+  parts_.saver.wait();
   // A launcher ends all ranks once one has gone.
-  meet(run_.group(), "stopping for a signal");
-  if (run_.world_size() > 1) expect_exit_status(128 + signal);
+  meet(parts_.group, "stopping for a signal");
+  if (context_.world_size() > 1) expect_exit_status(128 + signal);
   const std::string saved =
       path.empty() ? "" : text(R"( To go on from {:?}, fit with the ckpt_path "last".)", path.string());
   throw Interrupted(text("{} stopped training at step {}.{}", signal_name(signal), cursor_.global_step, saved), signal,
@@ -304,34 +336,34 @@ void FitLoop::advance() {
 }
 
 void FitLoop::start_epoch() {
-  if (run_.loaders.reload_if_due(Stage::Fit)) plan_validation();
+  if (reload_if_due(Stage::Fit, cursor_.training_loaded_in)) plan_validation();
   cursor_.batches = cursor_.sample_shift = cursor_.group_start = 0;
   cursor_.exhausted = false;
-  run_.call(site::on_train_epoch_start);
-  run_.consensus.reach();
+  user_.call(site::on_train_epoch_start);
+  consensus_.reach();
   cursor_.next = batch_or_epoch_end();
 }
 
 void FitLoop::train_batch() {
-  if (run_.profiler) run_.profiler->next_batch();
+  if (parts_.profiler) parts_.profiler->next_batch();
   if (items_.empty() && !feeds_.fetch_into(items_)) return end_data();
   ++cursor_.batches;
-  run_.trainer.latest.batches = ++cursor_.total_batches;
+  trainer_.latest.batches = ++cursor_.total_batches;
   cursor_.exhausted = items_.front().step.is_last_batch;
   if (cursor_.exhausted) feeds_.close();
-  run_.parallelism->for_each_rank([&](std::int64_t index) { transfer(run_, items_[index]); });
+  parts_.parallelism->for_each_rank([&](std::int64_t index) { parts_.batches.transfer(items_[index]); });
   {
-    BatchScope batch(run_, items_, std::nullopt, cursor_.total_batches);
-    run_.call(site::on_train_batch_start);
-    run_.event.loss = learner_.learn(batch);
+    BatchScope batch(user_.event(), parts_.logs, items_, std::nullopt, cursor_.total_batches);
+    user_.call(site::on_train_batch_start);
+    user_.event().loss = learner_.learn(batch);
     if (!cursor_.accumulating()) learner_.step_schedulers(Interval::Step, /*with_metric=*/false);
     if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
-    run_.event.validation_follows = validation_is_due();
-    run_.call(site::on_train_batch_end);
+    user_.event().validation_follows = validation_is_due();
+    user_.call(site::on_train_batch_end);
   }
   items_.clear();
   learner_.reducer().agree();
-  if (!cursor_.accumulating() && run_.should_log()) write_step_row();
+  if (!cursor_.accumulating() && parts_.logs.should_log()) write_step_row();
   if (validation_is_due()) {
     cursor_.next = Next::Validation;
   } else {
@@ -343,7 +375,7 @@ void FitLoop::train_batch() {
 void FitLoop::end_data() {
   feeds_.close();
   const bool has_validated = validation_is_due();
-  const bool has_gradients = run_.model.automatic_optimization() && learner_.holds_gradients();
+  const bool has_gradients = parts_.model.automatic_optimization() && learner_.holds_gradients();
   cursor_.exhausted = true;
   if (has_gradients) {
     learner_.step_on_accumulated();
@@ -357,10 +389,10 @@ void FitLoop::end_data() {
 }
 
 void FitLoop::write_step_row() {
-  if (!run_.trainer.has_loggers) return;
+  if (!trainer_.has_loggers) return;
   // Until the first row, word of a key with sync_dist may not have got round.
-  if (!std::exchange(has_written_row_, true) || run_.consensus.shares_steps()) tracker_.synchronize();
-  run_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.step_row(std::nullopt)), cursor_.logger_step);
+  if (!std::exchange(has_written_row_, true) || consensus_.shares_steps()) tracker_.synchronize();
+  parts_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.step_row(std::nullopt)), cursor_.logger_step);
 }
 
 void FitLoop::validate() {
@@ -370,22 +402,22 @@ void FitLoop::validate() {
 
 // Its row belongs to the step that has been counted already.
 void FitLoop::validate_latest_step() {
-  const ScopedValue step(cursor_.logger_step, std::max<std::int64_t>(cursor_.logger_step - 1, 0));
+  const auto looking_back = parts_.logs.look_back();
   run_validation();
 }
 
 void FitLoop::run_validation() {
   learner_.confirm_replays();
   // How often a run validates must not change what it learns.
-  const IsolatedRandomState isolated(run_.device());
-  if (run_.loaders.reload_if_due(Stage::Validate)) cursor_.evaluated.clear();
+  const IsolatedRandomState isolated(parts_.settings.device);
+  if (reload_if_due(Stage::Validate, cursor_.validation_loaded_in)) trainer_.evaluated.clear();
   // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
-  if (run_.model.automatic_optimization() && !cursor_.accumulating()) run_.module().zero_grad();
+  if (parts_.model.automatic_optimization() && !cursor_.accumulating()) parts_.module().zero_grad();
   learner_.release_memory();
   tracker_.synchronize();  // A monitor may look at training's values afterwards.
   validation_.run();
-  run_.consensus.reach();
-  schedule_->restart_clock(run_.shared_time());
+  consensus_.reach();
+  schedule_->restart_clock(consensus_.time());
   validated_after_ = cursor_.total_batches;
 }
 
@@ -402,17 +434,17 @@ void FitLoop::end_epoch() {
   feeds_.close();
   learner_.release_memory();
   const bool has_validated = validated_after_ == cursor_.total_batches || validation_is_due();
-  const ScoredWeights scored(run_);
+  const ScoredWeights scored(context_, trainer_);
   tracker_.publish_epoch();
-  run_.call(site::on_train_epoch_end, [&] {
-    scored.check(weights_change_after_epoch(run_.trainer));
+  user_.call(site::on_train_epoch_end, [&] {
+    scored.check(weights_change_after_epoch(trainer_));
     tracker_.synchronize();
   });
   tracker_.synchronize();
-  run_.consensus.reach();
+  consensus_.reach();
   if (!has_validated && closing_validation_is_due()) validate_latest_step();
   if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/true);
-  run_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.epoch_row()), cursor_.logger_step - 1);
+  parts_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.epoch_row()), cursor_.logger_step - 1);
   ++cursor_.epoch;
   // If a limit has cut the epoch short, a run with a higher one may resume it, and needs the sums.
   if (cursor_.exhausted || !finished()) tracker_.clear();
@@ -421,7 +453,7 @@ void FitLoop::end_epoch() {
 
 bool FitLoop::validation_is_due() const {
   return closing_validation_is_due() || (schedule_ && schedule_->includes_epoch(cursor_.epoch) &&
-                                         (stopping() || schedule_->interval_is_up(cursor_, run_.shared_time())));
+                                         (stopping() || schedule_->interval_is_up(cursor_, consensus_.time())));
 }
 
 bool FitLoop::closing_validation_is_due() const {
@@ -432,7 +464,7 @@ bool FitLoop::closing_validation_is_due() const {
 }
 
 bool FitLoop::stops_after(std::int64_t epochs) const {
-  return run_.stop_requested() && epochs >= options_.min_epochs.value_or(0) &&
+  return !trainer_.stop_requests.empty() && epochs >= options_.min_epochs.value_or(0) &&
          cursor_.global_step >= options_.min_steps.value_or(0);
 }
 

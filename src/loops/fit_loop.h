@@ -13,11 +13,14 @@
 
 namespace fulgur::detail {
 
-/// Trains by moving the run's cursor on, one piece of work at a time.
+/// Trains by moving the Trainer's cursor on, one piece of work at a time.
 class FitLoop {
  public:
   /// See `TrainingFeeds` for `source`.
-  FitLoop(Run& run, RunFiles& files, Stateful* source);
+  FitLoop(CallParts& parts, RunFiles& files, Stateful* source);
+
+  /// For a new fit of the same Trainer. An epoch that an exception cut short starts over.
+  static void rewind(TrainerState& trainer);
 
   /// Resumes from `start` unless that is null. Its weights have been loaded.
   void begin(std::unique_ptr<StartingPoint> start);
@@ -41,7 +44,10 @@ class FitLoop {
 
  private:
   void configure(StartingPoint* start);
+  void restore_position(StartingPoint& start);
   void load_data();
+  /// Asks for the loaders again if `reload_dataloaders_every_n_epochs` have passed, and returns whether it has.
+  bool reload_if_due(Stage stage, std::optional<std::int64_t>& loaded_in);
   void plan_validation();
   void check_sanity();
   void begin_training(std::unique_ptr<StartingPoint> start);
@@ -63,7 +69,7 @@ class FitLoop {
   /// Between two pieces of work: saves what was requested, and throws `Interrupted` if a signal has come.
   void pass_safe_point();
 
-  bool validates() { return run_.loaders.of(Stage::Validate).has_value(); }
+  bool validates() { return loaders_.of(Stage::Validate).has_value(); }
   bool validation_is_due() const;
   bool closing_validation_is_due() const;
   /// Whether a request ends training once so many epochs are finished.
@@ -76,23 +82,28 @@ class FitLoop {
 
   /// What holds from `on_train_start` to `on_train_end`.
   struct TrainingScope {
-    TrainingScope(Run& run, Tracker& tracker);
+    TrainingScope(CallParts& parts, Tracker& tracker);
 
     ScopedValue<Tracker*> logging;
     std::optional<torch::autograd::DetectAnomalyGuard> anomalies;
     std::optional<SignalScope> signals;
   };
 
-  Run& run_;
-  const TrainerOptions& options_;
-  Cursor& cursor_;
+  CallParts& parts_;
+  TrainerState& trainer_ = parts_.trainer;
+  const TrainerOptions& options_ = trainer_.options;
+  Cursor& cursor_ = trainer_.cursor.cursor_;
+  Context& context_ = parts_.context;
+  UserCode& user_ = parts_.user;
+  Consensus& consensus_ = parts_.consensus;
+  Loaders& loaders_ = parts_.loaders;
   RunFiles& files_;
   ModuleFlags flags_;
   Learner learner_;
   EvaluationLoop validation_;
   Tracker tracker_;
   TrainingFeeds feeds_;
-  FitCheckpointer checkpointer_{run_, flags_, learner_, tracker_, feeds_};
+  FitCheckpointer checkpointer_{parts_, flags_, learner_, tracker_, feeds_};
   /// The next batch of each own rank.
   std::vector<Feed::Item> items_;
   /// Unset if there is no validation.

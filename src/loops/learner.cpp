@@ -13,7 +13,6 @@
 #include "device/capabilities.h"
 #include "distributed/access.h"
 #include "loops/optimization_checks.h"
-#include "loops/position.h"
 #include "optim/gradients.h"
 
 namespace fulgur::detail {
@@ -59,12 +58,13 @@ at::Tensor multiplied(const at::Tensor& loss, const DeviceScalar& factor) {
 
 // Autograd would hand a GPU's part to another thread, and wake this one when that is done. A rank has one device, and
 // so nothing to gain for the two switches.
-void call_backward_on_this_thread(Run& run, const at::Tensor& loss, const BackwardOptions& options) {
+void call_backward_on_this_thread(UserCode& user, ModuleBase& model, const at::Tensor& loss,
+                                  const BackwardOptions& options) {
   c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
   const AtExit restore(
       [&, earlier = autograd.get_multithreading_enabled()] { autograd.set_multithreading_enabled(earlier); });
   autograd.set_multithreading_enabled(false);
-  run.within(site::backward, [&] { run.model.backward(loss, options); });
+  user.within(site::backward, [&] { model.backward(loss, options); });
 }
 
 }  // namespace
@@ -87,31 +87,32 @@ Learner::Accumulation Learner::Accumulation::from_state(const State& state) {
           .unit = state.find("unit") ? state.at("unit").as<std::optional<double>>() : 1};
 }
 
-Learner::Learner(Run& run)
-    : run_(run),
-      automatic_(run.model.automatic_optimization()),
-      attachment_(ModuleAccess::attach_backward(run.model, *this)) {
-  run.trainer.optimization = run.within(site::configure_optimizers, [&] { return run.model.configure_optimizers(); });
-  for (const auto& optimizer : run.optimization().optimizers()) run.settings.transfer.bring_along(optimizer);
-  check_optimization(run);
-  if (run.options().precision == Precision::Mixed16) scaler_.emplace(run.device());
-  const auto& optimizers = run.optimization().optimizers();
+Learner::Learner(CallParts& parts, std::function<void()> count_step)
+    : parts_(parts),
+      count_step_(std::move(count_step)),
+      automatic_(parts.model.automatic_optimization()),
+      attachment_(ModuleAccess::attach_backward(parts.model, *this)) {
+  parts.trainer.optimization =
+      user_.within(site::configure_optimizers, [&] { return parts.model.configure_optimizers(); });
+  for (const auto& optimizer : optimization_.optimizers()) parts.settings.transfer.bring_along(optimizer);
+  check_optimization(parts.context, automatic_, parts.planner.accumulation_plan());
+  if (options_.precision == Precision::Mixed16) scaler_.emplace(parts.settings.device);
+  const auto& optimizers = optimization_.optimizers();
   optimizer_ = optimizers.empty() ? std::make_shared<NoOptimizer>() : optimizers.front();
   OptimizerAccess::observe(*optimizer_, this);
   for (const auto& optimizer : optimizers) OptimizerAccess::observe(*optimizer, this);
 }
 
 Learner::~Learner() {
-  for (const auto& optimizer : run_.optimization().optimizers()) OptimizerAccess::observe(*optimizer, nullptr);
+  for (const auto& optimizer : optimization_.optimizers()) OptimizerAccess::observe(*optimizer, nullptr);
 }
 
 void Learner::follow_optimizers() {
-  const Optimization& optimization = run_.trainer.optimization;
-  const std::size_t count = count_groups(optimization);
+  const std::size_t count = count_groups(optimization_);
   if (std::exchange(group_count_, count) == count) return;
   std::unordered_set<const void*> known;
   for (const auto& [name, parameter] : parameters_) known.insert(parameter.unsafeGetTensorImpl());
-  NamedTensors added = all_parameters(run_.module(), optimization);
+  NamedTensors added = all_parameters(parts_.module(), optimization_);
   std::erase_if(added, [&](const auto& named) { return known.contains(named.second.unsafeGetTensorImpl()); });
   if (added.empty()) return;
   parameters_.insert(parameters_.end(), added.begin(), added.end());
@@ -120,9 +121,10 @@ void Learner::follow_optimizers() {
 }
 
 void Learner::attach() {
-  parameters_ = all_parameters(run_.module(), run_.optimization());
-  group_count_ = count_groups(run_.optimization());
-  reducer_ = run_.parallelism->attach({run_.module(), parameters_, accumulation_.weight, automatic_}, run_.consensus);
+  parameters_ = all_parameters(parts_.module(), optimization_);
+  group_count_ = count_groups(optimization_);
+  reducer_ =
+      parts_.parallelism->attach({parts_.module(), parameters_, accumulation_.weight, automatic_}, parts_.consensus);
 }
 
 at::Tensor Learner::learn(BatchScope& batch) {
@@ -131,14 +133,14 @@ at::Tensor Learner::learn(BatchScope& batch) {
   at::Tensor loss;
   if (!automatic_) {
     loss = forward(0).tensor();
-  } else if (run_.trainer.cursor.accumulating()) {
+  } else if (cursor_.accumulating()) {
     loss = compute_gradients();
   } else {
     const auto closure = [&] {
       reducer_->expect_step();
       return loss = compute_gradients();
     };
-    run_.within(site::optimizer_step, [&] { optimizer_->step(std::cref(closure)); });
+    user_.within(site::optimizer_step, [&] { optimizer_->step(std::cref(closure)); });
   }
   if (audit_) audit_->pause();
   return loss.defined() ? loss.detach() : loss;
@@ -147,26 +149,27 @@ at::Tensor Learner::learn(BatchScope& batch) {
 void Learner::resize_group(const FitState& saved) {
   if (accumulation_.losses_have_weights == true) return;
   const Cursor& earlier = saved.cursor;
-  const Cursor& cursor = run_.trainer.cursor;
   const std::int64_t earlier_size = accumulation_.size.value_or(earlier.accumulate_grad_batches);
   const std::int64_t done = earlier_size - (earlier.accumulate_grad_batches - earlier.batches_in_group());
-  const std::int64_t counts_as = as_present_batches(run_, saved, done);
-  const std::int64_t size = counts_as + cursor.accumulate_grad_batches - cursor.batches_in_group();
+  // Batches count alike whatever their size, as in any group without weights. So only the number of ranks matters.
+  const std::int64_t ranks = parts_.parallelism->ranks().total;
+  const std::int64_t counts_as = std::max<std::int64_t>((done * std::ssize(saved.ranks) + ranks / 2) / ranks, 1);
+  const std::int64_t size = counts_as + cursor_.accumulate_grad_batches - cursor_.batches_in_group();
+  accumulation_.size = size == cursor_.accumulate_grad_batches ? std::nullopt : std::optional(size);
   if (counts_as == done && size == earlier_size) return;
-  accumulation_.size = size;
   scale_gradients(static_cast<double>(earlier_size * counts_as) / static_cast<double>(size * done));
 }
 
 void Learner::scale_gradients(double factor) { multiply_gradients(tensors_of(parameters_), factor); }
 
 bool Learner::has_narrow_gradients() const {
-  return run_.options().precision == Precision::True16 || run_.options().precision == Precision::Mixed16;
+  return options_.precision == Precision::True16 || options_.precision == Precision::Mixed16;
 }
 
 void Learner::step_on_accumulated() {
   keeps_gradients_ = false;
   reducer_->expect_step();
-  run_.within(site::optimizer_step, [&] { optimizer_->step(); });
+  user_.within(site::optimizer_step, [&] { optimizer_->step(); });
   if (audit_) audit_->pause();
 }
 
@@ -177,12 +180,11 @@ at::Tensor Learner::compute_gradients() {
 }
 
 void Learner::zero_grad() {
-  const Cursor& cursor = run_.trainer.cursor;
   if (std::exchange(keeps_gradients_, false) ||
-      (run_.event.step.batch_idx - cursor.group_start) % cursor.accumulate_grad_batches != 0)
+      (user_.event().step.batch_idx - cursor_.group_start) % cursor_.accumulate_grad_batches != 0)
     return;
-  const ScopedValue about(run_.event.optimizer, optimizer_.get());
-  run_.call(site::on_before_zero_grad);
+  const ScopedValue about(user_.event().optimizer, optimizer_.get());
+  user_.call(site::on_before_zero_grad);
   optimizer_->zero_grad();
   // The latest step's weight is the best guess at this one's. After a small one, the unit shrinks only by degrees.
   std::optional<DeviceScalar> unit;
@@ -193,7 +195,7 @@ void Learner::zero_grad() {
 
 Loss Learner::forward(std::int64_t index) {
   batch_->show(index);
-  if (audit_) audit_->step_begins();
+  if (audit_) audit_->step_begins(user_.event().batch);
   Loss loss = step_.forward();
   follow_optimizers();
   if (audit_ && automatic_) audit_->loss_is(loss.tensor());
@@ -202,9 +204,9 @@ Loss Learner::forward(std::int64_t index) {
 
 at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
   if (has_narrow_gradients() && !accumulation_.unit) {
-    const double first = from_rank_zero(run_.group(), "weighting the loss", loss.weight().value_or(0));
+    const double first = from_rank_zero(parts_.group, "weighting the loss", loss.weight().value_or(0));
     accumulation_.unit =
-        (std::isfinite(first) && first > 0 ? first : 1) * static_cast<double>(run_.accumulate_grad_batches());
+        (std::isfinite(first) && first > 0 ? first : 1) * static_cast<double>(cursor_.accumulate_grad_batches);
   }
   at::Tensor share;
   if (loss.tensor().defined()) {
@@ -216,12 +218,12 @@ at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
       check_weight(*own_weight);
       // A batch that has the step to itself needs no scaling at all.
       const bool is_alone =
-          run_.parallelism->ranks().total == 1 && run_.accumulate_grad_batches() == 1 && weight.is_known_as(0);
+          parts_.parallelism->ranks().total == 1 && cursor_.accumulate_grad_batches == 1 && weight.is_known_as(0);
       if (is_alone && !own_weight->on_device().defined() && own_weight->read() > 0) accumulation_.unit = own_weight;
       weight = weight + *own_weight;
       share = backward_weighted(loss.tensor(), *own_weight);
     } else {
-      const std::int64_t group_size = accumulation_.size.value_or(run_.accumulate_grad_batches());
+      const std::int64_t group_size = accumulation_.size.value_or(cursor_.accumulate_grad_batches);
       share = group_size == 1 ? loss.tensor() : loss.tensor() / group_size;
       backward_share(share, 1);
     }
@@ -234,7 +236,7 @@ at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
 at::Tensor Learner::backward_weighted(const at::Tensor& loss, const DeviceScalar& weight) {
   if (weight.is_known_as(0)) {
     // The other ranks' batch norms wait for this one's part of the backward pass.
-    if (run_.options().sync_batchnorm && run_.world_size() > 1 && loss.requires_grad())
+    if (options_.sync_batchnorm && parts_.group.size() > 1 && loss.requires_grad())
       backward_share(at::where(at::ones_like(loss, at::kBool), 0, loss), 0);
     return {};
   }
@@ -251,11 +253,11 @@ at::Tensor Learner::backward_weighted(const at::Tensor& loss, const DeviceScalar
 }
 
 void Learner::backward_share(const at::Tensor& share, const DeviceScalar& weight) {
-  run_backward(share, reducer_->factor_for(weight), {.sync_gradients = !run_.trainer.cursor.accumulating()});
+  run_backward(share, reducer_->factor_for(weight), {.sync_gradients = !cursor_.accumulating()});
 }
 
 void Learner::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
-  const auto not_mixing = run_.settings.precision.not_mixing();
+  const auto not_mixing = parts_.settings.precision.not_mixing();
   if (audit_) audit_->loss_is(loss);
   follow_optimizers();
   run_backward(loss, 1, options);
@@ -268,14 +270,16 @@ void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
   require(loss.requires_grad(),
           "Trainer: the loss doesn't depend on any parameter that needs a gradient. Check for detach(), item(), "
           "NoGradGuard and frozen layers, or return {{}} to skip the batch.");
-  stray_leaves_.look(loss, run_.trainer.cursor.total_batches, run_.module(), parameters_);
-  const ScopedValue about(run_.event.loss, loss);
-  run_.call(site::on_before_backward);
+  stray_leaves_.look(loss, cursor_.total_batches, parts_.module(), parameters_);
+  const ScopedValue about(user_.event().loss, loss);
+  user_.call(site::on_before_backward);
   const DeviceScalar scale = scaler_ ? scaler_->scale() : 1;
   // A manual module may read or clip its gradients at any time, so they are scaled only for the length of the pass.
   const bool rescales = scaler_ && !automatic_;
   if (rescales) multiply_gradients(tensors_of(parameters_), scale);
-  const auto pass = [&] { call_backward_on_this_thread(run_, multiplied(loss, factor * scale), options); };
+  const auto pass = [&] {
+    call_backward_on_this_thread(user_, parts_.model, multiplied(loss, factor * scale), options);
+  };
   reducer_->backward(
       [&] {
         step_.backward(pass);
@@ -283,17 +287,17 @@ void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
       },
       options.sync_gradients);
   if (rescales) multiply_gradients(tensors_of(parameters_), 1 / scale);
-  run_.call(site::on_after_backward);
+  user_.call(site::on_after_backward);
 }
 
 void Learner::gradients_ready(optim::Optimizer& optimizer) {
   if (audit_) audit_->pause();
   reducer_->finish();
-  run_.trainer.untrained.note_gradients();
+  parts_.trainer.untrained.note_gradients();
   const DeviceScalar& weight = accumulation_.weight;
   // Where the host knows of weights that are all 0, there has mostly been no backward pass.
   const bool had_pass =
-      weight.on_device().defined() || (run_.options().sync_batchnorm && accumulation_.losses_have_weights == true);
+      weight.on_device().defined() || (options_.sync_batchnorm && accumulation_.losses_have_weights == true);
   const DeviceScalar is_empty = had_pass ? weight.is_zero() : 0;
   const DeviceScalar per_weight =
       weight.is_known_as(0) ? 1 : accumulation_.unit.value_or(1) / (weight + weight.is_zero());
@@ -304,47 +308,47 @@ void Learner::gradients_ready(optim::Optimizer& optimizer) {
   } else if (!per_weight.is_known_as(1)) {
     multiply_gradients(parameters_of(optimizer), per_weight);
   }
-  if (run_.options().skip_nonfinite_steps) {
+  if (options_.skip_nonfinite_steps) {
     if (!scaler_) accumulation_.overflowed = has_nonfinite_gradients(parameters_of(optimizer));
-    DeviceScalar& count = run_.trainer.latest.callbacks[skipped_steps_key];
-    run_.trainer.latest.loggers[skipped_steps_key] = count = count + accumulation_.overflowed;
+    DeviceScalar& count = parts_.trainer.latest.callbacks[skipped_steps_key];
+    parts_.trainer.latest.loggers[skipped_steps_key] = count = count + accumulation_.overflowed;
   }
   if (audit_) audit_->gradients_are_ready();
-  const ScopedValue about(run_.event.optimizer, &optimizer);
-  run_.call(site::on_before_optimizer_step);
-  if (automatic_) run_.within(site::gradient_clipping, [&] { run_.model.configure_gradient_clipping(optimizer); });
+  const ScopedValue about(user_.event().optimizer, &optimizer);
+  user_.call(site::on_before_optimizer_step);
+  if (automatic_) user_.within(site::gradient_clipping, [&] { parts_.model.configure_gradient_clipping(optimizer); });
   OptimizerAccess::skip_if(optimizer, accumulation_.overflowed + is_empty);
 }
 
 DeviceScalars Learner::with_skipped_steps(DeviceScalars row) const {
-  if (run_.options().skip_nonfinite_steps) row[skipped_steps_key] = run_.trainer.latest.callbacks[skipped_steps_key];
+  if (options_.skip_nonfinite_steps) row[skipped_steps_key] = parts_.trainer.latest.callbacks[skipped_steps_key];
   return row;
 }
 
 void Learner::warn_of_skipped_steps() const {
-  const double count = run_.options().skip_nonfinite_steps ? run_.logs.metric(skipped_steps_key).value_or(0) : 0;
+  const double count = options_.skip_nonfinite_steps ? parts_.logs.metric(skipped_steps_key).value_or(0) : 0;
   if (count > 0)
-    warn("{} of {} optimizer steps were skipped, because their gradients were not finite.", count, run_.global_step());
+    warn("{} of {} optimizer steps were skipped, because their gradients were not finite.", count, cursor_.global_step);
 }
 
 void Learner::stepped() {
-  ++run_.trainer.cursor.global_step;
-  run_.settings.precision.weights_changed();
+  count_step_();
+  parts_.settings.precision.weights_changed();
   if (audit_) audit_->weights_have_changed();
 }
 
 void Learner::step_schedulers(Interval interval, bool with_metric) {
-  if (!automatic_ || !run_.trainer.steps_schedulers) return;
-  const Cursor& cursor = run_.trainer.cursor;
-  const std::int64_t count = interval == Interval::Step ? cursor.batches : cursor.epoch + 1;
-  for (const auto& [optimizer, options, scheduler] : run_.optimization().schedules()) {
+  if (!automatic_ || !parts_.trainer.steps_schedulers) return;
+  const std::int64_t count = interval == Interval::Step ? cursor_.batches : cursor_.epoch + 1;
+  for (const auto& [optimizer, options, scheduler] : optimization_.schedules()) {
     if (options.interval != interval || scheduler->needs_metric() != with_metric) continue;
     if (count % options.frequency != 0) continue;
     if (interval == Interval::Step && accumulation_.overflowed.read() != 0) return;
     if (!with_metric) {
       scheduler->step();
-    } else if (const auto value = monitored_value(run_, "ReduceLROnPlateau", options.monitor, options.strict)) {
-      SchedulerAccess::follow(*scheduler, run_.better_direction(options.monitor));
+    } else if (const auto value =
+                   monitored_value(parts_.context, "ReduceLROnPlateau", options.monitor, options.strict)) {
+      SchedulerAccess::follow(*scheduler, parts_.context.better_direction(options.monitor));
       scheduler->step(value);
     } else if (!std::exchange(warned_of_monitor_, true)) {
       warn("ReduceLROnPlateau: monitor {:?} has no value, and the scheduler waits until it has.", options.monitor);

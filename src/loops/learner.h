@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "loops/audit.h"
-#include "loops/batch.h"
+#include "loops/call_parts.h"
 #include "loops/captured_step.h"
 #include "loops/stray_leaves.h"
 #include "optim/access.h"
@@ -17,7 +17,8 @@ namespace fulgur::detail {
 class Learner final : private BatchWork, private ManualBackward, private StepObserver {
  public:
   /// Asks the module for its optimizers, and throws if they don't fit the options.
-  explicit Learner(Run& run);
+  /// It calls `count_step` after each step of an optimizer.
+  Learner(CallParts& parts, std::function<void()> count_step);
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
   ~Learner();
@@ -26,7 +27,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   void attach();
   GradientReducer& reducer() { return *reducer_; }
 
-  void start_audit() { audit_.emplace(run_, parameters_); }
+  void start_audit() { audit_.emplace(parts_.context, cursor_, parameters_); }
 
   /// Returns the loss, detached, if there is one. The cursor already counts the batch.
   at::Tensor learn(BatchScope& batch);
@@ -37,11 +38,11 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   void step_on_accumulated();
   /// The next batch adds to the gradients that there are, even if it is the first of a group.
   void keep_gradients() { keeps_gradients_ = true; }
-  /// The group under way may have begun under another factor or batch size. Its samples are to count alike all the
+  /// The group under way may have begun under another factor or number of ranks. Its batches are to count alike all the
   /// same.
   void resize_group(const FitState& saved);
   void scale_gradients(double factor);
-  bool holds_gradients() const { return keeps_gradients_ || run_.trainer.cursor.accumulating() || !automatic_; }
+  bool holds_gradients() const { return keeps_gradients_ || cursor_.accumulating() || !automatic_; }
   /// See `CapturedStep`.
   void confirm_replays() { step_.confirm(); }
   /// Frees what is kept for the next batch, when something else comes first.
@@ -91,7 +92,12 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   void stepped() override;
   at::Tensor common_loss(const at::Tensor& loss) override { return reducer_->common_loss(loss); }
 
-  Run& run_;
+  CallParts& parts_;
+  const TrainerOptions& options_ = parts_.trainer.options;
+  const Cursor& cursor_ = *parts_.trainer.cursor;
+  const Optimization& optimization_ = parts_.trainer.optimization;
+  UserCode& user_ = parts_.user;
+  std::function<void()> count_step_;
   bool automatic_;
   /// The one that automatic optimization steps.
   std::shared_ptr<optim::Optimizer> optimizer_;
@@ -103,7 +109,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   std::optional<GradientScaler> scaler_;
   std::unique_ptr<GradientReducer> reducer_ = std::make_unique<GradientReducer>();
   std::optional<Audit> audit_;
-  CapturedStep step_{run_};
+  CapturedStep step_{parts_.context, cursor_, user_, parts_.batches};
   StrayLeaves stray_leaves_;
   ScopedValue<ManualBackward*> attachment_;
   BatchScope* batch_ = nullptr;

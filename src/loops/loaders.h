@@ -6,30 +6,33 @@
 
 #include <fulgur/core/data_module.h>
 
-#include "loops/feed.h"
+#include "loops/batch.h"
 
 namespace fulgur::detail {
-
-class Run;
 
 /// A call's loaders. Each stage's are asked of the data module when they are first needed.
 class Loaders {
  public:
-  Loaders(Run& run, DataModuleBase& data) : run_(&run), data_(&data) {}
+  Loaders(DataModuleBase& data, UserCode& user, const BatchRunner& batches, const TrainerOptions& options,
+          const Group& group, const OwnRanks& ranks)
+      : data_(&data), user_(&user), batches_(&batches), options_(&options), group_(&group), ranks_(&ranks) {}
 
-  /// Nothing if the data module has none, or the limit is 0.
-  const std::optional<std::vector<LimitedLoader>>& of(Stage stage);
+  /// Nothing if the data module has none, or the limit is 0. If it has to ask, it may do so as of another epoch.
+  const std::optional<std::vector<LimitedLoader>>& of(Stage stage, std::optional<std::int64_t> as_of = std::nullopt);
   const LimitedLoader& training() { return of(Stage::Fit)->front(); }
+  void forget(Stage stage) { by_stage_.erase(stage); }
 
-  /// Asks again, as if it were `epoch`.
-  void reload(Stage stage, std::int64_t epoch);
-
-  /// Does so if `reload_dataloaders_every_n_epochs` have passed, and returns whether it has.
-  bool reload_if_due(Stage stage);
+  /// That epoch, while the data module is being asked.
+  std::optional<std::int64_t> asking_as_of() const { return as_of_; }
 
  private:
-  Run* run_;
   DataModuleBase* data_;
+  UserCode* user_;
+  const BatchRunner* batches_;
+  const TrainerOptions* options_;
+  const Group* group_;
+  const OwnRanks* ranks_;
+  std::optional<std::int64_t> as_of_;
   std::map<Stage, std::optional<std::vector<LimitedLoader>>> by_stage_;
 };
 

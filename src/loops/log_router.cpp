@@ -26,13 +26,13 @@ void LogRouter::log(const Site& site, std::string_view name, const LogValue& val
 void LogRouter::log_metrics(const Scalars& metrics) {
   const DeviceScalars row(metrics.begin(), metrics.end());
   for (const auto& [key, value] : row) trainer_.latest.callbacks[key] = trainer_.latest.loggers[key] = value;
-  write(row, trainer_.cursor.logger_step);
+  write(row, training_step());
 }
 
 bool LogRouter::should_log() const {
   const std::int64_t every = trainer_.options.log_every_n_steps;
-  const bool is_last_chance = evaluation_step_ == nullptr && !trainer_.cursor.stop_requests.empty();
-  return every > 0 && ((step() + 1) % every == 0 || is_last_chance);
+  const bool is_last_chance = evaluation_step_ == nullptr && !trainer_.stop_requests.empty();
+  return !is_sanity_check_ && every > 0 && ((step() + 1) % every == 0 || is_last_chance);
 }
 
 std::optional<double> LogRouter::metric(std::string_view name) const {
@@ -75,7 +75,7 @@ void LogRouter::write_with_epoch(DeviceScalars row, std::int64_t step) {
     require(std::abs(chosen) < 0x1p63, "log: the key \"step\" sets the loggers' step, and is {}. Log a count.", chosen);
     step = static_cast<std::int64_t>(chosen);
   } else {
-    row.emplace("epoch", static_cast<double>(trainer_.cursor.epoch));
+    row.emplace("epoch", static_cast<double>(trainer_.cursor->epoch));
   }
   write(row, step);
 }

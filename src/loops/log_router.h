@@ -24,7 +24,8 @@ class LogRouter {
 
   void log(const Site& site, std::string_view name, const LogValue& value, const LogOptions& options);
   void log_metrics(const Scalars& metrics);
-  std::int64_t step() const { return evaluation_step_ ? *evaluation_step_ : trainer_.cursor.logger_step; }
+  std::int64_t step() const { return evaluation_step_ ? *evaluation_step_ : training_step(); }
+  bool is_sanity_check() const { return is_sanity_check_; }
   bool should_log() const;
   std::optional<double> metric(std::string_view name) const;
   std::optional<double> shared_metric(std::string_view name);
@@ -37,6 +38,14 @@ class LogRouter {
   ScopedValue<Tracker*> log_into(Tracker& tracker) { return {tracker_, &tracker}; }
   Tracker& tracker() { return *tracker_; }
   bool in_training() const { return tracker_ != nullptr && tracker_->is_for_training(); }
+
+  /// Training's place on the loggers' axis. While it looks back, that is the latest step rather than the coming one.
+  std::int64_t training_step() const {
+    return std::max<std::int64_t>(trainer_.cursor->logger_step - (looks_back_ ? 1 : 0), 0);
+  }
+  ScopedValue<bool> look_back() { return {looks_back_, true}; }
+  /// Meanwhile the loops write no rows.
+  ScopedValue<bool> check_sanity() { return {is_sanity_check_, true}; }
 
   /// An evaluation loader's count of batches stands in for training's steps meanwhile.
   ScopedValue<const std::int64_t*> count_steps_in(const std::int64_t& step) { return {evaluation_step_, &step}; }
@@ -60,6 +69,8 @@ class LogRouter {
   AsyncReader progress_reader_;
   Tracker* tracker_ = nullptr;
   const std::int64_t* evaluation_step_ = nullptr;
+  bool looks_back_ = false;
+  bool is_sanity_check_ = false;
 };
 
 }  // namespace fulgur::detail

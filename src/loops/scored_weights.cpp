@@ -4,6 +4,7 @@
 
 #include <fulgur/state/state_dict.h>
 
+#include "core/features.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -19,45 +20,48 @@ bool ranks_by_score(const TrainerState& trainer) {
 
 }  // namespace
 
-ScoredWeights::ScoredWeights(Run& run) : run_(run) {
-  if (!run.has_validation() || !ranks_by_score(run.trainer)) return;
-  digest_ = run.survey_weights().digest;
-  for (const auto& [key, batches] : run.trainer.latest.measured_after) {
-    if (batches == run.trainer.latest.batches) keys_.push_back(key);
+WeightSurvey survey_weights(Context& context) {
+  return WeightSurvey::of(state_dict(context.module()), context.group());
+}
+
+ScoredWeights::ScoredWeights(Context& context, TrainerState& trainer) : context_(context), trainer_(trainer) {
+  if (!context.has_validation() || !ranks_by_score(trainer)) return;
+  digest_ = survey_weights(context).digest;
+  for (const auto& [key, batches] : trainer.latest.measured_after) {
+    if (batches == trainer.latest.batches) keys_.push_back(key);
   }
 }
 
 void ScoredWeights::check(bool may_have) const {
-  if (!digest_ || (!may_have && run_.survey_weights().digest == digest_)) return;
-  for (const std::string& key : keys_) run_.trainer.latest.measured_after[key] = -1;
+  if (!digest_ || (!may_have && survey_weights(context_).digest == digest_)) return;
+  for (const std::string& key : keys_) trainer_.latest.measured_after[key] = -1;
 }
 
-ValidatedWeights::ValidatedWeights(Run& run) : run_(run) {
-  TrainerState& trainer = run.trainer;
-  if (run.stage() != Stage::Fit || run.sanity_checking() || !ranks_by_score(trainer) ||
+ValidatedWeights::ValidatedWeights(Context& context, TrainerState& trainer) : context_(context), trainer_(trainer) {
+  if (context.stage() != Stage::Fit || context.sanity_checking() || !ranks_by_score(trainer) ||
       std::ranges::any_of(trainer.callbacks, [](const auto& one) { return one->lends_weights(); }))
     return;
   const bool has_changed_before = std::exchange(trainer.validated, std::nullopt).has_value();
   digest_ = digest_of_parameters();
   std::size_t bytes = 0;
-  for (const at::Tensor& parameter : run.module().parameters())
+  for (const at::Tensor& parameter : context.module().parameters())
     bytes += parameter.defined() ? parameter.numel() * parameter.element_size() : 0;
-  if (run.sharding == nullptr && (has_changed_before || bytes <= most_bytes_to_copy_in_case))
-    copy_ = snapshot(state_dict(run.module()));
+  if (Features(context).offers(need::whole_model) && (has_changed_before || bytes <= most_bytes_to_copy_in_case))
+    copy_ = snapshot(state_dict(context.module()));
 }
 
 void ValidatedWeights::check() const {
   if (!digest_ || digest_of_parameters() == digest_) return;
-  LatestValues& latest = run_.trainer.latest;
-  run_.trainer.validated = {copy_.is_null() ? -1 : run_.trainer.cursor.total_batches, copy_};
+  LatestValues& latest = trainer_.latest;
+  trainer_.validated = {copy_.is_null() ? -1 : trainer_.cursor->total_batches, copy_};
   if (!copy_.is_null()) return;
   for (auto& [key, batches] : latest.measured_after) batches = -1;
 }
 
 std::uint32_t ValidatedWeights::digest_of_parameters() const {
-  State weights = state_dict(run_.module());
-  for (const auto& buffer : run_.module().named_buffers()) weights.erase(buffer.key());
-  return WeightSurvey::of(weights, run_.group(), run_.sharding != nullptr).digest;
+  State weights = state_dict(context_.module());
+  for (const auto& buffer : context_.module().named_buffers()) weights.erase(buffer.key());
+  return WeightSurvey::of(weights, context_.group()).digest;
 }
 
 bool weights_change_after_epoch(const TrainerState& trainer) {

@@ -1,21 +1,25 @@
 #pragma once
 
-#include "loops/run.h"
+#include "loops/trainer_state.h"
 
 namespace fulgur::detail {
+
+/// Collective. Of the module's present weights.
+WeightSurvey survey_weights(Context& context);
 
 /// Hooks may change the weights after a validation has scored them. Its values then no longer describe them, and must
 /// not rank a checkpoint. Both methods are collective.
 class ScoredWeights {
  public:
   /// Takes note of the weights, and of the values that are current.
-  explicit ScoredWeights(Run& run);
+  ScoredWeights(Context& context, TrainerState& trainer);
 
   /// Makes those values outdated if the weights have changed, or if a callback says that they `may_have`.
   void check(bool may_have = false) const;
 
  private:
-  Run& run_;
+  Context& context_;
+  TrainerState& trainer_;
   std::vector<std::string> keys_;
   /// Unset if nothing ranks by a score.
   std::optional<std::uint32_t> digest_;
@@ -26,7 +30,7 @@ class ScoredWeights {
 class ValidatedWeights {
  public:
   /// After the last batch.
-  explicit ValidatedWeights(Run& run);
+  ValidatedWeights(Context& context, TrainerState& trainer);
 
   /// After the hooks. Leaves the copy with the Trainer if they have changed a parameter, or without one makes the
   /// validation's values outdated.
@@ -35,7 +39,8 @@ class ValidatedWeights {
  private:
   std::uint32_t digest_of_parameters() const;
 
-  Run& run_;
+  Context& context_;
+  TrainerState& trainer_;
   /// Unset if nothing ranks by a score.
   std::optional<std::uint32_t> digest_;
   State copy_;

@@ -9,13 +9,22 @@
 
 #include <fulgur/core/module_base.h>
 
+#include "base/random.h"
 #include "checkpoint/format.h"
 #include "checkpoint/trained_only.h"
+#include "checkpoint/weight_survey.h"
 #include "config/interpolation.h"
 #include "device/hardware.h"
 #include "metrics/latest_values.h"
 
 namespace fulgur::detail {
+
+/// Where a call comes from.
+struct Lineage {
+  /// See `Context::ckpt_path` and `Context::is_branch`.
+  std::filesystem::path checkpoint{};
+  bool is_branch = false;
+};
 
 /// What a Trainer keeps from one call to the next.
 struct TrainerState {
@@ -24,11 +33,13 @@ struct TrainerState {
   Hardware hardware{};
   std::vector<std::shared_ptr<Callback>> callbacks{};
   std::vector<std::shared_ptr<Logger>> loggers{};
-  Cursor cursor{};
+  FitCursor cursor{};
+  StopRequests stop_requests{};
+  EvaluatedBatches evaluated{};
   LatestValues latest{};
   /// What the latest call's shuffling derives from.
   std::uint64_t seed = 0;
-  /// Off in a trial of the Tuner, whose learning rates are not the schedulers' to set.
+  /// See `Context::stop_schedulers`.
   bool steps_schedulers = true;
 
   /// What rank 0 last told the others of its loggers.
@@ -69,6 +80,18 @@ struct TrainerState {
   std::int64_t run_id = 0;
   /// The file that the latest call's `weights_path` meant, if it was read.
   std::filesystem::path weights_file{};
+
+  /// The keys in `survey`, which is of `model`, that were finite when its fit began.
+  std::vector<std::string> turned_nonfinite(const ModuleBase& model, const WeightSurvey& survey) const {
+    std::vector<std::string> keys;
+    if (fitted == &model) std::ranges::set_difference(survey.nonfinite, began_nonfinite, std::back_inserter(keys));
+    return keys;
+  }
+
+  /// See `Origin::weights_id`.
+  std::int64_t id_of(const WeightSurvey& survey) const {
+    return static_cast<std::int64_t>(derive_seed(survey.digest, cursor->total_batches) >> 1U);
+  }
 
   void add_config(const std::filesystem::path& file) {
     if (std::ranges::count(origin.configs, file) == 0) origin.configs.push_back(file);

@@ -3,7 +3,6 @@
 #include "base/messages.h"
 #include "data/combined_position.h"
 #include "distributed/access.h"
-#include "loops/batch.h"
 #include "state/formats.h"
 #include "state/tree.h"
 
@@ -35,16 +34,15 @@ std::size_t bytes_of_state(const State& state) {
 
 bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
   if (feeds_.empty()) open();
-  const LimitedLoader& loader = run_.loaders.training();
+  const LimitedLoader& loader = loaders_.training();
   const bool reads_ahead = loader.stream() == nullptr || loader.stream()->reads_ahead;
-  const bool must_agree = run_.world_size() > 1 && loader.is_stream();
+  const bool must_agree = group_.size() > 1 && loader.is_stream();
   bool is_over =
-      reads_ahead ? feeds_.front().is_over() : run_.within(site::loading, [&] { return feeds_.front().is_over(); });
-  if (must_agree && (!reads_ahead || feeds_.front().may_have_ended()))
-    is_over = run_.group().all_reduce(is_over ? 1 : 0) > 0;
+      reads_ahead ? feeds_.front().is_over() : user_.within(site::loading, [&] { return feeds_.front().is_over(); });
+  if (must_agree && (!reads_ahead || feeds_.front().may_have_ended())) is_over = group_.all_reduce(is_over ? 1 : 0) > 0;
   if (is_over) return false;
 
-  for (Feed& feed : feeds_) items.push_back(fetch(run_, feed));
+  for (Feed& feed : feeds_) items.push_back(batches_.fetch(feed));
   position_ = std::move(items.front().position);
   avoid_large_copies();
   if (must_agree && reads_ahead) end_with_shortest_stream(items.front().step);
@@ -59,22 +57,22 @@ bool TrainingFeeds::fetch_into(std::vector<Feed::Item>& items) {
 }
 
 void TrainingFeeds::open() {
-  const LimitedLoader& loader = run_.loaders.training();
+  const LimitedLoader& loader = loaders_.training();
   const StreamTraits* stream = loader.stream();
-  const Cursor& cursor = run_.trainer.cursor;
+  const Cursor& cursor = *trainer_.cursor;
   const bool seeks = std::exchange(must_seek_, false);
   if (!seeks || (cursor.batches == 0 && cursor.sample_shift == 0)) saved_ahead_ = {};
   left_ahead_ = {};
   const bool is_at_hand = stream != nullptr && can_save_batches(*stream);
-  live_ = is_at_hand && (!stream->reads_ahead || run_.world_size() == 1) ? stream->stream : nullptr;
+  live_ = is_at_hand && (!stream->reads_ahead || group_.size() == 1) ? stream->stream : nullptr;
   const Pass pass{.epoch = cursor.epoch,
                   .first = cursor.batches,
                   .position = seeks ? position_ : State(),
                   .shift = cursor.sample_shift,
                   .with_positions = !is_at_hand,
-                  .seed = run_.trainer.seed};
-  run_.within(site::loading, [&] {
-    for (std::int64_t index = 0; index < run_.parallelism->ranks().count; ++index)
+                  .seed = trainer_.seed};
+  user_.within(site::loading, [&] {
+    for (std::int64_t index = 0; index < ranks_.count; ++index)
       feeds_.emplace_back(loader, pass, index, restored_batch(saved_ahead_));
   });
   feeds_.front().check_order();
@@ -89,7 +87,7 @@ void TrainingFeeds::close() {
 
 void TrainingFeeds::avoid_large_copies() {
   if (live_ || has_warned_of_copies_ || bytes_of_state(position_) <= most_bytes_copied_per_batch) return;
-  if (const StreamTraits* stream = run_.loaders.training().stream(); stream != nullptr && can_save_batches(*stream)) {
+  if (const StreamTraits* stream = loaders_.training().stream(); stream != nullptr && can_save_batches(*stream)) {
     live_ = stream->stream;
     position_ = {};
     feeds_.front().take_positions_of(nullptr);
@@ -105,7 +103,7 @@ void TrainingFeeds::avoid_large_copies() {
 AnyBatch TrainingFeeds::restored_batch(const State& next_batch) const {
   const State* tensors = next_batch.find("tensors");
   if (!tensors) return {};
-  const StreamTraits* stream = run_.loaders.training().stream();
+  const StreamTraits* stream = loaders_.training().stream();
   AnyBatch batch = stream && stream->slots ? stream->slots->blank() : AnyBatch();
   const std::vector<at::Tensor*> slots = batch ? stream->slots->of(batch) : std::vector<at::Tensor*>();
   if (!batch || tensors->items().size() != slots.size()) {
@@ -122,11 +120,11 @@ TrainingFeeds::Position TrainingFeeds::position() const {
   if (source_) return {source_->state_dict(), {}};
   Position position{live_ ? live_->state_dict() : position_, saved_ahead_};
   const AnyBatch& ahead = feeds_.empty() ? left_ahead_ : feeds_.front().ahead();
-  if (position.stream.is_null() || !ahead || run_.trainer.cursor.exhausted || run_.loaders.training().is_indexed())
+  if (position.stream.is_null() || !ahead || trainer_.cursor->exhausted || loaders_.training().is_indexed())
     return position;
   if (!live_) return {position.stream, State::Dict{{"checksum", checksum_of(ahead.tensors())}}};
   State::List tensors;
-  for (const at::Tensor* slot : run_.loaders.training().stream()->slots->of(ahead)) {
+  for (const at::Tensor* slot : loaders_.training().stream()->slots->of(ahead)) {
     if (!slot->defined() || is_writable(*slot)) tensors.emplace_back(*slot);
   }
   return {position.stream, State::Dict{{"tensors", std::move(tensors)}}};
@@ -134,10 +132,10 @@ TrainingFeeds::Position TrainingFeeds::position() const {
 
 // A longer stream has been read ahead, and goes back if it can.
 void TrainingFeeds::end_with_shortest_stream(Step& step) {
-  const bool ends = run_.group().all_reduce(step.is_last_batch ? 1 : 0) > 0;
+  const bool ends = group_.all_reduce(step.is_last_batch ? 1 : 0) > 0;
   must_seek_ = ends && !step.is_last_batch;
-  if (ends && run_.loaders.training().is_shared()) {
-    position_ = from_rank_zero(run_.group(), "the end of a stream", position_);
+  if (ends && loaders_.training().is_shared()) {
+    position_ = from_rank_zero(group_, "the end of a stream", position_);
     must_seek_ = true;
   }
   step.is_last_batch = ends;
@@ -151,7 +149,7 @@ void TrainingFeeds::resume_at(const Position& position) {
 }
 
 void TrainingFeeds::warn_if_inexact(std::optional<std::int64_t> earlier_size) const {
-  const LimitedLoader& loader = run_.loaders.training();
+  const LimitedLoader& loader = loaders_.training();
   if (loader.size() != earlier_size) {
     warn(
         "an epoch had {} batches when the checkpoint was saved, and has {} now, so the run won't repeat the first one.",
@@ -159,7 +157,7 @@ void TrainingFeeds::warn_if_inexact(std::optional<std::int64_t> earlier_size) co
         loader.size() ? std::to_string(*loader.size()) : "unknown many");
   }
   const bool has_position = !position_.is_null() && (!loader.is_combined() || CombinedPosition::is_complete(position_));
-  if (!loader.is_indexed() && !has_position && run_.trainer.cursor.total_batches > 0) {
+  if (!loader.is_indexed() && !has_position && trainer_.cursor->total_batches > 0) {
     warn(
         "the training data is a stream that saves no position, so it starts the epoch over and skips the batches that "
         "were trained on. That is exact only if it repeats itself. To be sure, override its state_dict and "

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "loops/run.h"
+#include "loops/loaders.h"
 
 namespace fulgur::detail {
 
@@ -15,7 +15,15 @@ namespace fulgur::detail {
 class TrainingFeeds {
  public:
   /// The state of `source`, if there is one, stands for the stream's.
-  TrainingFeeds(Run& run, Stateful* source) : run_(run), source_(source) {}
+  TrainingFeeds(const TrainerState& trainer, Loaders& loaders, BatchRunner& batches, UserCode& user, const Group& group,
+                const OwnRanks& ranks, Stateful* source)
+      : trainer_(trainer),
+        loaders_(loaders),
+        batches_(batches),
+        user_(user),
+        group_(group),
+        ranks_(ranks),
+        source_(source) {}
 
   /// Collective. Adds each own rank's next batch to `items`. Returns false if there is none, although the one before
   /// was not marked as the last.
@@ -40,7 +48,12 @@ class TrainingFeeds {
   AnyBatch restored_batch(const State& next_batch) const;
   void end_with_shortest_stream(Step& step);
 
-  Run& run_;
+  const TrainerState& trainer_;
+  Loaders& loaders_;
+  BatchRunner& batches_;
+  UserCode& user_;
+  const Group& group_;
+  const OwnRanks& ranks_;
   Stateful* source_;
   std::vector<Feed> feeds_;
   /// The stream, while its state is taken only on demand.

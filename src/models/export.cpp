@@ -9,28 +9,11 @@
 #include "device/random_state.h"
 #include "models/trace.h"
 #include "state/deferred.h"
+#include "state/layer_modes.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
 namespace {
-
-/// Puts a module into eval mode, and afterwards each layer back into its own.
-class EvalScope {
- public:
-  explicit EvalScope(torch::nn::Module& module) {
-    modes_.emplace_back(&module, module.is_training());
-    for (const auto& layer : module.modules(/*include_self=*/false)) modes_.emplace_back(&*layer, layer->is_training());
-    module.eval();
-  }
-  EvalScope(const EvalScope&) = delete;
-  EvalScope& operator=(const EvalScope&) = delete;
-  ~EvalScope() {
-    for (const auto& [layer, was_training] : modes_) layer->train(was_training);
-  }
-
- private:
-  std::vector<std::pair<torch::nn::Module*, bool>> modes_;
-};
 
 /// A batch of another size, from the last sample backwards. Inputs that have no row for each sample stay as they are.
 std::vector<at::Tensor> resampled(const std::vector<at::Tensor>& inputs, std::int64_t from, std::int64_t to) {

@@ -54,7 +54,4 @@ struct SchedulerAccess {
 /// Throws unless `state` has the optimizer's groups, each with as many parameters and the same kind of weight decay.
 void check_saved_groups(const optim::Optimizer& optimizer, const State& state, bool may_gain_groups = false);
 
-/// Throws if an optimizer searches along a line, for those who can't run a step's closure again.
-void refuse_line_search(const Optimization& optimization, std::string_view other_option);
-
 }  // namespace fulgur::detail

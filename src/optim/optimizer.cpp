@@ -155,15 +155,6 @@ void check_saved_groups(const optim::Optimizer& optimizer, const State& state, b
   }
 }
 
-void refuse_line_search(const Optimization& optimization, std::string_view other_option) {
-  for (const auto& optimizer : optimization.optimizers()) {
-    require(!OptimizerAccess::searches_line(*optimizer),
-            "Trainer: LBFGS runs a batch several times in one step, and so doesn't work with {}. Leave that out, or "
-            "use another optimizer.",
-            other_option);
-  }
-}
-
 std::weak_ptr<optim::Optimizer> OptimizerAccess::weak_pointer(optim::Optimizer& optimizer) {
   std::shared_ptr<optim::Optimizer>& self = optimizer.self_.pointer;
   if (!self) self.reset(&optimizer, [](optim::Optimizer* /*not_owned*/) {});

@@ -12,7 +12,7 @@ namespace fulgur::detail {
 void Consensus::request_stop(std::string_view reason, bool wanted) {
   const std::string key(reason);
   if (group_.size() == 1) return apply_stop(key, wanted);
-  if (cursor_.stop_requests.contains(key) == wanted) {
+  if (stops_.contains(key) == wanted) {
     own_.stops.erase(key);
   } else {
     own_.stops[key] = wanted;
@@ -21,9 +21,9 @@ void Consensus::request_stop(std::string_view reason, bool wanted) {
 
 void Consensus::apply_stop(const std::string& reason, bool wanted) {
   if (wanted) {
-    cursor_.stop_requests.insert(reason);
+    stops_.insert(reason);
   } else {
-    cursor_.stop_requests.erase(reason);
+    stops_.erase(reason);
   }
 }
 

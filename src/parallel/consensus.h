@@ -9,8 +9,8 @@
 
 #include <fulgur/distributed/group.h>
 
+#include "checkpoint/format.h"
 #include "checkpoint/saver.h"
-#include "core/cursor.h"
 
 namespace fulgur::detail {
 
@@ -24,7 +24,8 @@ class Consensus {
   static constexpr std::size_t summary_size = 3;
   using Summary = std::span<float, summary_size>;
 
-  Consensus(Group group, Cursor& cursor, Saver& saver) : group_(std::move(group)), cursor_(cursor), saver_(saver) {}
+  /// What the ranks agree on goes to `stops` and `saver`.
+  Consensus(Group group, StopRequests& stops, Saver& saver) : group_(std::move(group)), stops_(stops), saver_(saver) {}
 
   void request_stop(std::string_view reason, bool wanted);
   void request_save(SaveRequest request);
@@ -78,7 +79,7 @@ class Consensus {
   void apply_stop(const std::string& reason, bool wanted);
 
   Group group_;
-  Cursor& cursor_;
+  StopRequests& stops_;
   Saver& saver_;
   Requests own_;
   Requests outgoing_;

@@ -8,16 +8,16 @@
 
 namespace fulgur::detail {
 
-GradientExchange::GradientExchange(const Group& group, const Trainee& trainee, const TrainerOptions& options,
-                                   Consensus& consensus)
+GradientExchange::GradientExchange(const Group& group, const GradientSource& source, const TrainerOptions& options,
+                                   Consensus& consensus, bool sends_early)
     : group_(group),
-      averager_(group, trainee.parameters),
+      averager_(group, source.parameters),
       consensus_(consensus),
-      weight_(trainee.loss_weight),
-      is_manual_(!trainee.automatic_optimization),
+      weight_(source.loss_weight),
+      is_manual_(!source.automatic_optimization),
       allows_unused_(is_manual_ || options.find_unused_parameters),
-      sends_early_(!options.sync_batchnorm && options.strategy != Strategy::Fsdp) {
-  if (options.sync_batchnorm) sync_batch_norm_.emplace(group, trainee.module);
+      sends_early_(sends_early) {
+  if (options.sync_batchnorm) sync_batch_norm_.emplace(group, source.module);
 }
 
 void GradientExchange::add_parameters(const NamedTensors& added) {
@@ -29,8 +29,6 @@ void GradientExchange::backward(c10::function_ref<void()> pass, bool is_last) {
   if (!is_last) return pass();
   // Buckets have no envelope, so a rank that leaves a backward pass out would only show as a timeout.
   if (is_manual_) meet(group_, "manual_backward");
-  // Ranks could send a bucket between different batch norms, and NCCL needs one order over all its communicators.
-  // The same goes for the units of a sharded model.
   if (sends_early_) averager_.begin();
   pass();
   if (!allows_unused_) check_all_used();
@@ -45,14 +43,12 @@ void GradientExchange::finish() {
 void GradientExchange::agree() { is_manual_ ? consensus_.reach() : consensus_.reach_if_announced(); }
 
 void GradientExchange::check_all_used() const {
-  std::vector<std::string> unused = averager_.unused();
+  const std::vector<std::string> unused = averager_.unused();
   if (unused.empty()) return;
-  const std::size_t count = unused.size();
-  unused.resize(std::min<std::size_t>(count, 5));
   fail(
-      "Trainer: the loss doesn't depend on {} of the parameters: {}{}. If that is intended, set "
+      "Trainer: the loss doesn't depend on {} of the parameters: {}. If that is intended, set "
       "find_unused_parameters, or turn their requires_grad off.",
-      count, join(unused), count > unused.size() ? ", ..." : "");
+      unused.size(), some_of(unused, 5));
 }
 
 void GradientExchange::average() {

@@ -13,7 +13,9 @@ namespace fulgur::detail {
 class GradientExchange final : public GradientReducer {
  public:
   /// Collective.
-  GradientExchange(const Group& group, const Trainee& trainee, const TrainerOptions& options, Consensus& consensus);
+  /// If it `sends_early`, a bucket leaves as soon as it is full, and so the backward pass may have no other collective.
+  GradientExchange(const Group& group, const GradientSource& source, const TrainerOptions& options,
+                   Consensus& consensus, bool sends_early);
 
   void add_parameters(const NamedTensors& added) override;
   void expect_step() override { is_due_ = true; }

@@ -1,11 +1,11 @@
 #include "parallel/sharded.h"
 
-#include <fulgur/optim/adapter.h>
-
 #include "base/messages.h"
 #include "distributed/access.h"
-#include "optim/access.h"
+#include "distributed/channel.h"
+#include "distributed/file_transfer.h"
 #include "parallel/sharded_gradients.h"
+#include "storage/storage.h"
 
 namespace fulgur::detail {
 
@@ -21,7 +21,7 @@ std::unique_ptr<Sharding> sharding_for(const TrainerOptions& options, const Grou
 
 void Sharded::take_model(const Module& module) {
   share_weights(module);
-  for (const auto& [name, parameter] : sharding_.shard(distinct_parameters(module)))
+  for (const auto& [name, parameter] : sharding_->shard(distinct_parameters(module)))
     taken_.emplace_back(parameter, parameter.device());
 }
 
@@ -32,56 +32,78 @@ void Sharded::return_model(const Module& module) {
     parameter.mutable_grad().reset();
     parameter.set_data(fetched(parameter).to(device));
   }
-  sharding_.units()->release_all();
-}
-
-void Sharded::check_optimization(const Optimization& optimization, bool automatic) const {
-  require(automatic,
-          "Trainer: a sharded model can't be optimized manually. Optimize automatically, or use the strategy \"ddp\".");
-  refuse_line_search(optimization, "sharding");
-  for (const auto& optimizer : optimization.optimizers()) {
-    require(dynamic_cast<const optim::Adapter*>(optimizer.get()) == nullptr,
-            "Trainer: an Adapter can't save the state of a sharded model. Use one of Fulgur's optimizers, or derive "
-            "from BasicOptimizer.");
-  }
+  sharding_->units()->release_all();
 }
 
 // Only now are the parameters on their device.
 void Sharded::plan(const Module& module) {
-  if (sharding_.units()) return;
-  sharding_.use_units(plan_units(module, options_.sharding_units),
-                      /*keeps_all=*/options_.sharding_strategy == ShardingStrategy::ShardGradOp);
+  if (sharding_->units()) return;
+  sharding_->use_units(plan_units(module, options_.sharding_units),
+                       /*keeps_all=*/options_.sharding_strategy == ShardingStrategy::ShardGradOp);
 }
 
-std::unique_ptr<GradientReducer> Sharded::attach(const Trainee& trainee, Consensus& consensus) {
-  share_model(trainee);
-  plan(trainee.module);
-  NamedTensors whole = trainee.parameters;
+std::unique_ptr<GradientReducer> Sharded::attach(const GradientSource& source, Consensus& consensus) {
+  share_model(source);
+  plan(source.module);
+  NamedTensors whole = source.parameters;
   std::erase_if(whole, [](const auto& named) { return Deferred::of(named.second); });
-  const Trainee rest{trainee.module, whole, trainee.loss_weight, trainee.automatic_optimization};
-  return std::make_unique<ShardedGradients>(sharding_,
-                                            std::make_unique<GradientExchange>(group_, rest, options_, consensus));
+  const GradientSource rest{source.module, whole, source.loss_weight, source.automatic_optimization};
+  return std::make_unique<ShardedGradients>(
+      *sharding_, std::make_unique<GradientExchange>(group_, rest, options_, consensus, /*sends_early=*/false));
 }
 
 void Sharded::run_forward(Code code) {
   {
-    const auto in_step = sharding_.in_step(Units::Direction::Forward);
+    const auto in_step = sharding_->in_step(Units::Direction::Forward);
     code();
   }
   const Sharding::Plain plain;
-  sharding_.units()->serve();
-}
-
-Group Sharded::replay(Code code) {
-  run_forward(code);
-  return group_;
+  sharding_->units()->serve();
 }
 
 void Sharded::evaluate(const Module& module, Code code) {
   plan(module);
-  Replicated::evaluate(module, code);
+  Parallelism::evaluate(module, code);
 }
 
-void Sharded::evaluate_as(std::int64_t /*index*/, std::uint64_t /*key*/, Code code) { run_forward(code); }
+std::optional<DcpWriter> Sharded::writer_for(const Saver& saver, std::int64_t saved_at) const {
+  const auto while_waiting = [&channel = GroupAccess::channel(group_),
+                              limit = options_.rank_timeout.seconds()](double seconds) {
+    channel.check_verdict();
+    require(seconds < limit,
+            "another rank's part has not come within the rank_timeout. Check that rank and the file system.");
+  };
+  const auto relay = [group = group_](std::int64_t sender, const DcpWriter::Fill& fill,
+                                      const std::filesystem::path& file) {
+    transfer_file(group, sender, fill, group.rank() == 0 ? std::optional(file) : std::nullopt);
+  };
+  const auto id = from_rank_zero(group_, "saving a checkpoint", static_cast<std::uint32_t>(saved_at));
+  return DcpWriter{.rank = group_.rank(),
+                   .writers = sharding_->split().count,
+                   .id = id,
+                   .while_waiting = while_waiting,
+                   .remote = ranks_on_other_disks(saver, id),
+                   .relay = relay};
+}
+
+std::vector<std::int64_t> Sharded::ranks_on_other_disks(const Saver& saver, std::uint32_t id) const {
+  if (is_one_node_) return {};
+  std::vector<std::filesystem::path> markers;
+  for (const SaveRequest& request : saver.requests())
+    markers.push_back(partial_name(request.path.string() + ".marker", id));
+  if (group_.rank() == 0) {
+    for (const auto& marker : markers) storage_of(marker).replace(marker, [](const Sink&) {}, Existing::Replace);
+  }
+  meet(group_, "saving a checkpoint");
+  const bool sees_all =
+      std::ranges::all_of(markers, [](const auto& marker) { return storage_of(marker).exists(marker); });
+  const std::vector<int> sees = from_all(group_, "saving a checkpoint", sees_all ? 1 : 0);
+  if (group_.rank() == 0) remove_files(markers);
+  std::vector<std::int64_t> ranks;
+  for (std::int64_t rank = 1; rank < sharding_->split().count; ++rank) {
+    if (sees[rank] == 0) ranks.push_back(rank);
+  }
+  return ranks;
+}
 
 }  // namespace fulgur::detail

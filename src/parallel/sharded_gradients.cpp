@@ -24,7 +24,6 @@ ShardedGradients::~ShardedGradients() {
 }
 
 void ShardedGradients::expect_step() {
-  is_due_ = true;
   has_passed_ = false;
   replicated_->expect_step();
 }
@@ -48,7 +47,6 @@ void ShardedGradients::backward(c10::function_ref<void()> pass, bool is_last) {
 void ShardedGradients::finish() {
   if (!has_passed_) run_pass([] {});
   replicated_->finish();
-  is_due_ = false;
 }
 
 void ShardedGradients::begin_pass() {
@@ -79,7 +77,7 @@ void ShardedGradients::run_pass(c10::function_ref<void()> pass) {
   }
   const Sharding::Plain plain;
   std::vector<std::int64_t> unaveraged;
-  for (std::int64_t unit = 0; averages_now() && unit < std::ssize(members_); ++unit) {
+  for (std::int64_t unit = 0; unit < std::ssize(members_); ++unit) {
     if (std::ranges::any_of(members_[unit], [](const Member& one) { return one.parameter.grad().defined(); }))
       unaveraged.push_back(unit);
   }
@@ -93,7 +91,7 @@ void ShardedGradients::run_pass(c10::function_ref<void()> pass) {
 
 void ShardedGradients::gradient_is_ready(std::size_t unit) {
   require(is_in_pass_, "Trainer: a sharded model has one backward pass for each batch. Return all terms as the loss.");
-  if (--awaited_[unit] != 0 || !averages_now()) return;
+  if (--awaited_[unit] != 0) return;
   const Sharding::Plain plain;
   units_.ask_to_average(unit);
   average(unit);

@@ -6,8 +6,6 @@
 namespace fulgur::detail {
 
 /// Averages the gradients of each unit as soon as the backward pass has made them, and keeps this rank's rows.
-///
-/// Two ranks keep their gradients whole while they accumulate, since only that gives the bits of replicated ranks.
 class ShardedGradients final : public GradientReducer {
  public:
   /// `replicated` averages the parameters that aren't sharded, and carries the ranks' requests.
@@ -31,7 +29,6 @@ class ShardedGradients final : public GradientReducer {
     std::function<void()> unhook{};
   };
 
-  bool averages_now() const { return is_due_ || sharding_.mesh().all.size() > 2; }
   /// Collective, once for each batch, also on a rank that has no backward pass.
   void run_pass(c10::function_ref<void()> pass);
   void begin_pass();
@@ -44,7 +41,6 @@ class ShardedGradients final : public GradientReducer {
   /// Both by unit.
   std::vector<std::vector<Member>> members_;
   std::vector<std::int64_t> awaited_;
-  bool is_due_ = false;
   bool has_passed_ = false;
   bool is_in_pass_ = false;
 };

@@ -2,35 +2,22 @@
 
 #include <fulgur/state/state_dict.h>
 
-#include "base/messages.h"
 #include "base/random.h"
 #include "base/scope.h"
 #include "checkpoint/parameters.h"
-#include "optim/access.h"
 #include "parallel/virtual_gradients.h"
 
 namespace fulgur::detail {
 
 VirtualRanks::VirtualRanks(const TrainerOptions& options, const Group& group, at::Device device)
-    : Replicated(options, group, device) {
+    : Parallelism(options, group, device) {
   const std::int64_t count = *options.virtual_ranks / group.size();
   ranks_ = {.first = group.rank() * count, .count = count, .total = *options.virtual_ranks, .current = std::nullopt};
 }
 
-void VirtualRanks::check_optimization(const Optimization& optimization, bool automatic) const {
-  require(automatic,
-          "Trainer: virtual ranks take turns at training_step, so it can't step optimizers itself. Leave virtual_ranks "
-          "unset, or optimize automatically.");
-  refuse_line_search(optimization, "virtual_ranks");
-}
-
-void VirtualRanks::check_training_on_stream() const {
-  fail("Trainer: virtual ranks can't share a stream for training. Use a Dataset, or leave virtual_ranks unset.");
-}
-
-std::unique_ptr<GradientReducer> VirtualRanks::attach(const Trainee& trainee, Consensus& consensus) {
-  auto reducer = std::make_unique<VirtualGradients>(*this, group_, device_, trainee.parameters, consensus);
-  share_model(trainee);
+std::unique_ptr<GradientReducer> VirtualRanks::attach(const GradientSource& source, Consensus& consensus) {
+  auto reducer = std::make_unique<VirtualGradients>(*this, group_, device_, source.parameters, consensus);
+  share_model(source);
   return reducer;
 }
 
@@ -61,7 +48,7 @@ void VirtualRanks::for_each_rank(c10::function_ref<void(std::int64_t)> code) {
 }
 
 // What rank 0 finds stands for all, whatever the number of processes.
-Group VirtualRanks::replay(Code code) {
+Group VirtualRanks::extra_pass(Code code) {
   const ScopedValue current(ranks_.current, 0);
   code();
   return {};
@@ -69,7 +56,7 @@ Group VirtualRanks::replay(Code code) {
 
 void VirtualRanks::evaluate(const Module& module, Code code) {
   spread_changes();
-  Replicated::evaluate(module, code);
+  Parallelism::evaluate(module, code);
 }
 
 void VirtualRanks::evaluate_as(std::int64_t index, std::uint64_t key, Code code) {

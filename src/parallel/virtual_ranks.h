@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "device/random_state.h"
-#include "parallel/replicated.h"
+#include "parallel/parallelism.h"
 
 namespace fulgur::detail {
 
@@ -12,16 +12,14 @@ namespace fulgur::detail {
 ///
 /// Between turns the module has the first lane's buffers, and random numbers come from a stream that belongs to no
 /// rank. So a hook, which runs once a process, does the same whatever the number of processes.
-class VirtualRanks final : public Replicated {
+class VirtualRanks final : public Parallelism {
  public:
   VirtualRanks(const TrainerOptions& options, const Group& group, at::Device device);
 
-  void check_optimization(const Optimization& optimization, bool automatic) const override;
-  void check_training_on_stream() const override;
-  std::unique_ptr<GradientReducer> attach(const Trainee& trainee, Consensus& consensus) override;
+  std::unique_ptr<GradientReducer> attach(const GradientSource& source, Consensus& consensus) override;
   void start_ranks(const Module& module) override;
   void for_each_rank(c10::function_ref<void(std::int64_t)> code) override;
-  Group replay(Code code) override;
+  Group extra_pass(Code code) override;
 
   void evaluate(const Module& module, Code code) override;
   void evaluate_as(std::int64_t index, std::uint64_t key, Code code) override;

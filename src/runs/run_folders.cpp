@@ -62,51 +62,50 @@ Sighting newest_below(const std::map<fs::path, std::int64_t>& roots) try {
 
 std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path, const fs::path& weights_path,
                                                       const std::optional<RestoreOptions>& restore) {
-  callers_files_ = run_.trainer.hosts_files;
+  callers_files_ = trainer_.hosts_files;
   if (restore && !weights_path.empty())
     callers_files_.push_back(Ingredient::named("weights_path", weights_path, Ingredient::Kind::Base));
-  run_.trainer.experiment = experiment_of(run_.model, run_.data);
-  std::ranges::copy(callers_files_, std::back_inserter(run_.trainer.experiment));
-  const bool is_trial = run_.options().fast_dev_run > 0;
-  if (ckpt_path.empty() || (is_trial && is_search_word(ckpt_path))) return std::nullopt;
+  trainer_.experiment = experiment_of(model_, data_);
+  std::ranges::copy(callers_files_, std::back_inserter(trainer_.experiment));
+  if (ckpt_path.empty() || (is_trial_ && is_search_word(ckpt_path))) return std::nullopt;
   is_by_word_ = restore && ckpt_path == "last";
-  is_from_last_ = is_by_word_ || (restore && from_rank_zero(run_.group(), "choosing a checkpoint",
-                                                            run_.is_global_zero() && is_run_folder(ckpt_path)));
+  is_from_last_ = is_by_word_ || (restore && from_rank_zero(context_.group(), "choosing a checkpoint",
+                                                            context_.is_global_zero() && is_run_folder(ckpt_path)));
   // Two starts of one command must meet also before either has saved anything.
-  if (is_by_word_ && restore->position && run_.is_global_zero() && paths_.saves_beside_log()) {
-    for (const auto& logger : run_.loggers()) {
+  if (is_by_word_ && restore->position && context_.is_global_zero() && paths_.saves_beside_log()) {
+    for (const auto& logger : context_.loggers()) {
       if (const auto versions = folder_of_versions(*logger)) hold_experiment(*versions);
     }
   }
   std::optional<Checkpoint> checkpoint = open(ckpt_path, restore.has_value(), Checkpoint::read);
   if (!restore) return checkpoint;
-  if (is_from_last_ && !run_.trainer.hardware.placement.is_one_node()) look_on_other_disks(checkpoint);
+  if (is_from_last_ && !trainer_.hardware.placement.is_one_node()) look_on_other_disks(checkpoint);
   if (!checkpoint) {
-    other_role_ = from_rank_zero(run_.group(), "choosing a checkpoint", other_role_);
+    other_role_ = from_rank_zero(context_.group(), "choosing a checkpoint", other_role_);
     inform("there is no checkpoint to resume from{}, so training starts afresh.",
            other_role_.empty() ? "" : text(" with this {}", other_role_));
     if (!other_role_.empty()) branch_off();
     return checkpoint;
   }
-  if (run_.is_global_zero()) take_over(*checkpoint, *restore);
-  if (from_rank_zero(run_.group(), "choosing a checkpoint", run_.branches_off)) branch_off();
-  if (!is_from_last_) run_.saver.protect(checkpoint->path());
+  if (context_.is_global_zero()) take_over(*checkpoint, *restore);
+  if (from_rank_zero(context_.group(), "choosing a checkpoint", lineage_.is_branch)) branch_off();
+  if (!is_from_last_) saver_.protect(checkpoint->path());
   return checkpoint;
 }
 
 Checkpoint RunFolders::open_weights(const fs::path& weights_path, bool strict) {
   Checkpoint weights = open(weights_path, /*to_resume=*/false, Checkpoint::read_weights).value();
-  check_same_model(weights, /*refuses=*/strict && run_.stage() != Stage::Fit);
+  check_same_model(weights, /*refuses=*/strict && context_.stage() != Stage::Fit);
   inform("loading the weights of {}.", weights.description());
-  run_.trainer.weights_file = weights.path();
-  if (run_.stage() == Stage::Fit && run_.started_from.empty() && run_.trainer.cursor.total_batches == 0)
-    run_.branches_off = true;
-  run_.saver.protect(weights.path());
+  trainer_.weights_file = weights.path();
+  if (context_.stage() == Stage::Fit && lineage_.checkpoint.empty() && trainer_.cursor->total_batches == 0)
+    lineage_.is_branch = true;
+  saver_.protect(weights.path());
   return weights;
 }
 
 void RunFolders::check_same_model(const Checkpoint& checkpoint, bool refuses) const {
-  const Ingredient* changed = first_changed(run_.trainer.experiment, checkpoint.origin().experiment);
+  const Ingredient* changed = first_changed(trainer_.experiment, checkpoint.origin().experiment);
   if (changed == nullptr || !changed->is_model()) return;
   const std::string problem = text("the file of {} has other ops or shapes than when {:?} was saved.", changed->role,
                                    checkpoint.path().string());
@@ -115,14 +114,14 @@ void RunFolders::check_same_model(const Checkpoint& checkpoint, bool refuses) co
 }
 
 void RunFolders::confirm(const Checkpoint* start, const RestoreOptions& restore, bool strict) {
-  Experiment& experiment = run_.trainer.experiment;
-  if (run_.stage() == Stage::Fit) {
+  Experiment& experiment = trainer_.experiment;
+  if (context_.stage() == Stage::Fit) {
     // One rank reads for each machine.
-    const Experiment own = run_.local_rank() == 0 ? experiment_with_data(run_.model, run_.data) : experiment;
-    const std::vector<Experiment> all = from_all(run_.group(), "comparing the data", own);
+    const Experiment own = context_.local_rank() == 0 ? experiment_with_data(model_, data_) : experiment;
+    const std::vector<Experiment> all = from_all(context_.group(), "comparing the data", own);
     for (std::size_t rank = 0; rank < all.size(); ++rank) {
       const Ingredient* changed = first_changed(all[rank], all.front());
-      require(changed == nullptr || (!changed->is_model() && !run_.options().use_distributed_sampler),
+      require(changed == nullptr || (!changed->is_model() && !trainer_.options.use_distributed_sampler),
               "Trainer: the file of {} is another on rank {} than on rank 0. Give all nodes the same one.",
               changed ? changed->role : "", rank);
     }
@@ -131,7 +130,7 @@ void RunFolders::confirm(const Checkpoint* start, const RestoreOptions& restore,
   }
   if (start == nullptr) return;
   check_same_model(*start, /*refuses=*/strict || is_by_word_);
-  if (run_.stage() != Stage::Fit) return inform("loading {}.", start->description());
+  if (context_.stage() != Stage::Fit) return inform("loading {}.", start->description());
 
   const Experiment& saved = start->origin().experiment;
   const Ingredient* other = first_changed(experiment, saved);
@@ -146,16 +145,16 @@ void RunFolders::confirm(const Checkpoint* start, const RestoreOptions& restore,
   const std::string why = other ? text("Its run differs in {}", other->role)
                                 : "It is a copy, or there are later checkpoints or another run's";
   if (other) branch_off();
-  if (!run_.branches_off) carry_over(saved, experiment);
+  if (!lineage_.is_branch) carry_over(saved, experiment);
   inform("resuming from {}.{}", start->description(),
-         run_.branches_off && restore.position
+         lineage_.is_branch && restore.position
              ? text(" {}, so this run branches off, and leaves those files and their log as they are.", why)
              : "");
 }
 
 void RunFolders::branch_off() {
-  run_.branches_off = true;
-  run_.saver.protect_earlier_files();
+  lineage_.is_branch = true;
+  saver_.protect_earlier_files();
 }
 
 std::optional<Checkpoint> RunFolders::open(const fs::path& path, bool to_resume, ReadCheckpoint read) {
@@ -165,7 +164,7 @@ std::optional<Checkpoint> RunFolders::open(const fs::path& path, bool to_resume,
   };
   while (true) {
     try {
-      return same_on_all(run_.group(), find, read);
+      return same_on_all(context_.group(), find, read);
     } catch (const DamagedPart& damage) {
       if (!query.damaged.emplace(damage.path, damage.what()).second) throw;
     }
@@ -173,7 +172,7 @@ std::optional<Checkpoint> RunFolders::open(const fs::path& path, bool to_resume,
 }
 
 std::optional<Checkpoint> RunFolders::search(const fs::path& wanted, const CheckpointFinder::Query& query) {
-  Search search(run_.trainer, wanted, query);
+  Search search(trainer_, wanted, query);
   std::optional<Checkpoint> checkpoint = search.run();
   other_role_ = search.other_role();
   named_run_ = search.run_folder();
@@ -194,10 +193,10 @@ std::optional<Checkpoint> RunFolders::search(const fs::path& wanted, const Check
 void RunFolders::look_on_other_disks(const std::optional<Checkpoint>& chosen) const {
   constexpr std::string_view purpose = "looking for a later checkpoint";
   const std::vector<SourceFile> files = chosen ? chosen->sources() : std::vector<SourceFile>();
-  const bool shares_disk = from_rank_zero(run_.group(), purpose, files) == files && chosen;
-  const auto roots = from_rank_zero(run_.group(), purpose, paths_.roots());
-  const bool looks = run_.local_rank() == 0 && !run_.is_global_zero() && !shares_disk;
-  const std::vector<Sighting> all = to_rank_zero(run_.group(), purpose, looks ? newest_below(roots) : Sighting());
+  const bool shares_disk = from_rank_zero(context_.group(), purpose, files) == files && chosen;
+  const auto roots = from_rank_zero(context_.group(), purpose, paths_.roots());
+  const bool looks = context_.local_rank() == 0 && !context_.is_global_zero() && !shares_disk;
+  const std::vector<Sighting> all = to_rank_zero(context_.group(), purpose, looks ? newest_below(roots) : Sighting());
   for (std::size_t rank = 1; rank < all.size(); ++rank) {
     const auto& [path, revision, saved_at] = all[rank];
     if (saved_at <= (chosen ? chosen->saved_at() : 0) || storage_of(path).revision(path) == revision) continue;
@@ -218,7 +217,7 @@ bool RunFolders::follow_log(Checkpoint& checkpoint) {
   if (found != named_run_ && !paths_.is_beside_log(found / "checkpoints")) return !checkpoint.has_moved();
   checkpoint.move_run(as_saved->path.parent_path().parent_path(), found);
   const State states = checkpoint.logger_states();
-  for (const auto& [key, logger] : with_keys(run_.loggers())) {
+  for (const auto& [key, logger] : with_keys(context_.loggers())) {
     const State* folder = states.find(key) ? states.at(key).find("folder") : nullptr;
     if (folder != nullptr && folder->as<fs::path>() == found) look_first_into(*logger, found);
   }
@@ -228,10 +227,10 @@ bool RunFolders::follow_log(Checkpoint& checkpoint) {
 void RunFolders::take_over(Checkpoint& checkpoint, const RestoreOptions& restore) {
   std::vector<CheckpointFinder::Folder> folders;
   checkpoint.restoring([&] {
-    run_.branches_off = !restore.position || !follow_log(checkpoint) || paths_.must_branch(checkpoint, is_from_last_);
+    lineage_.is_branch = !restore.position || !follow_log(checkpoint) || paths_.must_branch(checkpoint, is_from_last_);
     folders = paths_.folders_of(checkpoint);
   });
-  if (run_.branches_off || run_.options().fast_dev_run > 0) return;
+  if (lineage_.is_branch || is_trial_) return;
   for (const CheckpointFinder::Folder& folder : folders) {
     if (!folder.accepts && storage_of(folder.path).exists(folder.path)) take(folder);
   }
@@ -245,7 +244,7 @@ void RunFolders::take(const CheckpointFinder::Folder& folder) {
 
 // Other experiments may go on beside this one, each in a folder of its own.
 void RunFolders::hold_experiment(const fs::path& versions) {
-  const Experiment& experiment = run_.trainer.experiment;
+  const Experiment& experiment = trainer_.experiment;
   if (experiment.empty()) return hold_for_task(versions);
   hold(versions, Sharing::Shared);
   const fs::path own =
@@ -264,19 +263,19 @@ void RunFolders::hold_for_task(const fs::path& folder) {
 }
 
 void RunFolders::lock() {
-  if (!run_.is_global_zero() || run_.options().fast_dev_run > 0) return;
-  for (const auto& logger : run_.loggers()) {
+  if (!context_.is_global_zero() || is_trial_) return;
+  for (const auto& logger : context_.loggers()) {
     if (!logger->log_dir()) continue;
-    set_evaluating(*logger, run_.stage() != Stage::Fit);
+    set_evaluating(*logger, context_.stage() != Stage::Fit);
     const std::shared_ptr<void> lock = lock_of(*logger, [&] {
-      if (run_.stage() != Stage::Fit && !try_to_hold(*logger->log_dir(), Sharing::Exclusive)) step_aside(*logger);
+      if (context_.stage() != Stage::Fit && !try_to_hold(*logger->log_dir(), Sharing::Exclusive)) step_aside(*logger);
       return hold(*logger->log_dir(), Sharing::Exclusive);
     });
     locks_[real_name(*logger->log_dir())] = lock;
     own_.push_back({.path = *logger->log_dir()});
   }
-  if (run_.stage() != Stage::Fit) return;
-  for (const CheckpointFinder::Folder& folder : paths_.destinations(run_.log_dir())) {
+  if (context_.stage() != Stage::Fit) return;
+  for (const CheckpointFinder::Folder& folder : paths_.destinations(context_.log_dir())) {
     if (is_from_last_) {
       take(folder);
     } else {
@@ -300,90 +299,88 @@ std::shared_ptr<void> RunFolders::hold(const fs::path& folder, Sharing sharing) 
 }
 
 void RunFolders::save_branch_point(const std::function<void()>& pass_safe_point) {
-  const bool saves = run_.options().enable_checkpointing && run_.options().fast_dev_run == 0;
+  const bool saves = trainer_.options.enable_checkpointing && !is_trial_;
   const fs::path path = saves ? save_for_signal() : "";
   pass_safe_point();
-  if (is_name_for_signal(path)) run_.saver.set_stopgap(path);
+  if (is_name_for_signal(path)) saver_.set_stopgap(path);
 }
 
 fs::path RunFolders::save_for_signal() {
-  if (!run_.weights_are_sound()) return {};
-  for (const auto& [key, keeper] : run_.trainer.keepers()) {
+  if (!context_.weights_are_sound()) return {};
+  for (const auto& [key, keeper] : trainer_.keepers()) {
     if (const auto files = keeper->files(); files.keeps_last && !files.saved.weights_only)
-      return keeper->request_last(run_);
+      return keeper->request_last(context_);
   }
   const CheckpointKeeper::Files first = paths_.keepers().front();
-  fs::path path =
-      free_name(run_, first.folder_in(run_.log_dir()), signal_stem, run_.is_branch() ? "" : run_.ckpt_path());
-  run_.request_collective_checkpoint({.path = path, .trained_only = first.saved.trained_only});
+  fs::path path = free_name(context_, first.folder_in(context_.log_dir()), signal_stem,
+                            lineage_.is_branch ? "" : lineage_.checkpoint);
+  context_.request_collective_checkpoint({.path = path, .trained_only = first.saved.trained_only});
   return path;
 }
 
 void RunFolders::save_final_weights(std::int64_t weights_id) {
-  if (run_.options().fast_dev_run > 0) return;
-  TrainerState& trainer = run_.trainer;
+  if (is_trial_) return;
   const std::vector<CheckpointKeeper::Files> keepers = paths_.keepers();
   const auto has_them = [&](const auto& file) {
     return file.second == weights_id && !is_name_for_signal(file.first) &&
            std::ranges::any_of(
-               keepers, [&](const auto& files) { return is_within(file.first, files.folder_in(run_.log_dir())); });
+               keepers, [&](const auto& files) { return is_within(file.first, files.folder_in(context_.log_dir())); });
   };
-  if (from_rank_zero(run_.group(), "ending a fit", std::ranges::any_of(trainer.latest_files, has_them))) {
-    if (!trainer.latest_files.contains(trainer.final_file)) trainer.final_file.clear();
+  if (from_rank_zero(context_.group(), "ending a fit", std::ranges::any_of(trainer_.latest_files, has_them))) {
+    if (!trainer_.latest_files.contains(trainer_.final_file)) trainer_.final_file.clear();
     return;
   }
-  for (const auto& [key, keeper] : trainer.keepers()) {
+  for (const auto& [key, keeper] : trainer_.keepers()) {
     if (!keeper->files().keeps_last) continue;
-    trainer.final_file = keeper->request_last(run_);
+    trainer_.final_file = keeper->request_last(context_);
     return;
   }
-  if (!run_.options().enable_checkpointing) return;
+  if (!trainer_.options.enable_checkpointing) return;
   const auto whole = std::ranges::find_if(keepers, [](const auto& files) { return !files.saved.weights_only; });
   const CheckpointKeeper::Files& like = whole == keepers.end() ? keepers.front() : *whole;
-  trainer.final_file = free_name(run_, like.folder_in(run_.log_dir()), "last", trainer.final_file);
-  const bool is_past_its_epoch = trainer.cursor.next == Cursor::Next::EpochStart && trainer.cursor.epoch > 0;
-  run_.saver.request(
-      {{.path = trainer.final_file, .trained_only = like.saved.trained_only, .weights_only = like.saved.weights_only},
-       trainer.cursor.epoch - (is_past_its_epoch ? 1 : 0),
+  trainer_.final_file = free_name(context_, like.folder_in(context_.log_dir()), "last", trainer_.final_file);
+  const bool is_past_its_epoch = trainer_.cursor->next == Cursor::Next::EpochStart && trainer_.cursor->epoch > 0;
+  saver_.request(
+      {{.path = trainer_.final_file, .trained_only = like.saved.trained_only, .weights_only = like.saved.weights_only},
+       trainer_.cursor->epoch - (is_past_its_epoch ? 1 : 0),
        /*is_final=*/true});
 }
 
 void RunFolders::drop_interruption() {
-  if (is_name_for_signal(run_.saver.stopgap())) run_.saver.drop_stopgap();
+  if (is_name_for_signal(saver_.stopgap())) saver_.drop_stopgap();
 }
 
 void RunFolders::begin_record(const Checkpoint* resumed) {
-  TrainerState& trainer = run_.trainer;
-  trainer.origin.experiment = trainer.experiment;
-  trainer.origin.is_after_end = false;
-  trainer.origin.splits = latest_split_seeds();
-  for (const auto& [samples, seed] : run_.split_seeds) trainer.origin.splits[samples] = seed;
-  trainer.origin.meaning = run_.data.describes_weights() ? key_of_data_module(run_.data) : "";
-  if (resumed != nullptr || run_.is_branch()) {
-    const bool continues = resumed != nullptr && !run_.is_branch();
-    trainer.origin.configs = continues ? resumed->origin().configs : std::vector<fs::path>();
-    trainer.final_file = continues && resumed->origin().is_final ? resumed->path() : "";
-    trainer.latest_files.clear();
-    if (continues) trainer.latest_files[resumed->path()] = resumed->origin().weights_id;
+  trainer_.origin.experiment = trainer_.experiment;
+  trainer_.origin.is_after_end = false;
+  trainer_.origin.splits = latest_split_seeds();
+  for (const auto& [samples, seed] : user_.splits()) trainer_.origin.splits[samples] = seed;
+  trainer_.origin.meaning = data_.describes_weights() ? key_of_data_module(data_) : "";
+  if (resumed != nullptr || lineage_.is_branch) {
+    const bool continues = resumed != nullptr && !lineage_.is_branch;
+    trainer_.origin.configs = continues ? resumed->origin().configs : std::vector<fs::path>();
+    trainer_.final_file = continues && resumed->origin().is_final ? resumed->path() : "";
+    trainer_.latest_files.clear();
+    if (continues) trainer_.latest_files[resumed->path()] = resumed->origin().weights_id;
   }
   // The same command must find this run next time, whichever run's config it has.
-  if (is_by_word_ && !trainer.run_config.empty()) trainer.add_config(trainer.run_config);
+  if (is_by_word_ && !trainer_.run_config.empty()) trainer_.add_config(trainer_.run_config);
   const bool has_stopgap = resumed != nullptr && is_from_last_ && is_name_for_signal(resumed->path());
   // A callback's own `last.ckpt` is none of this class's business.
   const bool is_kept = std::ranges::any_of(paths_.keepers(), &CheckpointKeeper::Files::keeps_last);
-  if (has_stopgap) run_.saver.set_stopgap(resumed->path());
-  if (!has_stopgap && (resumed != nullptr || !is_kept)) run_.saver.set_stopgap(trainer.final_file);
+  if (has_stopgap) saver_.set_stopgap(resumed->path());
+  if (!has_stopgap && (resumed != nullptr || !is_kept)) saver_.set_stopgap(trainer_.final_file);
 }
 
 void RunFolders::tidy(const Checkpoint* resumed) {
-  if (run_.options().fast_dev_run > 0) return;
+  if (is_trial_) return;
   begin_record(resumed);
-  if (!run_.is_global_zero()) return;
+  if (!context_.is_global_zero()) return;
   for (const CheckpointFinder::Folder& folder : own_) remove_files(partial_files(folder), folder.path);
   if (!is_from_last_) return;
   // An earlier start may have died before its first checkpoint, in a folder that no run goes on in. A task of an
   // array can't tell, since other tasks may be saving there from machines whose locks it doesn't see.
-  for (const auto& logger : run_.loggers()) {
+  for (const auto& logger : context_.loggers()) {
     if (array_task()) break;
     for (const fs::path& folder : logger->earlier_log_dirs()) {
       const std::vector<fs::path> files = partial_files({.path = folder, .depth = 1});
@@ -394,7 +391,7 @@ void RunFolders::tidy(const Checkpoint* resumed) {
   if (!resumed) return;
   resumed->restoring([&] {
     for (SaveRequest& missing : CheckpointFinder(paths_.folders()).finish_saving(*resumed))
-      run_.consensus.request_save(std::move(missing));
+      consensus_.request_save(std::move(missing));
   });
 }
 

@@ -6,8 +6,10 @@
 #include <fulgur/core/restore_options.h>
 
 #include "checkpoint/same_on_all.h"
-#include "loops/run.h"
+#include "core/features.h"
 #include "loops/run_files.h"
+#include "loops/user_code.h"
+#include "parallel/consensus.h"
 #include "runs/search.h"
 #include "storage/folder_lock.h"
 
@@ -21,10 +23,20 @@ namespace fulgur::detail {
 /// of a job array each find only their own files, and so may share one all the same.
 class RunFolders final : public RunFiles {
  public:
-  explicit RunFolders(Run& run) : run_(run), paths_(run.trainer) {}
+  /// It settles `lineage`.
+  RunFolders(Context& context, TrainerState& trainer, Lineage& lineage, ModuleBase& model, DataModuleBase& data,
+             const UserCode& user, Saver& saver, Consensus& consensus)
+      : context_(context),
+        trainer_(trainer),
+        lineage_(lineage),
+        model_(model),
+        data_(data),
+        user_(user),
+        saver_(saver),
+        consensus_(consensus) {}
 
   /// Collective. Reads the file, run folder or search word `ckpt_path`; nothing if the call starts afresh. With
-  /// `restore`, a fit is to resume from it, and the run learns whether that makes it a branch.
+  /// `restore`, a fit is to resume from it, and the lineage says whether that makes it a branch.
   std::optional<Checkpoint> open_checkpoint(const std::filesystem::path& ckpt_path,
                                             const std::filesystem::path& weights_path,
                                             const std::optional<RestoreOptions>& restore);
@@ -62,8 +74,16 @@ class RunFolders final : public RunFiles {
   std::shared_ptr<void> try_to_hold(const std::filesystem::path& folder, Sharing sharing);
   std::shared_ptr<void> hold(const std::filesystem::path& folder, Sharing sharing);
 
-  Run& run_;
-  CheckpointPaths paths_;
+  Context& context_;
+  TrainerState& trainer_;
+  Lineage& lineage_;
+  ModuleBase& model_;
+  DataModuleBase& data_;
+  const UserCode& user_;
+  Saver& saver_;
+  Consensus& consensus_;
+  const bool is_trial_ = is_left_out(Feature::Checkpoints, trainer_.options);
+  CheckpointPaths paths_{trainer_};
   /// Whether it resumes from a run's latest checkpoint, and whether it has asked for that by the word.
   bool is_from_last_ = false;
   bool is_by_word_ = false;

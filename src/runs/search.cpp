@@ -122,7 +122,7 @@ std::optional<Checkpoint> Search::newest(Contents contents) {
 std::optional<Checkpoint> Search::best() {
   if (wanted_ == "best" && !paths_.known_best().empty()) return Checkpoint::read(paths_.known_best(), query_.contents);
   // Another run's is not this one's.
-  if (wanted_ == "best" && trainer_.fitted != nullptr && trainer_.cursor.total_batches > 0) return std::nullopt;
+  if (wanted_ == "best" && trainer_.fitted != nullptr && trainer_.cursor->total_batches > 0) return std::nullopt;
   for (fs::path missing;;) {
     const std::optional<Checkpoint> latest = newest(Contents::WithoutTensors);
     const fs::path path = latest ? best_named_by(*latest) : "";

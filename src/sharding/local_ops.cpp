@@ -14,13 +14,10 @@ bool works_on_lists(const c10::OperatorHandle& op) {
                         "_fused_adamw_", "_fused_sgd_"});
 }
 
-bool only_moves_values(const c10::OperatorHandle& op) {
-  return is_one_of(op, {"_foreach_copy_", "_to_copy", "clone", "copy_", "empty_like", "fill_", "full_like", "ones_like",
-                        "zero_", "zeros_like"});
-}
-
 bool works_on_elements(const c10::OperatorHandle& op) {
-  return (op.hasTag(at::Tag::pointwise) && !op.hasTag(at::Tag::nondeterministic_seeded)) || only_moves_values(op);
+  return (op.hasTag(at::Tag::pointwise) && !op.hasTag(at::Tag::nondeterministic_seeded)) ||
+         is_one_of(op, {"_to_copy", "clone", "copy_", "empty_like", "fill_", "full_like", "ones_like", "zero_",
+                        "zeros_like"});
 }
 
 /// The tensors that an op combines: all of them, or those at one index of its lists.
@@ -41,32 +38,17 @@ class Column {
     });
   }
 
-  /// For two ranks, which have the bits of replicated ones. A kernel may round the elements after its last full vector
-  /// differently. With this padding, those are the same elements as in the whole tensor. Large tensors seldom need any.
-  void align_with_whole() {
-    constexpr std::int64_t longest_vector = 64;
-    if (!model_.defined() || shard().split.count != 2 || shard().rows.numel() == 0) return;
-    const std::int64_t start = shard().split.first_row(model_.size(0)) * (model_.numel() / model_.size(0));
-    const std::int64_t end = start + shard().rows.numel();
-    before_ = start % longest_vector;
-    after_ = std::min((longest_vector - end % longest_vector) % longest_vector, model_.numel() - end);
-  }
-
   /// What the op gets for the next member.
   at::Tensor lend() {
     Member& member = members_[lent_count_++];
     if (!model_.defined() || member.tensor.dim() == 0) return member.tensor;
     const auto* own = Deferred::of<ShardedStorage>(member.tensor);
-    const at::Tensor rows = own ? own->rows : shard().split.part_of(member.tensor.expand(model_.sizes())).contiguous();
-    return member.lent = is_padded() ? at::constant_pad_nd(rows.view(-1), {before_, after_}, 1) : rows;
+    return member.lent = own ? own->rows : shard().split.part_of(member.tensor.expand(model_.sizes())).contiguous();
   }
 
-  /// After the op. Adds what it has written to to `written`.
-  void take_back(std::vector<const ShardedStorage*>& written) const {
+  void list_written(std::vector<const ShardedStorage*>& written) const {
     for (const Member& member : members_) {
-      if (!member.is_written || !model_.defined()) continue;
-      written.push_back(Deferred::of<ShardedStorage>(member.tensor));
-      if (is_padded()) written.back()->rows.copy_(unpadded(member.lent));
+      if (member.is_written && model_.defined()) written.push_back(Deferred::of<ShardedStorage>(member.tensor));
     }
   }
 
@@ -78,7 +60,7 @@ class Column {
     const bool keeps_layout = format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve;
     const at::Tensor laid_out = keeps_layout ? model_ : at::empty(model_.sizes(), at::kMeta, format);
     const Deferred::Layout layout{local.scalar_type(), model_.sizes().vec(), laid_out.strides().vec()};
-    return Deferred::make<ShardedStorage>(shard().name, layout, shard().split, is_padded() ? unpadded(local) : local);
+    return Deferred::make<ShardedStorage>(shard().name, layout, shard().split, local);
   }
 
  private:
@@ -89,17 +71,11 @@ class Column {
   };
 
   const ShardedStorage& shard() const { return *Deferred::of<ShardedStorage>(model_); }
-  bool is_padded() const { return before_ + after_ > 0; }
-  at::Tensor unpadded(const at::Tensor& padded) const {
-    return padded.narrow(0, before_, shard().rows.numel()).view(shard().rows.sizes());
-  }
 
   std::vector<Member> members_;
   /// The first that isn't plain, if any.
   at::Tensor model_;
   std::size_t lent_count_ = 0;
-  std::int64_t before_ = 0;
-  std::int64_t after_ = 0;
 };
 
 /// Nothing if a sharded tensor is beside the lists of an op that works on those.
@@ -134,7 +110,6 @@ std::optional<std::vector<const ShardedStorage*>> run_on_own_rows(const OpCall& 
   auto columns = by_lists || works_on_elements(call.op) ? columns_of(call, by_lists) : std::nullopt;
   const auto is_local = [&](const Column& column) { return column.is_local(call.op.schema().is_mutable()); };
   if (!columns || !std::ranges::all_of(*columns, is_local)) return std::nullopt;
-  if (!only_moves_values(call.op)) std::ranges::for_each(*columns, &Column::align_with_whole);
 
   std::optional<at::MemoryFormat> format;
   for (std::size_t i = 0; c10::IValue& argument : call.arguments()) {
@@ -150,7 +125,7 @@ std::optional<std::vector<const ShardedStorage*>> run_on_own_rows(const OpCall& 
     result = with_tensors(result, [&](const at::Tensor& rows) { return (column++)->result_of(rows, format); });
   }
   std::vector<const ShardedStorage*> written;
-  for (const Column& column : *columns) column.take_back(written);
+  for (const Column& column : *columns) column.list_written(written);
   return written;
 }
 

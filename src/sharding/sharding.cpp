@@ -199,8 +199,7 @@ void Sharding::run_gathered(const OpCall& call) {
   }
 }
 
-// This is what clipping asks. Two ranks gather one tensor at a time, for the bits of replicated ranks. More sum their
-// squares.
+// This is what clipping asks. For the Euclidean norm, the ranks need only sum their squares.
 void Sharding::take_norms(const OpCall& call) const {
   const Plain plain;
   const std::vector<at::Tensor> tensors = call.arguments()[0].toTensorVector();
@@ -211,7 +210,7 @@ void Sharding::take_norms(const OpCall& call) const {
   std::vector<at::Tensor> rows;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const auto* shard = Deferred::of<ShardedStorage>(tensors[i]);
-    if (shard && shard->is_all(tensors[i]) && mesh_.all.size() > 2 && order.toDouble() == 2) {
+    if (shard && shard->is_all(tensors[i]) && order.toDouble() == 2) {
       summed.push_back(i);
       rows.push_back(shard->rows);
     } else {

@@ -7,6 +7,7 @@
 #include <fulgur/trainer/tuner.h>
 
 #include "base/messages.h"
+#include "core/features.h"
 #include "distributed/access.h"
 #include "trainer/trial.h"
 
@@ -70,7 +71,7 @@ std::int64_t detail::find_batch_size(Trainer& trainer, torch::nn::Module& module
                                      const ScaleBatchSizeOptions& options) {
   check(options);
   const TrainerOptions& given = trainer.options();
-  if (given.fast_dev_run > 0) {
+  if (is_left_out(detail::Feature::Tuner, given)) {
     warn("fast_dev_run is set, so {} returns init_val.", owner);
     return options.init_val;
   }

@@ -30,7 +30,12 @@ class Call {
   std::unique_ptr<FitLoop> begin_fit(Stateful* source = nullptr);
 
   FlagTurns flags;
-  Run run;
+
+ private:
+  Lineage lineage_;
+
+ public:
+  CallParts parts;
 
  private:
   void start_from(Checkpoint checkpoint);
@@ -41,9 +46,10 @@ class Call {
 
   TrainerImpl& trainer_;
   bool lacks_validation_step_;
-  ScopedValue<Run*> busy_;
+  ScopedValue<CallParts*> busy_;
   FitOptions options_;
-  RunFolders folders_{run};
+  RunFolders folders_{parts.context, parts.trainer, lineage_,    parts.model,
+                      parts.data,    parts.user,    parts.saver, parts.consensus};
   std::unique_ptr<StartingPoint> start_;
 };
 

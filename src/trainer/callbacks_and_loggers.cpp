@@ -10,6 +10,7 @@
 
 #include "base/messages.h"
 #include "callbacks/gpu_memory_monitor.h"
+#include "core/features.h"
 #include "loggers/mlflow_folder.h"
 
 namespace fulgur::detail {
@@ -66,7 +67,7 @@ std::vector<std::shared_ptr<Callback>> CallbacksAndLoggers::callbacks() const {
 }
 
 std::vector<std::shared_ptr<Logger>> CallbacksAndLoggers::loggers() const {
-  if (options_.fast_dev_run > 0) return {};
+  if (is_left_out(Feature::Loggers, options_)) return {};
   std::vector<std::shared_ptr<Logger>> all = added_loggers_.empty() ? default_loggers_ : added_loggers_;
   const auto has_folder = [](const auto& logger) {
     return dynamic_cast<FolderLogger*>(logger.get()) != nullptr || logger->log_dir();

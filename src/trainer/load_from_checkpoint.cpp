@@ -21,12 +21,12 @@ void load_module(const std::filesystem::path& path, const std::function<ModuleBa
     }
   }
 
-  // A run of nothing, since on_load_checkpoint needs a context.
+  // on_load_checkpoint needs a context.
   TrainerState state{.options = {}};
   GivenLoaders no_data({});
-  Run run(Stage::Predict, state, *module, no_data);
-  run.started_from = checkpoint.path();
-  load_weights(run, checkpoint, options);
+  const Lineage lineage{.checkpoint = checkpoint.path()};
+  CallParts parts(Stage::Predict, state, *module, no_data, lineage);
+  load_weights(parts, checkpoint, options);
 }
 
 }  // namespace fulgur::detail

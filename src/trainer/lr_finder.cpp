@@ -6,6 +6,7 @@
 #include <fulgur/trainer/tuner.h>
 
 #include "base/messages.h"
+#include "core/features.h"
 #include "distributed/access.h"
 #include "trainer/trial.h"
 
@@ -86,7 +87,7 @@ LrCurve detail::find_lr(const Trainer& trainer, torch::nn::Module& module, const
   require_at_least("lr_find", "num_training", options.num_training, 1);
   require_at_least("lr_find", "early_stop_threshold", options.early_stop_threshold.value_or(1), 1);
   LrCurve curve;
-  if (trainer.options().fast_dev_run > 0) {
+  if (is_left_out(detail::Feature::Tuner, trainer.options())) {
     warn("fast_dev_run is set, so lr_find returns an empty curve.");
     return curve;
   }

@@ -12,9 +12,8 @@ namespace {
 
 /// The finite points of a curve.
 struct Points {
-  Points(const std::vector<double>& rates, const std::vector<double>& losses, std::int64_t begin,
-         std::int64_t skip_end) {
-    for (std::int64_t i = begin; i < std::min(std::ssize(losses), std::ssize(rates)) - skip_end; ++i) {
+  Points(const std::vector<double>& rates, const std::vector<double>& losses, std::int64_t skip_end) {
+    for (std::int64_t i = 0; i < std::min(std::ssize(losses), std::ssize(rates)) - skip_end; ++i) {
       if (!std::isfinite(losses[i])) continue;
       lr.push_back(rates[i]);
       loss.push_back(losses[i]);
@@ -71,32 +70,13 @@ std::optional<double> clearest_fall(const Points& points, std::size_t earliest) 
   return lr;
 }
 
-std::optional<double> steepest_point(const Points& points) {
-  const std::vector<double>& x = points.lr;
-  const std::vector<double>& y = points.loss;
-  if (x.size() < 2) return std::nullopt;
-  // Within the curve, the slope is that of the parabola through a point and its neighbours.
-  const auto secant = [&](std::size_t i) { return (y[i + 1] - y[i]) / (x[i + 1] - x[i]); };
-  const auto slope = [&](std::size_t i) {
-    if (i == 0) return secant(0);
-    if (i + 1 == x.size()) return secant(i - 1);
-    return std::lerp(secant(i - 1), secant(i), (x[i] - x[i - 1]) / (x[i + 1] - x[i - 1]));
-  };
-  std::size_t steepest = 0;
-  for (std::size_t i = 1; i < x.size(); ++i) {
-    if (slope(i) < slope(steepest)) steepest = i;
-  }
-  return x[steepest];
-}
-
 }  // namespace
 
 std::optional<double> LrCurve::suggestion(std::int64_t skip_begin, std::int64_t skip_end) const {
   detail::require_at_least("LrCurve", "skip_begin", skip_begin, 0);
   detail::require_at_least("LrCurve", "skip_end", skip_end, 0);
-  if (batch_loss.empty()) return steepest_point(Points(lr, loss, skip_begin, skip_end));
   // The first points are never suggested, but they show where the loss started.
-  return clearest_fall(Points(lr, batch_loss, 0, skip_end), skip_begin + 1);
+  return clearest_fall(Points(lr, batch_loss, skip_end), skip_begin + 1);
 }
 
 }  // namespace fulgur

@@ -2,6 +2,7 @@
 
 #include "base/location.h"
 #include "base/messages.h"
+#include "core/features.h"
 
 namespace fulgur::detail {
 namespace {
@@ -70,14 +71,10 @@ void check_rank_timeout(const TrainerOptions& options) {
 TrainerOptions resolve_options(TrainerOptions options) {
   check_ranges(options);
   check_validation_interval(options);
-  require(!options.virtual_ranks || (!options.sync_batchnorm && options.use_distributed_sampler),
-          "Trainer: virtual ranks take turns at their shards, and so work neither with sync_batchnorm nor without "
-          "use_distributed_sampler. Leave those two as they are.");
-  require(options.strategy != Strategy::Fsdp || !(options.virtual_ranks || options.audit || options.audit_step),
-          "Trainer: a sharded model works neither with virtual_ranks nor with an audit. Leave those out.");
+  Features(options).check();
   // No launcher, machine or number of processes may decide this.
   if (options.virtual_ranks && !options.num_threads) options.num_threads = 1;
-  options.audit = (options.audit || options.audit_step) && options.fast_dev_run == 0;
+  options.audit = (options.audit || options.audit_step) && !is_left_out(Feature::Audit, options);
   if (options.benchmark == true && options.deterministic.value_or(Deterministic::Off) != Deterministic::Off) {
     warn(
         "benchmark lets cuDNN pick kernels by their timing, so runs may differ in spite of deterministic. Leave "

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/messages.h"
+#include "core/features.h"
 #include "device/streams.h"
 #include "distributed/access.h"
 #include "loops/evaluation_loop.h"
@@ -29,9 +30,9 @@ Steps::Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& mi
              {Stage::Validate, std::move(val)}}) {
   trainer.check_can_call(Stage::Fit, missing_steps);
   trainer.stay_one_process();
-  const auto is_sharded = [](const Steps& other) { return other.call_ && other.call_->run.sharding; };
-  require(trainer.options.strategy != Strategy::Fsdp || PerThread<Steps>::latest(is_sharded) == nullptr,
-          "Trainer: two sharded trainings can't take turns. Shard only one, or train both models in one module.");
+  PerThread<Steps>::for_each([&](Steps& other) {
+    if (other.call_ && !other.has_whole_model_) Features(trainer.options).check(Feature::SecondSharding);
+  });
   trainer.as_one_call([&] {
     const ScopedValue unless_it_throws(trainer.steps, this);
     call_.emplace(trainer, Stage::Fit, module, data_, missing_steps,
@@ -43,7 +44,8 @@ Steps::Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& mi
   trainer.steps = this;
   attempt([&] {
     std::random_device random;
-    id_ = from_rank_zero(call_->run.group(), "the start of a call", std::uint64_t{random()} << 32U | random());
+    id_ = from_rank_zero(call_->parts.group, "the start of a call", std::uint64_t{random()} << 32U | random());
+    has_whole_model_ = Features(call_->parts.context).offers(need::whole_model);
     call_->prepare();
     loop_ = call_->begin_fit(options.source);
   });
@@ -63,7 +65,7 @@ void Steps::step(AnyBatch batch) {
   require(!done(), "Training: step() was called after the end. Ask done() first.");
   // A tensor of the caller's stream may be freed only once that stream has been ordered after the step.
   std::vector<at::Tensor> on_device;
-  if (call_->run.settings.transfer.stream())
+  if (call_->parts.settings.transfer.stream())
     std::erase_if(on_device = batch.tensors(), std::mem_fn(&at::Tensor::is_cpu));
   attempt([&] { loop_->train_on(std::move(batch)); });
 }
@@ -71,9 +73,9 @@ void Steps::step(AnyBatch batch) {
 AnyBatch Steps::predict(AnyBatch batch) {
   require(is_between_steps(), "Training: predict() was called from a hook, or after the end. Call it between steps.");
   AnyBatch prediction;
-  const auto code = [&] { prediction = predict_batch(call_->run, batch); };
-  // Otherwise a failure concerns this rank alone, and training can go on.
-  call_->run.sharding ? attempt(code) : take_turn(code);
+  const auto code = [&] { prediction = predict_batch(call_->parts, batch); };
+  // A failure that concerns this rank alone lets training go on.
+  has_whole_model_ ? take_turn(code) : attempt(code);
   return prediction;
 }
 
@@ -81,19 +83,20 @@ void Steps::save_checkpoint(const std::filesystem::path& path, const SaveOptions
   attempt([&] { loop_->save_now(path, options); });
 }
 
-void Steps::evaluate(Stage stage, const Job& job, const FitOptions& files, const std::function<void(Run&)>& loop) {
-  Run& run = call_->run;
-  require(&job.module == &run.model && files.ckpt_path.empty() && files.weights_path.empty(),
+void Steps::evaluate(Stage stage, const Job& job, const FitOptions& files,
+                     const std::function<void(CallParts&)>& loop) {
+  CallParts& parts = call_->parts;
+  require(&job.module == &parts.model && files.ckpt_path.empty() && files.weights_path.empty(),
           "Trainer: between two steps it can evaluate only the model that it is training, as that is. Use another "
           "Trainer, or finish() first.");
   if (job.missing.contains(stage)) fail_for_missing_step(stage);
   attempt([&] {
-    run.between_steps(stage, job.data, [&] {
-      if (run.local_rank() == 0) run.within(site::prepare_data, [&] { job.data.prepare_data(); });
-      meet(run.group(), "the end of prepare_data");
-      run.within(site::setup, [&] { job.data.setup(stage); });
-      loop(run);
-      run.within(site::teardown, [&] { job.data.teardown(stage); });
+    parts.between_steps(stage, job.data, [&] {
+      if (parts.context.local_rank() == 0) parts.user.within(site::prepare_data, [&] { job.data.prepare_data(); });
+      meet(parts.group, "the end of prepare_data");
+      parts.user.within(site::setup, [&] { job.data.setup(stage); });
+      loop(parts);
+      parts.user.within(site::teardown, [&] { job.data.teardown(stage); });
     });
   });
 }
@@ -120,7 +123,7 @@ void Steps::stop_others(const Group& group, int signal) {
     for (const std::uint64_t id : of_one_rank) ++ranks_present[id];
   }
   for (const auto& [id, other] : own) {
-    if (ranks_present[id] == other->call_->run.world_size()) other->stop_for(signal);
+    if (ranks_present[id] == other->call_->parts.group.size()) other->stop_for(signal);
   }
 }
 
@@ -147,7 +150,7 @@ void Steps::take_turn(const std::function<void()>& code) {
   });
   // Between two calls the caller may have made another device or stream current.
   std::optional<StreamScope> on_own_stream;
-  if (const auto& stream = call_->run.settings.transfer.stream()) on_own_stream.emplace(*stream);
+  if (const auto& stream = call_->parts.settings.transfer.stream()) on_own_stream.emplace(*stream);
   code();
 }
 

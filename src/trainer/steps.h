@@ -25,7 +25,7 @@ class Steps final : public Stepper {
   bool is_between_steps() const { return loop_ && !busy_; }
   /// Both are collective, and only for then.
   void save_checkpoint(const std::filesystem::path& path, const SaveOptions& options);
-  void evaluate(Stage stage, const Job& job, const FitOptions& files, const std::function<void(Run&)>& loop);
+  void evaluate(Stage stage, const Job& job, const FitOptions& files, const std::function<void(CallParts&)>& loop);
 
   /// Collective over `group`, whose ranks `signal` has just stopped. Saves and stops this thread's other trainings,
   /// unless they have ranks outside the group: those notice the signal in their next step.
@@ -46,6 +46,7 @@ class Steps final : public Stepper {
   std::optional<Call> call_;
   std::unique_ptr<FitLoop> loop_;
   bool busy_ = false;
+  bool has_whole_model_ = true;
   /// The same on all of its ranks.
   std::uint64_t id_ = 0;
   /// Set if another training's signal has stopped this one.

@@ -12,9 +12,9 @@
 namespace fulgur {
 namespace {
 
-void check_has_loader(detail::Run& run) {
-  const Stage stage = run.stage();
-  if (!run.loaders.of(stage) && detail::batch_limit(run.options(), stage).value() > 0) {
+void check_has_loader(detail::CallParts& parts) {
+  const Stage stage = parts.stage();
+  if (!parts.loaders.of(stage) && detail::batch_limit(parts.trainer.options, stage).value() > 0) {
     constexpr std::array methods{"train_dataloader", "val_dataloader", "test_dataloader", "predict_dataloader"};
     detail::fail_for_missing_loader(methods.at(static_cast<std::size_t>(stage)));
   }
@@ -26,18 +26,18 @@ FitOptions files_of(const auto& options) {
 
 /// Runs `loop` as a `validate`, `test` or `predict` call, which may come between two steps of a `Training`.
 void evaluate(detail::TrainerImpl& trainer, Stage stage, const detail::Job& job, const FitOptions& files,
-              const std::function<void(detail::Run&)>& loop) {
-  const auto checked_loop = [&](detail::Run& run) {
-    check_has_loader(run);
-    if (!run.is_within_fit()) run.logs.log_hyperparameters(run.hparams(), run.data_hparams());
-    loop(run);
+              const std::function<void(detail::CallParts&)>& loop) {
+  const auto checked_loop = [&](detail::CallParts& parts) {
+    check_has_loader(parts);
+    if (!parts.is_within_fit()) parts.logs.log_hyperparameters(parts.hparams(), parts.data_hparams());
+    loop(parts);
   };
   if (trainer.steps != nullptr && trainer.steps->is_between_steps())
     return trainer.steps->evaluate(stage, job, files, checked_loop);
   trainer.check_can_call(stage, job.missing);
   trainer.as_one_call([&] {
     detail::Call call(trainer, stage, job.module, job.data, job.missing, files);
-    call.execute([&] { checked_loop(call.run); });
+    call.execute([&] { checked_loop(call.parts); });
   });
 }
 
@@ -98,7 +98,7 @@ void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& pa
                   "save_checkpoint: this is not the model that the Trainer is running. Pass that one, or save its "
                   "state_dict with save_file.");
   if (impl_->steps && impl_->steps->is_between_steps()) return impl_->steps->save_checkpoint(path, options);
-  if (impl_->running) return impl_->running->request_checkpoint(path, options);
+  if (impl_->running) return impl_->running->context.request_checkpoint(path, options);
   const bool is_other_model =
       is_foreign(impl_->state.optimization, detail::ModuleAccess::network(model), impl_->state.fitted == &model);
   detail::require(
@@ -108,22 +108,23 @@ void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& pa
   impl_->as_one_call([&] {
     const detail::FlagTurns flags;
     detail::GivenLoaders no_data({});
-    detail::Run run(Stage::Fit, impl_->state, model, no_data, group());
-    const detail::ScopedValue busy(impl_->running, &run);
+    const detail::Lineage lineage;
+    detail::CallParts parts(Stage::Fit, impl_->state, model, no_data, lineage, group());
+    const detail::ScopedValue busy(impl_->running, &parts);
     const detail::ScopedValue own_optimizers(impl_->state.optimization,
-                                             is_other_model ? Optimization() : run.optimization());
-    run.request_checkpoint(path, options);
-    run.consensus.reach();
-    detail::save_requested(run, impl_->state.last_fit, /*must_save=*/true);
-    run.saver.wait();
-    run.group().barrier();
+                                             is_other_model ? Optimization() : parts.context.optimization());
+    parts.context.request_checkpoint(path, options);
+    parts.consensus.reach();
+    detail::save_requested(parts, impl_->state.last_fit, /*must_save=*/true);
+    parts.saver.wait();
+    parts.group.barrier();
   });
 }
 
 std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options) {
   std::vector<Scalars> results;
-  evaluate(*impl_, stage, job, files_of(options), [&](detail::Run& run) {
-    for (const detail::DeviceScalars& row : detail::EvaluationLoop(run, stage).run())
+  evaluate(*impl_, stage, job, files_of(options), [&](detail::CallParts& parts) {
+    for (const detail::DeviceScalars& row : detail::EvaluationLoop(parts, stage).run())
       results.push_back(detail::read_all(row));
     if (options.verbose && is_global_zero()) {
       std::cout << detail::results_table(stage == Stage::Test ? "Test metric" : "Validation metric", results)
@@ -138,10 +139,10 @@ std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& jo
   const detail::EvaluationLoop::Collect collect = [&](AnyBatch prediction, std::int64_t loader) {
     predictions[loader].push_back(std::move(prediction));
   };
-  evaluate(*impl_, Stage::Predict, job, files_of(options), [&](detail::Run& run) {
-    if (const auto& loaders = run.loaders.of(Stage::Predict); loaders && options.return_predictions)
+  evaluate(*impl_, Stage::Predict, job, files_of(options), [&](detail::CallParts& parts) {
+    if (const auto& loaders = parts.loaders.of(Stage::Predict); loaders && options.return_predictions)
       predictions.resize(loaders->size());
-    detail::EvaluationLoop(run, Stage::Predict, options.return_predictions ? collect : nullptr).run();
+    detail::EvaluationLoop(parts, Stage::Predict, options.return_predictions ? collect : nullptr).run();
   });
   return predictions;
 }
@@ -164,9 +165,9 @@ std::int64_t Trainer::world_size() const { return impl_->state.hardware.placemen
 
 Group Trainer::group() { return impl_->join(); }
 
-std::int64_t Trainer::current_epoch() const { return impl_->state.cursor.epoch; }
+std::int64_t Trainer::current_epoch() const { return impl_->state.cursor->epoch; }
 
-std::int64_t Trainer::global_step() const { return impl_->state.cursor.global_step; }
+std::int64_t Trainer::global_step() const { return impl_->state.cursor->global_step; }
 
 Scalars Trainer::callback_metrics() const { return detail::read_all(impl_->state.latest.callbacks); }
 

@@ -5,6 +5,7 @@
 #include "base/messages.h"
 #include "distributed/world.h"
 #include "launch/slurm.h"
+#include "loops/fit_loop.h"
 #include "trainer/resolve_options.h"
 
 namespace fulgur::detail {
@@ -121,7 +122,7 @@ void TrainerImpl::check_can_call(Stage stage, const std::set<Stage>& missing_ste
 
 TrainerState& TrainerImpl::state_for(Stage stage) {
   apply_additions();
-  state.cursor.evaluated.clear();
+  state.evaluated.clear();
   if (stage == Stage::Fit) prepare_fit();
   return state;
 }
@@ -133,11 +134,9 @@ void TrainerImpl::prepare_fit() {
     state.options.max_epochs = limited ? -1 : default_max_epochs;
     if (!limited) warn("max_epochs is not set, so it is {}. Set it to -1 for no limit.", default_max_epochs);
   }
-  // An epoch that an exception cut short starts over.
-  state.cursor.next = Cursor::Next::EpochStart;
-  state.cursor.accumulate_grad_batches = state.options.accumulate_grad_batches;
-  state.cursor.stop_requests.clear();
-  state.cursor.training_loaded_in = state.cursor.validation_loaded_in = std::nullopt;
+  FitLoop::rewind(state);
+  state.stop_requests.clear();
+  state.steps_schedulers = true;
   state.optimization = {};
   state.last_fit.reset();
 }

@@ -4,7 +4,7 @@
 #include <fulgur/trainer/trainer.h>
 
 #include "distributed/mpi_world.h"
-#include "loops/run.h"
+#include "loops/call_parts.h"
 #include "trainer/callbacks_and_loggers.h"
 
 namespace fulgur::detail {
@@ -50,7 +50,7 @@ class TrainerImpl {
   const TrainerOptions options;
   TrainerState state;
   CallbacksAndLoggers additions;
-  Run* running = nullptr;
+  CallParts* running = nullptr;
   /// Set while the caller drives a fit one step at a time.
   Steps* steps = nullptr;
 

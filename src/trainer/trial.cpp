@@ -8,7 +8,9 @@
 
 #include "base/messages.h"
 #include "base/scope.h"
+#include "core/features.h"
 #include "device/random_state.h"
+#include "state/layer_modes.h"
 #include "state/tree.h"
 #include "trainer/trainer_impl.h"
 
@@ -26,7 +28,7 @@ auto silently(const Code& code) {
 /// Notes what a run is about to change.
 class ModuleBackup final : public Callback {
  public:
-  explicit ModuleBackup(torch::nn::Module& module) : module_(module), was_training_(module.is_training()) {
+  explicit ModuleBackup(torch::nn::Module& module) : module_(module) {
     note_module();
     from_before_ = tensors_.size();
   }
@@ -34,7 +36,8 @@ class ModuleBackup final : public Callback {
   void setup(Context&, const Event&) override { trial_type_ = c10::get_default_dtype_as_scalartype(); }
 
   void on_optimizers_configured(Context& context, const Event&) override {
-    note_module();  // Its setup may have added layers.
+    note_module();              // Its setup may have added layers.
+    context.stop_schedulers();  // One may wait for a validation, or refuse so many steps.
     const Optimization& optimization = context.optimization();
     for (const auto& optimizer : optimization.optimizers())
       others_.emplace_back(optimizer, snapshot(optimizer->state_dict()));
@@ -52,9 +55,7 @@ class ModuleBackup final : public Callback {
       kept.tensor.mutable_grad() = kept.gradient;
       if (kept.tensor.is_leaf()) kept.tensor.set_requires_grad(kept.requires_grad);
     }
-    // train() sets a whole subtree, and parents come before their children.
-    module_.train(was_training_);
-    for (const auto& [layer, was_training] : modes_) layer->train(was_training);
+    set_modes(modes_);
     for (const auto& [weak, state] : others_) {
       if (const std::shared_ptr<Stateful> survivor = weak.lock()) survivor->load_state_dict(state);
     }
@@ -85,19 +86,18 @@ class ModuleBackup final : public Callback {
             {tensor, tensor.variable_data(), snapshot(tensor).as<at::Tensor>(), tensor.grad(), tensor.requires_grad()});
       }
     }
-    for (const auto& layer : module_.modules(/*include_self=*/false)) {
-      if (seen_.insert(layer.get()).second) modes_.emplace_back(layer, layer->is_training());
+    for (const auto& mode : modes_of(module_)) {
+      if (seen_.insert(mode.first.get()).second) modes_.push_back(mode);
     }
   }
 
   torch::nn::Module& module_;
-  bool was_training_;
   std::unordered_set<const void*> seen_;
   std::vector<Kept> tensors_;
   /// How many of them the module had before the trial.
   std::size_t from_before_;
   std::optional<at::ScalarType> trial_type_;
-  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
+  LayerModes modes_;
   std::vector<std::pair<std::weak_ptr<Stateful>, State>> others_;
 };
 
@@ -105,8 +105,7 @@ class ModuleBackup final : public Callback {
 
 TrainerOptions trial_options(const Trainer& trainer, std::int64_t steps) {
   TrainerOptions options = TrainerImpl::of(trainer).options_for_copy();
-  require(options.strategy != Strategy::Fsdp,
-          "Tuner: it can't try a sharded model out. Tune with the strategy \"ddp\".");
+  Features(options).check(Feature::Tuner);
   options.audit = options.handle_signals = options.logger = false;
   options.enable_checkpointing = options.enable_model_summary = options.enable_progress_bar = false;
   options.audit_step = options.min_epochs = options.min_steps = std::nullopt;
@@ -133,8 +132,6 @@ void run_trial(torch::nn::Module& module, const TrainerOptions& options, const s
   try {
     Trainer scratch = silently([&] { return Trainer(options); });
     const IsolatedRandomState isolated(TrainerImpl::of(scratch).state.hardware.device());
-    // A scheduler may wait for a validation, or refuse so many steps.
-    TrainerImpl::of(scratch).state.steps_schedulers = false;
     scratch.add(backup);
     code(scratch);
   } catch (...) {

@@ -17,6 +17,11 @@ std::string setting(const char* name, const char* otherwise = "") {
 }
 
 struct Subject : fulgur::test::Blocks {
+  // The gradient of a bias before a batch norm is all rounding, which Adam would blow up.
+  Subject() {
+    for (const auto& block : *blocks) block->as<fulgur::test::Block>()->up->bias.set_requires_grad(false);
+  }
+
   bool automatic_optimization() const override { return setting("WRONG") != "manual"; }
 
   void on_train_batch_end(fulgur::Context& context, const fulgur::Event&) override {

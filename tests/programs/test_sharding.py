@@ -39,10 +39,10 @@ class Sharding(InScratchFolder):
         for path, value in expected.items():
             self.assertAlmostEqual(actual[path], value, delta=1e-2, msg=path)
 
-    def test_two_ranks_and_ddp_resume_each_other_exactly(self):
+    def test_two_ranks_resume_exactly_and_with_ddp(self):
         self.train("fsdp", BACKGROUND=1)
         self.train("ddp", STRATEGY="ddp")
-        self.expect_same("fsdp/end.ckpt", "ddp/end.ckpt")
+        self.expect_close("fsdp/end.ckpt", "ddp/end.ckpt")
         self.assertEqual(
             sorted(os.listdir(self.folder / "fsdp" / SAVED)), sorted(os.listdir(self.folder / "ddp" / SAVED))
         )
@@ -50,11 +50,12 @@ class Sharding(InScratchFolder):
         self.assertEqual(names, [".metadata", "__0_0.distcp", "__1_0.distcp", "meta.pt"])
         for saved, resuming in [("fsdp", "fsdp"), ("fsdp", "ddp"), ("ddp", "fsdp")]:
             self.train(saved + resuming, STRATEGY=resuming, FROM=self.folder / saved / "within.ckpt")
-            self.expect_same(f"{saved}{resuming}/end.ckpt", "ddp/end.ckpt")
+            self.expect_close(f"{saved}{resuming}/end.ckpt", "ddp/end.ckpt")
+        self.expect_same("fsdpfsdp/end.ckpt", "fsdp/end.ckpt")
         # Each kind takes the other's names.
         self.train("fsdp", STRATEGY="ddp", FROM="end.ckpt")
         self.train("ddp", FROM="end.ckpt")
-        self.expect_same("fsdp/end.ckpt", "ddp/end.ckpt")
+        self.expect_close("fsdp/end.ckpt", "ddp/end.ckpt")
 
     def test_three_ranks_resume_exactly_and_on_other_numbers(self):
         self.train("three", DEVICES=3)

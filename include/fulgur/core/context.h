@@ -23,7 +23,7 @@ class Module;
 namespace fulgur {
 
 namespace detail {
-class Run;
+class CallContext;
 }
 
 struct SaveOptions {
@@ -129,6 +129,9 @@ class Context {
   optim::Optimizer& optimizer(std::size_t index = 0) const;
   optim::Scheduler& scheduler(std::size_t index = 0) const;
 
+  /// For the rest of this `fit` the Trainer steps no scheduler, so that you can set the learning rates yourself.
+  virtual void stop_schedulers() = 0;
+
   virtual std::int64_t accumulate_grad_batches() const = 0;
 
   /// Holds from the next batch on. Change it between epochs, or the group under way is cut short or stretched.
@@ -219,7 +222,7 @@ class Context {
   virtual bool stop_requested() const = 0;
 
  private:
-  friend detail::Run;
+  friend detail::CallContext;
   friend class ModuleBase;
 
   Context() = default;

@@ -33,7 +33,7 @@ struct LrCurve {
   std::vector<double> lr{};
 
   /// The learning rate at which the loss falls most clearly, leaving out so many points at either end. Nothing if no
-  /// fall stands out from the noise. Without `batch_loss`, it is where `loss` is steepest.
+  /// fall stands out from the noise.
   std::optional<double> suggestion(std::int64_t skip_begin = 10, std::int64_t skip_end = 1) const;
 };
 

@@ -72,6 +72,7 @@ TEST(Ranks, ReduceTensorsThatAreOnDifferentKindsOfDevice) {
     }
   };
   trainer.fit(model, numbers_loader(2));
+  EXPECT_EQ(trainer.global_step(), 1);
 }
 
 TEST(Ranks, UseASubgroupWhileGradientsAreOnTheirWayAndDropItAlone) {

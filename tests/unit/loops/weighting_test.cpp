@@ -18,7 +18,7 @@ TEST(Weighting, LargeCountsStayWithinSixteenBits) {
   }
 }
 
-TEST(Weighting, HalfAStepGoesOnWithAnotherBatchSize) {
+TEST(Weighting, HalfAWeightedStepGoesOnWithAnotherBatchSize) {
   // Four ones come before the save, and four zeros after it.
   const torch::Tensor rows = torch::cat({torch::ones({4}), torch::zeros({4})});
   const Scratch scratch;
@@ -26,7 +26,7 @@ TEST(Weighting, HalfAStepGoesOnWithAnotherBatchSize) {
     Counting model;
     model.loss = [&](const torch::Tensor& batch, const Step& step) {
       if (step.batch_idx == 0) model.context().request_checkpoint(scratch / "half.ckpt");
-      return -model.w.sum() * batch.mean();
+      return Loss(-model.w.sum() * batch.mean(), static_cast<double>(batch.size(0)));
     };
     Trainer(quiet({.accumulate_grad_batches = 8 / batch_size, .max_epochs = 1}))
         .fit(model, DataLoader<torch::Tensor>(rows, {.batch_size = batch_size}), options);

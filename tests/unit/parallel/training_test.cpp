@@ -212,6 +212,7 @@ TEST(Ranks, KeepWhatValidationWritesIntoABuffer) {
     model.in_training = [&](const Tensor&, const Step&) { EXPECT_EQ(level.item<int>(), trainer.current_epoch()); };
     trainer.add<LambdaCallback>({.on_validation_epoch_end = [&](Context&, const Event&) { level.add_(1); }});
     trainer.fit(model, numbers_loader(4), numbers_loader(1));
+    EXPECT_EQ(level.item<int>(), 3);
   }
 }
 

@@ -101,13 +101,6 @@ TEST(Tuner, SuggestsARateAtWhichTheLossFallsAlsoOnNoisyBatches) {
   EXPECT_EQ((LrCurve{.batch_loss = std::vector(50, 0.1), .lr = std::vector(50, 1.0)}).suggestion(), std::nullopt);
 }
 
-TEST(Tuner, SuggestsTheSteepestFinitePoint) {
-  const LrCurve curve{.loss = {99, 9, 8, NAN, 4, 1, 0.9, -99}, .lr = {1, 2, 3, 4, 5, 6, 7, 8}};
-  EXPECT_EQ(curve.suggestion(1, 1), 5);
-  EXPECT_EQ(curve.suggestion(1, 0), 8);
-  EXPECT_EQ(curve.suggestion(), std::nullopt);
-}
-
 TEST(Tuner, FindsTheLargestBatchThatFits) {
   EXPECT_EQ(size_within(100, {}), 64);
   EXPECT_EQ(size_within(100, {.init_val = 600}), 75);

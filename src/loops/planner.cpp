@@ -1,4 +1,4 @@
-#include "loops/position.h"
+#include "loops/planner.h"
 
 #include <algorithm>
 #include <ranges>
@@ -13,38 +13,6 @@ std::int64_t groups_in(std::int64_t batches, std::int64_t group_size) {
   return (batches + group_size - 1) / group_size;
 }
 
-/// In the first `epochs`, if each has so many batches.
-std::int64_t planned_groups(const Run& run, std::int64_t epochs, std::int64_t batches, std::int64_t group_size) {
-  const auto* plan = accumulation_plan(run);
-  if (!plan) return epochs * groups_in(batches, group_size);
-  std::int64_t groups = 0;
-  for (auto stage = plan->begin(); stage != plan->end() && stage->first < epochs; ++stage) {
-    const std::int64_t end = std::next(stage) == plan->end() ? epochs : std::min(std::next(stage)->first, epochs);
-    groups += (end - stage->first) * groups_in(batches, stage->second);
-  }
-  return groups;
-}
-
-/// Format 1 doesn't tell, and each rank's batch size is then taken to be the same as now.
-std::int64_t earlier_samples_per_batch(Run& run, const FitState& saved) {
-  const LimitedLoader& loader = run.loaders.training();
-  if (saved.samples_per_batch || !loader.is_shared())
-    return saved.samples_per_batch.value_or(loader.samples_per_batch());
-  return loader.samples_per_batch() / run.parallelism->ranks().total * std::ssize(saved.ranks);
-}
-
-std::int64_t extra_groups(const Run& run, const Cursor& earlier, const Cursor& cursor, std::int64_t size) {
-  const bool is_within_epoch = earlier.next != Cursor::Next::EpochStart;
-  const bool is_uncounted = earlier.next == Cursor::Next::Validation && !earlier.accumulating();
-  const bool epoch_goes_on = (is_within_epoch || earlier.was_cut_short()) && !earlier.exhausted;
-  const std::int64_t left =
-      epoch_goes_on ? groups_in(std::max<std::int64_t>(size - cursor.batches + cursor.batches_in_group(), 0),
-                                cursor.accumulate_grad_batches)
-                    : 0;
-  return earlier.logger_step + (is_uncounted ? 1 : 0) + left -
-         planned_groups(run, earlier.epoch + (is_within_epoch ? 1 : 0), size, cursor.accumulate_grad_batches);
-}
-
 /// Whether the samples that the saved epoch has trained on can't be told any more. A combination can still tell those
 /// of its other loaders.
 bool has_lost_its_place(const LimitedLoader& loader, const FitState& saved) {
@@ -54,26 +22,57 @@ bool has_lost_its_place(const LimitedLoader& loader, const FitState& saved) {
 
 }  // namespace
 
-const std::map<std::int64_t, std::int64_t>* accumulation_plan(const Run& run) {
-  for (const auto& callback : std::views::reverse(run.trainer.callbacks)) {
+std::int64_t Planner::planned_groups(std::int64_t epochs, std::int64_t batches, std::int64_t group_size) const {
+  const auto* plan = accumulation_plan();
+  if (!plan) return epochs * groups_in(batches, group_size);
+  std::int64_t groups = 0;
+  for (auto stage = plan->begin(); stage != plan->end() && stage->first < epochs; ++stage) {
+    const std::int64_t end = std::next(stage) == plan->end() ? epochs : std::min(std::next(stage)->first, epochs);
+    groups += (end - stage->first) * groups_in(batches, stage->second);
+  }
+  return groups;
+}
+
+// Format 1 doesn't tell, and each rank's batch size is then taken to be the same as now.
+std::int64_t Planner::earlier_samples_per_batch(const FitState& saved) const {
+  const LimitedLoader& loader = loaders_.training();
+  if (saved.samples_per_batch || !loader.is_shared())
+    return saved.samples_per_batch.value_or(loader.samples_per_batch());
+  return loader.samples_per_batch() / parallelism_.ranks().total * std::ssize(saved.ranks);
+}
+
+std::int64_t Planner::extra_groups(const Cursor& earlier, const Cursor& cursor, std::int64_t size) const {
+  const bool is_within_epoch = earlier.next != Cursor::Next::EpochStart;
+  const bool is_uncounted = earlier.next == Cursor::Next::Validation && !earlier.accumulating();
+  const bool epoch_goes_on = (is_within_epoch || earlier.was_cut_short()) && !earlier.exhausted;
+  const std::int64_t left =
+      epoch_goes_on ? groups_in(std::max<std::int64_t>(size - cursor.batches + cursor.batches_in_group(), 0),
+                                cursor.accumulate_grad_batches)
+                    : 0;
+  return earlier.logger_step + (is_uncounted ? 1 : 0) + left -
+         planned_groups(earlier.epoch + (is_within_epoch ? 1 : 0), size, cursor.accumulate_grad_batches);
+}
+
+const std::map<std::int64_t, std::int64_t>* Planner::accumulation_plan() const {
+  for (const auto& callback : std::views::reverse(trainer_.callbacks)) {
     if (const auto* planner = dynamic_cast<const AccumulationPlan*>(callback.get())) return &planner->plan();
   }
   return nullptr;
 }
 
 // The saved factor may be a callback's, and stays unless the option has changed or the plan is gone.
-Cursor with_present_accumulation(const Run& run, Cursor cursor, const std::optional<FitState>& saved) {
-  const std::int64_t option = run.options().accumulate_grad_batches;
-  if (!saved || saved->accumulate_grad_batches != option || (saved->has_accumulation_plan && !accumulation_plan(run)))
+Cursor Planner::with_present_accumulation(Cursor cursor, const FitState* saved) const {
+  const std::int64_t option = options_.accumulate_grad_batches;
+  if (!saved || saved->accumulate_grad_batches != option || (saved->has_accumulation_plan && !accumulation_plan()))
     cursor.accumulate_grad_batches = option;
   return cursor;
 }
 
-TrainingFeeds::Position loader_position(Run& run, const FitState& saved) {
-  const LimitedLoader& loader = run.loaders.training();
+TrainingFeeds::Position Planner::loader_position(const FitState& saved) const {
+  const LimitedLoader& loader = loaders_.training();
   if (loader.layout().kind != saved.loader.kind) return {};
-  if (run.parallelism->has_ranks_of(saved)) {
-    const RankState& own = saved.ranks[run.parallelism->ranks().first];
+  if (parallelism_.has_ranks_of(saved)) {
+    const RankState& own = saved.ranks[parallelism_.ranks().first];
     return {own.stream, own.next_batch};
   }
   if (!loader.is_shared()) return {};
@@ -83,8 +82,8 @@ TrainingFeeds::Position loader_position(Run& run, const FitState& saved) {
   return {first.stream, first.next_batch.find("tensors") ? first.next_batch : State()};
 }
 
-void warn_of_other_loader(Run& run, const FitState& saved) {
-  const LoaderLayout& now = run.loaders.training().layout();
+void Planner::warn_of_other_loader(const FitState& saved) const {
+  const LoaderLayout& now = loaders_.training().layout();
   const bool is_within_epoch = !saved.cursor.exhausted && saved.cursor.batches + saved.cursor.sample_shift > 0;
   const char* effect =
       is_within_epoch ? " This epoch goes on, but some of its samples may come twice and others not at all." : "";
@@ -97,20 +96,20 @@ void warn_of_other_loader(Run& run, const FitState& saved) {
   }
 }
 
-std::int64_t as_present_batches(Run& run, const FitState& saved, std::int64_t batches) {
-  const LimitedLoader& loader = run.loaders.training();
+std::int64_t Planner::as_present_batches(const FitState& saved, std::int64_t batches) const {
+  const LimitedLoader& loader = loaders_.training();
   if (batches == 0 || has_lost_its_place(loader, saved)) return batches;
-  const std::int64_t samples = batches * earlier_samples_per_batch(run, saved);
+  const std::int64_t samples = batches * earlier_samples_per_batch(saved);
   return std::max<std::int64_t>((samples + loader.samples_per_batch() / 2) / loader.samples_per_batch(), 1);
 }
 
-Cursor in_present_batches(Run& run, const FitState& saved) {
-  const LimitedLoader& loader = run.loaders.training();
+Cursor Planner::in_present_batches(const FitState& saved) const {
+  const LimitedLoader& loader = loaders_.training();
   const Cursor& earlier = saved.cursor;
-  Cursor cursor = with_present_accumulation(run, earlier, saved);
-  const std::int64_t samples_then = earlier_samples_per_batch(run, saved);
+  Cursor cursor = with_present_accumulation(earlier, &saved);
+  const std::int64_t samples_then = earlier_samples_per_batch(saved);
   const std::int64_t samples_now = loader.samples_per_batch();
-  const bool is_resized = loader.size() != saved.epoch_batches && run.options().reload_dataloaders_every_n_epochs == 0;
+  const bool is_resized = loader.size() != saved.epoch_batches && options_.reload_dataloaders_every_n_epochs == 0;
   const bool is_lost = has_lost_its_place(loader, saved);
   const bool is_recombined = loader.is_combined() && (loader.layout().batching != saved.loader.batching ||
                                                       loader.layout().checksum != saved.loader.checksum ||
@@ -120,8 +119,8 @@ Cursor in_present_batches(Run& run, const FitState& saved) {
       !is_lost && !is_recounted && cursor.accumulate_grad_batches == earlier.accumulate_grad_batches && !is_resized;
   if (is_alike) {
     // The plan for the epochs so far may be another.
-    if (loader.size() && (saved.has_accumulation_plan || accumulation_plan(run) != nullptr))
-      cursor.extra_groups = extra_groups(run, earlier, cursor, *loader.size());
+    if (loader.size() && (saved.has_accumulation_plan || accumulation_plan() != nullptr))
+      cursor.extra_groups = extra_groups(earlier, cursor, *loader.size());
     return cursor;
   }
   if (earlier.exhausted) {
@@ -134,29 +133,27 @@ Cursor in_present_batches(Run& run, const FitState& saved) {
     cursor.sample_shift = 0;
   } else if (is_recounted) {
     const std::int64_t done = earlier.sample_shift + earlier.batches * samples_then;
-    cursor.batches = loader.batch_after(done, loader_position(run, saved).stream);
-    if (!run.options().use_distributed_sampler)
-      cursor.batches = std::ranges::max(from_all(run.group(), "resuming", cursor.batches));
+    cursor.batches = loader.batch_after(done, loader_position(saved).stream);
+    if (!options_.use_distributed_sampler)
+      cursor.batches = std::ranges::max(from_all(group_, "resuming", cursor.batches));
     cursor.sample_shift = done - cursor.batches * samples_now;
   }
-  const std::int64_t waiting = earlier.accumulating() ? as_present_batches(run, saved, earlier.batches_in_group()) : 0;
+  const std::int64_t waiting = earlier.accumulating() ? as_present_batches(saved, earlier.batches_in_group()) : 0;
   cursor.group_start = cursor.batches - std::min(waiting, cursor.accumulate_grad_batches - 1);
-  if (loader.size()) cursor.extra_groups = extra_groups(run, earlier, cursor, *loader.size());
+  if (loader.size()) cursor.extra_groups = extra_groups(earlier, cursor, *loader.size());
   return cursor;
 }
 
-std::optional<std::int64_t> estimate_steps(Run& run) {
-  const TrainerOptions& options = run.options();
-  const auto max_steps = options.max_steps < 0 ? std::nullopt : std::optional(options.max_steps);
-  if (*options.max_epochs < 0) return max_steps;
-  const auto& training = run.loaders.of(Stage::Fit);
+std::optional<std::int64_t> Planner::estimate_steps(std::int64_t group_size) const {
+  const auto max_steps = options_.max_steps < 0 ? std::nullopt : std::optional(options_.max_steps);
+  if (*options_.max_epochs < 0) return max_steps;
+  const auto& training = loaders_.of(Stage::Fit);
   const std::optional<std::int64_t> batches = training ? training->front().size() : 0;
   if (!batches) return max_steps;
-  const std::int64_t extra =
-      (run.resumed && training ? in_present_batches(run, *run.resumed) : run.trainer.cursor).extra_groups;
+  const std::shared_ptr<const FitState> resumed = resumed_.lock();
+  const std::int64_t extra = (resumed && training ? in_present_batches(*resumed) : *trainer_.cursor).extra_groups;
   const std::int64_t steps =
-      planned_groups(run, std::max<std::int64_t>(*options.max_epochs, 1), *batches, run.accumulate_grad_batches()) +
-      extra;
+      planned_groups(std::max<std::int64_t>(*options_.max_epochs, 1), *batches, group_size) + extra;
   return std::min(steps, max_steps.value_or(steps));
 }
 
