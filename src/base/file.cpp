@@ -5,13 +5,12 @@
 #include <fcntl.h>
 #include <fstream>
 #include <iterator>
-#include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
 
 #include "base/location.h"
 #include "base/messages.h"
-#include "base/scope.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -35,21 +34,18 @@ void inherit_mode(const fs::path& partial, const fs::path& replaced) {
 OutputFile::OutputFile(fs::path path, Start start) : path_(std::move(path)) { open(start); }
 
 void OutputFile::open(Start start) {
-  const int opened =
-      ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_APPEND | (start == Start::Empty ? O_TRUNC : 0), 0666);
-  struct stat status = {};
-  if (opened < 0 || ::fstat(opened, &status) != 0) fail_to("open", path_);
-  if (descriptor_ >= 0) ::close(descriptor_);
-  descriptor_ = opened;
-  size_ = status.st_size;
-  inode_ = status.st_ino;
+  port::Descriptor opened(
+      ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_APPEND | (start == Start::Empty ? O_TRUNC : 0), 0666));
+  const auto status = opened ? port::status_of(opened.get()) : std::nullopt;
+  if (!status) fail_to("open", path_);
+  descriptor_ = std::move(opened);
+  size_ = status->size;
+  inode_ = status->inode;
 }
-
-OutputFile::~OutputFile() { ::close(descriptor_); }
 
 void OutputFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const auto written = ::write(descriptor_, bytes.data(), bytes.size());
+    const auto written = ::write(descriptor_.get(), bytes.data(), bytes.size());
     if (written >= 0) {
       bytes.remove_prefix(written);
       size_ += written;
@@ -60,20 +56,20 @@ void OutputFile::write(std::string_view bytes) {
 }
 
 void OutputFile::sync() {
-  if (::fsync(descriptor_) != 0) fail_to("sync", path_);
+  if (!port::sync(descriptor_.get())) fail_to("sync", path_);
 }
 
 bool OutputFile::is_untouched() const {
-  struct stat status = {};
-  return ::stat(path_.c_str(), &status) == 0 && status.st_ino == inode_ && status.st_size == size_;
+  const auto status = port::status_of(path_);
+  return status && status->inode == inode_ && status->size == size_;
 }
 
 void OutputFile::put_back() {
-  if (struct stat status = {}; ::stat(path_.c_str(), &status) == 0 && status.st_ino == inode_) return;
+  if (const auto status = port::status_of(path_); status && status->inode == inode_) return;
   make_folder(fs::absolute(path_).parent_path());
   replace_file(path_, [&](OutputFile& copy) {
     std::string block(std::size_t{1} << 16U, '\0');
-    while (const auto count = ::pread(descriptor_, block.data(), block.size(), copy.size())) {
+    while (const auto count = ::pread(descriptor_.get(), block.data(), block.size(), copy.size())) {
       if (count < 0) fail_to("read", path_);
       copy.write({block.data(), static_cast<std::size_t>(count)});
     }
@@ -98,17 +94,16 @@ void publish(const fs::path& partial, const fs::path& path, Existing existing) {
           "another run has just saved a file of that name. Give each run its own folder.");
   // Another rank may rename the folder as soon as the file is in it.
   const fs::path parent = fs::absolute(path).parent_path();
-  const int folder = ::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) fail_to("open", parent);
-  const AtExit close([&] { ::close(folder); });
+  const port::Descriptor folder(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder) fail_to("open", parent);
   if (exists) inherit_mode(partial, path);
   const bool swaps = is_checkpoint_folder(path) || (exists && fs::is_directory(partial) && !fs::is_directory(path));
-  const bool is_swapped = swaps && ::renameat2(AT_FDCWD, partial.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0;
+  const bool is_swapped = swaps && port::swap_names(partial, path);
   const fs::path aside = fs::path(path).replace_extension(text("replaced{}", path.extension().string()));
   if (swaps && !is_swapped && ::rename(path.c_str(), aside.c_str()) != 0) fail_to("replace", path);
   if (!is_swapped && ::rename(partial.c_str(), path.c_str()) != 0) fail_to("replace", path);
   // A rename is durable only once its folder is. EINVAL comes from file systems that have nothing to sync for one.
-  if (::fsync(folder) != 0 && errno != EINVAL) fail_to("sync", parent);
+  if (!port::sync(folder.get()) && errno != EINVAL) fail_to("sync", parent);
   std::error_code only_a_leftover;
   if (swaps && !is_swapped) fs::rename(aside, partial, only_a_leftover);
   if (swaps) fs::remove_all(partial, only_a_leftover);

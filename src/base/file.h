@@ -6,6 +6,8 @@
 #include <optional>
 #include <string_view>
 
+#include "port/descriptor.h"
+
 namespace fulgur::detail {
 
 /// A file open for writing, without a buffer. Every failure throws an `Error` that names the file and the cause.
@@ -14,9 +16,6 @@ class OutputFile {
   enum class Start { Empty, AtEnd };
 
   OutputFile(std::filesystem::path path, Start start);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
 
   void write(std::string_view bytes);
 
@@ -33,7 +32,7 @@ class OutputFile {
   void open(Start start);
 
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  port::Descriptor descriptor_;
   std::int64_t size_ = 0;
   std::uint64_t inode_ = 0;
 };

@@ -6,6 +6,7 @@
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "config/help.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -26,8 +27,7 @@ void add_file(CommandLine& line, const std::string& route, const std::string& na
   line.layers.push_back({.document = read_yaml_file(path), .origin = path, .route = route});
   require(!line.layers.back().document.value.is_null(), "{:?} is empty. Check that it was written, or leave it out.",
           path);
-  const bool is_descriptor = path == "/dev/stdin" || path.starts_with("/dev/fd/") || path.starts_with("/proc/self/");
-  if (is_descriptor || !std::filesystem::is_regular_file(path)) line.read_once = path;
+  if (port::is_own_descriptor(path) || !std::filesystem::is_regular_file(path)) line.read_once = path;
 }
 
 void add_flag(CommandLine& line, const Option& root, const std::string& flag, const std::optional<std::string>& value) {

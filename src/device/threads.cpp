@@ -1,19 +1,19 @@
 #include "device/threads.h"
 
 #include <algorithm>
-#include <sched.h>
 
 #include <ATen/Parallel.h>
 
 #include "launch/environment.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
 
 std::int64_t share_of_cores(const Placement& placement) {
-  cpu_set_t set;
+  const port::Cores set = port::allowed_cores();
   const std::int64_t cores = at::intraop_default_num_threads();
-  const std::int64_t allowed = ::sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : cores;
+  const std::int64_t allowed = set.any() ? static_cast<std::int64_t>(set.count()) : cores;
   // A launcher that binds its ranks has divided the cores already.
   if (placement.role == Placement::Role::Guest) return std::min(allowed, cores / placement.local_size);
   return std::min(allowed, cores) / placement.local_size;

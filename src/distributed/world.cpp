@@ -13,6 +13,7 @@
 #include "distributed/communicators.h"
 #include "distributed/rendezvous.h"
 #include "launch/slurm.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -80,7 +81,7 @@ class World {
 /// Never destroyed: its threads and connections must outlast every static object that might use a `Group`.
 World* world = nullptr;
 
-void at_exit(int status, void* /*unused*/) {
+void leave_at_exit(int status) {
   if (::getpid() != world->process) return;
   std::cout.flush();
   std::fflush(nullptr);
@@ -96,7 +97,7 @@ Group join_world(const Placement& placement, Duration timeout, Duration node_tim
   const milliseconds limit = as_timeout(timeout);
   if (!world) {
     world = new World(placement, limit);
-    ::on_exit(at_exit, nullptr);
+    port::at_exit(leave_at_exit);
     world->watchdog.set_node_timeout(node_timeout.seconds());
     try {
       world->connect();

@@ -16,11 +16,10 @@ class Followers {
     std::int64_t rank;
     /// The exit status, or 128 plus the signal.
     int status;
-    /// "was killed by SIGKILL", "exited with status 3".
     std::string how;
   };
 
-  /// Until they call `outlive_leader`, they die with the thread that starts them.
+  /// Where the system allows, they die with the thread that starts them, until their own watchdog takes over.
   void start(const Placement& leader);
 
   /// One that has ended since the last call, if any has.
@@ -34,8 +33,5 @@ class Followers {
  private:
   std::map<int, std::int64_t> ranks_;
 };
-
-/// For a follower that watches its leader itself, and so can say what has happened.
-void outlive_leader();
 
 }  // namespace fulgur::detail

@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "launch/environment.h"
 #include "launch/slurm.h"
+#include "port/descriptor.h"
 
 namespace fulgur::detail {
 namespace {
@@ -56,9 +57,7 @@ std::optional<Launch> by_mpirun() {
 bool is_typed_into_task() {
   const auto task = number_variable("SLURM_TASK_PID");
   if (!task || !variable("SLURM_PTY_PORT") || ::getpgid(static_cast<pid_t>(*task)) == ::getpgrp()) return false;
-  const int terminal = ::open("/dev/tty", O_RDONLY | O_CLOEXEC);
-  if (terminal >= 0) ::close(terminal);
-  return terminal >= 0;
+  return static_cast<bool>(port::Descriptor(::open("/dev/tty", O_RDONLY | O_CLOEXEC)));
 }
 
 // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is one process. Only srun describes a step.

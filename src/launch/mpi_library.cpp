@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <dlfcn.h>
 
 #include "base/messages.h"
+#include "port/shared_library.h"
 
 namespace fulgur::detail {
 namespace {
@@ -18,7 +18,7 @@ using MpiText = std::array<char, 8192>;
 
 template <class Type>
 Type* mpi_symbol(const char* name) {
-  void* found = ::dlsym(RTLD_DEFAULT, name);
+  void* found = port::loaded_symbol(name);
   require(found != nullptr,
           "Trainer: a communicator was given, but this process has no {}. Link the program with the shared library of "
           "MPI 3 or later.",
@@ -42,9 +42,9 @@ MpiAbi loaded_abi() {
   // A library that has an ABI of its own answers -1.
   int major = -1;
   int minor = -1;
-  if (::dlsym(RTLD_DEFAULT, "MPI_Abi_get_version")) mpi_symbol<int(int*, int*)>("MPI_Abi_get_version")(&major, &minor);
+  if (port::loaded_symbol("MPI_Abi_get_version")) mpi_symbol<int(int*, int*)>("MPI_Abi_get_version")(&major, &minor);
   if (major == 1) return MpiAbi::Standard;
-  if (major < 1 && ::dlsym(RTLD_DEFAULT, "ompi_mpi_comm_self")) return MpiAbi::OpenMpi;
+  if (major < 1 && port::loaded_symbol("ompi_mpi_comm_self")) return MpiAbi::OpenMpi;
 
   const std::string_view name = version.data();
   const auto is_named = [&](std::string_view word) { return name.find(word) != std::string_view::npos; };

@@ -5,12 +5,12 @@
 #include <functional>
 #include <string>
 
+#include "port/port.h"
+
 namespace fulgur::detail {
 
 /// Memory through which the processes of one machine show each other bytes, in rounds. In each, every member fills its
 /// slot, all meet, and each may read all slots until it next meets the others.
-///
-/// It is a file in /dev/shm that never has a name, so nothing is left of it however the processes end.
 class SharedSlots {
  public:
   static constexpr std::size_t slot_bytes = 128U << 10U;
@@ -20,7 +20,7 @@ class SharedSlots {
   SharedSlots(const SharedSlots&) = delete;
   SharedSlots& operator=(const SharedSlots&) = delete;
   ~SharedSlots();
-  std::string address() const;
+  const std::string& address() const { return file_.address; }
 
   int member() const { return member_; }
   int members() const { return members_; }
@@ -34,8 +34,6 @@ class SharedSlots {
  private:
   struct Member;
 
-  void create();
-  void join(const std::string& address);
   std::size_t bytes() const;
   Member& state_of(int member) const;
   std::byte* slot(int member, std::uint32_t round) const;
@@ -44,7 +42,7 @@ class SharedSlots {
 
   int member_;
   int members_;
-  int file_ = -1;
+  port::SharedFile file_;
   std::byte* memory_ = nullptr;
   std::uint32_t round_ = 0;
   bool spins_ = false;

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <mutex>
 
+#include "port/port.h"
+
 namespace fulgur::detail {
 namespace {
 
@@ -31,8 +33,9 @@ struct Farewell {
 };
 
 bool is_fulgurs(const struct sigaction& action) {
-  return (action.sa_flags & SA_SIGINFO) != 0 && ::sigismember(&action.sa_mask, SIGRTMAX) == 1 &&
-         ::sigismember(&action.sa_mask, SIGRTMAX - 1) == 0;
+  const auto [mark, other] = port::spare_signals();
+  return (action.sa_flags & SA_SIGINFO) != 0 && sigismember(&action.sa_mask, mark) == 1 &&
+         sigismember(&action.sa_mask, other) == 0;
 }
 
 void unlink_from(struct sigaction& link, Farewell& farewell) {
@@ -67,7 +70,7 @@ SignalScope::SignalScope(bool is_guest) : is_guest_(is_guest) {
   struct sigaction action = {};
   action.sa_sigaction = note;
   action.sa_flags = SA_RESTART | SA_SIGINFO;
-  ::sigaddset(&action.sa_mask, SIGRTMAX);
+  sigaddset(&action.sa_mask, port::spare_signals().front());
   for (std::size_t i = 0; i < handled.size(); ++i) {
     ::sigaction(handled[i], nullptr, &earlier_actions[i]);
     // That is how nohup says that the run is to outlive its terminal.

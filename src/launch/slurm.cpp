@@ -1,6 +1,5 @@
 #include "launch/slurm.h"
 
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -15,6 +14,8 @@
 
 #include "base/messages.h"
 #include "launch/environment.h"
+#include "launch/processes.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -29,10 +30,11 @@ struct DueRequeue {
 std::atomic<DueRequeue*> due_requeue = nullptr;
 
 void requeue(const std::string& job) {
-  std::array<std::string, 3> words{"scontrol", "requeue", job};
-  const std::array<char*, 4> arguments{words[0].data(), words[1].data(), words[2].data(), nullptr};
+  std::vector<std::string> words{"scontrol", "requeue", job};
+  std::vector<std::string> environment = port::environment();
   pid_t child = 0;
-  const int error = ::posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(), environ);
+  const int error = ::posix_spawnp(&child, "scontrol", nullptr, nullptr, null_terminated(words).data(),
+                                   null_terminated(environment).data());
   int status = -1;
   while (error == 0 && ::waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
@@ -48,7 +50,7 @@ void requeue(const std::string& job) {
 
 std::optional<std::string> slurm_job() {
   const auto array = number_variable("SLURM_ARRAY_JOB_ID");
-  const auto task = number_variable("SLURM_ARRAY_TASK_ID");
+  const auto task = array_task();
   if (array && task) return text("{}_{}", *array, *task);
   if (const auto job = number_variable("SLURM_JOB_ID")) return std::to_string(*job);
   return std::nullopt;

@@ -3,17 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <climits>
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <memory>
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <system_error>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/messages.h"
@@ -44,16 +42,12 @@ std::pair<std::string, std::string> own_end(const Socket& socket) {
   sockaddr_storage address{};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
-  ::getsockname(socket.descriptor(), generic, &size);
+  ::getsockname(socket.get(), generic, &size);
   return in_digits(generic, size);
 }
 
-void set_option(const Socket& socket, int level, int option, int value) {
-  ::setsockopt(socket.descriptor(), level, option, &value, sizeof value);
-}
-
-bool has_event(const Socket& socket, short event, double seconds) {
-  pollfd entry{.fd = socket.descriptor(), .events = event, .revents = 0};
+bool becomes_writable(const Socket& socket, double seconds) {
+  pollfd entry{.fd = socket.get(), .events = POLLOUT, .revents = 0};
   const double deadline = now() + seconds;
   while (::poll(&entry, 1, static_cast<int>(std::max(deadline - now(), 0.0) * 1000)) < 0 && errno == EINTR) {
   }
@@ -87,22 +81,13 @@ std::vector<std::string> outside_addresses() {
 
 bool is_loopback(std::string_view address) { return address.starts_with("127.") || address == "::1"; }
 
-Socket& Socket::operator=(Socket&& other) noexcept {
-  std::swap(descriptor_, other.descriptor_);
-  return *this;
-}
-
-Socket::~Socket() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
 Socket Socket::listening(const std::string& address, std::uint16_t port) {
   const AddressList found = look_up(address, port);
   require(found != nullptr, "Trainer: {:?} is no address. Check MASTER_ADDR.", address);
-  Socket socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (::bind(socket.descriptor(), found->ai_addr, found->ai_addrlen) != 0 ||
-      ::listen(socket.descriptor(), SOMAXCONN) != 0) {
+  Socket socket(port::open_socket(found->ai_family));
+  const int on = 1;
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
     fail("Trainer: can't listen on port {}: {}. Set MASTER_PORT to a free one.", port,
          std::generic_category().message(errno));
   }
@@ -116,33 +101,20 @@ std::uint16_t Socket::own_port() const { return parse_number<std::uint16_t>(own_
 Lifeline::Lifeline(std::string address, std::uint16_t port) : address_(std::move(address)) {
   const AddressList found = look_up(address_, port);
   require(found != nullptr, "Trainer: {:?} is no address.", address_);
-  socket_ = Socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (socket_.descriptor() < 0) {
+  socket_ = Socket(port::open_socket(found->ai_family));
+  if (!socket_ || ::fcntl(socket_.get(), F_SETFL, O_NONBLOCK) != 0) {
     error_ = errno;
     return;
   }
-  set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 1);
-  set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-  // How much silence is too much is not for the kernel to decide.
-  set_option(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, INT_MAX);
-  if (::connect(socket_.descriptor(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS) error_ = errno;
+  port::keep_probing(socket_.get());
+  if (::connect(socket_.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS) error_ = errno;
 }
 
 std::optional<std::string> Lifeline::await(double seconds) {
-  if (error_ == 0 && !has_event(socket_, POLLOUT, seconds)) return "No answer";
+  if (error_ == 0 && !becomes_writable(socket_, seconds)) return "No answer";
   socklen_t size = sizeof error_;
-  if (error_ == 0) ::getsockopt(socket_.descriptor(), SOL_SOCKET, SO_ERROR, &error_, &size);
+  if (error_ == 0) ::getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error_, &size);
   return error_ == 0 ? std::nullopt : std::optional(std::generic_category().message(error_));
-}
-
-bool Lifeline::is_closed() const { return has_event(socket_, POLLRDHUP, 0); }
-
-double Lifeline::silence() const {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  ::getsockopt(socket_.descriptor(), IPPROTO_TCP, TCP_INFO, &info, &size);
-  return info.tcpi_last_ack_recv / 1000.0;
 }
 
 }  // namespace fulgur::detail

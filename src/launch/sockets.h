@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "port/port.h"
+
 namespace fulgur::detail {
 
 /// None if the name is unknown.
@@ -19,24 +21,16 @@ std::vector<std::string> outside_addresses();
 
 bool is_loopback(std::string_view address);
 
-class Socket {
+class Socket : public port::Descriptor {
  public:
-  explicit Socket(int descriptor = -1) : descriptor_(descriptor) {}
-  Socket(Socket&& other) noexcept : descriptor_(other.release()) {}
-  Socket& operator=(Socket&& other) noexcept;
-  ~Socket();
+  Socket() = default;
+  explicit Socket(Descriptor descriptor) : Descriptor(std::move(descriptor)) {}
 
   /// Port 0 is any that is free. Throws if it can't be had.
   static Socket listening(const std::string& address, std::uint16_t port);
 
   std::string own_address() const;
   std::uint16_t own_port() const;
-
-  int descriptor() const { return descriptor_; }
-  int release() { return std::exchange(descriptor_, -1); }
-
- private:
-  int descriptor_;
 };
 
 /// A connection that carries nothing, and tells whether the other machine is still within reach.
@@ -55,9 +49,9 @@ class Lifeline {
   const Socket& socket() const { return socket_; }
 
   /// Whether the other machine has said that its process is gone.
-  bool is_closed() const;
-  /// The seconds since the other machine was last heard. Up to 2 are normal.
-  double silence() const;
+  bool is_closed() const { return port::has_hung_up(socket_.get()); }
+  /// The seconds since the other machine was last heard. Up to 2 are normal. 0 where the system doesn't tell.
+  double silence() const { return port::seconds_of_silence(socket_.get()).value_or(0); }
 
  private:
   std::string address_;

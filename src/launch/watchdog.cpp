@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "launch/signals.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -29,7 +30,8 @@ constexpr double node_timeout_after_signal = 5;
 
 Watchdog::Watchdog(Placement placement, std::function<void()> on_verdict)
     : placement_(std::move(placement)), on_verdict_(std::move(on_verdict)) {
-  if (placement_.role == Placement::Role::Follower) outlive_leader();
+  // From now on a follower outlives its leader, to say what has happened. One that was stopped is woken for that.
+  if (placement_.role == Placement::Role::Follower) port::signal_when_orphaned(SIGCONT);
   std::thread([this] { watch(); }).detach();
 }
 

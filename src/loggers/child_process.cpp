@@ -3,7 +3,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
+#include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -13,19 +13,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "launch/processes.h"
 
 namespace fulgur::detail {
 namespace {
 
 constexpr int poll_milliseconds = 20;
 constexpr std::size_t max_answer_bytes = 1U << 16U;
-
-std::vector<char*> null_terminated(std::vector<std::string>& words) {
-  std::vector<char*> list(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) list[i] = words[i].data();
-  return list;
-}
 
 /// The status of `process`, if it ends in time.
 std::optional<int> wait_for_exit(int process, double seconds) {
@@ -39,24 +33,17 @@ std::optional<int> wait_for_exit(int process, double seconds) {
 
 }  // namespace
 
-std::vector<std::string> copy_of_environment() {
-  std::vector<std::string> variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
-  return variables;
-}
-
 ChildProcess::ChildProcess(ChildCommand command) {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+  auto [own_end, other_end] = port::open_socket_pair();
+  if (!own_end || ::fcntl(own_end.get(), F_SETFL, O_NONBLOCK) != 0)
     throw std::system_error(errno, std::generic_category());
-  socket_ = Socket(ends[0]);
-  const Socket other_end(ends[1]);
+  socket_ = std::move(own_end);
   const std::vector<char*> words = null_terminated(command.words);
   const std::vector<char*> environment = null_terminated(command.environment);
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, other_end.descriptor(), STDIN_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, other_end.get(), STDIN_FILENO);
   sigset_t all;
   sigfillset(&all);
   sigdelset(&all, SIGCHLD);  // A shell script that stands in for the program waits for it.
@@ -74,12 +61,12 @@ std::optional<std::string> ChildProcess::ask(std::string_view request, const std
   std::string answer;
   while (!answer.ends_with('\n')) {
     if (give_up() || answer.size() > max_answer_bytes) return std::nullopt;
-    const int socket = socket_.descriptor();
+    const int socket = socket_.get();
     pollfd ready{.fd = socket, .events = static_cast<short>(request.empty() ? POLLIN : POLLOUT), .revents = 0};
     if (::poll(&ready, 1, poll_milliseconds) <= 0) continue;
     std::array<char, 1024> bytes{};
-    const ssize_t count = request.empty() ? ::recv(socket, bytes.data(), bytes.size(), MSG_DONTWAIT)
-                                          : ::send(socket, request.data(), request.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = request.empty() ? ::recv(socket, bytes.data(), bytes.size(), 0)
+                                          : ::send(socket, request.data(), request.size(), MSG_NOSIGNAL);
     if (count < 0 && errno == EAGAIN) continue;
     if (count <= 0) return std::nullopt;
     if (request.empty()) {
@@ -95,15 +82,14 @@ std::optional<std::string> ChildProcess::ask(std::string_view request, const std
 std::string ChildProcess::end(double grace_seconds) {
   const int process = std::exchange(process_, 0);
   if (process == 0) return "has ended";
-  socket_ = Socket();
+  socket_ = port::Descriptor();
   const std::optional<int> status = wait_for_exit(process, grace_seconds);
   if (!status) {
     ::kill(-process, SIGKILL);
     wait_for_exit(process, 1);  // One that is stuck on a file system may outlast even that signal.
     return "stopped answering";
   }
-  if (WIFEXITED(*status)) return text("exited with status {}", WEXITSTATUS(*status));
-  return text("was killed by signal {} ({})", WTERMSIG(*status), ::strsignal(WTERMSIG(*status)));
+  return how_it_ended(*status);
 }
 
 }  // namespace fulgur::detail

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "launch/sockets.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 
@@ -18,7 +18,7 @@ struct ChildCommand {
 };
 
 /// This process's variables as they are now. Another thread can use the copy while they change.
-std::vector<std::string> copy_of_environment();
+inline std::vector<std::string> copy_of_environment() { return port::environment(); }
 
 /// A program that answers each request with a line, over a socket that is its standard input. It starts with
 /// signals blocked, and in a process group of its own, which a Ctrl-C in the terminal doesn't reach.
@@ -37,7 +37,7 @@ class ChildProcess {
   std::string end(double grace_seconds);
 
  private:
-  Socket socket_;
+  port::Descriptor socket_;
   int process_ = 0;
 };
 

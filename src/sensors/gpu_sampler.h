@@ -12,7 +12,7 @@
 
 namespace fulgur::detail {
 
-/// Names or paths, as `dlopen` takes them.
+/// Names or paths.
 struct GpuLibraries {
   std::string cuda = "libcuda.so.1";
   std::string nvml = "libnvidia-ml.so.1";

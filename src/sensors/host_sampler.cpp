@@ -2,12 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ctime>
-#include <unistd.h>
 #include <utility>
-
-#include "base/text.h"
-#include "sensors/kernel_files.h"
 
 namespace fulgur::detail {
 namespace {
@@ -18,75 +13,34 @@ double percent(Number part, Number whole) {
   return std::nearbyint(1000 * static_cast<double>(part) / static_cast<double>(whole)) / 10;
 }
 
+/// A counter that has gone backwards counts as still.
+std::uint64_t ticks_between(const std::vector<std::uint64_t>& start, const std::vector<std::uint64_t>& end) {
+  std::uint64_t passed = 0;
+  for (std::size_t i = 0; i < std::min(start.size(), end.size()); ++i) passed += end[i] - std::min(end[i], start[i]);
+  return passed;
+}
+
 }  // namespace
 
-HostSampler::HostSampler(std::filesystem::path root)
-    : root_(std::move(root)), cgroup_(MemoryCgroup::find(root_)), start_(read_counters(now())), next_start_(start_) {}
-
 Scalars HostSampler::sample(double time) {
-  Scalars readings = cgroup_ ? cgroup_->sample() : Scalars();
-  add_cpu(readings, time);
-  add_memory(readings);
-  return readings;
-}
-
-HostSampler::Counters HostSampler::read_counters(double time) const {
-  Counters counters{time, std::nullopt, std::nullopt};
-  if (timespec used{}; ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) == 0) {
-    counters.process_seconds = static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9;
-  }
-  const std::string lines = read_kernel_file(root_ / "proc/stat");
-  const auto fields = split(line_after(lines, "cpu"), ' ');
-  Ticks ticks{};
-  for (std::size_t i = 0; i < ticks.size(); ++i) {
-    const auto count = i < fields.size() ? parse_number<std::uint64_t>(fields[i]) : std::nullopt;
-    if (!count) return counters;
-    ticks[i] = *count;
-  }
-  counters.machine = ticks;
-  return counters;
-}
-
-void HostSampler::add_cpu(Scalars& readings, double time) {
-  const Counters end = read_counters(time);
+  const Moment end{time, std::clock(), read_()};
   if (time - next_start_.time >= min_window) start_ = std::exchange(next_start_, end);
-  if (start_.machine && end.machine) {
-    constexpr std::size_t idle = 3;
-    constexpr std::size_t iowait = 4;
-    std::uint64_t busy = 0;
-    std::uint64_t total = 0;
-    for (std::size_t i = 0; i < end.machine->size(); ++i) {
-      // iowait and steal can go backwards.
-      const std::uint64_t passed = (*end.machine)[i] - std::min((*end.machine)[i], (*start_.machine)[i]);
-      total += passed;
-      if (i != idle && i != iowait) busy += passed;
-    }
-    if (total > 0) readings["cpu_percent"] = percent(busy, total);
-  }
-  if (start_.process_seconds && end.process_seconds && time > start_.time) {
-    readings["process_cpu_percent"] = percent(*end.process_seconds - *start_.process_seconds, time - start_.time);
-  }
-}
+  const port::HostReadings& host = end.host;
+  Scalars readings;
 
-void HostSampler::add_memory(Scalars& readings) const {
-  const std::string lines = read_kernel_file(root_ / "proc/meminfo");
-  const auto total = number_after(lines, "MemTotal:");
-  auto available = number_after(lines, "MemAvailable:");
-  // Some containers scale the total down to their limit, and leave the host's figure for what is available.
-  if (available > total) available = number_after(lines, "MemFree:");
-  if (total > 0U && available && available <= total) readings["cpu_vm_percent"] = percent(*total - *available, *total);
+  const std::uint64_t busy = ticks_between(start_.host.busy_ticks, host.busy_ticks);
+  const std::uint64_t idle = ticks_between(start_.host.idle_ticks, host.idle_ticks);
+  if (busy + idle > 0) readings["cpu_percent"] = percent(busy, busy + idle);
+  const double process_seconds = static_cast<double>(end.process_time - start_.process_time) / CLOCKS_PER_SEC;
+  if (time > start_.time) readings["process_cpu_percent"] = percent(process_seconds, time - start_.time);
 
-  const auto swap = number_after(lines, "SwapTotal:");
-  const auto free_swap = number_after(lines, "SwapFree:");
-  if (swap && free_swap && free_swap <= swap) {
-    readings["cpu_swap_percent"] = *swap == 0 ? 0 : percent(*swap - *free_swap, *swap);
-  }
-
-  const std::string sizes = read_kernel_file(root_ / "proc/self/statm");
-  const auto pages = split(sizes, ' ');
-  if (const auto resident = pages.size() > 1 ? parse_number<std::uint64_t>(pages[1]) : std::nullopt) {
-    readings["process_rss_bytes"] = static_cast<double>(*resident * ::sysconf(_SC_PAGESIZE));
-  }
+  if (host.memory && host.memory->total > 0)
+    readings["cpu_vm_percent"] = percent(host.memory->used, host.memory->total);
+  if (host.swap) readings["cpu_swap_percent"] = host.swap->total == 0 ? 0 : percent(host.swap->used, host.swap->total);
+  if (host.resident) readings["process_rss_bytes"] = static_cast<double>(*host.resident);
+  if (host.container_limit) readings["container_memory_limit_bytes"] = static_cast<double>(*host.container_limit);
+  if (host.container_used) readings["container_memory_used_bytes"] = static_cast<double>(*host.container_used);
+  return readings;
 }
 
 }  // namespace fulgur::detail

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <filesystem>
-#include <optional>
+#include <ctime>
 
 #include <fulgur/base/value.h>
 
 #include "base/clock.h"
-#include "sensors/cgroup.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 
@@ -18,31 +15,23 @@ class HostSampler {
   /// The kernel counts CPU time in hundredths of a second, so over a shorter time than this it is mostly noise.
   static constexpr double min_window = 0.1;
 
-  /// `root` is the folder that has `proc` and `sys`.
-  explicit HostSampler(std::filesystem::path root = "/");
+  /// For `root`, see `port::host_reader`.
+  explicit HostSampler(const std::filesystem::path& root = "/") : read_(port::host_reader(root)) {}
 
   /// CPU use is the mean since the last sample. If that was within `min_window`, it reaches back to an earlier one, at
   /// most to construction. `cpu_percent` is absent until the kernel has counted any time.
   Scalars sample(double time = now());
 
  private:
-  /// user, nice, system, idle, iowait, irq, softirq, steal. The guests' time that follows is also in the first two.
-  using Ticks = std::array<std::uint64_t, 8>;
-
-  struct Counters {
+  struct Moment {
     double time;
-    std::optional<Ticks> machine;
-    std::optional<double> process_seconds;
+    std::clock_t process_time;
+    port::HostReadings host;
   };
 
-  Counters read_counters(double time) const;
-  void add_cpu(Scalars& readings, double time);
-  void add_memory(Scalars& readings) const;
-
-  std::filesystem::path root_;
-  std::optional<MemoryCgroup> cgroup_;
-  Counters start_;       ///< Of the present window.
-  Counters next_start_;  ///< Takes over once it is `min_window` old.
+  std::function<port::HostReadings()> read_;
+  Moment start_{now(), std::clock(), read_()};  ///< Of the present window.
+  Moment next_start_ = start_;                  ///< Takes over once it is `min_window` old.
 };
 
 }  // namespace fulgur::detail

@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "port/descriptor.h"
+
 namespace fulgur::detail {
 
 /// Whether others may hold a lock too, provided that they all say so.
@@ -25,7 +27,7 @@ class FolderLock {
 
   /// From the innermost.
   std::vector<std::filesystem::path> created_;
-  int descriptor_ = -1;
+  port::Descriptor descriptor_;
 };
 
 }  // namespace fulgur::detail

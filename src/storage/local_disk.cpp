@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <utility>
 
 #include "base/file.h"
 #include "base/messages.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 
@@ -101,17 +101,13 @@ bool LocalDisk::is_same_file(const Location& one, const Location& other) const {
 }
 
 std::int64_t LocalDisk::modified_at(const Location& file) const {
-  struct stat status = {};
-  ::stat(file.c_str(), &status);
-  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+  return port::status_of(file).value_or(port::FileStatus()).modified_at;
 }
 
 // The number of the device is left out, since each machine has its own for a network file system.
 std::string LocalDisk::revision(const Location& file) const {
-  struct stat status = {};
-  if (::stat(file.c_str(), &status) != 0) return {};
-  return text("{} {} {}.{} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-              status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  const auto status = port::status_of(file);
+  return status ? text("{} {} {} {}", status->inode, status->size, status->modified_at, status->changed_at) : "";
 }
 
 bool LocalDisk::is_unfinished(const Location& file) const { return is_partial_file(file); }

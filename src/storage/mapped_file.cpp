@@ -9,8 +9,8 @@
 
 #include "base/input.h"
 #include "base/location.h"
-#include "base/scope.h"
 #include "base/text.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 
@@ -26,23 +26,21 @@ void MappedFile::attach_to(Input& input) {
 
 std::string_view MappedFile::bytes() {
   if (!start_) {
-    const int descriptor = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) throw Unreadable(errno);
-    const AtExit close([&] { ::close(descriptor); });
-    map(descriptor);
+    port::Descriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) throw Unreadable(errno);
+    map(std::move(file));
   }
   return {static_cast<const char*>(start_), size_};
 }
 
-void MappedFile::map(int descriptor) {
-  size_ = ::lseek(descriptor, 0, SEEK_END);
-  // Without MAP_NORESERVE, Linux refuses a writable mapping that is larger than the memory.
+void MappedFile::map(port::Descriptor file) {
+  size_ = ::lseek(file.get(), 0, SEEK_END);
   void* start = access_ == Access::ReadOnly
-                    ? ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor, 0)
-                    : ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
+                    ? ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.get(), 0)
+                    : ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, port::private_mapping_flags(), file.get(), 0);
   if (start == MAP_FAILED) throw Unreadable(errno);
   start_ = start;
-  guard_.emplace(path_, descriptor, start_, size_);
+  guard_.emplace(path_, std::move(file), start_, size_);
 }
 
 void MappedFile::map_copy_of(Input& input) {
@@ -55,20 +53,19 @@ void MappedFile::map_copy_of(Input& input) {
   const std::filesystem::path folder = std::filesystem::temp_directory_path(unusable);
   check(!unusable);
   std::string name = folder / "fulgur-XXXXXX";
-  const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
-  check(descriptor >= 0);
-  const AtExit close([&] { ::close(descriptor); });
+  port::Descriptor file(::mkostemp(name.data(), O_CLOEXEC));
+  check(static_cast<bool>(file));
   ::unlink(name.c_str());
   while (input.position() < input.size()) {
     const std::string block = input.read(std::min<std::uint64_t>(1U << 20U, input.size() - input.position()));
     for (std::string_view rest = block; !rest.empty();) {
-      const auto written = ::write(descriptor, rest.data(), rest.size());
+      const auto written = ::write(file.get(), rest.data(), rest.size());
       check(written >= 0);
       rest.remove_prefix(written);
     }
   }
   input.seek(0);
-  map(descriptor);
+  map(std::move(file));
 }
 
 void MappedFile::has_read(std::uint64_t count) {
@@ -83,7 +80,7 @@ MappedFile& MappedFile::add_part(std::filesystem::path path) {
 }
 
 void MappedFile::give_back() {
-  if (start_) ::madvise(start_, size_, MADV_DONTNEED);
+  if (start_) port::release_pages(start_, size_);
   for (const auto& part : parts_) part->give_back();
   resident_ = 0;
 }

@@ -39,7 +39,7 @@ class MappedFile {
   MappedFile& add_part(std::filesystem::path path);
 
  private:
-  void map(int descriptor);
+  void map(port::Descriptor file);
   void map_copy_of(Input& input);
   void give_back();
 

@@ -3,13 +3,12 @@
 #include <atomic>
 #include <csignal>
 #include <cstdint>
-#include <fcntl.h>
 #include <mutex>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/messages.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 
@@ -20,8 +19,8 @@ struct MappingGuard::Entry {
   std::atomic<bool> has_faulted = false;
   Entry* next = nullptr;
   std::string path;
-  int descriptor = -1;
-  struct stat as_mapped = {};
+  port::Descriptor file;
+  port::FileStatus as_mapped;
 };
 
 namespace {
@@ -39,7 +38,7 @@ void on_bus_error(int signal, siginfo_t* info, void* context) {
     if (start == nullptr || address < start || address >= start + entry->size) continue;
     entry->has_faulted = true;
     char* const page = address - reinterpret_cast<std::uintptr_t>(address) % page_size;
-    constexpr int zeros_in_its_place = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+    const int zeros_in_its_place = port::private_mapping_flags() | MAP_ANONYMOUS | MAP_FIXED;
     if (::mmap(page, start + entry->size - page, PROT_READ | PROT_WRITE, zeros_in_its_place, -1, 0) != MAP_FAILED)
       return;
   }
@@ -49,16 +48,14 @@ void on_bus_error(int signal, siginfo_t* info, void* context) {
 }
 
 bool has_changed(const MappingGuard::Entry& entry) {
-  struct stat now = {};
-  const struct stat& then = entry.as_mapped;
-  return entry.has_faulted || (::fstat(entry.descriptor, &now) == 0 &&
-                               (now.st_size != then.st_size || now.st_mtim.tv_sec != then.st_mtim.tv_sec ||
-                                now.st_mtim.tv_nsec != then.st_mtim.tv_nsec));
+  const auto now = port::status_of(entry.file.get());
+  const port::FileStatus& then = entry.as_mapped;
+  return entry.has_faulted || (now && (now->size != then.size || now->modified_at != then.modified_at));
 }
 
 }  // namespace
 
-MappingGuard::MappingGuard(const std::filesystem::path& path, int descriptor, void* start, std::size_t size) {
+MappingGuard::MappingGuard(const std::filesystem::path& path, port::Descriptor file, void* start, std::size_t size) {
   const std::scoped_lock lock(mappings_mutex);
   for (entry_ = first_mapping; entry_ != nullptr && entry_->start != nullptr;) entry_ = entry_->next;
   if (entry_ == nullptr) {
@@ -67,8 +64,8 @@ MappingGuard::MappingGuard(const std::filesystem::path& path, int descriptor, vo
     first_mapping = entry_;
   }
   entry_->path = path;
-  entry_->descriptor = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  ::fstat(descriptor, &entry_->as_mapped);
+  entry_->as_mapped = port::status_of(file.get()).value_or(port::FileStatus());
+  entry_->file = std::move(file);
   entry_->has_faulted = false;
   entry_->size = size;
   entry_->start = static_cast<char*>(start);
@@ -82,7 +79,7 @@ MappingGuard::MappingGuard(const std::filesystem::path& path, int descriptor, vo
 MappingGuard::~MappingGuard() {
   const std::scoped_lock lock(mappings_mutex);
   entry_->start = nullptr;
-  ::close(entry_->descriptor);
+  entry_->file = port::Descriptor();
   struct sigaction present = {};
   if (--guarded_mappings == 0 && ::sigaction(SIGBUS, nullptr, &present) == 0 && present.sa_sigaction == on_bus_error)
     ::sigaction(SIGBUS, &earlier_bus_action, nullptr);

@@ -3,13 +3,15 @@
 #include <cstddef>
 #include <filesystem>
 
+#include "port/descriptor.h"
+
 namespace fulgur::detail {
 
 /// Another program may write over a file that is mapped. Its pages then change, and reading one past its new end would
 /// end the process with SIGBUS. While this lives, such a page reads as zeros, and `check_mapped_files` notices.
 class MappingGuard {
  public:
-  MappingGuard(const std::filesystem::path& path, int descriptor, void* start, std::size_t size);
+  MappingGuard(const std::filesystem::path& path, port::Descriptor file, void* start, std::size_t size);
   MappingGuard(const MappingGuard&) = delete;
   MappingGuard& operator=(const MappingGuard&) = delete;
   ~MappingGuard();

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <fstream>
 #include <sstream>
-#include <sys/stat.h>
 #include <utility>
 
 #include "base/messages.h"
@@ -13,6 +12,7 @@
 #include "loggers/csv.h"
 #include "loggers/event_file.h"
 #include "loggers/summaries.h"
+#include "port/port.h"
 
 namespace fulgur::tool {
 namespace {
@@ -30,7 +30,7 @@ std::string rest_of(std::ifstream& in, const FileStamp& file) {
   std::string bytes;
   for (std::string block(1U << 16U, '\0'); in.read(block.data(), std::ssize(block)).gcount() > 0;) {
     bytes.append(block, 0, in.gcount());
-    require(std::max(file.size, bytes.size()) <= detail::max_sheet_bytes,
+    require(std::max<std::uint64_t>(file.size, bytes.size()) <= detail::max_sheet_bytes,
             "{:?} is larger than the limit of {} GiB. Plot a copy with fewer rows.", file.path.string(),
             detail::max_sheet_bytes >> 30U);
   }
@@ -139,13 +139,14 @@ void extend(Curves& curves, const Curves& added) {
 }  // namespace
 
 FileStamp FileStamp::of(const fs::path& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) return {.path = path};
-  const auto written = std::chrono::seconds(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec);
-  return {.path = path,
-          .inode = status.st_ino,
-          .size = static_cast<std::uint64_t>(status.st_size),
-          .written = std::chrono::system_clock::time_point(written)};
+  const auto status = detail::port::status_of(path);
+  if (!status) return {.path = path};
+  using Clock = std::chrono::system_clock;
+  return {
+      .path = path,
+      .inode = status->inode,
+      .size = static_cast<std::uint64_t>(status->size),
+      .written = Clock::time_point(std::chrono::floor<Clock::duration>(std::chrono::nanoseconds(status->modified_at)))};
 }
 
 std::vector<std::string> CsvCurves::update(const FileStamp& file, OpenLine open_line, Curves& curves) {

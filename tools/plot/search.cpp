@@ -1,7 +1,6 @@
 #include "plot/search.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <set>
 
@@ -23,7 +22,23 @@ bool is_run(const fs::path& folder) {
   return fs::exists(folder / "metrics.csv") || !detail::event_files(folder).empty();
 }
 
-bool comes_before(const fs::path& one, const fs::path& other) { return ::strverscmp(one.c_str(), other.c_str()) < 0; }
+/// As `ls -v` has it, version_9 comes before version_10. Digits after a leading zero are a fraction: 001, 01, 09, 0, 1.
+bool comes_before(const std::string& one, const std::string& other) {
+  constexpr const char* digits = "0123456789";
+  const std::size_t same = std::ranges::mismatch(one, other).in1 - one.begin();
+  // Where they part, both may be within a number.
+  const std::size_t start = one.substr(0, same).find_last_not_of(digits) + 1;
+  const auto number_in = [&](const std::string& name) {
+    return name.substr(start, name.find_first_not_of(digits, start) - start);
+  };
+  const std::string first = number_in(one);
+  const std::string second = number_in(other);
+  if (first.empty() || second.empty() || first.size() == second.size()) return one < other;
+  if (first[0] != '0' && second[0] != '0') return first.size() < second.size();
+  const std::string& shorter = first.size() < second.size() ? first : second;
+  const bool ends_in_the_zeros = start + shorter.size() == same && shorter.find_first_not_of('0') == std::string::npos;
+  return ends_in_the_zeros ? first.size() > second.size() : one < other;
+}
 
 /// Visits each folder once, however many links lead to it.
 class FolderWalk {

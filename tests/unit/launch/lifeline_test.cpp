@@ -24,7 +24,7 @@ Lifeline lifeline_to(const Socket& listener) {
 void cut(const Lifeline& lifeline) {
   sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
   const sock_fprog filter{.len = 1, .filter = &drop};
-  ASSERT_EQ(::setsockopt(lifeline.socket().descriptor(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
+  ASSERT_EQ(::setsockopt(lifeline.socket().get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
 }
 
 /// Exits with 7 if the watchdog ends the job within `patience`, and otherwise with 0.

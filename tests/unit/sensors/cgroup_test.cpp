@@ -1,12 +1,11 @@
-#include "sensors/cgroup.h"
-
 #include "sensors/catalogue.h"
+#include "sensors/host_sampler.h"
 #include "support/checks.h"
 
 namespace fulgur::test {
 namespace {
 
-using detail::MemoryCgroup;
+using detail::HostSampler;
 
 constexpr const char* no_v1_limit = "9223372036854771712";
 
@@ -40,10 +39,13 @@ class CgroupTest : public ::testing::Test {
                "inactive_file 3\nhierarchical_memory_limit " + inherited + "\ntotal_inactive_file 100\n");
   }
 
-  Scalars sample() const {
-    const auto group = MemoryCgroup::find(root.path());
-    return group ? group->sample() : Scalars();
+  static Scalars sample(HostSampler sampler) {
+    Scalars readings = sampler.sample();
+    readings.erase("process_cpu_percent");
+    return readings;
   }
+
+  Scalars sample() const { return sample(HostSampler(root.path())); }
 
   Scratch root;
 };
@@ -67,11 +69,11 @@ TEST_F(CgroupTest, TheLowestLimitAboveTheProcessBindsIt) {
 TEST_F(CgroupTest, FollowsALimitThatChanges) {
   join_v2("/pod");
   make_v2("cg/pod", "4000", 900);
-  const auto group = MemoryCgroup::find(root.path());
+  const HostSampler sampler(root.path());
   make_v2("cg/pod", "8000", 50);
-  EXPECT_THAT(group.value().sample(), limit_and_use(8000, 0));
+  EXPECT_THAT(sample(sampler), limit_and_use(8000, 0));
   make_v2("cg/pod", "max", 50);
-  EXPECT_THAT(group.value().sample(), IsEmpty());
+  EXPECT_THAT(sample(sampler), IsEmpty());
 }
 
 TEST_F(CgroupTest, Version1WinsWhereItHasTheMemoryController) {
@@ -87,6 +89,12 @@ TEST_F(CgroupTest, Version1WinsWhereItHasTheMemoryController) {
 TEST_F(CgroupTest, Version1SeesALimitAboveTheMountedGroup) {
   join("4:memory:/task/container\n", "32 20 0:28 /task/container /cg ro - cgroup cgroup rw,memory\n");
   make_v1("cg", no_v1_limit, "4000", 900);
+  EXPECT_THAT(sample(), limit_and_use(4000, 800));
+}
+
+TEST_F(CgroupTest, AMountNeedsNoSource) {
+  join("4:memory:/\n", "32 20 0:28 / /a\\134040 rw - cgroup  rw,memory\n");
+  make_v1("a\\040", "4000", "4000", 900);
   EXPECT_THAT(sample(), limit_and_use(4000, 800));
 }
 

@@ -74,7 +74,10 @@ TEST(GpuSampler, AMissingSensorIsAbsent) {
               AllOf(Not(Contains(Key("temperature.memory (°C)"))), Contains(Pair("fan.speed (%)", 20))));
 }
 
-TEST(GpuSampler, ALostGpuHasNoReadings) { EXPECT_THAT(sample_of("3"), IsEmpty()); }
+TEST(GpuSampler, ALostGpuHasNoReadings) {
+  // A GPU that isn't found has none either, but is warned of.
+  EXPECT_EQ(stderr_of([] { EXPECT_THAT(sample_of("3"), IsEmpty()); }), "");
+}
 
 TEST(GpuSampler, AMigInstanceHasItsOwnMemoryAndItsBoardsTemperature) {
   EXPECT_THAT(sample_of("MIG-e4"),

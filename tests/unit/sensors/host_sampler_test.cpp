@@ -88,12 +88,20 @@ TEST_F(HostSamplerTest, ResidentMemoryIsInBytes) {
 
 TEST_F(HostSamplerTest, WhatIsMissingOrGarbledIsAbsent) {
   EXPECT_THAT(with_meminfo(""), IsEmpty());
-  set_ticks("1 2 three");
   std::filesystem::create_directories(root / "proc/self/statm");
   for (const char* lines : {"MemTotal: 8000 kB\nSwapFree: 0 kB\n", "MemTotal: 0 kB\nMemAvailable: 0 kB\n",
                             "MemTotal:\nMemAvailable: 5 kB\nMemFree: 5 kB", "SwapTotal: 1 kB\nSwapFree: 2 kB\n",
                             "MemTotal: -1 kB\nMemAvailable: x\n"}) {
     EXPECT_THAT(with_meminfo(lines), IsEmpty()) << lines;
+  }
+}
+
+TEST_F(HostSamplerTest, GarbledTicksGiveNoCpuUse) {
+  set_ticks("0 0 0 0 0 0 0 0");
+  HostSampler sampler(root.path());
+  for (const char* ticks : {"1 2 3", "1 2 three 4 5 6 7 8 9", "1 2 3 4 5 6 7 8th"}) {
+    set_ticks(ticks);
+    EXPECT_THAT(sampler.sample(), Not(Contains(Key("cpu_percent")))) << ticks;
   }
 }
 

@@ -48,6 +48,19 @@ TEST_F(LocalDisk, ALockKeepsOthersOutAndLeavesNoEmptyFolder) {
   EXPECT_EQ(disk.lock(root / "a/b", Sharing::Shared), nullptr);
 }
 
+TEST_F(LocalDisk, ARevisionTellsAFileFromItsCopyAndFromItsNextVersion) {
+  write_file(root / "file", "one");
+  const std::string first = disk.revision(root / "file");
+  fs::copy_file(root / "file", root / "copy");
+  fs::last_write_time(root / "copy", fs::last_write_time(root / "file"));
+  EXPECT_EQ(disk.modified_at(root / "copy"), disk.modified_at(root / "file"));
+  EXPECT_NE(disk.revision(root / "copy"), first);
+  EXPECT_EQ(disk.revision(root / "file"), first);
+  write_file(root / "file", "other");
+  EXPECT_NE(disk.revision(root / "file"), first);
+  EXPECT_EQ(disk.revision(root / "missing"), "");
+}
+
 TEST_F(LocalDisk, ListsFilesDownToADepth) {
   for (const char* name : {"a", "b/c", "b/d/e"}) write_file(root / name, "");
   EXPECT_THAT(disk.list(root.path(), 0), ElementsAre(root / "a"));
