@@ -6,6 +6,9 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 
 BUILD = .env/bin/cmake --build build --parallel $(JOBS)
 BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
+# What the scripts of tests need: the programs, and the folders of their shared code.
+TEST_ENV = FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH="$(CURDIR)/tests/parity:$(CURDIR)/tests/programs:$(CURDIR)/tests/interop_s3"
+DISCOVER = -m unittest discover --start-directory
 CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
   -o -name '*.c' -print -o -name '*.cpp' -print)
 
@@ -29,19 +32,16 @@ test: all
 	.env/bin/ctest --preset pinned --parallel $(JOBS)
 
 interop: all .env/interop/.installed interop-loggers interop-s3
-	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH="$(CURDIR)/tests/parity:$(CURDIR)/tests/programs" \
-	  .env/interop/bin/python -B -W ignore -m unittest discover --start-directory tests/interop
+	$(TEST_ENV) .env/interop/bin/python -B -W ignore $(DISCOVER) tests/interop
 
 interop-loggers: build/build.ninja .env/loggers/.installed
 	$(BUILD) --target logger_subject
-	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
-	  .env/loggers/bin/python -B -W ignore -m unittest discover --start-directory tests/interop_loggers
+	$(TEST_ENV) .env/loggers/bin/python -B -W ignore $(DISCOVER) tests/interop_loggers
 
 # Side by side, since each spends much of its time waiting for its server to start.
 interop-s3: build/build.ninja .env/s3/.installed
 	$(BUILD) --target fulgur_tool resume_subject sharded_subject storage_subject
-	printf '%s\n' tests/interop_s3/test_*.py | FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs:tests/interop_s3 \
-	  xargs -n 1 -P 0 .env/s3/bin/python -B -W ignore -m unittest
+	printf '%s\n' tests/interop_s3/test_*.py | $(TEST_ENV) xargs -n 1 -P 0 .env/s3/bin/python -B -W ignore -m unittest
 
 cluster: build/build.ninja .env/interop/.installed
 	$(BUILD) --target digits fulgur_tool resume_subject sharded_subject
@@ -49,8 +49,7 @@ cluster: build/build.ninja .env/interop/.installed
 
 test-mpi: build/build.ninja .env/solvers/.installed .env/openmpi/.installed
 	$(BUILD) --target mpi_subject on_simulated_gpu
-	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
-	  .env/bin/python -B -m unittest discover --start-directory tests/mpi
+	$(TEST_ENV) .env/bin/python -B $(DISCOVER) tests/mpi
 
 solvers: build/build.ninja .env/solvers/.installed
 	$(BUILD) --target fulgur_c heat_model
@@ -60,8 +59,7 @@ solvers: build/build.ninja .env/solvers/.installed
 	  $(MAKE) -C build/solvers -f ../../examples/heat/Makefile BIN=../bin PKG_CONFIG=pkgconf
 
 test-solvers: solvers
-	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
-	  .env/bin/python -B -m unittest discover --start-directory tests/solvers
+	$(TEST_ENV) .env/bin/python -B $(DISCOVER) tests/solvers
 
 asan tsan gcc: .env/.installed
 	.env/bin/cmake --preset $@
@@ -75,12 +73,10 @@ gpu-kit: .env/.installed
 	scripts/gpu_kit.sh .env .gpu-kit
 
 test-package: all .env/solvers/.installed
-	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
-	  .env/bin/python -B -m unittest discover --start-directory tests/package
+	$(TEST_ENV) .env/bin/python -B $(DISCOVER) tests/package
 
 test-fetch: .env/.installed
-	FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH=tests/programs \
-	  .env/bin/python -B -m unittest discover --start-directory tests/package --pattern 'slow_*.py'
+	$(TEST_ENV) .env/bin/python -B $(DISCOVER) tests/package --pattern 'slow_*.py'
 
 check-all: lint interop test-mpi test-solvers test-package test test-fetch cluster gcc asan tsan
 	.env/bin/python scripts/tidy.py build $(JOBS) --all

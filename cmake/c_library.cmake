@@ -1,14 +1,13 @@
-# libfulgur_c.so, which has the static libraries inside and shows only the functions of fulgur/c.h.
-add_library(fulgur_c SHARED ${c_sources})
+# libfulgur_c.so, which calls libfulgur.so and shows only the functions of fulgur/c.h.
+fulgur_library(fulgur_c ${c_sources})
 add_library(fulgur::c ALIAS fulgur_c)
 fulgur_user(fulgur_c)
-target_include_directories(fulgur_c PRIVATE .
-                           INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+add_dependencies(fulgur_c fulgur_plugins)
+target_include_directories(fulgur_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c/exports.map)
 target_link_options(fulgur_c PRIVATE LINKER:--version-script=${exports})
 # Its users need no C++. The interface only grows, so the library's version stays.
-set_target_properties(fulgur_c PROPERTIES DEFINE_SYMBOL "" EXPORT_NAME c INTERFACE_COMPILE_FEATURES ""
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports} SOVERSION 1)
+set_target_properties(fulgur_c PROPERTIES EXPORT_NAME c INTERFACE_COMPILE_FEATURES "" LINK_DEPENDS ${exports} SOVERSION 1)
 
 # Writes `file`, for a folder pkgconfig/ beside the library.
 function(fulgur_pkg_config file include_folder fortran_folder)

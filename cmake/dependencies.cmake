@@ -1,70 +1,69 @@
-find_package(CURL 7.68)
-if(FULGUR_IMAGES)
-  find_package(JPEG)
-  find_package(PNG 1.6)
-endif()
-if(FULGUR_IMAGES AND JPEG_FOUND AND PNG_FOUND)
-  set(FULGUR_WITH_IMAGES ON)
-else()
-  set(FULGUR_WITH_IMAGES OFF)
-endif()
+include(FetchContent)
+
+# Makes sure of `target`, by the one rule for dependencies: what is installed is taken, and what isn't is fetched at a
+# pinned version and linked statically. One without GITHUB is optional, and its target may stay undefined.
+#
+#   HEADER file             It has only headers, and this one stands for them
+#   PACKAGE arguments...    Or it is what find_package finds with these
+#   GITHUB repository tag   Where to fetch it
+#   OWN_NAME name           The target's name in its own build
+#   SETTINGS name=value...  For its own build
+function(fulgur_dependency target)
+  cmake_parse_arguments(PARSE_ARGV 1 the "" "HEADER;OWN_NAME" "GITHUB;PACKAGE;SETTINGS")
+  set(headers "")
+  if(the_HEADER)
+    string(TOUPPER ${target}_INCLUDE_DIR variable)
+    find_path(${variable} ${the_HEADER})
+    set(headers ${${variable}})
+  elseif(NOT TARGET ${target})
+    find_package(${the_PACKAGE} QUIET)
+  endif()
+
+  if(the_GITHUB AND NOT headers AND NOT TARGET ${target} AND NOT TARGET "${the_OWN_NAME}")
+    list(POP_FRONT the_GITHUB repository tag)
+    cmake_path(GET repository FILENAME name)
+    string(TOLOWER fulgur_${name} name)
+    message(STATUS "${repository} is not installed, so its ${tag} is fetched.")
+    # A folder without a CMakeLists.txt keeps FetchContent from adding their build, with its tests and its installation.
+    FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository} GIT_TAG ${tag} GIT_SHALLOW ON
+                         SOURCE_SUBDIR none)
+    FetchContent_MakeAvailable(${name})
+    set(headers ${${name}_SOURCE_DIR}/include)
+    if(the_PACKAGE)
+      foreach(setting IN LISTS the_SETTINGS ITEMS BUILD_SHARED_LIBS=OFF CMAKE_COMPILE_WARNING_AS_ERROR=OFF
+              CMAKE_POLICY_DEFAULT_CMP0077=NEW CMAKE_POLICY_VERSION_MINIMUM=3.10 CMAKE_UNITY_BUILD=OFF)
+        string(REGEX MATCH "([^=]+)=(.*)" setting "${setting}")
+        set(${CMAKE_MATCH_1} "${CMAKE_MATCH_2}")
+      endforeach()
+      add_subdirectory(${${name}_SOURCE_DIR} ${${name}_BINARY_DIR} EXCLUDE_FROM_ALL SYSTEM)
+    endif()
+  endif()
+
+  if(the_HEADER)
+    add_library(${target} INTERFACE IMPORTED)
+    target_include_directories(${target} INTERFACE ${headers})
+  elseif(TARGET "${the_OWN_NAME}" AND NOT TARGET ${target})
+    add_library(${target} ALIAS ${the_OWN_NAME})
+  endif()
+endfunction()
+
+# These come with the system, like the compiler.
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
-# The small ones are found if they are installed, and fetched otherwise.
-include(FetchContent)
-
-# Sets `variable` to the folder that has `header`.
-function(fulgur_find_headers variable header repository tag)
-  find_path(${variable} ${header})
-  if(${variable})
-    return()
-  endif()
-  string(MAKE_C_IDENTIFIER ${repository} name)
-  message(STATUS "${header} is not installed, so ${repository} ${tag} is fetched.")
-  # A folder without a CMakeLists.txt keeps their build out of ours.
-  FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository} GIT_TAG ${tag} GIT_SHALLOW ON
-                       SOURCE_SUBDIR include)
-  FetchContent_MakeAvailable(${name})
-  set(${variable} ${${name}_SOURCE_DIR}/include PARENT_SCOPE)
-endfunction()
-
-fulgur_find_headers(FULGUR_CRC_INCLUDE_DIR boost/crc.hpp boostorg/crc boost-1.91.0)
-fulgur_find_headers(FULGUR_JSON_INCLUDE_DIR nlohmann/json.hpp nlohmann/json v3.12.0)
-fulgur_find_headers(FULGUR_PARSER_INCLUDE_DIR boost/parser/parser.hpp boostorg/parser boost-1.91.0)
+fulgur_dependency(fulgur_crc HEADER boost/crc.hpp GITHUB boostorg/crc boost-1.91.0)
+fulgur_dependency(fulgur_fast_float HEADER fast_float/fast_float.h GITHUB fastfloat/fast_float v8.1.0)
+fulgur_dependency(fulgur_json HEADER nlohmann/json.hpp GITHUB nlohmann/json v3.12.0)
+fulgur_dependency(fulgur_parser HEADER boost/parser/parser.hpp GITHUB boostorg/parser boost-1.91.0)
 # Field names came with Boost 1.84, so the header that has them stands for the version.
-fulgur_find_headers(FULGUR_PFR_INCLUDE_DIR boost/pfr/core_name.hpp boostorg/pfr boost-1.91.0)
-# It needs much of Boost, and only s3:// needs it, so it is not fetched.
-find_path(FULGUR_XML_INCLUDE_DIR boost/property_tree/xml_parser.hpp)
+fulgur_dependency(fulgur_pfr HEADER boost/pfr/core_name.hpp GITHUB boostorg/pfr boost-1.91.0)
+fulgur_dependency(PNG::PNG PACKAGE PNG 1.6.29 GITHUB pnggroup/libpng v1.6.59 OWN_NAME png_static
+                  SETTINGS PNG_SHARED=OFF PNG_TESTS=OFF SKIP_INSTALL_ALL=ON)
+fulgur_dependency(pugixml::pugixml PACKAGE pugixml 1.11 GITHUB zeux/pugixml v1.15)
+fulgur_dependency(utf8proc::utf8proc PACKAGE utf8proc CONFIG GITHUB JuliaStrings/utf8proc v2.11.0 OWN_NAME utf8proc)
+# Its sources rely on other headers to include <cstdint>, which newer standard libraries don't.
+fulgur_dependency(yaml-cpp::yaml-cpp PACKAGE yaml-cpp 0.7 GITHUB jbeder/yaml-cpp 0.8.0 OWN_NAME yaml-cpp
+                  SETTINGS YAML_CPP_FORMAT_SOURCE=OFF "CMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS} -include cstdint")
 
-add_library(fulgur_json INTERFACE IMPORTED)
-target_include_directories(fulgur_json INTERFACE ${FULGUR_JSON_INCLUDE_DIR})
-
-find_package(yaml-cpp 0.7 QUIET)
-if(NOT TARGET yaml-cpp AND NOT TARGET yaml-cpp::yaml-cpp)
-  message(STATUS "yaml-cpp is not installed, so it is fetched.")
-  block()
-    set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
-    set(CMAKE_POLICY_VERSION_MINIMUM 3.10)  # It asks for one that CMake 4 has dropped.
-    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
-    set(YAML_BUILD_SHARED_LIBS OFF)
-    set(YAML_CPP_BUILD_TOOLS OFF)
-    set(YAML_CPP_FORMAT_SOURCE OFF)
-    set(YAML_CPP_INSTALL ${PROJECT_IS_TOP_LEVEL})
-    FetchContent_Declare(yaml-cpp GIT_REPOSITORY https://github.com/jbeder/yaml-cpp GIT_TAG 0.8.0 GIT_SHALLOW ON SYSTEM)
-    FetchContent_MakeAvailable(yaml-cpp)
-    target_compile_options(yaml-cpp PRIVATE -include cstdint)  # Newer standard libraries no longer do that for it.
-  endblock()
-endif()
-if(NOT TARGET yaml-cpp::yaml-cpp)  # 0.7 has no namespace
-  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
-endif()
-
-find_package(utf8proc CONFIG QUIET)
-if(NOT utf8proc_FOUND)
-  message(STATUS "utf8proc is not installed, so it is fetched.")
-  # It is one file of C that C++ compilers take too, so it becomes a source of ours.
-  FetchContent_Declare(utf8proc GIT_REPOSITORY https://github.com/JuliaStrings/utf8proc GIT_TAG v2.11.0 GIT_SHALLOW ON
-                       SOURCE_SUBDIR data)
-  FetchContent_MakeAvailable(utf8proc)
-endif()
+fulgur_dependency(CURL::libcurl PACKAGE CURL 7.68)
+fulgur_dependency(JPEG::JPEG PACKAGE JPEG)

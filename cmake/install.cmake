@@ -1,25 +1,21 @@
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fulgur)
-install(TARGETS fulgur fulgur_plain EXPORT fulgur_targets)
 install(EXPORT fulgur_targets NAMESPACE fulgur:: FILE fulgur-targets.cmake DESTINATION ${package_folder})
 install(DIRECTORY include/fulgur TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 
 # The public headers need a newer Boost.PFR than many systems have, so the package has its own copy.
 set(third_party ${CMAKE_INSTALL_INCLUDEDIR}/fulgur/third_party)
-install(DIRECTORY ${FULGUR_PFR_INCLUDE_DIR}/boost/pfr DESTINATION ${third_party}/boost)
-install(FILES ${FULGUR_PFR_INCLUDE_DIR}/boost/pfr.hpp DESTINATION ${third_party}/boost)
+get_target_property(pfr fulgur_pfr INTERFACE_INCLUDE_DIRECTORIES)
+install(DIRECTORY ${pfr}/boost/pfr DESTINATION ${third_party}/boost)
+install(FILES ${pfr}/boost/pfr.hpp DESTINATION ${third_party}/boost)
 target_include_directories(fulgur_plain INTERFACE $<INSTALL_INTERFACE:${third_party}>)
 
-# The program finds LibTorch beside itself, or else where it was built against it.
+# The program finds the libraries beside itself, or else where it was built against them.
 set_target_properties(fulgur_tool PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR} INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS fulgur_tool)
 
-set_target_properties(fulgur_c PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN
-                      INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS fulgur_c EXPORT fulgur_targets)
 install(FILES src/c/fulgur.f90 DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/fulgur)
 file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 fulgur_pkg_config(${PROJECT_BINARY_DIR}/installed/fulgur.pc "\${pcfiledir}/${headers}" "\${includedir}/fulgur")

@@ -15,6 +15,45 @@ function(fulgur_target name)
   endforeach()
 endfunction()
 
+# One of Fulgur's libraries. They are shared, so that a process has one copy of their state, and they lie in one folder.
+function(fulgur_library name)
+  add_library(${name} SHARED ${ARGN})
+  fulgur_target(${name})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  # Its calls to itself are direct, a dependency that was fetched stays hidden in it, and it is never unloaded, since
+  # LibTorch keeps pointers into it.
+  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions,--exclude-libs,ALL,-z,nodelete)
+
+  # It finds its dependencies beside itself, or else where it was built against them. Of those places, CMake leaves
+  # out the ones within the project.
+  set(search_path $ORIGIN)
+  foreach(prefix IN LISTS TORCH_INSTALL_PREFIX CMAKE_PREFIX_PATH)
+    cmake_path(IS_PREFIX CMAKE_SOURCE_DIR ${prefix} in_source)
+    cmake_path(IS_PREFIX CMAKE_BINARY_DIR ${prefix} in_build)
+    if(in_source OR in_build)
+      list(APPEND search_path ${prefix}/lib)
+    endif()
+  endforeach()
+  set_target_properties(${name} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${search_path}"
+                        INSTALL_RPATH_USE_LINK_PATH ON LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  # Only the interface for C stays binary compatible. A macro for exporting would not fit the precompiled header.
+  set_target_properties(${name} PROPERTIES SOVERSION ${PROJECT_VERSION} DEFINE_SYMBOL "" FULGUR_LIBRARY ON)
+endfunction()
+
+# libfulgur_NAME, which base/plugin.h loads. It is left out if one of its dependencies is missing.
+function(fulgur_plugin name source)
+  foreach(dependency IN LISTS ARGN)
+    if(NOT TARGET ${dependency})
+      message(STATUS "Fulgur's plugin ${name} is left out, for want of ${dependency}.")
+      return()
+    endif()
+  endforeach()
+  fulgur_library(fulgur_${name} ${source})
+  target_link_libraries(fulgur_${name} PRIVATE fulgur_plain ${ARGN})
+  add_dependencies(fulgur_plugins fulgur_${name})
+  install(TARGETS fulgur_${name} LIBRARY NAMELINK_SKIP)
+endfunction()
+
 # A program that uses the private headers of the folders without LibTorch.
 function(fulgur_plain_program name)
   add_executable(${name} ${ARGN})

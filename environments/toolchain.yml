@@ -5,12 +5,14 @@ channels:
 dependencies:
   # Library
   - libtorch=2.14.1=cpu_mkl*
+  - fast_float=8.1.0
   - libboost-headers=1.91.0
   - libcurl=8.23.0
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
   - libutf8proc=2.11.0
   - nlohmann_json=3.12.0
+  - pugixml=1.15
   - yaml-cpp=0.8.0
   - zlib=1.3.2
   # Toolchain

@@ -1,54 +1,39 @@
-# The folders that need no tensors. They build in seconds, and their tests don't load LibTorch.
-file(GLOB plain_sources CONFIGURE_DEPENDS base/*.cpp config/*.cpp formats/*.cpp http/*.cpp launch/*.cpp loggers/*.cpp
-     port/*.cpp sensors/*.cpp storage/*.cpp)
-add_library(fulgur_plain STATIC ${plain_sources})
+list(TRANSFORM FULGUR_PLAIN_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB plain_sources CONFIGURE_DEPENDS ${patterns})
+fulgur_library(fulgur_plain ${plain_sources})
+target_include_directories(fulgur_plain PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(fulgur_plain PUBLIC Threads::Threads $<BUILD_INTERFACE:fulgur_pfr>
+                      PRIVATE fulgur_crc fulgur_fast_float fulgur_json fulgur_parser utf8proc::utf8proc
+                              yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 include(${PROJECT_SOURCE_DIR}/cmake/wandb_child.cmake)
-if(CURL_FOUND)
-  set_property(SOURCE http/http.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_CURL)
-  target_link_libraries(fulgur_plain PRIVATE CURL::libcurl)
-else()
-  message(STATUS "libcurl is missing, so MLFlowLogger and s3:// will be refused.")
-endif()
-if(FULGUR_XML_INCLUDE_DIR)
-  set_property(SOURCE storage/xml.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_XML)
-  target_include_directories(fulgur_plain SYSTEM PRIVATE ${FULGUR_XML_INCLUDE_DIR})
-else()
-  message(STATUS "Boost.PropertyTree is missing, so s3:// will be refused.")
-endif()
-if(FULGUR_WITH_IMAGES)
-  set_property(SOURCE formats/image_codecs.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_WITH_IMAGES)
-  target_link_libraries(fulgur_plain PRIVATE JPEG::JPEG PNG::PNG)
-else()
-  message(STATUS "Without libjpeg-turbo and libpng, ImageFolder will refuse to start.")
-endif()
-fulgur_target(fulgur_plain)
-if(utf8proc_FOUND)
-  target_link_libraries(fulgur_plain PRIVATE utf8proc::utf8proc)
-else()
-  target_sources(fulgur_plain PRIVATE ${utf8proc_SOURCE_DIR}/utf8proc.c)
-  target_include_directories(fulgur_plain SYSTEM PRIVATE ${utf8proc_SOURCE_DIR})
-  set_source_files_properties(${utf8proc_SOURCE_DIR}/utf8proc.c PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -w)
-endif()
-target_include_directories(fulgur_plain PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_include_directories(fulgur_plain SYSTEM PUBLIC $<BUILD_INTERFACE:${FULGUR_PFR_INCLUDE_DIR}>
-                           PRIVATE ${FULGUR_CRC_INCLUDE_DIR} ${FULGUR_PARSER_INCLUDE_DIR})
-target_link_libraries(fulgur_plain PUBLIC Threads::Threads
-                      PRIVATE $<BUILD_INTERFACE:fulgur_json> yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 file(GLOB c_sources CONFIGURE_DEPENDS c/*.cpp)
 list(REMOVE_ITEM sources ${plain_sources} ${c_sources})
-add_library(fulgur STATIC ${sources})
+fulgur_library(fulgur ${sources})
 add_library(fulgur::fulgur ALIAS fulgur)
-fulgur_target(fulgur)
-target_include_directories(fulgur PRIVATE .)
 target_link_libraries(fulgur PUBLIC fulgur_plain torch)
 set_property(SOURCE loops/conditions.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_VERSION="${PROJECT_VERSION}")
 include(${PROJECT_SOURCE_DIR}/cmake/backends.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/precompile.cmake)
-include(${PROJECT_SOURCE_DIR}/cmake/c_library.cmake)
 
 # The libtorch.so of PyPI's CUDA wheel exports a std::filesystem::remove_all that crashes. The first library wins.
 if(TARGET torch_cuda)
-  target_link_options(fulgur INTERFACE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
+  target_link_options(fulgur PUBLIC LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
 endif()
+
+# Building anything that uses Fulgur builds the plugins too, though it links none of them.
+add_library(fulgur_plugins INTERFACE)
+target_link_libraries(fulgur_plain INTERFACE
+                      $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:FULGUR_LIBRARY>>>:fulgur_plugins>>)
+fulgur_plugin(curl http/plugins/curl.cpp CURL::libcurl)
+fulgur_plugin(png loggers/plugins/png.cpp PNG::PNG)
+fulgur_plugin(xml storage/plugins/xml.cpp pugixml::pugixml)
+if(FULGUR_IMAGES)
+  fulgur_plugin(images formats/plugins/images.cpp JPEG::JPEG PNG::PNG)
+endif()
+
+include(${PROJECT_SOURCE_DIR}/cmake/c_library.cmake)
+
+# Also as a subproject, whose programs need them once they are installed.
+install(TARGETS fulgur fulgur_c fulgur_plain EXPORT fulgur_targets)

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fast_float/fast_float.h>
 #include <numeric>
 
+#include <boost/parser/transcode_view.hpp>
 #include <fmt/ranges.h>
 
 namespace fulgur::detail {
@@ -23,6 +25,10 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
+}
+
 }  // namespace
 
 std::string format_erased(fmt::string_view pattern, fmt::format_args args) { return fmt::vformat(pattern, args); }
@@ -34,6 +40,33 @@ std::string decimal(double number) {
   }
   return digits;
 }
+
+std::optional<double> parse_double(std::string_view digits, std::chars_format format) {
+  using enum fast_float::chars_format;
+  double number = 0;
+  const auto [end, error] = fast_float::from_chars(digits.data(), digits.data() + digits.size(), number,
+                                                   format == std::chars_format::fixed ? fixed : general);
+  if (error == std::errc::invalid_argument || end != digits.data() + digits.size()) return std::nullopt;
+  // Older releases of fast_float, such as Debian 12's, give infinity for an overflow and report no error.
+  const bool overflows = std::isinf(number) && digits.find_first_of("iI") == std::string_view::npos;
+  return overflows ? std::nullopt : std::optional(number);
+}
+
+std::u32string decode_utf8(std::string_view text) {
+  std::u32string characters;
+  for (const char32_t character : text | boost::parser::as_utf32) characters += character;
+  return characters;
+}
+
+std::string encode_utf8(std::u32string_view characters) {
+  std::string text;
+  for (const auto byte : characters | boost::parser::as_utf8) text += static_cast<char>(byte);
+  return text;
+}
+
+bool is_utf8(std::string_view text) { return is_ascii(text) || encode_utf8(decode_utf8(text)) == text; }
+
+std::string as_utf8(std::string text) { return is_ascii(text) ? std::move(text) : encode_utf8(decode_utf8(text)); }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> fields;

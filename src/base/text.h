@@ -23,14 +23,28 @@ std::string text(fmt::format_string<const Args&...> pattern, const Args&... args
 /// The shortest text that reads back as `number` and that YAML 1.1 takes for a float: `1.0`, `1.0e-05`.
 std::string decimal(double number);
 
-/// The number that all of `digits` spell, if they do and it fits.
+std::optional<double> parse_double(std::string_view digits, std::chars_format format = std::chars_format::general);
+
+/// The number that all of `digits` spell, if they do and it fits. What is too small for a double is 0.
 template <class Number>
 std::optional<Number> parse_number(std::string_view digits, auto... base) {
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base...);
-  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
-  return number;
+  if constexpr (std::is_same_v<Number, double>) {
+    return parse_double(digits, base...);
+  } else {
+    Number number{};
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base...);
+    if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
+    return number;
+  }
 }
+
+/// Bytes that aren't UTF-8 give U+FFFD, as many as they do in Python.
+std::u32string decode_utf8(std::string_view text);
+/// What is no character, such as a lone surrogate, gives bytes that aren't UTF-8.
+std::string encode_utf8(std::u32string_view characters);
+bool is_utf8(std::string_view text);
+/// `text` with U+FFFD for the bytes that aren't UTF-8.
+std::string as_utf8(std::string text);
 
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string_view trim(std::string_view text);

@@ -1,7 +1,5 @@
 #include "config/json.h"
 
-#include <algorithm>
-
 #include <nlohmann/json.hpp>
 
 #include "base/messages.h"
@@ -73,17 +71,6 @@ Value parse_json(std::string_view text, int max_depth) {
 
 std::string to_json(const Value& value, int indent) {
   return json_of(value).dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
-bool is_utf8(const std::string& text) {
-  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return true;
-  const Json json = text;
-  return json.dump(-1, ' ', false, Json::error_handler_t::ignore) == to_json(text);
-}
-
-std::string as_utf8(std::string text) {
-  if (!is_utf8(text)) text = Json::parse(to_json(text)).get<std::string>();
-  return text;
 }
 
 }  // namespace fulgur::detail

@@ -13,9 +13,4 @@ Value parse_json(std::string_view text, int max_depth);
 /// On one line unless `indent` is given. NaN and infinities become null, and bytes that aren't UTF-8 become U+FFFD.
 std::string to_json(const Value& value, int indent = -1);
 
-bool is_utf8(const std::string& text);
-
-/// `text` with U+FFFD for the bytes that aren't UTF-8.
-std::string as_utf8(std::string text);
-
 }  // namespace fulgur::detail

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <string>
-#include <type_traits>
 
 #include "base/text.h"
 
@@ -71,12 +70,7 @@ std::optional<std::string> in_c_notation(std::string_view cell, char decimal) {
 
 template <class Real>
 std::optional<Real> parse_c_notation(std::string_view plain) {
-  std::optional<Real> number = parse_number<Real>(plain);
-  if constexpr (std::is_same_v<Real, double>) {
-    // What is too small for a double is 0, as it is to everyone else.
-    if (const auto wide = number ? std::nullopt : parse_number<long double>(plain); wide && std::abs(*wide) < 1)
-      number = static_cast<double>(*wide);
-  }
+  const std::optional<Real> number = parse_number<Real>(plain);
   return number && std::isnan(*number) ? std::nullopt : number;
 }
 

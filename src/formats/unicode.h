@@ -5,7 +5,7 @@
 
 namespace fulgur::detail {
 
-/// Both give UTF-8, with U+FFFD for what is no character.
+/// Both give UTF-8. What is no character gives U+FFFD from UTF-16, and bytes that aren't UTF-8 from UTF-32.
 std::string from_utf16(std::string_view bytes, bool big_endian);
 std::string from_utf32(std::string_view bytes, bool big_endian);
 

@@ -1,7 +1,5 @@
 #pragma once
 
-// In a build without libcurl, all of this throws an error that says so.
-
 #include <chrono>
 #include <functional>
 #include <map>
@@ -11,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/plugin.h"
+
 namespace fulgur::detail {
 
 /// An address with its credentials taken out, so that the rest can be shown.
@@ -19,13 +19,6 @@ struct Url {
   std::string password{};
   std::string username{};
 };
-
-/// None unless `url` is a well-formed http or https address without a query or a fragment.
-std::optional<Url> parse_http_url(const std::string& url);
-
-/// `word` as a value in a query.
-std::string url_encoded(std::string_view word);
-std::string url_decoded(const std::string& word);
 
 /// Empty text means that there is none.
 struct HttpSettings {
@@ -46,9 +39,6 @@ struct HttpSettings {
   bool verify_server = true;
 };
 
-/// Whether credentials for the address `from` may follow a redirect to `to`.
-bool keeps_credentials(const std::string& from, const std::string& to);
-
 struct HttpRequest {
   std::string method = "GET";
   std::string url{};
@@ -68,22 +58,45 @@ struct HttpReply {
   std::chrono::seconds retry_after{0};
 };
 
+struct CurlPlugin {
+  static constexpr PluginInfo info{"curl", "MLFlowLogger and s3://", "libcurl"};
+
+  struct Connection {
+    virtual ~Connection() = default;
+    virtual HttpReply send(const HttpRequest& request) = 0;
+  };
+
+  std::unique_ptr<Connection> (*connect)(const HttpSettings& settings, std::function<bool()> cancelled);
+  std::optional<Url> (*parse)(const std::string& url);
+  std::string (*escape)(std::string_view word);
+  std::string (*unescape)(const std::string& word);
+  bool (*is_same_server)(const std::string& from, const std::string& to);
+};
+
+/// None unless `url` is a well-formed http or https address without a query or a fragment.
+inline std::optional<Url> parse_http_url(const std::string& url) { return plugin<CurlPlugin>().parse(url); }
+
+/// `word` as a value in a query.
+inline std::string url_encoded(std::string_view word) { return plugin<CurlPlugin>().escape(word); }
+inline std::string url_decoded(const std::string& word) { return plugin<CurlPlugin>().unescape(word); }
+
+/// Whether credentials for the address `from` may follow a redirect to `to`.
+inline bool keeps_credentials(const std::string& from, const std::string& to) {
+  return plugin<CurlPlugin>().is_same_server(from, to);
+}
+
 /// One connection, kept open between requests, for one thread at a time. It goes through the proxy that the
 /// environment names.
 class HttpClient {
  public:
   /// A request is abandoned within about a second after `cancelled` turns true.
-  HttpClient(const HttpSettings& settings, std::function<bool()> cancelled);
-  ~HttpClient();
+  HttpClient(const HttpSettings& settings, std::function<bool()> cancelled)
+      : connection_(plugin<CurlPlugin>().connect(settings, std::move(cancelled))) {}
 
-  HttpReply send(const HttpRequest& request);
+  HttpReply send(const HttpRequest& request) { return connection_->send(request); }
 
  private:
-  struct Impl;
-
-  HttpReply send_once(const HttpRequest& request);
-
-  std::unique_ptr<Impl> impl_;
+  std::unique_ptr<CurlPlugin::Connection> connection_;
 };
 
 }  // namespace fulgur::detail

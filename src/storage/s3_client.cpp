@@ -64,7 +64,7 @@ S3Reply send_once(const S3Settings& settings, const S3Request& request) {
 
   S3Reply reply{connection_for(settings).send(http)};
   if (reply.status == 0 || (reply.is_success() && !request.returns_xml)) return reply;
-  const std::optional<XmlElement> xml = parse_xml(reply.body);
+  const std::optional<XmlElement> xml = plugin<XmlPlugin>().parse(reply.body);
   if (!xml && reply.is_success()) return {{.body = "its reply is not the XML of S3"}};
   reply.xml = xml.value_or(XmlElement());
   return reply;

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/plugin.h"
 
 namespace fulgur::detail {
 
@@ -14,10 +17,17 @@ struct XmlElement {
   std::vector<XmlElement> children{};
 
   /// The text of the first child with that name. Empty if there is none.
-  std::string operator[](std::string_view child) const;
+  std::string operator[](std::string_view child) const {
+    const auto found = std::ranges::find(children, child, &XmlElement::name);
+    return found == children.end() ? "" : found->text;
+  }
 };
 
-/// The root, if `document` is XML. In a build without Boost.PropertyTree, it throws an error that says so.
-std::optional<XmlElement> parse_xml(const std::string& document);
+struct XmlPlugin {
+  static constexpr PluginInfo info{"xml", "s3://", "pugixml"};
+
+  /// The root and the 8 levels below it, if `document` is XML.
+  std::optional<XmlElement> (*parse)(std::string_view document);
+};
 
 }  // namespace fulgur::detail

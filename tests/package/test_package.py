@@ -28,5 +28,7 @@ class Installed(Consumer):
             "state_dict",
             self.run_program(prefix / "bin/fulgur", "inspect", "--json", next(self.folder.rglob("*.ckpt"))).stdout,
         )
+        libraries = {file.name for file in (BIN.parent / "lib").glob("libfulgur*.so.*")}
+        self.assertEqual({file.name for file in prefix.glob("lib*/libfulgur*.so.*")}, libraries)
         for file in prefix.rglob("*.cmake"):
             self.assertNotIn(str(ROOT), file.read_text(), file)

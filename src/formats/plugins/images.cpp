@@ -1,9 +1,3 @@
-#include "formats/image_codecs.h"
-
-#include "base/messages.h"
-
-#ifdef FULGUR_WITH_IMAGES
-
 #include <algorithm>
 #include <array>
 #include <csetjmp>
@@ -15,7 +9,9 @@
 // It needs jpeglib.h first.
 #include <jerror.h>
 
+#include "base/messages.h"
 #include "base/scope.h"
+#include "formats/image_codecs.h"
 #include "formats/orientation.h"
 #include "formats/whole_file.h"
 
@@ -181,11 +177,7 @@ Bitmap decode_png(std::string_view bytes, std::int64_t max_pixels) {
   return image;
 }
 
-}  // namespace
-
-void require_image_codecs() {}
-
-Bitmap read_image(const std::filesystem::path& path, std::int64_t max_pixels, bool turns) {
+Bitmap decode(const std::filesystem::path& path, std::int64_t max_pixels, bool turns) {
   const std::string bytes = read_whole_file(path, max_image_bytes);
   if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes, max_pixels, turns);
   if (bytes.starts_with("\x89PNG")) return decode_png(bytes, max_pixels);
@@ -193,21 +185,8 @@ Bitmap read_image(const std::filesystem::path& path, std::int64_t max_pixels, bo
   fail("it starts with {:?}, and so is neither JPEG nor PNG. Convert or remove it.", bytes.substr(0, 24));
 }
 
-}  // namespace fulgur::detail
+}  // namespace
 
-#else
-
-namespace fulgur::detail {
-
-void require_image_codecs() {
-  fail("ImageFolder: this Fulgur was built without libjpeg-turbo and libpng. Install both, and build it again.");
-}
-
-Bitmap read_image(const std::filesystem::path& /*path*/, std::int64_t /*max_pixels*/, bool /*turns*/) {
-  require_image_codecs();
-  return {};
-}
+extern "C" const ImagePlugin fulgur_images{decode};
 
 }  // namespace fulgur::detail
-
-#endif

@@ -1,17 +1,11 @@
-#include "http/http.h"
+#include <curl/curl.h>
 
-#include <algorithm>
 #include <array>
-#include <cctype>
 #include <filesystem>
-#include <strings.h>
 
 #include "base/messages.h"
+#include "http/http.h"
 #include "http/proxy.h"
-
-#ifdef FULGUR_WITH_CURL
-
-#include <curl/curl.h>
 
 namespace fulgur::detail {
 namespace {
@@ -104,9 +98,7 @@ int ask_to_cancel(void* cancelled, curl_off_t, curl_off_t, curl_off_t, curl_off_
   return (*static_cast<std::function<bool()>*>(cancelled))() ? 1 : 0;
 }
 
-}  // namespace
-
-std::optional<Url> parse_http_url(const std::string& url) {
+std::optional<Url> parse(const std::string& url) {
   const Owned<CURLU> parts(curl_url(), curl_url_cleanup);
   if (curl_url_set(parts.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return std::nullopt;
   const std::string scheme = url_part(parts.get(), CURLUPART_SCHEME);
@@ -121,43 +113,47 @@ std::optional<Url> parse_http_url(const std::string& url) {
   return result;
 }
 
-std::string url_encoded(std::string_view word) {
+std::string escape(std::string_view word) {
   return word.empty() ? "" : adopt(curl_easy_escape(nullptr, word.data(), static_cast<int>(word.size())));
 }
 
-std::string url_decoded(const std::string& word) {
-  return adopt(curl_easy_unescape(nullptr, word.c_str(), 0, nullptr));
-}
+std::string unescape(const std::string& word) { return adopt(curl_easy_unescape(nullptr, word.c_str(), 0, nullptr)); }
 
-bool keeps_credentials(const std::string& from, const std::string& to) {
+bool is_same_server(const std::string& from, const std::string& to) {
   const Origin old = origin_of(from);
   const Origin next = origin_of(to);
-  if (::strcasecmp(old.host.c_str(), next.host.c_str()) != 0) return false;
+  if (lowercase(old.host) != lowercase(next.host)) return false;
   if (old.scheme == next.scheme) return old.port == next.port;
   return old.scheme == "http" && old.port == "80" && next.scheme == "https" && next.port == "443";
 }
 
-struct HttpClient::Impl {
-  HttpSettings settings;
-  std::function<bool()> cancelled;
-  std::array<char, CURL_ERROR_SIZE> error{};
-  Owned<curl_slist> headers{nullptr, curl_slist_free_all};
-  Owned<CURL> handle{new_handle(), curl_easy_cleanup};
+class CurlConnection final : public CurlPlugin::Connection {
+ public:
+  CurlConnection(const HttpSettings& settings, std::function<bool()> cancelled);
+
+  HttpReply send(const HttpRequest& request) override;
+
+ private:
+  HttpReply send_once(const HttpRequest& request);
+
+  HttpSettings settings_;
+  std::function<bool()> cancelled_;
+  std::array<char, CURL_ERROR_SIZE> error_{};
+  Owned<curl_slist> headers_{nullptr, curl_slist_free_all};
+  Owned<CURL> handle_{new_handle(), curl_easy_cleanup};
 };
 
-HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cancelled)
-    : impl_(std::make_unique<Impl>()) {
-  impl_->settings = settings;
-  impl_->cancelled = std::move(cancelled);
-  CURL* handle = impl_->handle.get();
+CurlConnection::CurlConnection(const HttpSettings& settings, std::function<bool()> cancelled)
+    : settings_(settings), cancelled_(std::move(cancelled)) {
+  CURL* handle = handle_.get();
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(handle, CURLOPT_USERAGENT, "fulgur");
-  curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, impl_->error.data());
+  curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, error_.data());
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect);
   curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, collect_header);
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, ask_to_cancel);
-  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &impl_->cancelled);
+  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &cancelled_);
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, connect_timeout_seconds);
   curl_easy_setopt(handle, CURLOPT_TIMEOUT, static_cast<long>(settings.timeout_seconds));
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -174,21 +170,19 @@ HttpClient::HttpClient(const HttpSettings& settings, std::function<bool()> cance
   }
 }
 
-HttpClient::~HttpClient() = default;
-
 // libcurl could follow redirects itself, but would drop the credentials on the way from http to https, and before
 // version 7.83 keep them for another port.
-HttpReply HttpClient::send(const HttpRequest& request) {
-  CURL* handle = impl_->handle.get();
-  set_credentials(handle, impl_->settings);
+HttpReply CurlConnection::send(const HttpRequest& request) {
+  CURL* handle = handle_.get();
+  set_credentials(handle, settings_);
   HttpRequest next = request;
   for (int redirects = 0; redirects <= max_redirects; ++redirects) {
     HttpReply reply = send_once(next);
     const char* location = nullptr;
     curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &location);
-    if (!impl_->settings.follows_redirects || reply.status / 100 != 3 || location == nullptr) return reply;
+    if (!settings_.follows_redirects || reply.status / 100 != 3 || location == nullptr) return reply;
     if (const std::string scheme = origin_of(location).scheme; scheme != "http" && scheme != "https") return reply;
-    if (!keeps_credentials(next.url, location)) set_credentials(handle, {});
+    if (!is_same_server(next.url, location)) set_credentials(handle, {});
     next.url = location;
     // Only this status says that the request has been carried out. After the others, a GET would lose its body.
     if (reply.status == 303) {
@@ -199,17 +193,17 @@ HttpReply HttpClient::send(const HttpRequest& request) {
   return {.body = text("more than {} redirects in a row", max_redirects)};
 }
 
-HttpReply HttpClient::send_once(const HttpRequest& request) {
-  CURL* handle = impl_->handle.get();
+HttpReply CurlConnection::send_once(const HttpRequest& request) {
+  CURL* handle = handle_.get();
   HttpReply reply;
   const Origin origin = origin_of(request.url);
   const ProxyChoice proxy = proxy_for(origin.scheme, origin.port);
   curl_easy_setopt(handle, CURLOPT_PROXY, proxy.address.c_str());
   curl_easy_setopt(handle, CURLOPT_NOPROXY, proxy.exceptions.c_str());
-  impl_->headers.reset();
+  headers_.reset();
   for (const std::string& header : request.headers)
-    impl_->headers.reset(curl_slist_append(impl_->headers.release(), header.c_str()));
-  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, impl_->headers.get());
+    headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
+  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers_.get());
   curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(handle, CURLOPT_WRITEDATA, &reply.body);
   curl_easy_setopt(handle, CURLOPT_HEADERDATA, &reply);
@@ -222,7 +216,7 @@ HttpReply HttpClient::send_once(const HttpRequest& request) {
   const bool is_custom = request.method == "PUT" || request.method == "DELETE";
   curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, is_custom ? request.method.c_str() : nullptr);
   if (const CURLcode code = curl_easy_perform(handle); code != CURLE_OK) {
-    const std::string cause = impl_->error.front() != '\0' ? impl_->error.data() : curl_easy_strerror(code);
+    const std::string cause = error_.front() != '\0' ? error_.data() : curl_easy_strerror(code);
     // libcurl quotes an address that it can't use, with its password.
     const bool has_secret =
         !proxy.address.empty() && cause.find("'" + proxy.address.substr(0, 100)) != std::string::npos;
@@ -235,31 +229,12 @@ HttpReply HttpClient::send_once(const HttpRequest& request) {
   return reply;
 }
 
-}  // namespace fulgur::detail
-
-#else
-
-namespace fulgur::detail {
-namespace {
-
-[[noreturn]] void refuse() {
-  fail(
-      "this Fulgur was built without libcurl, and so can't reach a server, as MLFlowLogger and s3:// do. Install "
-      "libcurl with its headers and build Fulgur again.");
+std::unique_ptr<CurlPlugin::Connection> new_connection(const HttpSettings& settings, std::function<bool()> cancelled) {
+  return std::make_unique<CurlConnection>(settings, std::move(cancelled));
 }
 
 }  // namespace
 
-struct HttpClient::Impl {};
-
-std::optional<Url> parse_http_url(const std::string&) { refuse(); }
-std::string url_encoded(std::string_view) { refuse(); }
-std::string url_decoded(const std::string&) { refuse(); }
-bool keeps_credentials(const std::string&, const std::string&) { refuse(); }
-HttpClient::HttpClient(const HttpSettings&, std::function<bool()>) { refuse(); }
-HttpClient::~HttpClient() = default;
-HttpReply HttpClient::send(const HttpRequest&) { refuse(); }
+extern "C" const CurlPlugin fulgur_curl{new_connection, parse, escape, unescape, is_same_server};
 
 }  // namespace fulgur::detail
-
-#endif
