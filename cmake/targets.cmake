@@ -23,6 +23,10 @@ function(fulgur_library name)
   # Its calls to itself are direct, a dependency that was fetched stays hidden in it, and it is never unloaded, since
   # LibTorch keeps pointers into it.
   target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions,--exclude-libs,ALL,-z,nodelete)
+  # A symbol that LibTorch lacks would otherwise show only when it is called. A sanitizer's come with the program.
+  if(FULGUR_BUILD_TESTS AND NOT "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCHES sanitize)
+    target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  endif()
 
   # It finds its dependencies beside itself, or else where it was built against them. Of those places, CMake leaves
   # out the ones within the project.

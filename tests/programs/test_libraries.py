@@ -57,7 +57,7 @@ class WithoutPlugins(InScratchFolder):
         self.copy = Path(shutil.copy(library, self.folder.resolve()))
 
     def error_of(self, *command, status=1):
-        return self.run_program("env", "LD_LIBRARY_PATH=.", *S3, *command, status=status).stderr
+        return self.run_program("env", f"LD_PRELOAD=./{self.copy.name}", *S3, *command, status=status).stderr
 
     def test_each_use_names_the_file_and_what_to_install(self):
         run = ROOT / "tests/release/e51b0a0/runs/images"
