@@ -78,8 +78,7 @@ int train(int argc, const char* const* argv) {
        .data_type = &typeid(FileDataModule),
        .invoke = invoke,
        .model = explained_options<SupervisedModule>,
-       .model_type = &typeid(SupervisedModule),
-       .takes_optimizer = true},
+       .model_type = &typeid(SupervisedModule)},
       {.defaults = "optimizer: AdamW", .description = "Trains a model from Python on arrays, tables or images."});
 }
 

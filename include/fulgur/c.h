@@ -57,7 +57,7 @@ int32_t fulgur_create(fulgur_trainer* trainer, const char* config_path, const in
                       const char* ckpt_path);
 
 /* Collective. Trains on one batch, and then logs and saves as is due. There is a target for each of the model's first
- * outputs. A failure ends training. */
+ * outputs, other than one named "loss". One named "logits" always has a target. A failure ends training. */
 int32_t fulgur_train(fulgur_trainer trainer, const fulgur_array* inputs, int32_t input_count,
                      const fulgur_array* targets, int32_t target_count);
 

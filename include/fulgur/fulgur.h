@@ -16,6 +16,7 @@
 #include <fulgur/callbacks/prediction_writer.h>
 #include <fulgur/callbacks/progress_bar.h>
 #include <fulgur/callbacks/spike_detection.h>
+#include <fulgur/callbacks/stochastic_weight_averaging.h>
 #include <fulgur/callbacks/throughput_monitor.h>
 #include <fulgur/callbacks/timer.h>
 #include <fulgur/callbacks/weight_averaging.h>
@@ -45,6 +46,7 @@
 #include <fulgur/optim/adapter.h>
 #include <fulgur/optim/clip.h>
 #include <fulgur/optim/optimizers.h>
+#include <fulgur/optim/polynomial_lr.h>
 #include <fulgur/optim/schedulers.h>
 #include <fulgur/state/files.h>
 #include <fulgur/state/state_dict.h>

@@ -7,7 +7,8 @@
 #include <fulgur/c.h>
 
 #include "base/messages.h"
-#include "c/hosted_trainer.h"
+#include "c/solver_trainer.h"
+#include "cli/errors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -15,12 +16,12 @@ namespace {
 /// The trainers that exist. A handle is only ever looked up, so a wrong one does no harm.
 class TrainerHandles {
  public:
-  fulgur_trainer add(std::unique_ptr<HostedTrainer> trainer) {
+  fulgur_trainer add(std::unique_ptr<SolverTrainer> trainer) {
     entries_.emplace(next_, Entry{std::move(trainer), std::this_thread::get_id()});
     return next_++;
   }
 
-  HostedTrainer& find(fulgur_trainer handle) const {
+  SolverTrainer& find(fulgur_trainer handle) const {
     const auto found = entries_.find(handle);
     if (found == entries_.end()) {
       require(handle < first || handle >= next_, "this trainer has been destroyed. Create another.");
@@ -35,7 +36,7 @@ class TrainerHandles {
 
  private:
   struct Entry {
-    std::unique_ptr<HostedTrainer> trainer;
+    std::unique_ptr<SolverTrainer> trainer;
     std::thread::id thread;
   };
 
@@ -79,8 +80,8 @@ std::int32_t status_of(std::string_view function, c10::function_ref<void()> code
 }  // namespace fulgur::detail
 
 using fulgur::detail::handles;
-using fulgur::detail::HostedTrainer;
 using fulgur::detail::require;
+using fulgur::detail::SolverTrainer;
 using fulgur::detail::status_of;
 
 int32_t fulgur_create(fulgur_trainer* trainer, const char* config_path, const int32_t* communicator,
@@ -90,7 +91,7 @@ int32_t fulgur_create(fulgur_trainer* trainer, const char* config_path, const in
     *trainer = 0;
     std::optional<fulgur::MpiCommunicator> ranks;
     if (communicator) ranks = fulgur::MpiCommunicator::from_fortran(*communicator);
-    *trainer = handles().add(HostedTrainer::create(config_path, ranks, ckpt_path));
+    *trainer = handles().add(SolverTrainer::create(config_path, ranks, ckpt_path));
   });
 }
 
@@ -106,7 +107,7 @@ int32_t fulgur_predict(fulgur_trainer trainer, const fulgur_array* inputs, int32
 
 int32_t fulgur_progress(fulgur_trainer trainer, int64_t* step, int32_t* done) {
   return status_of(__func__, [&] {
-    const HostedTrainer& found = handles().find(trainer);
+    const SolverTrainer& found = handles().find(trainer);
     if (step) *step = found.step();
     if (done) *done = found.done() ? 1 : 0;
   });
@@ -130,7 +131,7 @@ int32_t fulgur_save(fulgur_trainer trainer, const char* path) {
 int32_t fulgur_destroy(fulgur_trainer trainer) {
   return status_of(__func__, [&] {
     if (trainer == 0) return;
-    HostedTrainer& found = handles().find(trainer);
+    SolverTrainer& found = handles().find(trainer);
     const fulgur::detail::AtExit gone([&] { handles().remove(trainer); });
     found.finish();
   });

@@ -4,9 +4,9 @@
 #include <array>
 #include <cfenv>
 #include <cstdint>
-#include <optional>
 
 #include "device/random_state.h"
+#include "device/turn.h"
 
 namespace fulgur::detail {
 
@@ -38,24 +38,27 @@ class IsolatedRand {
 };
 
 /// One trainer's states of LibTorch's generators, so that what it learns doesn't depend on other trainers. They stay
-/// in the generators until another trainer needs those, and at the end the host has its own back.
-class RandomTurn {
+/// in the generators until another trainer needs those. After the last trainer, the host has its own back.
+class OwnRandomState {
  public:
-  /// Starts from the host's states, and takes its turn.
-  explicit RandomTurn(at::Device device);
-  RandomTurn(const RandomTurn&) = delete;
-  RandomTurn& operator=(const RandomTurn&) = delete;
-  ~RandomTurn();
+  /// Starts from the host's states.
+  explicit OwnRandomState(at::Device device)
+      : turn_([device] { return RandomState(device); }, /*on_all_threads=*/true), hosts_(device) {
+    turn_.pause();
+  }
+  OwnRandomState(const OwnRandomState&) = delete;
+  OwnRandomState& operator=(const OwnRandomState&) = delete;
+  ~OwnRandomState() { turn_.resume(); }
 
-  void take();
+  /// Puts them into the generators.
+  void take() {
+    turn_.resume();
+    turn_.pause();
+  }
 
  private:
-  static void hand_to(RandomTurn* next);
-  void swap();
-
-  at::Device device_;
-  /// The host's during this one's turn, and otherwise its own.
-  std::optional<RandomState> set_aside_;
+  Turn<RandomState> turn_;
+  IsolatedRandomState hosts_;
 };
 
 }  // namespace fulgur::detail

@@ -1,4 +1,4 @@
-#include "callbacks/stochastic_weight_averaging.h"
+#include <fulgur/callbacks/stochastic_weight_averaging.h>
 
 #include <cmath>
 #include <limits>
@@ -15,8 +15,10 @@
 #include "distributed/replica.h"
 #include "state/tree.h"
 
-namespace fulgur::detail {
+namespace fulgur {
 namespace {
+
+using detail::require;
 
 constexpr std::string_view swa = "StochasticWeightAveraging";
 
@@ -25,7 +27,7 @@ constexpr std::string_view swa = "StochasticWeightAveraging";
 StochasticWeightAveraging::StochasticWeightAveraging(Options options) : options_(std::move(options)) {
   for (std::size_t group = 0; group < options_.swa_lrs.size(); ++group)
     require(options_.swa_lrs[group] > 0, "{}: swa_lrs is {}. Set it to a learning rate.", swa, options_.swa_lrs[group]);
-  require_at_least(swa, "annealing_epochs", options_.annealing_epochs, 0);
+  detail::require_at_least(swa, "annealing_epochs", options_.annealing_epochs, 0);
 }
 
 std::int64_t StochasticWeightAveraging::first_epoch(const Context& context) const {
@@ -43,8 +45,8 @@ void StochasticWeightAveraging::on_fit_start(Context& context, const Event& /*ev
   require(options_.swa_lrs.size() == 1 || options_.swa_lrs.size() == groups,
           "{}: swa_lrs has {} rates, and the optimizer {} groups. Give one, or one for each.", swa,
           options_.swa_lrs.size(), groups);
-  if (!batch_norms(context.module()).empty()) check_can_update_batch_norms(context, swa);
-  if (is_used_ && starts_over(context)) load_state_dict(StochasticWeightAveraging(options_).state_dict());
+  if (!detail::batch_norms(context.module()).empty()) detail::check_can_update_batch_norms(context, swa);
+  if (is_used_ && detail::starts_over(context)) load_state_dict(StochasticWeightAveraging(options_).state_dict());
   is_used_ = true;
   trained_ = {};
   if (updates_ > 0) context.stop_schedulers();
@@ -55,7 +57,7 @@ void StochasticWeightAveraging::set_learning_rates(Context& context) {
   const auto length = static_cast<double>(options_.annealing_epochs);
   const double time = length == 0 ? 1 : std::min(static_cast<double>(updates_) / length, 1.0);
   const double share =
-      options_.annealing_strategy == Annealing::Cos ? (1 - std::cos(std::numbers::pi * time)) / 2 : time;
+      options_.annealing_strategy == optim::AnnealStrategy::Cos ? (1 - std::cos(std::numbers::pi * time)) / 2 : time;
   for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
     if (group == first_lrs_.size()) first_lrs_.push_back(optimizer.lr(group));
     const double last = options_.swa_lrs[group];
@@ -68,7 +70,7 @@ void StochasticWeightAveraging::on_train_epoch_start(Context& context, const Eve
   context.stop_schedulers();
   set_learning_rates(context);
   const at::NoGradGuard no_grad;
-  const NamedTensors parameters = distinct_parameters(context.module());
+  const detail::NamedTensors parameters = detail::distinct_parameters(context.module());
   averages_.resize(parameters.size());
   ++updates_;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -81,23 +83,22 @@ void StochasticWeightAveraging::on_train_epoch_start(Context& context, const Eve
 
 // Lightning leaves the average only in the module, where a command line would lose it.
 void StochasticWeightAveraging::on_train_end(Context& context, const Event& /*event*/) {
-  if (updates_ == 0) return warn("{}: training ended before swa_epoch_start, so the weights are not averaged.", swa);
+  if (updates_ == 0)
+    return detail::warn("{}: training ended before swa_epoch_start, so the weights are not averaged.", swa);
   const at::NoGradGuard no_grad;
-  trained_ = snapshot(fulgur::state_dict(context.module()));
-  const NamedTensors parameters = distinct_parameters(context.module());
+  trained_ = detail::snapshot(fulgur::state_dict(context.module()));
+  const detail::NamedTensors parameters = detail::distinct_parameters(context.module());
   for (std::size_t i = 0; i < parameters.size(); ++i) parameters[i].second.copy_(averages_.at(i));
-  if (!batch_norms(context.module()).empty()) update_batch_norms(context);
+  if (!detail::batch_norms(context.module()).empty()) detail::update_batch_norms(context);
   if (!context.options().enable_checkpointing || context.options().fast_dev_run > 0) return;
   const std::filesystem::path path = context.log_dir() / "swa.ckpt";
   context.request_collective_checkpoint({.path = path, .weights_only = true});
-  inform("{}: saving the averaged weights to {:?}.", swa, path.string());
+  detail::inform("{}: saving the averaged weights to {:?}.", swa, path.string());
 }
 
 void StochasticWeightAveraging::on_save_checkpoint(Context& /*context*/, const Event& event) {
   if (!trained_.is_null()) (*event.checkpoint)["current_model_state"] = trained_;
 }
-
-void StochasticWeightAveraging::on_exception(Context& context, const Event& event) { teardown(context, event); }
 
 State StochasticWeightAveraging::state_dict() const {
   return State::Dict{{"n_averaged", updates_},
@@ -106,7 +107,8 @@ State StochasticWeightAveraging::state_dict() const {
 }
 
 void StochasticWeightAveraging::load_state_dict(const State& state) {
-  if (state.find("averages") == nullptr) return warn("{}: Lightning's average is not read, so a new one starts.", swa);
+  if (state.find("averages") == nullptr)
+    return detail::warn("{}: Lightning's average is not read, so a new one starts.", swa);
   updates_ = state.at("n_averaged").as<std::int64_t>();
   first_lrs_ = state.at("first_lrs").as<std::vector<double>>();
   is_used_ = false;
@@ -114,4 +116,4 @@ void StochasticWeightAveraging::load_state_dict(const State& state) {
   for (const State& average : state.at("averages").items()) averages_.push_back(average.as<at::Tensor>());
 }
 
-}  // namespace fulgur::detail
+}  // namespace fulgur

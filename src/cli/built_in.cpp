@@ -12,6 +12,7 @@
 #include <fulgur/callbacks/prediction_writer.h>
 #include <fulgur/callbacks/progress_bar.h>
 #include <fulgur/callbacks/spike_detection.h>
+#include <fulgur/callbacks/stochastic_weight_averaging.h>
 #include <fulgur/callbacks/throughput_monitor.h>
 #include <fulgur/callbacks/timer.h>
 #include <fulgur/callbacks/weight_averaging.h>
@@ -20,10 +21,8 @@
 #include <fulgur/loggers/tensorboard_logger.h>
 #include <fulgur/loggers/wandb_logger.h>
 #include <fulgur/optim/optimizers.h>
+#include <fulgur/optim/polynomial_lr.h>
 #include <fulgur/optim/schedulers.h>
-
-#include "callbacks/stochastic_weight_averaging.h"
-#include "cli/polynomial_lr.h"
 
 namespace fulgur::detail {
 namespace {
@@ -80,7 +79,7 @@ std::vector<CliClass> built_in_classes() {
       cli_class<optim::LinearLR>(),
       cli_class<optim::MultiStepLR>(),
       cli_class<optim::OneCycleLR>(),
-      cli_class<PolynomialLR>(),
+      cli_class<optim::PolynomialLR>(),
       cli_class<optim::ReduceLROnPlateau>(),
       cli_class<optim::StepLR>(),
   };

@@ -173,9 +173,6 @@ foreach = any)"},
     {"Adagrad", "fused = false"},
     {"Adam", "decoupled_weight_decay = false"},
 
-    {"PolynomialLR", R"(
-power: The exponent of the curve. 1 is a straight line
-total_iters: Steps until the learning rate is 0)"},
     {"Schedule", "last_epoch = -1"},
 };
 

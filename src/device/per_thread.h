@@ -6,11 +6,11 @@
 
 namespace fulgur::detail {
 
-/// A member that lists its owner among the living objects of that type which the present thread has made.
+/// A member that lists its owner among the living objects of that type: for the thread that has made it, or for all.
 template <class Owner>
 class PerThread {
  public:
-  explicit PerThread(Owner* owner) : owner_(owner) {
+  explicit PerThread(Owner* owner, bool on_all_threads = false) : owner_(owner), on_all_threads_(on_all_threads) {
     const std::scoped_lock lock(list().mutex);
     list().entries.push_back(this);
   }
@@ -34,7 +34,7 @@ class PerThread {
   static void for_each(const auto& visit) {
     const std::scoped_lock lock(list().mutex);
     for (const PerThread* entry : list().entries) {
-      if (entry->thread_ == std::this_thread::get_id()) visit(*entry->owner_);
+      if (entry->on_all_threads_ || entry->thread_ == std::this_thread::get_id()) visit(*entry->owner_);
     }
   }
 
@@ -51,6 +51,7 @@ class PerThread {
   }
 
   Owner* owner_;
+  bool on_all_threads_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
 

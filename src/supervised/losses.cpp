@@ -55,10 +55,6 @@ at::DimVector essential(at::IntArrayRef sizes, std::int64_t without_dim = -1) {
   return kept;
 }
 
-at::Tensor as_count(std::int64_t count, const at::Tensor& beside) {
-  return at::full({}, count, beside.options().dtype(at::kLong));
-}
-
 Compared line_up_classes(const at::Tensor& output, const at::Tensor& target, std::optional<std::int64_t> class_dim) {
   require(output.dim() >= 2 && (output.size(1) > 1 || output.size(-1) > 1),
           "SupervisedModule: the model's output has the shape {}, and this loss needs a score for each class. For a "
@@ -116,6 +112,10 @@ MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, std::int64_t ign
   return {value, count_of(pair.target, ignore_index)};
 }
 
+at::Tensor as_count(std::int64_t count, const at::Tensor& beside) {
+  return at::full({}, count, beside.options().dtype(at::kLong));
+}
+
 at::Tensor count_of(const at::Tensor& target, std::int64_t ignore_index) {
   const bool may_ignore = at::isIntegralType(target.scalar_type(), /*includeBool=*/false);
   return may_ignore ? (target.to(at::kLong) != ignore_index).sum() : as_count(target.numel(), target);
@@ -123,7 +123,6 @@ at::Tensor count_of(const at::Tensor& target, std::int64_t ignore_index) {
 
 Compared line_up(OutputKind kind, const at::Tensor& given, const at::Tensor& target,
                  std::optional<std::int64_t> class_dim) {
-  require(target.defined(), "SupervisedModule: the batch has no target. Name its array or column in data.target.");
   // In 16 bits, a target of 1001 would be one of 1000.
   const at::Tensor output =
       given.is_floating_point() ? given.to(at::promoteTypes(given.scalar_type(), at::kFloat)) : given;

@@ -42,6 +42,8 @@ struct MeanLoss {
 };
 
 MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, std::int64_t ignore_index);
+/// `count` as a tensor on the device of `beside`.
+at::Tensor as_count(std::int64_t count, const at::Tensor& beside);
 /// The elements of `target` that count: all values, or the classes other than `ignore_index`.
 at::Tensor count_of(const at::Tensor& target, std::int64_t ignore_index);
 

@@ -46,10 +46,33 @@ std::vector<std::size_t> place_by_name(const SupervisedBatch& batch, const std::
   return unmatched;
 }
 
+std::vector<at::Tensor> placed_beside_several_targets(const SupervisedBatch& batch,
+                                                      const std::vector<std::string>& names, bool takes_targets) {
+  std::vector<at::Tensor> given = batch.inputs;
+  if (takes_targets) std::ranges::copy(targets_of(batch), std::back_inserter(given));
+  // An input that has slipped among the targets must not pass for an optional one that is left out.
+  if (!takes_targets && given.size() < names.size())
+    fail("SupervisedModule: there are {} inputs, and the model takes {}: {}. With several targets, pass them all.",
+         given.size(), names.size(), join(names));
+  std::vector<at::Tensor> placed(std::max(names.size(), given.size()));
+  const std::vector<std::size_t> unmatched =
+      place_by_name({.inputs = given, .input_names = batch.input_names}, names, placed);
+  for (const std::size_t index : unmatched) *std::ranges::find(placed, false, &at::Tensor::defined) = given[index];
+  return placed;
+}
+
 }  // namespace
+
+std::vector<at::Tensor> targets_of(const SupervisedBatch& batch) {
+  if (!batch.target.defined()) return {};
+  std::vector<at::Tensor> targets{batch.target};
+  targets.insert(targets.end(), batch.more_targets.begin(), batch.more_targets.end());
+  return targets;
+}
 
 std::vector<at::Tensor> placed_inputs(const SupervisedBatch& batch, const std::vector<std::string>& names,
                                       bool takes_target) {
+  if (!batch.more_targets.empty()) return placed_beside_several_targets(batch, names, takes_target);
   std::vector<at::Tensor> placed(std::max(names.size(), batch.inputs.size()));
   const std::vector<std::size_t> unmatched = place_by_name(batch, names, placed);
   // Tensors without names go by their order alone, and may have the targets among them.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <span>
 
 #include <fulgur/optim/optimizers.h>
 
@@ -22,8 +23,10 @@ at::Tensor unpadded(const at::Tensor& rows, std::int64_t samples, std::int64_t p
   return has_rows && padding > 0 && padding < samples ? rows.narrow(0, 0, samples - padding) : rows;
 }
 
+std::int64_t rows_in(const at::Tensor& tensor) { return tensor.dim() == 0 ? 1 : tensor.size(0); }
+
 std::int64_t samples_in(const SupervisedBatch& batch) {
-  return batch.inputs.empty() || batch.inputs.front().dim() == 0 ? 1 : batch.inputs.front().size(0);
+  return batch.inputs.empty() ? 1 : rows_in(batch.inputs.front());
 }
 
 /// A language model gets its own input as the labels, and shifts them itself: each place predicts the next. Its loss
@@ -118,9 +121,17 @@ struct SupervisedModule::Parts {
   }
 
   detail::MeanLoss loss_of(const ModelOutputs& outputs, const SupervisedBatch& batch) {
-    if (loss != nullptr) return mean_loss(*loss, compared(loss->kind, outputs, batch), options.ignore_index);
+    if (loss != nullptr) {
+      const std::vector<detail::Compared> pairs = compared(loss->kind, outputs, batch);
+      if (pairs.size() == 1) return mean_loss(*loss, pairs.front(), options.ignore_index);
+      at::Tensor sum = loss->compute(pairs.front(), options.ignore_index);
+      for (const detail::Compared& pair : std::span(pairs).subspan(1))
+        sum = sum + loss->compute(pair, options.ignore_index);
+      return {sum, detail::as_count(rows_in(batch.target), sum)};
+    }
     const at::Tensor value = own_loss_of(outputs);
-    if (!batch.target.defined()) return {value, at::full({}, samples_in(batch), value.options().dtype(at::kLong))};
+    if (!batch.target.defined() || !batch.more_targets.empty())
+      return {value, detail::as_count(samples_in(batch), value)};
     return {value,
             detail::count_of(shifts_target(batch) ? batch.target.slice(1, 1) : batch.target, options.ignore_index)};
   }
@@ -141,6 +152,7 @@ struct SupervisedModule::Parts {
     SupervisedBatch rest = batch;
     rest.target = unpadded(batch.target, samples, padding);
     for (at::Tensor& input : rest.inputs) input = unpadded(input, samples, padding);
+    for (at::Tensor& target : rest.more_targets) target = unpadded(target, samples, padding);
     ModelOutputs outputs = run(loss ? batch : rest);
     for (auto& output : outputs) output.value() = unpadded(output.value(), samples, loss ? padding : 0);
     const auto [value, count] = loss_of(outputs, rest);
@@ -149,23 +161,44 @@ struct SupervisedModule::Parts {
 
   /// What a metric of `kind` gets.
   detail::Compared measured(detail::OutputKind kind, const ModelOutputs& outputs, const SupervisedBatch& batch) {
-    detail::Compared pair = compared(kind, outputs, batch);
+    detail::Compared pair = compared(kind, outputs, batch).front();
     if (loss != nullptr) return loss->takes_logarithms ? detail::Compared{pair.output.exp(), pair.target} : pair;
     if (kind != detail::OutputKind::ClassScores) return pair;
     return as_its_loss_compares(pair, batch, own_loss_of(outputs), options.ignore_index);
   }
 
-  detail::Compared compared(detail::OutputKind kind, const ModelOutputs& outputs, const SupervisedBatch& batch) const {
+  /// The outputs that so many targets belong to: the first ones that are no loss, and in any case "logits".
+  std::vector<at::Tensor> scored(const ModelOutputs& outputs, std::size_t targets) const {
+    std::vector<at::Tensor> chosen;
+    for (const auto& output : outputs) {
+      if (output.key() == "loss" || output.key() == own_loss) continue;
+      const bool would_be_left_out = output.key() == "logits" && chosen.size() >= targets;
+      chosen.insert(would_be_left_out ? chosen.begin() : chosen.end(), output.value());
+    }
+    detail::require(!chosen.empty(),
+                    "SupervisedModule: the model returns only its loss, so there is nothing to compare with the "
+                    "target. Let it return its scores too.");
+    detail::require(targets <= chosen.size(),
+                    "SupervisedModule: there are {} targets, and the model has {} outputs for them. Pass no more.",
+                    targets, chosen.size());
+    chosen.resize(targets);
+    return chosen;
+  }
+
+  /// Each target with its output. A model that has its own loss may take further targets for anything.
+  std::vector<detail::Compared> compared(detail::OutputKind kind, const ModelOutputs& outputs,
+                                         const SupervisedBatch& batch) const {
+    detail::require(batch.target.defined(),
+                    "SupervisedModule: there is no target. Name its array or column in data.target, or in a solver "
+                    "pass it after the inputs.");
     detail::require(kind != detail::OutputKind::Values || !batch.target_is_class,
                     "SupervisedModule: the target holds the names of classes, and a loss or metric for values would "
                     "take their numbers for amounts. Use cross_entropy, or give a target of numbers.");
-    const auto is_other = [&](const auto& output) { return output.key() != "loss" && output.key() != own_loss; };
-    const auto first = std::ranges::find_if(outputs, is_other);
-    detail::require(first != outputs.end(),
-                    "SupervisedModule: the model returns only its loss, so there is nothing to compare with the "
-                    "target. Let it return its scores too.");
-    return line_up(kind, outputs.contains("logits") ? outputs["logits"] : first->value(), batch.target,
-                   options.class_dim);
+    const std::vector<at::Tensor> targets = detail::targets_of(batch);
+    std::vector<detail::Compared> pairs;
+    for (const at::Tensor& output : scored(outputs, loss ? targets.size() : 1))
+      pairs.push_back(line_up(kind, output, targets[pairs.size()], options.class_dim));
+    return pairs;
   }
 
   Options options;
@@ -201,12 +234,15 @@ void SupervisedModule::train(bool on) {
 }
 
 void SupervisedModule::on_before_batch_transfer(SupervisedBatch& batch, const Step& step) {
-  if (parts_->loss == nullptr || !batch.target.defined() || !batch.target.is_cpu()) return;
-  detail::check_target_values(parts_->loss->kind, batch.target);
+  if (parts_->loss == nullptr) return;
   // In training, skip_nonfinite_steps may see to it, and otherwise the fit fails.
-  detail::require(is_training() || context().stage() == Stage::Predict || !batch.target.is_floating_point() ||
-                      !batch.target.isnan().any().item<bool>(),
-                  "SupervisedModule: a target in batch {} is NaN. Fill it in, or remove its sample.", step.batch_idx);
+  const bool may_be_nan = is_training() || context().stage() == Stage::Predict;
+  for (const at::Tensor& target : detail::targets_of(batch)) {
+    if (!target.is_cpu()) continue;
+    detail::check_target_values(parts_->loss->kind, target);
+    detail::require(may_be_nan || !target.is_floating_point() || !target.isnan().any().item<bool>(),
+                    "SupervisedModule: a target in batch {} is NaN. Fill it in, or remove its sample.", step.batch_idx);
+  }
 }
 
 Loss SupervisedModule::training_step(const SupervisedBatch& batch, const Step& step) {

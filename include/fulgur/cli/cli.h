@@ -43,10 +43,10 @@ struct Invocation {
 struct Program {
   Option (*data)();
   const std::type_info* data_type = nullptr;
-  void (*invoke)(const Invocation&);
+  void (*invoke)(const Invocation&) = nullptr;
   Option (*model)();
   const std::type_info* model_type = nullptr;
-  bool takes_optimizer;
+  bool takes_optimizer = true;
 };
 
 int run_cli(int argc, const char* const* argv, const Program& program, const CliOptions& options);
@@ -65,13 +65,18 @@ class Reoptimized final : public Model {
   Optimize optimize_;
 };
 
+/// Without `optimize`, it keeps its own optimizer.
+template <class Model>
+std::shared_ptr<Model> construct_model(const Value& options, [[maybe_unused]] const Optimize& optimize) {
+  if constexpr (!std::is_final_v<Model>) {
+    if (optimize) return construct<Reoptimized<Model>>(options, optimize);
+  }
+  return construct<Model>(options);
+}
+
 template <class Model, class Data>
 void invoke(const Invocation& call) {
-  std::shared_ptr<Model> model;
-  if constexpr (!std::is_final_v<Model>) {
-    if (call.optimize) model = construct<Reoptimized<Model>>(call.model, call.optimize);
-  }
-  if (!model) model = construct<Model>(call.model);
+  const std::shared_ptr<Model> model = construct_model<Model>(call.model, call.optimize);
   const std::shared_ptr<Data> data = construct<Data>(call.data);
   for (const Stage stage : call.stages) {
     const FitOptions from = call.files(stage);

@@ -21,11 +21,16 @@ struct SupervisedBatch {
   bool target_is_class = false;
   /// The model's input that gets the target, if it computes its own loss and has one of that name.
   std::string target_name{};
+  /// The targets of the model's next outputs, whose losses are added to that of `target`. A model that computes its own
+  /// loss gets them after that one.
+  std::vector<at::Tensor> more_targets{};
 };
 
 template <>
 struct BatchTraits<SupervisedBatch> {
-  static auto members(SupervisedBatch& batch) { return std::tie(batch.inputs, batch.target, batch.ids); }
+  static auto members(SupervisedBatch& batch) {
+    return std::tie(batch.inputs, batch.target, batch.ids, batch.more_targets);
+  }
 };
 
 }  // namespace fulgur

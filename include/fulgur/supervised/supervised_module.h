@@ -36,11 +36,13 @@ struct SupervisedPrediction {
   std::vector<std::string> ids{};
 };
 
-/// Trains a model from Python with a loss and metrics that are chosen by name. It is the model of `fulgur fit`.
+/// Trains a model from Python with a loss and metrics that are chosen by name. It is the model of `fulgur fit`,
+/// and of the C interface.
 ///
 /// It logs `train_loss`, `val_loss` and `test_loss`, and metrics as `val_accuracy` and `test_accuracy`. Each
-/// loss counts by its elements, so no value depends on how the samples are divided. Its `state_dict` has the keys of
-/// the Python model, without a prefix.
+/// loss counts by its elements, so no value depends on how the samples are divided. A sum over several targets counts
+/// by its samples, and the metrics are for the first target. Its `state_dict` has the keys of the Python model, without
+/// a prefix.
 class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
  public:
   using Options = SupervisedModuleOptions;
@@ -53,7 +55,7 @@ class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
   /// Targets keep their precision. The model converts its inputs itself.
   bool converts_batches() const override { return false; }
 
-  /// Checks the target's values, while reading them costs no wait for a device.
+  /// Checks the targets' values, while reading them costs no wait for a device.
   void on_before_batch_transfer(SupervisedBatch& batch, const Step& step) override;
 
   Loss training_step(const SupervisedBatch& batch, const Step& step) override;

@@ -1,12 +1,12 @@
 #include <sys/mman.h>
 
-#include "support/hosted.h"
+#include "support/solver.h"
 
 namespace fulgur::test {
 namespace {
 
 using testing::HasSubstr;
-using CArrays = Hosted;
+using CArrays = Solver;
 
 TEST_F(CArrays, GiveTheSameInEitherOrderAndWithGaps) {
   const fulgur_trainer trainer = create(config());

@@ -1,13 +1,13 @@
 #include <thread>
 
-#include "support/hosted.h"
+#include "support/solver.h"
 
 namespace fulgur::test {
 namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
-using CCalls = Hosted;
+using CCalls = Solver;
 
 TEST_F(CCalls, GiveTheBitsOfCpp) {
   seed_everything(3);
@@ -19,12 +19,12 @@ TEST_F(CCalls, GiveTheBitsOfCpp) {
   const double expected_loss = trainer.callback_metrics().at("train_loss");
   training.finish();
 
-  const fulgur_trainer hosted = create(config());
-  train_until(hosted, 6);
+  const fulgur_trainer handle = create(config());
+  train_until(handle, 6);
   double loss = 0;
-  EXPECT_EQ(outcome_of(fulgur_metric(hosted, "train_loss", &loss)), "ok");
+  EXPECT_EQ(outcome_of(fulgur_metric(handle, "train_loss", &loss)), "ok");
   EXPECT_EQ(loss, expected_loss);
-  EXPECT_EQ(result_after(6, hosted), expected);
+  EXPECT_EQ(result_after(6, handle), expected);
 }
 
 TEST_F(CCalls, ResumeExactlyWithTheirLogAndTellTheStep) {

@@ -7,10 +7,10 @@
 #include <string>
 
 #include <fulgur/c.h>
+#include <fulgur/supervised/supervised_module.h>
 
 #include "c/host_state.h"
-#include "c/hosted_config.h"
-#include "c/hosted_module.h"
+#include "cli/run_config.h"
 #include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
@@ -22,11 +22,12 @@ struct ArrayList {
 };
 
 /// What a `fulgur_trainer` names: a Trainer, its model and its `Training`. The methods are the functions of `c.h`.
-class HostedTrainer final : private Stateful {
+/// No two calls may overlap, even of different objects.
+class SolverTrainer final : private Stateful {
  public:
-  static std::unique_ptr<HostedTrainer> create(const char* config_path, std::optional<MpiCommunicator> communicator,
+  static std::unique_ptr<SolverTrainer> create(const char* config_path, std::optional<MpiCommunicator> communicator,
                                                const char* ckpt_path);
-  HostedTrainer(HostedConfig config, TrainerOptions options);
+  SolverTrainer(const std::filesystem::path& config_path, RunConfig config, TrainerOptions options);
 
   void train(ArrayList inputs, ArrayList targets);
   void predict(ArrayList inputs, ArrayList outputs);
@@ -40,8 +41,6 @@ class HostedTrainer final : private Stateful {
  private:
   State state_dict() const override;
 
-  /// Collective. If the config leaves the seed open, it is the checkpoint's, or else a random one.
-  void seed(const std::filesystem::path& ckpt_path);
   at::Device device() const { return impl_.state.hardware.device(); }
   void wait_for_device(ArrayList first, ArrayList second) const;
 
@@ -50,19 +49,16 @@ class HostedTrainer final : private Stateful {
   /// Runs `code`, and if that throws ends training on all ranks.
   void collectively(c10::function_ref<void()> code);
 
-  Value config_;
+  RunConfig config_;
   /// Its config's file, and how many trainers with that and its folder were alive before it.
   std::shared_ptr<const std::string> name_;
   Trainer trainer_;
   TrainerImpl& impl_;
-  mutable RandomTurn random_;
-  std::optional<HostedModule> model_;
+  mutable OwnRandomState random_;
+  std::shared_ptr<SupervisedModule> model_;
   std::optional<Training<SupervisedBatch>> training_;
   /// Why `training_` is gone.
   std::string failure_;
 };
-
-/// Without LibTorch's stack trace.
-std::string message_of(const std::exception& error);
 
 }  // namespace fulgur::detail

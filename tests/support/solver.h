@@ -1,4 +1,4 @@
-// A host program's side of fulgur/c.h.
+// A solver's side of fulgur/c.h.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -31,7 +31,7 @@ inline fulgur_array array_of(const torch::Tensor& tensor) {
 inline std::string outcome_of(std::int32_t status) { return status == FULGUR_OK ? "ok" : fulgur_message(); }
 
 /// A folder with a config for net.pt2, which has dropout and batch norms, takes [n, 6] and returns [n, 2] and [n, 8].
-class Hosted : public testing::Test {
+class Solver : public testing::Test {
  protected:
   using Tensors = std::vector<torch::Tensor>;
 

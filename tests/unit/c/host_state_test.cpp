@@ -1,15 +1,16 @@
 #include <cfenv>
 #include <csignal>
+#include <thread>
 
-#include "support/hosted.h"
+#include "support/solver.h"
 
 namespace fulgur::test {
 namespace {
 
 using testing::HasSubstr;
-using CGuest = Hosted;
+using CHostState = Solver;
 
-TEST_F(CGuest, LeavesTheHostsRandomNumbersAlone) {
+TEST_F(CHostState, LeavesTheHostsRandomNumbersAlone) {
   // NOLINTNEXTLINE(misc-predictable-rand): hosts use it
   const auto draw = [] { return std::pair(std::rand(), torch::rand({}).item<float>()); };
   seed_everything(11);
@@ -19,7 +20,15 @@ TEST_F(CGuest, LeavesTheHostsRandomNumbersAlone) {
   EXPECT_EQ(draw(), expected);
 }
 
-TEST_F(CGuest, LeavesTheHostItsThreadsBetweenCallsAndItsFlagsAfterwards) {
+TEST_F(CHostState, TrainersOfTwoThreadsEachHaveTheirOwnRandomNumbers) {
+  const auto alone = result_after(4, create(config()));
+  const fulgur_trainer trainer = create(config());
+  train_until(trainer, 2);
+  std::thread([&] { EXPECT_EQ(result_after(4, create(config())), alone); }).join();
+  EXPECT_EQ(result_after(4, trainer), alone);
+}
+
+TEST_F(CHostState, LeavesTheHostItsThreadsBetweenCallsAndItsFlagsAfterwards) {
   at::set_num_threads(3);
   const fulgur_trainer first = create(config("deterministic: true, num_threads: 1"));
   const fulgur_trainer second = create(config("num_threads: 2, precision: 64-true"));
@@ -34,7 +43,7 @@ TEST_F(CGuest, LeavesTheHostItsThreadsBetweenCallsAndItsFlagsAfterwards) {
   EXPECT_EQ(c10::get_default_dtype_as_scalartype(), at::kFloat);
 }
 
-TEST_F(CGuest, TripsNoneOfTheHostsFloatingPointTraps) {
+TEST_F(CHostState, TripsNoneOfTheHostsFloatingPointTraps) {
   at::set_num_threads(1);
   const fulgur_trainer trainer = create(config());
   const Tensors huge{input_at(0) * 1e38, target_at(0)};
@@ -48,7 +57,7 @@ TEST_F(CGuest, TripsNoneOfTheHostsFloatingPointTraps) {
   destroy(trainer);
 }
 
-TEST_F(CGuest, TwoClosuresInOneFolderEachResumeTheirOwn) {
+TEST_F(CHostState, TwoClosuresInOneFolderEachResumeTheirOwn) {
   const std::string first = config("", "seed_everything: true");
   const std::string second = scratch / "second.yaml";
   std::filesystem::copy(first, second);
@@ -65,7 +74,7 @@ TEST_F(CGuest, TwoClosuresInOneFolderEachResumeTheirOwn) {
   }
 }
 
-TEST_F(CGuest, JoinsNoLaunchersJobAndHandlesNoSignal) {
+TEST_F(CHostState, JoinsNoLaunchersJobAndHandlesNoSignal) {
   for (const auto& [name, value] : {std::pair("RANK", "1"), {"LOCAL_RANK", "1"}, {"WORLD_SIZE", "2"}})
     ::setenv(name, value, 1);
   const fulgur_trainer trainer = create(config("strategy: ddp"));
@@ -79,7 +88,7 @@ TEST_F(CGuest, JoinsNoLaunchersJobAndHandlesNoSignal) {
   destroy(trainer);
 }
 
-TEST_F(CGuest, TrainersTakeTurnsAsIfAloneAndASignalSavesEachExactly) {
+TEST_F(CHostState, TrainersTakeTurnsAsIfAloneAndASignalSavesEachExactly) {
   const auto config_of = [&](const std::string& seed) {
     root = scratch / seed;
     return config("handle_signals: true", "seed_everything: " + seed);

@@ -1,30 +1,31 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include <fulgur/base/amount.h>
 #include <fulgur/core/callback.h>
-#include <fulgur/optim/scheduler.h>
+#include <fulgur/optim/schedulers.h>
 
-namespace fulgur::detail {
+namespace fulgur {
 
-/// Lightning's callback of this name, for its configs. From `swa_epoch_start` on, the learning rate goes to `swa_lrs`
-/// in place of the schedule, and the weights at the start of each epoch are averaged. The module ends with that
-/// average.
+struct StochasticWeightAveragingOptions {
+  /// Epochs in which the learning rate goes to `swa_lrs`.
+  std::int64_t annealing_epochs = 10;
+  /// The curve that it follows on the way.
+  optim::AnnealStrategy annealing_strategy = optim::AnnealStrategy::Cos;
+  /// The first epoch to average, counted from 1, or its share of `max_epochs`.
+  Amount swa_epoch_start = 0.8;
+  /// The learning rate while averaging. Required.
+  optim::PerGroup<double> swa_lrs = 0.0;
+};
+
+/// From `swa_epoch_start` on, takes the learning rate to `swa_lrs` in place of the schedule, and averages the weights
+/// that each epoch starts with. Validation and checkpoints have the trained weights. The module ends with the average
+/// and with batch norms measured anew, and that is saved as `swa.ckpt` unless `enable_checkpointing` is off.
 class StochasticWeightAveraging : public Callback {
  public:
-  enum class Annealing { Cos, Linear };
-
-  struct Options {
-    std::int64_t annealing_epochs = 10;
-    Annealing annealing_strategy = Annealing::Cos;
-    Amount swa_epoch_start = 0.8;
-    optim::PerGroup<double> swa_lrs = 0.0;
-
-    static constexpr auto meanings = R"(
-      annealing_epochs: Epochs in which the learning rate goes to swa_lrs
-      annealing_strategy: The way that it takes
-      swa_epoch_start: The first epoch to average, counted from 1, or its share of max_epochs
-      swa_lrs: The learning rate while averaging)";
-  };
+  using Options = StochasticWeightAveragingOptions;
 
   explicit StochasticWeightAveraging(Options options);
 
@@ -32,7 +33,6 @@ class StochasticWeightAveraging : public Callback {
   void on_train_epoch_start(Context& context, const Event& event) override;
   void on_train_end(Context& context, const Event& event) override;
   void on_save_checkpoint(Context& context, const Event& event) override;
-  void on_exception(Context& context, const Event& event) override;
 
   State state_dict() const override;
   void load_state_dict(const State& state) override;
@@ -53,4 +53,4 @@ class StochasticWeightAveraging : public Callback {
   bool is_used_ = false;
 };
 
-}  // namespace fulgur::detail
+}  // namespace fulgur
