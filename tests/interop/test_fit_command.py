@@ -138,6 +138,7 @@ class Commands(InScratchFolder):
         config = self.latest_run() / "config.yaml"
         self.run_program(BIN / "fulgur", "fit", "-c", config, "--ckpt_path", "last", "--trainer.max_steps", "10")
         straight = models.logged(self.folder / "straight/fulgur_logs/version_0", "train_loss")
+        self.assertEqual(len(straight), 10)
         self.assertEqual(models.logged(self.latest_run(), "train_loss"), straight)
 
     def test_inputs_go_by_the_names_that_python_had(self):

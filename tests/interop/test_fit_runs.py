@@ -97,7 +97,9 @@ class Runs(WithModel):
         with mock.patch.dict(os.environ, SECRET="hush"):
             self.fulgur(f"fit {TABLE} --model.path ${{oc.env:SECRET}}.pt2 --trainer.max_epochs 1")
             self.fulgur(f"test --ckpt_path {FIRST} --data.test train.csv")
-        for file in self.folder.glob("fulgur_logs/**/*.*"):
+        files = list(self.folder.glob("fulgur_logs/**/*.*"))
+        self.assertLessEqual({".ckpt", ".csv", ".yaml"}, {file.suffix for file in files})
+        for file in files:
             self.assertNotIn(b"hush", file.read_bytes(), file)
 
     def test_a_resumed_runs_config_keeps_the_variable_in_its_ckpt_path(self):

@@ -147,6 +147,7 @@ class Configs(Case):
         for flag in ("--trainer.callbacks.help", "--trainer.logger.help", "--optimizer.help", "--lr_scheduler.help"):
             pages += [self.digits(flag, name).stdout for name in self.digits(flag).stdout.split()]
         self.assertGreater(len(pages), 25)
+        self.assertGreater(len(re.findall(r"(?m)^  --\S+  \(.*\n {6}\S", "".join(pages))), 200)
         self.assertEqual(re.findall(r"(?m)^  (--\S+)  \(.*\n(?! {6}\S)", "".join(pages)), [])
 
 

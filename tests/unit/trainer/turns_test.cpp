@@ -75,10 +75,12 @@ TEST(Turns, EachTrainerStepsWithItsOwnFlagsAndLeavesNoneBehind) {
   std::vector<std::size_t> order{0, 1, 2};
   do {
     std::array<Probe, 3> models;
+    int steps = 0;
     std::vector<Trainer> trainers;
     std::vector<Training<Tensor>> trainings;
     for (std::size_t i = 0; i < 3; ++i) {
       models.at(i).in_training = [&, i](const Tensor&, const Step&) {
+        ++steps;
         EXPECT_EQ(torch::ones({}).scalar_type(), i == 0 ? torch::kDouble : torch::kFloat);
         EXPECT_EQ(at::globalContext().deterministicAlgorithms(), i != 1);
         EXPECT_EQ(at::get_num_threads(), options[i].num_threads.value_or(std::get<2>(before)));
@@ -92,6 +94,7 @@ TEST(Turns, EachTrainerStepsWithItsOwnFlagsAndLeavesNoneBehind) {
       }
       trainings[finishing].finish();
     }
+    EXPECT_EQ(steps, 3 + 2 + 1);
     EXPECT_EQ(libtorch_flags(), before);
   } while (std::ranges::next_permutation(order).found);
 }
