@@ -119,7 +119,7 @@ std::optional<RestoreOptions> RunConfig::restore_from(std::string_view key) cons
 }
 
 State RunConfig::defaults_in(const Checkpoint& checkpoint, std::string_view key) const {
-  return State(config_of(checkpoint, *find_part(schema_.root(), "model"), restore_from(key)));
+  return config_of(checkpoint, *find_part(schema_.root(), "model"), restore_from(key));
 }
 
 void RunConfig::take_defaults(SavedDefaults saved) {

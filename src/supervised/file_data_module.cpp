@@ -51,14 +51,6 @@ DataLoader<SupervisedBatch> FileDataModule::loader(const std::filesystem::path& 
     if (columns_.empty()) columns_ = detail::input_columns(first, options_);
     if (stage != Stage::Predict || has_training) learn_classes(detail::target_classes(first, options_));
   }
-  const auto is_target = [&](const auto& column) {
-    return table.has(column) && table.position(column) == table.position(options_.target);
-  };
-  detail::require(
-      !table.has(options_.target) || std::ranges::none_of(columns_, is_target),
-      "FileDataModule: the target {:?} is one of the columns that these weights take, so the model would be "
-      "told the answer. Name another target, or turn strict off and name the columns in data.inputs.",
-      options_.target);
   return {detail::table_samples(table, options_, stage, columns_, classes_), batches};
 }
 

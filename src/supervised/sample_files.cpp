@@ -32,6 +32,11 @@ std::vector<std::string> ids_of(const std::filesystem::path& path, const std::st
   return ids;
 }
 
+/// The table knows which spellings mean the same column.
+bool is_same_column(const Table& table, const std::string& one, const std::string& other) {
+  return table.has(one) && table.has(other) && table.position(one) == table.position(other);
+}
+
 class ImageSamples final : public Dataset<SupervisedBatch> {
  public:
   ImageSamples(ImageFolder images, bool with_ids) : images_(std::move(images)), with_ids_(with_ids) {}
@@ -114,11 +119,7 @@ Table table_for(const std::filesystem::path& path, const FileDataModuleOptions& 
 }
 
 std::vector<std::string> input_columns(const Table& table, const FileDataModuleOptions& options) {
-  // The table knows which spellings mean the same column.
-  const auto is_same = [&](const std::string& one, const std::string& other) {
-    return table.has(one) && table.has(other) && table.position(one) == table.position(other);
-  };
-  const auto is_target = [&](const std::string& column) { return is_same(column, options.target); };
+  const auto is_target = [&](const std::string& column) { return is_same_column(table, column, options.target); };
   require(
       std::ranges::none_of(options.inputs, is_target),
       "FileDataModule: the target {:?} is one of the inputs too, so the model would be told the answer. Take it out "
@@ -126,7 +127,9 @@ std::vector<std::string> input_columns(const Table& table, const FileDataModuleO
       options.target);
   if (!options.inputs.empty()) return options.inputs;
   std::vector<std::string> columns = table.columns();
-  std::erase_if(columns, [&](const std::string& column) { return is_target(column) || is_same(column, options.id); });
+  std::erase_if(columns, [&](const std::string& column) {
+    return is_target(column) || is_same_column(table, column, options.id);
+  });
   return columns;
 }
 
@@ -140,6 +143,11 @@ std::vector<std::string> target_classes(const Table& table, const FileDataModule
 
 SupervisedBatch table_samples(const Table& table, const FileDataModuleOptions& options, Stage stage,
                               const std::vector<std::string>& columns, const std::vector<std::string>& classes) {
+  require(
+      std::ranges::none_of(columns, [&](const auto& column) { return is_same_column(table, column, options.target); }),
+      "FileDataModule: the target {:?} is one of the columns that these weights take, so the model would be "
+      "told the answer. Name another target, or turn strict off and name the columns in data.inputs.",
+      options.target);
   SupervisedBatch samples{.inputs = {table.matrix(columns, at::kDouble)}, .target_name = options.target};
   if (stage == Stage::Predict) {
     if (!options.id.empty()) samples.ids = table.strings(options.id);

@@ -21,6 +21,7 @@ Table table_for(const std::filesystem::path& path, const FileDataModuleOptions& 
 std::vector<std::string> input_columns(const Table& table, const FileDataModuleOptions& options);
 /// None if the target is a column of numbers.
 std::vector<std::string> target_classes(const Table& table, const FileDataModuleOptions& options);
+/// Throws if the target is one of the `columns`.
 SupervisedBatch table_samples(const Table& table, const FileDataModuleOptions& options, Stage stage,
                               const std::vector<std::string>& columns, const std::vector<std::string>& classes);
 
