@@ -1,15 +1,20 @@
-# What gloo.cpp and nccl.cpp in src/distributed/ need to include c10d's back ends.
-set(gloo_source ${PROJECT_SOURCE_DIR}/src/distributed/gloo.cpp)
-set(nccl_source ${PROJECT_SOURCE_DIR}/src/distributed/nccl.cpp)
+# What src/libtorch/ needs beyond the other folders.
+
+# Its part of the models is compiled together with theirs.
+file(GLOB model_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/libtorch/models/*.cpp)
+target_sources(fulgur PRIVATE ${model_sources})
+set_source_files_properties(${model_sources} PROPERTIES UNITY_GROUP models)
+
+set(gloo_source ${PROJECT_SOURCE_DIR}/src/libtorch/gloo.cpp)
+set(nccl_source ${PROJECT_SOURCE_DIR}/src/libtorch/nccl.cpp)
 set_source_files_properties(${gloo_source} ${nccl_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 find_path(FULGUR_GLOO_INCLUDE_DIR gloo/rendezvous/store.h PATHS ${TORCH_INSTALL_PREFIX}/include NO_DEFAULT_PATH)
 if(NOT FULGUR_GLOO_INCLUDE_DIR)
-  foreach(header IN ITEMS algorithm common/error context rendezvous/store transport/device)
-    file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h CONTENT "#include \"distributed/gloo_names.h\"\n")
-  endforeach()
-  set_property(SOURCE ${gloo_source} APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
-  set(FULGUR_GLOO_STAND_INS ${CMAKE_CURRENT_BINARY_DIR}/stand_ins PARENT_SCOPE)
+  set(FULGUR_GLOO_STAND_INS ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+  set(FULGUR_GLOO_STAND_INS ${FULGUR_GLOO_STAND_INS} PARENT_SCOPE)
+  include(${CMAKE_CURRENT_LIST_DIR}/gloo_stand_ins.cmake)
+  set_property(SOURCE ${gloo_source} APPEND PROPERTY INCLUDE_DIRECTORIES ${FULGUR_GLOO_STAND_INS})
 endif()
 
 if(TARGET torch_cuda)

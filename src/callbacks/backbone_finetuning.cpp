@@ -7,6 +7,7 @@
 #include "callbacks/batch_norms.h"
 #include "core/monitor.h"
 #include "distributed/replica.h"
+#include "libtorch/tensors.h"
 #include "optim/gradients.h"
 
 namespace fulgur {
@@ -24,7 +25,7 @@ torch::nn::Module& submodule(Context& context, const std::string& path) {
 
 std::unordered_set<const void*> identities(const std::vector<at::Tensor>& tensors) {
   std::unordered_set<const void*> found;
-  for (const at::Tensor& tensor : tensors) found.insert(tensor.unsafeGetTensorImpl());
+  for (const at::Tensor& tensor : tensors) found.insert(detail::identity_of(tensor));
   return found;
 }
 
@@ -36,7 +37,7 @@ detail::NamedTensors main_parameters(torch::nn::Module& backbone) {
   detail::NamedTensors parameters = detail::distinct_parameters(backbone);
   std::erase_if(parameters, [&](const auto& named) {
     const at::Tensor& tensor = named.second;
-    return of_norms.contains(tensor.unsafeGetTensorImpl()) || !(tensor.is_floating_point() || tensor.is_complex());
+    return of_norms.contains(detail::identity_of(tensor)) || !(tensor.is_floating_point() || tensor.is_complex());
   });
   return parameters;
 }
@@ -75,7 +76,7 @@ void BackboneFinetuning::on_optimizers_configured(Context& context, const Event&
                   backbone_finetuning);
   const std::unordered_set<const void*> taken = optimized(context);
   for (const auto& [name, parameter] : main_parameters(submodule(context, options_.backbone))) {
-    detail::require(!taken.contains(parameter.unsafeGetTensorImpl()),
+    detail::require(!taken.contains(detail::identity_of(parameter)),
                     "{}: an optimizer has {}.{} already, so that can't get a learning rate of its own. In "
                     "configure_optimizers, pass only the parameters whose requires_grad() is true.",
                     backbone_finetuning, options_.backbone, name);
@@ -113,7 +114,7 @@ void BackboneFinetuning::unfreeze(Context& context) {
   const std::unordered_set<const void*> taken = optimized(context);
   std::vector<at::Tensor> added;
   for (const auto& [name, parameter] : detail::distinct_parameters(backbone)) {
-    if (!parameter.requires_grad() || taken.contains(parameter.unsafeGetTensorImpl())) continue;
+    if (!parameter.requires_grad() || taken.contains(detail::identity_of(parameter))) continue;
     // A batch norm that no optimizer had has been piling up gradients.
     parameter.mutable_grad().reset();
     added.push_back(parameter);

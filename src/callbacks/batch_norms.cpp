@@ -9,7 +9,7 @@
 #include "base/messages.h"
 #include "base/scope.h"
 #include "core/features.h"
-#include "models/layers.h"
+#include "libtorch/models/layers.h"
 
 namespace fulgur::detail {
 namespace {

@@ -8,7 +8,8 @@
 
 #include "base/messages.h"
 #include "base/terminal.h"
-#include "models/layers.h"
+#include "libtorch/models/layers.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur {
 namespace {
@@ -23,7 +24,7 @@ Count count_parameters(const torch::nn::Module& module) {
   Count count;
   std::unordered_set<const void*> seen;
   for (const at::Tensor& param : module.parameters()) {
-    if (!seen.insert(param.unsafeGetTensorImpl()).second) continue;
+    if (!seen.insert(detail::identity_of(param)).second) continue;
     count.all += param.numel();
     count.trainable += param.requires_grad() ? param.numel() : 0;
     count.bytes += param.numel() * param.element_size();

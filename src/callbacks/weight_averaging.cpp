@@ -10,6 +10,7 @@
 #include "base/messages.h"
 #include "callbacks/batch_norms.h"
 #include "distributed/replica.h"
+#include "libtorch/tensors.h"
 #include "state/tree.h"
 
 namespace fulgur {
@@ -196,11 +197,11 @@ void WeightAveraging::put_trained_back() {
 
 State WeightAveraging::replaced(Context& context, State weights, at::Tensor Entry::* with) const {
   std::unordered_map<const void*, at::Tensor> by_tensor;
-  for (const Entry& entry : entries_) by_tensor[entry.tensor.unsafeGetTensorImpl()] = entry.*with;
+  for (const Entry& entry : entries_) by_tensor[detail::identity_of(entry.tensor)] = entry.*with;
   // A tied tensor has several names.
   std::unordered_map<std::string, at::Tensor> by_name;
   for (const auto& tensors : {context.module().named_parameters(), context.module().named_buffers()}) {
-    for (const auto& tensor : tensors) by_name[tensor.key()] = by_tensor[tensor->unsafeGetTensorImpl()];
+    for (const auto& tensor : tensors) by_name[tensor.key()] = by_tensor[detail::identity_of(*tensor)];
   }
   for (auto& [key, value] : *weights.get_if<State::Dict>()) {
     if (const at::Tensor& other = by_name[detail::key_text(key)]; other.defined()) value = other;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
-#include <ATen/EmptyTensor.h>
 
 namespace fulgur::detail {
 namespace {
@@ -16,7 +15,7 @@ constexpr std::size_t most_bytes_borrowed = 1U << 20U;
 std::size_t start_of(const at::Tensor& tensor) { return tensor.storage_offset() * tensor.itemsize(); }
 
 std::size_t end_of(const at::Tensor& tensor) {
-  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+  return bytes_spanned(tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
 }
 
 void check_is_dense(const at::Tensor& tensor) {
@@ -47,7 +46,7 @@ BufferTable::BufferTable(std::vector<Buffer>& buffers, std::span<const at::Tenso
 }
 
 int BufferTable::find(const at::Tensor& tensor) const {
-  const auto found = by_storage_.find(tensor.storage().unsafeGetStorageImpl());
+  const auto found = by_storage_.find(identity_of(tensor.storage()));
   return found == by_storage_.end() ? -1 : found->second;
 }
 
@@ -55,11 +54,11 @@ int BufferTable::add(BufferKind kind, const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   const Buffer& buffer =
       buffers_.emplace_back(Buffer{.kind = kind, .device = tensor.device(), .bytes = storage.nbytes()});
-  tracking_.push_back({.storage = storage.getWeakStorageImpl(),
+  tracking_.push_back({.storage = WeakStorage(storage),
                        .held = buffer.is_temporary() ? c10::Storage() : storage,
                        .is_filled = kind != BufferKind::Empty});
   addresses_.push_back(buffer.is_temporary() ? nullptr : storage.mutable_data());
-  return by_storage_[storage.unsafeGetStorageImpl()] = static_cast<int>(buffers_.size()) - 1;
+  return by_storage_[identity_of(storage)] = static_cast<int>(buffers_.size()) - 1;
 }
 
 View BufferTable::describe(const at::Tensor& tensor) {
@@ -104,7 +103,7 @@ bool BufferTable::is_own(const at::Tensor& tensor) const {
 }
 
 at::Tensor BufferTable::copy_of(int buffer) const {
-  auto* data = static_cast<std::byte*>(tracking_[buffer].storage.lock()->mutable_data());
+  auto* data = static_cast<std::byte*>(tracking_[buffer].storage.lock().mutable_data());
   return bytes_at(data + tracking_[buffer].start, buffers_[buffer].bytes, buffers_[buffer].device).clone();
 }
 
@@ -150,14 +149,14 @@ void BufferTable::settle_external(int id) {
   Buffer& buffer = buffers_[id];
   std::erase_if(buffer.tensors, [](const ExternalTensor& seen) { return seen.is_gone(); });
   const c10::Storage& storage = tracking_[id].held;
-  const auto has_it = [&](const ExternalTensor& seen) { return seen.storage() == storage.unsafeGetStorageImpl(); };
+  const auto has_it = [&](const ExternalTensor& seen) { return seen.storage().is_alias_of(storage); };
   if (!std::ranges::all_of(buffer.tensors, has_it))
     throw Unreplayable(
         "it gives a tensor of the module other memory, another shape or another requires_grad. Change its values with "
         "copy_");
   if (storage.use_count() > 1) {
     buffer.contents.reset();
-    buffer.storage = storage.getWeakStorageImpl();
+    buffer.storage.emplace(storage);
     return;
   }
   if (!buffer.contents.defined() && !storage.allocator())

@@ -40,7 +40,7 @@ class BufferTable {
 
  private:
   struct Tracking {
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    WeakStorage storage;
     /// Set unless it is temporary.
     c10::Storage held{};
     /// Where the buffer begins in the storage.
@@ -57,7 +57,7 @@ class BufferTable {
   std::vector<Buffer>& buffers_;
   std::vector<Tracking> tracking_;
   Addresses addresses_;
-  std::unordered_map<const c10::StorageImpl*, int> by_storage_;
+  std::unordered_map<const void*, int> by_storage_;
   std::map<int, at::Tensor> originals_;
 };
 

@@ -6,7 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
-#include "device/device_graph.h"
+#include "libtorch/device_graph.h"
 
 namespace fulgur::detail {
 namespace {
@@ -42,23 +42,19 @@ struct Graphs::Output {
 
   /// A tensor over `fixed`, which spares a gradient its copy.
   at::Tensor lend() {
-    const auto release = [](void* storage) { delete static_cast<c10::Storage*>(storage); };
-    const c10::Storage& own = fixed.storage();
-    const c10::Storage storage({}, own.nbytes(),
-                               c10::DataPtr(own.mutable_data(), new c10::Storage(own), release, own.device()));
-    lent = storage.getWeakStorageImpl();
+    const c10::Storage storage = loan_of(fixed.storage());
+    lent.emplace(storage);
     return tensor_on(storage, view_of(fixed, 0));
   }
 
   /// Moves the borrower to other memory if it is still there, as a gradient is that accumulates.
   void reclaim() {
-    const auto borrower = lent ? lent->lock() : nullptr;
-    if (borrower) borrower->set_data_ptr_noswap(fixed.clone().storage().set_data_ptr({nullptr, fixed.device()}));
+    if (const c10::Storage loan = lent ? lent->lock() : c10::Storage()) end_loan(loan, fixed.clone().storage());
     lent.reset();
   }
 
   at::Tensor fixed;
-  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> lent{};
+  std::optional<WeakStorage> lent{};
 };
 
 struct Graphs::Graph {

@@ -4,12 +4,12 @@
 #include <limits>
 
 #include <ATen/ATen.h>
-#include <ATen/CPUGeneratorImpl.h>
-#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 
 #include "base/clock.h"
 #include "capture/matmul.h"
+#include "libtorch/generators.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -59,10 +59,10 @@ double best_time_of(const std::function<void()>& code) {
 // The order of a BLAS's additions follows from the shapes, and two orders don't give the same bits for all of a matrix
 // of random numbers. The usual ones cut the depth into blocks of a fixed length, or a short one into halves.
 std::optional<std::int64_t> block_with_libtorchs_bits(const Product& product) {
-  const at::Generator generator = at::detail::createCPUGenerator(1);
+  const at::Generator generator = cpu_generator(1);
   const auto random_like = [&](const Tensor& tensor) {
     if (!tensor.defined()) return tensor;
-    const auto count = static_cast<std::int64_t>(at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), 1));
+    const auto count = static_cast<std::int64_t>(bytes_spanned(tensor.sizes(), tensor.strides(), 1));
     return at::empty({count}, at::kFloat).uniform_(-1, 1, generator).as_strided(tensor.sizes(), tensor.strides());
   };
   Product trial{random_like(product.bias), random_like(product.left), random_like(product.right),

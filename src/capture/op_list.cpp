@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
-#include <c10/core/CPUAllocator.h>
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
@@ -20,24 +19,12 @@ constexpr std::size_t most_bytes_planned = 16U << 20U;
 /// That of CUDA's allocator, and a multiple of the CPU's. Kernels may round otherwise at another.
 std::size_t alignment_on(at::Device device) { return device.is_cpu() ? 64 : 512; }
 
-c10::Storage allocate(std::size_t bytes, at::Device device) {
-  const auto size = static_cast<std::int64_t>(bytes);
-  if (device.is_cpu()) return {{}, size, c10::GetCPUAllocator(), /*resizable=*/true};
-  return at::empty({size}, at::device(device).dtype(at::kByte)).storage();
-}
-
 /// Whether each result is one tensor with a new buffer to itself.
 bool has_plain_results(const Entry& entry) {
   int latest = -1;
   return !entry.results.empty() && std::ranges::all_of(entry.results, [&](const Operand& result) {
     return result.value.isNone() && result.views.size() == 1 && std::exchange(latest, result.views[0].buffer) < latest;
   });
-}
-
-/// The dispatch keys of this thread, without those that a recording lies below.
-c10::impl::LocalDispatchKeySet below_autograd(c10::impl::LocalDispatchKeySet keys) {
-  keys.excluded_ = keys.excluded_ | c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
-  return keys;
 }
 
 }  // namespace
@@ -62,7 +49,7 @@ c10::IValue OpList::value_of(const Operand& operand) const {
   };
   if (operand.views.empty()) return operand.value;
   if (operand.value.isNone()) return tensor_of(operand.views.front());
-  c10::impl::GenericList list(operand.value.toList().elementType());
+  BoxedList list(operand.value.toList().elementType());
   for (const View& view : operand.views)
     list.push_back(view.is_defined() || operand.value.isTensorList() ? c10::IValue(tensor_of(view)) : c10::IValue());
   return list;
@@ -121,10 +108,7 @@ void OpList::plan() {
   }
 }
 
-void OpList::point(int buffer, void* data) {
-  const c10::Storage& window = slots_[buffer].window;
-  if (window.data() != data) window.set_data_ptr_noswap({data, window.device()});
-}
+void OpList::point(int buffer, void* data) { point_at(slots_[buffer].window, data); }
 
 void OpList::run(Phase phase, const Addresses& addresses, Receiver receive) {
   std::byte* const base = arena_.reserve(planned_bytes_);
@@ -133,8 +117,7 @@ void OpList::run(Phase phase, const Addresses& addresses, Receiver receive) {
     if (!recording_.buffers[id].is_temporary()) point(id, addresses[id]);
     if (has_moved && slots_[id].offset) point(id, base + *slots_[id].offset);
   }
-  const c10::impl::LocalDispatchKeySet outside = c10::impl::tls_local_dispatch_key_set();
-  const c10::impl::ForceDispatchKeyGuard inside(below_autograd(outside));
+  const BelowAutograd as_recorded;
   const at::AutoGradMode restore(false);
   const std::span calls(calls_);
   for (const Call& call :
@@ -148,7 +131,7 @@ void OpList::run(Phase phase, const Addresses& addresses, Receiver receive) {
     } else if (call.op) {
       run_op(call);
     } else {
-      const c10::impl::ForceDispatchKeyGuard as_outside(outside);
+      const auto as_usual = as_recorded.lift();
       give(call, receive);
     }
     for (const int id : call.last_uses) slots_[id].memory = {};

@@ -1,7 +1,6 @@
 #include "capture/ops.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/text.h"
 
@@ -70,16 +69,8 @@ std::optional<OperatorHandle> out_form_of(const OperatorHandle& op, at::Device d
   // These first resize their result to hold the loss of each element, and warn that they do.
   if (is_one_of(op, {"binary_cross_entropy", "huber_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"}))
     return std::nullopt;
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  static const auto overloads = [&] {
-    std::multimap<std::string, std::string> by_name;
-    for (const c10::OperatorName& one : dispatcher.getAllOpNames()) by_name.emplace(one.name, one.overload_name);
-    return by_name;
-  }();
-  const c10::DispatchKey backend = c10::computeDispatchKey(at::kFloat, at::kStrided, device);
-  for (auto [overload, end] = overloads.equal_range(op.schema().name()); overload != end; ++overload) {
-    const std::optional<OperatorHandle> other = dispatcher.findSchema({overload->first, overload->second});
-    if (other && other->hasKernelForDispatchKey(backend) && is_out_form(other->schema(), op.schema())) return other;
+  for (const OperatorHandle& other : overloads_of(op)) {
+    if (has_kernel(other, device) && is_out_form(other.schema(), op.schema())) return other;
   }
   return std::nullopt;
 }

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "device/interceptor.h"
+#include "libtorch/dispatcher.h"
 
 namespace fulgur::detail {
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 #include "base/scope.h"
 #include "base/text.h"
@@ -13,28 +11,9 @@
 namespace fulgur::detail {
 namespace {
 
-namespace autograd = torch::autograd;
-
 constexpr const char* not_one_plain_pass =
     "its backward pass keeps the graph, runs twice, or has more to it than the loss. Put all terms into the loss that "
     "it returns, and leave backward as it is";
-
-class GradientWatcher final : public autograd::FunctionPreHook {
- public:
-  explicit GradientWatcher(std::function<void(const at::Tensor&)> see) : see_(std::move(see)) {}
-
-  autograd::variable_list operator()(const autograd::variable_list& gradients) override {
-    see_(gradients.front());
-    return gradients;
-  }
-
- private:
-  std::function<void(const at::Tensor&)> see_;
-};
-
-bool is_accumulator(const autograd::Node* node) {
-  return dynamic_cast<const autograd::AccumulateGrad*>(node) != nullptr;
-}
 
 bool are_equal(const RandomState& one, const RandomState& other) {
   return checksum_of(one.upcoming()) == checksum_of(other.upcoming());
@@ -44,7 +23,7 @@ bool are_equal(const RandomState& one, const RandomState& other) {
 
 StepResult RecordedStep::forward(c10::function_ref<StepResult()> step) {
   const auto is_wanted = [&] {
-    if (is_accumulator(autograd::get_current_node().get()))
+    if (backward_work() == BackwardWork::Accumulation)
       recorder_.refuse("it calls backward itself. Return the loss, or use torch::autograd::grad");
     return true;
   };
@@ -69,9 +48,7 @@ void RecordedStep::backward(c10::function_ref<void()> pass) {
   if (!boundary_.defined()) return pass();
   if (boundary_._version() != 0) recorder_.refuse("a hook changes its loss in place. Do that in the step");
   {
-    const AtExit unhook([removers = watch_leaves()] {
-      for (const auto& remove : removers) remove();
-    });
+    const AtExit unhook(graph_.emplace(boundary_).watch(std::bind_front(&Recorder::add_gradient, &recorder_)));
     const ScopedValue inside(is_in_backward_, true);
     random_states_.emplace_back(device_);
     recorder_.record(pass, [&] { return wants_op_of_backward(); });
@@ -79,14 +56,14 @@ void RecordedStep::backward(c10::function_ref<void()> pass) {
   }
   if (!has_seed_) recorder_.refuse(not_one_plain_pass);
   // Without its graph, a tensor of the step lives on only if the step has kept it.
-  if (!recorder_.refusal()) boundary_.grad_fn()->next_edges().assign(1, {});
+  if (!recorder_.refusal()) cut_off_graph(boundary_);
   boundary_.reset();
   finish();
 }
 
 bool RecordedStep::end_without_backward() {
   if (!boundary_.defined() || random_states_.size() > 2) return false;
-  boundary_.grad_fn()->next_edges().assign(1, {});
+  cut_off_graph(boundary_);
   boundary_.reset();
   finish();
   return true;
@@ -110,34 +87,8 @@ void RecordedStep::finish() {
   is_complete_ = true;
 }
 
-std::vector<std::function<void()>> RecordedStep::watch_leaves() {
-  std::vector<std::function<void()>> removers;
-  for (std::vector<Node*> open{boundary_.grad_fn().get()}; !open.empty();) {
-    Node* const node = open.back();
-    open.pop_back();
-    for (const autograd::Edge& edge : node->next_edges()) {
-      if (edge.is_valid() && nodes_.insert(edge.function.get()).second) open.push_back(edge.function.get());
-    }
-    if (!is_accumulator(node)) continue;
-    const at::Tensor& leaf = dynamic_cast<autograd::AccumulateGrad&>(*node).variable;
-    auto& hooks = node->tensor_pre_hooks();
-    const auto see = [this, &leaf](const at::Tensor& gradient) { recorder_.add_gradient(leaf, gradient); };
-    const auto* watcher = hooks.insert(hooks.begin(), std::make_unique<GradientWatcher>(see))->get();
-    removers.emplace_back(
-        [&hooks, watcher] { std::erase_if(hooks, [&](const auto& hook) { return hook.get() == watcher; }); });
-  }
-  return removers;
-}
-
 at::Tensor RecordedStep::take_seed(const at::Tensor& gradient) {
-  const auto leads_into_step = [&](Node* node) {
-    const auto is_inside = [&](const autograd::Edge& edge) { return nodes_.contains(edge.function.get()); };
-    return !nodes_.contains(node) && node != boundary_.grad_fn().get() &&
-           std::ranges::any_of(node->next_edges(), is_inside);
-  };
-  if (!is_in_backward_ || std::exchange(has_seed_, true) || autograd::get_current_graph_task_keep_graph() ||
-      at::GradMode::is_enabled() || !autograd::get_current_graph_task_exec_info()->empty() ||
-      std::ranges::any_of(*autograd::get_current_graph_task_nodes_in_graph(), leads_into_step)) {
+  if (!is_in_backward_ || std::exchange(has_seed_, true) || !graph_->has_plain_pass()) {
     recorder_.refuse(not_one_plain_pass);
     return gradient;
   }
@@ -148,9 +99,9 @@ at::Tensor RecordedStep::take_seed(const at::Tensor& gradient) {
 }
 
 bool RecordedStep::wants_op_of_backward() {
-  Node* const node = autograd::get_current_node().get();
-  if (is_accumulator(node) && !nodes_.contains(node)) recorder_.refuse(not_one_plain_pass);
-  return has_seed_ && node != nullptr && !is_accumulator(node);
+  const BackwardWork work = backward_work();
+  if (work == BackwardWork::Accumulation && !graph_->is_under_way()) recorder_.refuse(not_one_plain_pass);
+  return has_seed_ && work == BackwardWork::Derivative;
 }
 
 // What the step has written to is given the copies of what it held before, so there is nothing to take back.

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <unordered_set>
-
-#include <torch/csrc/autograd/function.h>
-
 #include "capture/executor.h"
 #include "capture/recorder.h"
 #include "device/random_state.h"
+#include "libtorch/autograd.h"
 
 namespace fulgur::detail {
 
@@ -41,10 +38,7 @@ class RecordedStep {
   std::optional<std::string> rehearse(Executor& executor);
 
  private:
-  using Node = torch::autograd::Node;
-
   void finish();
-  std::vector<std::function<void()>> watch_leaves();
   at::Tensor take_seed(const at::Tensor& gradient);
   bool wants_op_of_backward();
 
@@ -54,8 +48,7 @@ class RecordedStep {
   std::vector<RandomState> random_states_;
   /// A copy of the loss. Its node is where the recorded backward pass begins.
   at::Tensor boundary_;
-  /// Those that the backward pass has after that.
-  std::unordered_set<Node*> nodes_;
+  std::optional<BackwardGraph> graph_;
   bool is_in_backward_ = false;
   bool has_seed_ = false;
   bool is_complete_ = false;

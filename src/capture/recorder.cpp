@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include <c10/core/AutogradState.h>
-
 #include "base/messages.h"
 #include "base/scope.h"
 #include "capture/ops.h"
+#include "libtorch/autograd.h"
 
 namespace fulgur::detail {
 namespace {
@@ -14,7 +13,7 @@ namespace {
 Operand operand_of(const c10::IValue& value, c10::function_ref<View(const at::Tensor&)> describe) {
   if (value.isTensor()) return {.views = {describe(value.toTensor())}};
   if (!value.isTensorList() && !value.isOptionalTensorList()) return {.value = value};
-  Operand operand{.value = c10::impl::GenericList(value.toList().elementType())};
+  Operand operand{.value = BoxedList(value.toList().elementType())};
   for (const c10::IValue& item : value.toListRef())
     operand.views.push_back(item.isTensor() ? describe(item.toTensor()) : View());
   return operand;
@@ -44,10 +43,7 @@ void Recorder::refuse(std::string cause) {
 void Recorder::record(c10::function_ref<void()> code, c10::function_ref<bool()> is_wanted) {
   const ScopedValue active(current, this);
   const ScopedValue wanted(is_wanted_, is_wanted);
-  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
-  const AtExit restore(
-      [&, earlier = autograd.get_multithreading_enabled()] { autograd.set_multithreading_enabled(earlier); });
-  autograd.set_multithreading_enabled(false);
+  const BackwardOnThisThread here;
   const Scope intercepting(*this);
   code();
 }
@@ -60,8 +56,7 @@ void Recorder::aside(c10::function_ref<void()> code) {
 
 void Recorder::intercept(const OpCall& call) {
   // In inference mode, an op that is made of others comes here whole.
-  if (call.op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
-      call.op.schema().name().starts_with("aten::") && c10::InferenceMode::is_enabled())
+  if (is_composite(call.op) && call.op.schema().name().starts_with("aten::") && c10::InferenceMode::is_enabled())
     return call.run();
   const Pause pause;
   if (refusal_ || !(*is_wanted_)()) return call.run();

@@ -4,7 +4,7 @@
 
 #include "capture/buffer_table.h"
 #include "capture/digest.h"
-#include "device/interceptor.h"
+#include "libtorch/interceptor.h"
 
 namespace fulgur::detail {
 

@@ -7,41 +7,17 @@
 #include <string>
 #include <vector>
 
-#include <ATen/core/Tensor.h>
-#include <ATen/core/dispatch/Dispatcher.h>
+#include "libtorch/dispatcher.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
-
-/// A tensor, as a place in one of a recording's buffers.
-struct View {
-  /// -1 for a tensor that is undefined.
-  int buffer = -1;
-  at::ScalarType dtype = at::kByte;
-  at::DimVector sizes{};
-  at::DimVector strides{};
-  std::int64_t offset = 0;
-  bool is_conj = false;
-  bool is_neg = false;
-  /// Whether LibTorch has made it of a plain number, as in `x * 2`.
-  bool is_number = false;
-
-  bool is_defined() const { return buffer >= 0; }
-  bool operator==(const View&) const = default;
-};
-
-View view_of(const at::Tensor& tensor, int buffer);
-at::Tensor tensor_on(const c10::Storage& storage, const View& view);
-/// A storage for memory that something else owns.
-c10::Storage borrowed(void* data, std::size_t bytes, at::Device device);
-/// That memory as a row of bytes.
-at::Tensor bytes_at(void* data, std::size_t bytes, at::Device device);
 
 /// A tensor from outside the step, which a recording neither keeps alive nor takes to be unchanged.
 class ExternalTensor {
  public:
   explicit ExternalTensor(const at::Tensor& tensor);
   /// Its storage, if it still lives and has the layout and the `requires_grad` that it had.
-  const c10::StorageImpl* storage() const;
+  c10::Storage storage() const;
   /// One that has lost an owner counts as gone too: a member that was a registered buffer may have been replaced.
   bool is_gone() const { return tensor_.use_count() < owners_; }
   /// Between two steps.
@@ -49,7 +25,7 @@ class ExternalTensor {
   bool operator==(const ExternalTensor& other) const { return tensor_ == other.tensor_; }
 
  private:
-  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor_;
+  WeakTensor tensor_;
   View layout_;
   bool requires_grad_;
   mutable std::size_t owners_ = 1;
@@ -79,7 +55,7 @@ struct Buffer {
   std::size_t batch_index = 0;
   /// Of an external one: the tensors by which it is found. There are none if the step only sees it through `data()`.
   std::vector<ExternalTensor> tensors{};
-  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage{};
+  std::optional<WeakStorage> storage{};
   /// Of a constant one.
   at::Tensor contents{};
 

@@ -4,13 +4,12 @@
 #include <ranges>
 
 #include <ATen/ATen.h>
-#include <torch/csrc/autograd/graph_task.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include "base/messages.h"
 #include "base/scope.h"
 #include "capture/graphs.h"
-#include "device/device_graph.h"
+#include "libtorch/device_graph.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -32,8 +31,7 @@ Replayer::Replayer(Recording recording, Arena& arena)
   const auto seed = std::ranges::find(recording_.buffers, Buffer::Kind::Seed, &Buffer::kind);
   if (seed != recording_.buffers.end()) seed_buffer_ = static_cast<int>(seed - recording_.buffers.begin());
   for (const Entry& entry : recording_.entries) {
-    if (entry.kind == Entry::Kind::Gradient)
-      accumulators_[&entry] = torch::autograd::impl::grad_accumulator(entry.leaf);
+    if (entry.kind == Entry::Kind::Gradient) accumulators_.try_emplace(&entry, entry.leaf);
   }
 }
 
@@ -75,9 +73,9 @@ StepResult Replayer::forward() {
   });
   if (!result.loss.defined()) return result;
   loss_ = result.loss.set_requires_grad(true);
-  loss_.register_hook([loss = loss_.unsafeGetTensorImpl()](const at::Tensor& seed) {
+  loss_.register_hook([loss = identity_of(loss_)](const at::Tensor& seed) {
     Replayer* const self = awaiting_backward;
-    require(self != nullptr && self->loss_.unsafeGetTensorImpl() == loss && !at::GradMode::is_enabled(),
+    require(self != nullptr && identity_of(self->loss_) == loss && !at::GradMode::is_enabled(),
             "capture: a replayed step has one plain backward pass, and this is another. Turn capture off.");
     self->backward_with(seed);
   });
@@ -102,27 +100,9 @@ void Replayer::backward_with(const at::Tensor& seed) {
   addresses_[seed_buffer_] = seed.data_ptr();
   const at::NoGradGuard no_grad;
   run(Phase::Backward, [&](const Entry& entry, std::span<at::Tensor> tensors) {
-    entry.kind == Entry::Kind::Effect ? entry.effect(tensors) : accumulate(entry, std::move(tensors.front()));
+    entry.kind == Entry::Kind::Effect ? entry.effect(tensors)
+                                      : accumulators_.at(&entry).add(std::move(tensors.front()));
   });
-}
-
-// This is what autograd does with a leaf's node. Averaging over ranks is among the hooks.
-void Replayer::accumulate(const Entry& entry, at::Tensor gradient) {
-  torch::autograd::Node& node = *accumulators_.at(&entry);
-  at::Tensor& held = entry.leaf.mutable_grad();
-  const bool has_hooks =
-      !node.tensor_pre_hooks().empty() || !node.pre_hooks().empty() || node.tensor_post_acc_grad_hooks();
-  if (!has_hooks && !held.defined() && gradient.defined() && gradient.strides() == entry.leaf.strides() &&
-      gradient.is_non_overlapping_and_dense()) {
-    held = std::move(gradient);
-  } else {
-    torch::autograd::variable_list gradients(1);
-    gradients.front() = std::move(gradient);
-    for (const auto& hook : node.tensor_pre_hooks()) gradients = (*hook)(gradients);
-    for (const auto& hook : node.pre_hooks()) gradients = (*hook)(gradients);
-    node(std::move(gradients));
-  }
-  for (const auto& hook : node.post_hooks()) (*hook)({}, {});
 }
 
 void Replayer::release_memory() {

@@ -2,8 +2,6 @@
 
 #include <unordered_map>
 
-#include <torch/csrc/autograd/edge.h>
-
 #include "capture/op_list.h"
 #include "capture/recorded_step.h"
 
@@ -34,7 +32,6 @@ class Replayer {
  private:
   void run(Phase phase, Receiver receive);
   void backward_with(const at::Tensor& seed);
-  void accumulate(const Entry& entry, at::Tensor gradient);
 
   Recording recording_;
   Arena& arena_;
@@ -45,8 +42,8 @@ class Replayer {
   Addresses addresses_;
   int seed_buffer_ = -1;
   at::Tensor one_;
-  /// By the entry of its gradient, each leaf's node.
-  std::unordered_map<const Entry*, decltype(torch::autograd::Edge::function)> accumulators_;
+  /// By the entry of its gradient, each leaf's. Averaging over ranks is among their hooks.
+  std::unordered_map<const Entry*, LeafNode> accumulators_;
   /// Set between the two passes.
   at::Tensor loss_;
 };

@@ -6,6 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "base/text.h"
+#include "libtorch/tensors.h"
 #include "optim/gradients.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"
@@ -27,10 +28,10 @@ bool have_same_bits(const at::Tensor& one, const at::Tensor& other) {
 NamedTensors unregistered_parameters(const torch::nn::Module& module, const Optimization& optimization) {
   NamedTensors found;
   std::unordered_set<const void*> seen;
-  for (const auto& [name, parameter] : distinct_parameters(module)) seen.insert(parameter.unsafeGetTensorImpl());
+  for (const auto& [name, parameter] : distinct_parameters(module)) seen.insert(identity_of(parameter));
   for (const auto& optimizer : optimization.optimizers()) {
     for (const at::Tensor& parameter : parameters_of(*optimizer)) {
-      if (seen.insert(parameter.unsafeGetTensorImpl()).second)
+      if (seen.insert(identity_of(parameter)).second)
         found.emplace_back(text("(not in the module) {}", found.size()), parameter);
     }
   }
@@ -45,12 +46,10 @@ NamedTensors all_parameters(const torch::nn::Module& module, const Optimization&
 
 std::vector<std::string> names_in_optimizers(const torch::nn::Module& module, const Optimization& optimization) {
   std::unordered_map<const void*, std::string> names;
-  for (auto& [name, parameter] : all_parameters(module, optimization))
-    names[parameter.unsafeGetTensorImpl()] = std::move(name);
+  for (auto& [name, parameter] : all_parameters(module, optimization)) names[identity_of(parameter)] = std::move(name);
   std::vector<std::string> in_order;
   for (const auto& optimizer : optimization.optimizers()) {
-    for (const at::Tensor& parameter : parameters_of(*optimizer))
-      in_order.push_back(names.at(parameter.unsafeGetTensorImpl()));
+    for (const at::Tensor& parameter : parameters_of(*optimizer)) in_order.push_back(names.at(identity_of(parameter)));
   }
   return in_order;
 }

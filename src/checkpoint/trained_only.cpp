@@ -7,6 +7,7 @@
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "libtorch/tensors.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -62,13 +63,12 @@ std::vector<std::string> UntrainedParameters::names() const {
 State UntrainedParameters::fingerprints(const torch::nn::Module& module) const {
   std::unordered_map<const void*, Fingerprint> frozen;
   for (const Entry& entry : entries_) {
-    if (!entry.tensor.requires_grad() && entry.is_unchanged())
-      frozen[entry.tensor.unsafeGetTensorImpl()] = entry.fingerprint;
+    if (!entry.tensor.requires_grad() && entry.is_unchanged()) frozen[identity_of(entry.tensor)] = entry.fingerprint;
   }
   State::Dict found;
   for (const auto& parameter : module.named_parameters()) {
-    if (frozen.contains(parameter->unsafeGetTensorImpl()))
-      found.emplace_back(parameter.key(), State::of(frozen.at(parameter->unsafeGetTensorImpl())));
+    if (frozen.contains(identity_of(*parameter)))
+      found.emplace_back(parameter.key(), State::of(frozen.at(identity_of(*parameter))));
   }
   return found;
 }

@@ -10,6 +10,7 @@
 #include "capture/replayer.h"
 #include "core/access.h"
 #include "device/precision.h"
+#include "libtorch/tensors.h"
 #include "models/access.h"
 
 namespace fulgur {
@@ -55,12 +56,12 @@ std::filesystem::path CheckpointKeeper::Files::folder_in(const std::filesystem::
 ToggledOptimizer::ToggledOptimizer(const Optimization& optimization, const optim::Optimizer& active) {
   std::unordered_set<const void*> own;
   for (const optim::ParamGroup& group : active.param_groups()) {
-    for (const at::Tensor& param : group.params) own.insert(param.unsafeGetTensorImpl());
+    for (const at::Tensor& param : group.params) own.insert(detail::identity_of(param));
   }
   for (const auto& optimizer : optimization.optimizers()) {
     for (const optim::ParamGroup& group : optimizer->param_groups()) {
       for (const at::Tensor& param : group.params) {
-        if (!param.requires_grad() || own.contains(param.unsafeGetTensorImpl())) continue;
+        if (!param.requires_grad() || own.contains(detail::identity_of(param))) continue;
         frozen_.push_back(param.set_requires_grad(false));
       }
     }

@@ -3,11 +3,8 @@
 #include <cmath>
 
 #include <ATen/OpMathType.h>
-#include <ATen/ThreadLocalState.h>
 #include <ATen/autocast_mode.h>
 #include <fmt/ranges.h>
-#include <torch/csrc/autograd/engine.h>
-#include <torch/csrc/autograd/saved_variable_hooks.h>
 
 #include "base/messages.h"
 #include "base/scope.h"
@@ -15,14 +12,11 @@
 #include "data/batch_ops.h"
 #include "device/random_state.h"
 #include "distributed/replica.h"
+#include "libtorch/saved_tensors.h"
 #include "state/deferred.h"
 
 namespace fulgur::detail {
 namespace {
-
-using torch::autograd::Engine;
-using SavingHooks = torch::autograd::SavedVariableHooks;
-using MakeHooks = std::function<std::unique_ptr<SavingHooks>()>;
 
 /// One number that a change of a frozen weight would show in. Code that moves such a weight itself often writes through
 /// `data()`, which no version counts.
@@ -66,36 +60,6 @@ bool is_time_to_compare(at::Device device) {
   if (device.is_cpu()) return true;
   ++blocks;
   return blocks <= 1000 || blocks % 97 == 0;
-}
-
-/// What becomes of each tensor that autograd saves on this thread; null for the usual.
-constinit thread_local const MakeHooks* make_hooks = nullptr;
-
-/// Only an engine can give autograd such hooks in C++.
-struct EngineWithHooks final : Engine {
-  /// LibTorch starts the devices' threads once in a process, for whichever engine runs first.
-  torch::autograd::variable_list execute(const torch::autograd::edge_list& roots,
-                                         const torch::autograd::variable_list& inputs, bool keep_graph,
-                                         bool create_graph, bool accumulate_grad,
-                                         const torch::autograd::edge_list& outputs) override {
-    return get_base_engine().execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
-  }
-
-  std::unique_ptr<SavingHooks> get_default_saved_variable_hooks() override {
-    return make_hooks ? (*make_hooks)() : nullptr;
-  }
-};
-
-void install_engine() {
-  [[maybe_unused]] static const bool is_installed = [] {
-    require(&Engine::get_default_engine() == &Engine::get_base_engine(),
-            "recompute: this process has another autograd engine, such as Python's. Use torch.utils.checkpoint there.");
-    torch::autograd::set_default_engine_stub([]() -> Engine& {
-      static auto* const engine = new EngineWithHooks;
-      return *engine;
-    });
-    return true;
-  }();
 }
 
 at::Device device_of(const torch::nn::Module& module, const AnyBatch& inputs) {
@@ -164,18 +128,6 @@ class Segment {
     std::int64_t version = 0;
   };
 
-  /// The second run's own graph may be gone through too, as by a block that takes a gradient.
-  struct Collect final : SavingHooks {
-    explicit Collect(std::vector<Saved>& into) : all(into) {}
-    void call_pack_hook(const at::Tensor& tensor) override {
-      all.push_back(own = {tensor.tensor_data(), tensor._version()});
-    }
-    at::Tensor call_unpack_hook() override { return own.check(), own.tensor; }
-
-    std::vector<Saved>& all;
-    Saved own;
-  };
-
   void run_again() {
     require(std::ranges::equal(inputs_.tensors(), versions_, {}, &at::Tensor::_version),
             "recompute: an input was changed in place since the forward pass began. Give the block a clone.");
@@ -183,7 +135,7 @@ class Segment {
                 (!frozen_.defined() || frozen_.equal(sum_of_frozen(weights_))),
             "recompute: a weight of the module was changed since the forward pass. Change it after the backward pass, "
             "make it a buffer, or pass a smaller module if the block doesn't use that weight.");
-    const at::ThreadLocalStateGuard as_then(thread_state_);
+    const auto as_then = modes_.apply();
     const AtExit forget_casts([] { at::autocast::clear_cache(); });
     const IsolatedRandomState isolated(device_);
     random_state_.apply();
@@ -196,8 +148,12 @@ class Segment {
       for (std::size_t i = 0; i < present.size(); ++i) buffers_[i].buffer.set_data(present[i]);
     });
     saved_.clear();
-    const MakeHooks collect = [this] { return std::make_unique<Collect>(saved_); };
-    const ScopedValue collecting(make_hooks, &collect);
+    // The second run's own graph may be gone through too, as by a block that takes a gradient.
+    const SavedTensorHooks collecting([this](const at::Tensor& tensor) {
+      return [own = saved_.emplace_back(Saved{tensor.tensor_data(), tensor._version()})] {
+        return own.check(), own.tensor;
+      };
+    });
     const AnyBatch result = again_(map_tensors(
         inputs_, [](const at::Tensor& input) { return input.detach().set_requires_grad(input.requires_grad()); }));
     require(std::ranges::equal(saved_, shapes_,
@@ -213,7 +169,7 @@ class Segment {
   std::function<AnyBatch(const AnyBatch&)> again_;
   at::Device device_;
   RandomState random_state_;
-  at::ThreadLocalState thread_state_;
+  ThreadModes modes_;
   std::vector<std::int64_t> versions_;
   std::vector<std::pair<at::Tensor, std::int64_t>> weights_;
   std::vector<EarlierBuffer> buffers_;
@@ -224,25 +180,16 @@ class Segment {
   bool is_in_first_run_ = true;
 };
 
-struct Postpone final : SavingHooks {
-  explicit Postpone(std::shared_ptr<Segment> of) : segment(std::move(of)) {}
-  void call_pack_hook(const at::Tensor& tensor) override { index = segment->note(tensor); }
-  at::Tensor call_unpack_hook() override { return segment->take(index); }
-
-  std::shared_ptr<Segment> segment;
-  std::size_t index = 0;
-};
-
 }  // namespace
 
 void run_for_recomputing(const torch::nn::Module& module, AnyBatch inputs, c10::function_ref<AnyBatch()> first,
                          std::function<AnyBatch(const AnyBatch&)> again) {
   if (!at::GradMode::is_enabled()) return static_cast<void>(first());
   refuse_replay("it uses recompute. Leave out one of the two");
-  install_engine();
   const auto segment = std::make_shared<Segment>(module, std::move(inputs), std::move(again));
-  const MakeHooks postpone = [&] { return std::make_unique<Postpone>(segment); };
-  const ScopedValue postponing(make_hooks, &postpone);
+  const SavedTensorHooks postponing([&](const at::Tensor& tensor) {
+    return [segment, index = segment->note(tensor)] { return segment->take(index); };
+  });
   segment->end_first_run(first());
 }
 

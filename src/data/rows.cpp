@@ -4,13 +4,13 @@
 #include <cstring>
 
 #include <ATen/ATen.h>
-#include <ATen/EmptyTensor.h>
 #include <fmt/ranges.h>
 
 #include "base/checksum.h"
 #include "base/messages.h"
 #include "data/batch_ops.h"
 #include "device/streams.h"
+#include "libtorch/tensors.h"
 #include "state/dtypes.h"
 
 namespace fulgur::detail {
@@ -32,7 +32,7 @@ at::Tensor select_rows(const at::Tensor& tensor, std::span<const std::int64_t> i
   }
   at::DimVector shape(tensor.sizes());
   shape[0] = std::ssize(indices);
-  at::Tensor rows = at::detail::empty_cpu(shape, tensor.scalar_type());
+  at::Tensor rows = empty_on_cpu(shape, tensor.scalar_type());
   auto* to = static_cast<char*>(rows.mutable_data_ptr());
   const auto* from = static_cast<const char*>(tensor.const_data_ptr());
   // Shuffled rows are in no cache, and so their first bytes are all asked for at once.

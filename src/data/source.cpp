@@ -2,17 +2,18 @@
 
 #include <mutex>
 
-#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 
 #include "base/messages.h"
 #include "base/random.h"
 #include "data/passes.h"
 #include "data/rows.h"
 #include "device/random_state.h"
+#include "libtorch/generators.h"
 
 namespace fulgur {
 
-at::Generator Draw::generator() const { return at::detail::createCPUGenerator(seed); }
+at::Generator Draw::generator() const { return detail::cpu_generator(seed); }
 
 namespace detail {
 
@@ -49,7 +50,7 @@ Epoch epoch_of(const Pass& pass, const DataLoaderOptions& options) {
 void in_common_order(const Pass& pass, const Epoch& epoch, c10::function_ref<void()> code) {
   if (pass.shard.ranks == 1 || pass.shard.by == Shard::By::Nothing) return code();
   const IsolatedRandomState isolated(at::kCPU);
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  at::Generator generator = at::globalContext().defaultGenerator(at::kCPU);
   {
     const std::scoped_lock lock(generator.mutex());
     generator.set_current_seed(epoch.seed);

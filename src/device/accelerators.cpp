@@ -5,7 +5,7 @@
 #include <ATen/Context.h>
 
 #include "base/messages.h"
-#include "device/allocator_stats.h"
+#include "libtorch/allocator_stats.h"
 #include "sensors/gpu_sampler.h"
 #include "sensors/host_sampler.h"
 
@@ -45,18 +45,11 @@ class CudaAccelerator final : public Accelerator {
     if (index < 0 || index >= device_count()) return {};
     if (!sensors_) sensors_.emplace();
     Scalars stats = sensors_->sample(index);
-    stats.merge(read_allocator(static_cast<at::DeviceIndex>(index), request));
+    stats.merge(cuda_allocator_stats(static_cast<at::DeviceIndex>(index), request.all_stats));
     return stats;
   }
 
  private:
-  static Scalars read_allocator(at::DeviceIndex index, const StatsRequest& request) try {
-    c10::DeviceAllocator* allocator = c10::getDeviceAllocator(at::kCUDA);
-    return allocator->initialized() ? allocator_stats(allocator->getDeviceStats(index), request) : Scalars();
-  } catch (const std::exception&) {
-    return {};  // An allocator that the user plugged in need not keep statistics.
-  }
-
   std::optional<GpuSampler> sensors_;  ///< Started on demand, so that a run without statistics never loads NVML.
 };
 
@@ -66,14 +59,8 @@ class MpsAccelerator final : public Accelerator {
   std::int64_t device_count() const override { return at::hasMPS() ? 1 : 0; }
   at::Device device(std::int64_t index) const override { return checked_device(*this, at::kMPS, index); }
 
-  Scalars get_device_stats(std::int64_t index, const StatsRequest&) override try {
-    if (index < 0 || index >= device_count()) return {};
-    const at::MPSHooksInterface& hooks = at::detail::getMPSHooks();
-    return {{"mps.current_allocated_bytes", static_cast<double>(hooks.getCurrentAllocatedMemory())},
-            {"mps.driver_allocated_bytes", static_cast<double>(hooks.getDriverAllocatedMemory())},
-            {"mps.recommended_max_bytes", static_cast<double>(hooks.getRecommendedMaxMemory())}};
-  } catch (const std::exception&) {
-    return {};
+  Scalars get_device_stats(std::int64_t index, const StatsRequest&) override {
+    return index >= 0 && index < device_count() ? mps_allocator_stats() : Scalars();
   }
 };
 

@@ -4,12 +4,12 @@
 #include <functional>
 
 #include <ATen/ATen.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/record_function.h>
 #include <c10/core/Event.h>
 #include <c10/util/CallOnce.h>
 
 #include "base/messages.h"
+#include "libtorch/device_runtime.h"
+#include "libtorch/dispatcher.h"
 
 namespace fulgur::detail {
 namespace {
@@ -25,31 +25,28 @@ bool succeeds(const std::function<void()>& attempt) {
   }
 }
 
-bool has_kernel(at::Device device, const char* op, const char* overload = "") {
-  return c10::Dispatcher::singleton()
-      .findSchemaOrThrow(op, overload)
-      .hasKernelForDispatchKey(c10::computeDispatchKey(std::nullopt, at::kStrided, device));
-}
-
 void use_streams(at::Device device) {
   c10::Event event(device.type());
-  event.record(c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device));
+  event.record(side_stream(device));
   event.query();
   at::empty({1}, at::TensorOptions().pinned_memory(true));
 }
 
 Capabilities probe(at::Device device) {
   if (device.is_cpu()) return {.fused_adam = true, .fused_sgd = true};
-  const at::DisableRecordFunctionGuard unrecorded;
+  const auto unrecorded = unobserved();
   const c10::DeviceGuard on_it(device);
-  return {.asserts = has_kernel(device, "aten::_assert_async", "msg"),
+  const auto has = [&](const char* op, const char* overload = "") {
+    return has_kernel(c10::Dispatcher::singleton().findSchemaOrThrow(op, overload), device);
+  };
+  return {.asserts = has("aten::_assert_async", "msg"),
           .doubles = succeeds([&] { at::ones({1}, at::device(device).dtype(at::kDouble)); }),
-          .fused_adam = has_kernel(device, "aten::_fused_adam_") && has_kernel(device, "aten::_fused_adamw_"),
-          .fused_sgd = has_kernel(device, "aten::_fused_sgd_"),
+          .fused_adam = has("aten::_fused_adam_") && has("aten::_fused_adamw_"),
+          .fused_sgd = has("aten::_fused_sgd_"),
           .generator = succeeds([&] { at::globalContext().defaultGenerator(device).get_state(); }),
           // CUDA's programming guide promises this much under "Asynchronous Concurrent Execution".
           .inline_upload_bytes = device.is_cuda() ? 64U << 10U : 0,
-          .streams = has_kernel(device, "aten::record_stream") && succeeds([&] { use_streams(device); }),
+          .streams = has("aten::record_stream") && succeeds([&] { use_streams(device); }),
           .traces_kernels = device.is_cuda()};
 }
 

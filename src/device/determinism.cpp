@@ -5,18 +5,9 @@
 #include <ATen/Context.h>
 
 #include "base/messages.h"
+#include "libtorch/errors.h"
 
 namespace fulgur::detail {
-namespace {
-
-/// The op that a message of LibTorch's is about, if the message says that it isn't deterministic.
-std::optional<std::string_view> non_deterministic_op(std::string_view message) {
-  const std::size_t end = message.find(" does not have a deterministic implementation");
-  if (end == std::string_view::npos) return std::nullopt;
-  return message.substr(0, end);
-}
-
-}  // namespace
 
 DeterminismScope::Flags DeterminismScope::Flags::current() {
   const at::Context& torch = at::globalContext();

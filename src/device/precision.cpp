@@ -6,17 +6,19 @@
 #include <ATen/autocast_mode.h>
 #include <torch/nn/module.h>
 
+#include "libtorch/tensors.h"
+
 namespace fulgur::detail {
 
 namespace {
 
 std::mutex wide_tensors_mutex;
 /// A weak pointer keeps the address from being used again.
-std::map<const void*, c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> wide_tensors;
+std::map<const void*, WeakTensor> wide_tensors;
 
 bool stays_wide(const at::Tensor& tensor) {
   const std::scoped_lock lock(wide_tensors_mutex);
-  return wide_tensors.contains(tensor.unsafeGetTensorImpl());
+  return wide_tensors.contains(identity_of(tensor));
 }
 
 }  // namespace
@@ -24,7 +26,7 @@ bool stays_wide(const at::Tensor& tensor) {
 void keep_wide(const at::Tensor& tensor) {
   const std::scoped_lock lock(wide_tensors_mutex);
   std::erase_if(wide_tensors, [](const auto& entry) { return entry.second.expired(); });
-  wide_tensors.try_emplace(tensor.unsafeGetTensorImpl(), tensor.getIntrusivePtr());
+  wide_tensors.try_emplace(identity_of(tensor), tensor);
 }
 
 Autocast::Autocast(at::DeviceType device, std::optional<at::ScalarType> type)

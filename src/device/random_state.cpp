@@ -4,13 +4,13 @@
 #include <mutex>
 
 #include <ATen/ATen.h>
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 
 #include <fulgur/device/seed.h>
 
 #include "device/capabilities.h"
 #include "launch/placement.h"
+#include "libtorch/generators.h"
 
 namespace fulgur {
 namespace {
@@ -68,7 +68,7 @@ void RandomState::apply() const {
 }
 
 std::vector<at::Tensor> RandomState::upcoming() const {
-  at::Generator copy = at::detail::createCPUGenerator();
+  at::Generator copy = cpu_generator();
   copy.set_state(cpu_);
   return {at::empty({2}, at::kLong).random_(copy), other_};
 }
@@ -85,24 +85,17 @@ void RandomState::load_state_dict(const State& state) {
   if (other && other_.defined()) other_ = other->as<at::Tensor>();
 }
 
-void RandomState::check(const State& state) {
-  at::detail::createCPUGenerator().set_state(state.at("cpu").as<at::Tensor>());
-}
+void RandomState::check(const State& state) { cpu_generator().set_state(state.at("cpu").as<at::Tensor>()); }
 
 std::uint64_t peek_random() {
   const IsolatedRandomState isolated(at::kCPU);
-  return with_generator(
-      at::kCPU, [](const at::Generator& generator) { return generator.get<at::CPUGeneratorImpl>()->random64(); });
+  return with_generator(at::kCPU, draw_bits);
 }
 
 void branch_random_state(std::uint64_t key) {
-  at::mt19937 engine(key);
-  at::mt19937_data_pod state = engine.data();
-  state.seed_ = global_seed();
-  engine.set_data(state);
+  const std::uint64_t seed = global_seed();
   at::manual_seed(key);
-  with_generator(at::kCPU,
-                 [&](const at::Generator& generator) { generator.get<at::CPUGeneratorImpl>()->set_engine(engine); });
+  with_generator(at::kCPU, [&](const at::Generator& generator) { relabel_seed(generator, seed); });
 }
 
 }  // namespace detail

@@ -1,7 +1,6 @@
 #include "device/transfer.h"
 
 #include <ATen/ATen.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
@@ -35,8 +34,7 @@ Transfer::~Transfer() {
 }
 
 void Transfer::bring(torch::nn::Module& module) {
-  if (capabilities_of(device_).streams)
-    side_stream_ = c10::impl::VirtualGuardImpl(device_.type()).getStreamFromGlobalPool(device_);
+  if (capabilities_of(device_).streams) side_stream_ = side_stream(device_);
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> tensors = module.parameters();
   std::ranges::move(module.buffers(), std::back_inserter(tensors));

@@ -16,6 +16,7 @@
 #include "distributed/communicators.h"
 #include "distributed/mpi_backend.h"
 #include "launch/mpi_mailbox.h"
+#include "libtorch/errors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -89,11 +90,11 @@ std::int64_t Channel::rank() const { return backends_->connection.rank; }
 
 void Channel::fail_with(const std::exception& error) {
   const std::string_view message = error.what();
-  const bool timed_out = message.find("imed out") != std::string_view::npos;
   const std::string symptom =
-      timed_out ? text("nothing came within the rank_timeout of {} s. If that much waiting is normal, raise it.",
-                       std::chrono::duration<double>(context_->timeout).count())
-                : std::string(message.substr(0, message.find('\n')));
+      is_timeout(error)
+          ? text("nothing came within the rank_timeout of {} s. If that much waiting is normal, raise it.",
+                 std::chrono::duration<double>(context_->timeout).count())
+          : std::string(message.substr(0, message.find('\n')));
   fail_for(context_->supervisor.report_silence(symptom));
 }
 
@@ -181,6 +182,7 @@ Pending Channel::launch(const at::Tensor& tensor, const Start& start) {
   }
   // A guest has no thread that could free it from a collective which a failed rank never joins.
   if (context_->mailbox) barrier();
+  if (!blocks) backends_->connection.device = tensor.device();
   const auto by_nccl = [&] { return context_->communicators.launch(communicator_, backends_->connection, start); };
   return {[=, this, work = blocks ? start(*backends_->cpu) : explaining(by_nccl)] {
     const double began = now();

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "distributed/backends.h"
+#include "libtorch/backends.h"
 
 namespace fulgur::detail {
 

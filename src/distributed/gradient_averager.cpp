@@ -7,7 +7,8 @@
 #include "base/messages.h"
 #include "device/kinds.h"
 #include "distributed/access.h"
-#include "distributed/gradient_hook.h"
+#include "libtorch/autograd.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -161,7 +162,7 @@ void GradientAverager::send(const Bucket& bucket) {
     if (!gradient.defined()) {
       view.zero_();
     } else {
-      at::mul_out(view, gradient.to_dense(), at::native::wrapped_scalar_tensor(share));
+      at::mul_out(view, gradient.to_dense(), number_tensor(share));
     }
   }
   sent_.push_back(GroupAccess::channel(group_).start_reduce(bucket.flat, Reduce::Sum));

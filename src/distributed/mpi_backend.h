@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "distributed/backends.h"
+#include "libtorch/backends.h"
 
 namespace fulgur::detail {
 

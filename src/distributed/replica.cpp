@@ -11,6 +11,7 @@
 #include "device/kinds.h"
 #include "distributed/access.h"
 #include "distributed/channel.h"
+#include "libtorch/tensors.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"
 
@@ -23,8 +24,7 @@ NamedTensors distinct(const torch::OrderedDict<std::string, at::Tensor>& tensors
   NamedTensors found;
   std::unordered_set<const void*> seen;
   for (const auto& item : tensors) {
-    if (item->defined() && seen.insert(item->unsafeGetTensorImpl()).second)
-      found.emplace_back(item.key(), item.value());
+    if (item->defined() && seen.insert(identity_of(*item)).second) found.emplace_back(item.key(), item.value());
   }
   return found;
 }

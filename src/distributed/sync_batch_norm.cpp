@@ -1,12 +1,8 @@
 #include "distributed/sync_batch_norm.h"
 
-#include <set>
-
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
-#include <ATen/ops/batch_norm_native.h>
 #include <torch/csrc/autograd/custom_function.h>
-#include <torch/library.h>
 #include <torch/nn/modules/batchnorm.h>
 
 #include "base/messages.h"
@@ -14,17 +10,13 @@
 #include "distributed/access.h"
 #include "distributed/channel.h"
 #include "distributed/replica.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 namespace {
 
-using MaybeTensor = std::optional<at::Tensor>;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
-
-thread_local const SyncBatchNorm* active = nullptr;
-
-bool has(const MaybeTensor& tensor) { return tensor && tensor->defined(); }
 
 /// Every rank's loss depends on the sum, so the gradient of each term is the sum of their gradients.
 struct SumOverRanks : torch::autograd::Function<SumOverRanks> {
@@ -71,35 +63,21 @@ Moments joint_moments(const at::Tensor& input, const Group& group) {
   return {back(joint_mean), back((sums[1] / sums[2] - joint_mean.square()).clamp_min(0)), back(sums[2])};
 }
 
-at::Tensor batch_norm(const at::Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
-                      const MaybeTensor& running_mean, const MaybeTensor& running_var, bool training, double momentum,
-                      double eps, bool cudnn_enabled) {
-  if (!training || !active || !(active->covers(weight) || active->covers(running_mean))) {
-    return at::native::batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps,
-                                  cudnn_enabled);
-  }
+at::Tensor joint_batch_norm(const BatchNormCall& call, const Group& group) {
+  const auto& [input, weight, bias, running_mean, running_var, momentum, eps] = call;
   const at::Tensor x = input.to(at::toOpMathType(input.scalar_type()));
-  const auto [mean, variance, count] = joint_moments(x, active->group());
-  if (has(running_mean)) {
+  const auto [mean, variance, count] = joint_moments(x, group);
+  if (running_mean.defined()) {
     const at::NoGradGuard no_grad;
-    running_mean->lerp_(mean.to(running_mean->scalar_type()), momentum);
-    running_var->lerp_((variance * count / (count - 1)).to(running_var->scalar_type()), momentum);
+    running_mean.lerp_(mean.to(running_mean.scalar_type()), momentum);
+    running_var.lerp_((variance * count / (count - 1)).to(running_var.scalar_type()), momentum);
   }
   std::vector<std::int64_t> by_channel(input.dim(), 1);
   by_channel[1] = -1;
   const auto spread = [&](const at::Tensor& tensor) { return tensor.to(x.scalar_type()).view(by_channel); };
   const at::Tensor scale = (variance + eps).rsqrt();
-  const at::Tensor output = (x - spread(mean)) * spread(has(weight) ? scale * *weight : scale);
-  return (has(bias) ? output + spread(*bias) : output).to(input.scalar_type());
-}
-
-/// For good, since other threads may be in the op at any time. It changes nothing for them.
-void intercept(at::Device device) {
-  static torch::Library library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-  static std::set<c10::DispatchKey> keys;
-  const c10::DispatchKey key = c10::getAutogradKeyFromBackend(
-      c10::toBackendComponent(c10::computeDispatchKey(std::nullopt, at::kStrided, device)));
-  if (keys.insert(key).second) library.impl("batch_norm", torch::dispatch(key, TORCH_FN(batch_norm)));
+  const at::Tensor output = (x - spread(mean)) * spread(weight.defined() ? scale * weight : scale);
+  return (bias.defined() ? output + spread(bias) : output).to(input.scalar_type());
 }
 
 template <class... Norm>
@@ -111,7 +89,9 @@ bool is_bare_norm(const torch::nn::Module& layer) {
 }  // namespace
 
 SyncBatchNorm::SyncBatchNorm(const Group& group, const torch::nn::Module& module)
-    : group_(GroupAccess::twin(group, "batch norms")), module_(module), activation_(active, this) {
+    : group_(GroupAccess::twin(group, "batch norms")),
+      module_(module),
+      override_([this](const BatchNormCall& call) { return compute(call); }) {
   using namespace torch::nn;
   for (const auto& layer : module.named_modules("", /*include_self=*/false)) {
     require(!is_bare_norm<BatchNorm1d, BatchNorm2d, BatchNorm3d>(*layer.value()),
@@ -121,15 +101,16 @@ SyncBatchNorm::SyncBatchNorm(const Group& group, const torch::nn::Module& module
   }
   for (const NamedTensors& tensors : {distinct_parameters(module), distinct_buffers(module)}) {
     for (const auto& [name, tensor] : tensors) {
-      tensors_.insert(tensor.unsafeGetTensorImpl());
-      intercept(tensor.device());
+      tensors_.insert(identity_of(tensor));
+      BatchNormOverride::cover(tensor.device());
     }
   }
 }
 
 // A norm without running statistics "trains" in evaluation too, where the ranks are not in step.
-bool SyncBatchNorm::covers(const MaybeTensor& tensor) const {
-  return module_.is_training() && has(tensor) && tensors_.contains(tensor->unsafeGetTensorImpl());
+std::optional<at::Tensor> SyncBatchNorm::compute(const BatchNormCall& call) const {
+  const bool is_own = tensors_.contains(identity_of(call.weight)) || tensors_.contains(identity_of(call.running_mean));
+  return is_own && module_.is_training() ? std::optional(joint_batch_norm(call, group_)) : std::nullopt;
 }
 
 }  // namespace fulgur::detail

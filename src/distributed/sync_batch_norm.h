@@ -4,7 +4,7 @@
 
 #include <fulgur/distributed/group.h>
 
-#include "base/scope.h"
+#include "libtorch/batch_norm.h"
 
 namespace torch::nn {
 class Module;
@@ -21,15 +21,14 @@ class SyncBatchNorm {
   /// Collective.
   SyncBatchNorm(const Group& group, const torch::nn::Module& module);
 
-  const Group& group() const { return group_; }
-  bool covers(const std::optional<at::Tensor>& tensor) const;
-
  private:
+  std::optional<at::Tensor> compute(const BatchNormCall& call) const;
+
   /// Connections of its own, so that a rank that leaves a norm out is waited for, and not paired with a bucket.
   Group group_;
   const torch::nn::Module& module_;
   std::unordered_set<const void*> tensors_;
-  ScopedValue<const SyncBatchNorm*> activation_;
+  BatchNormOverride override_;
 };
 
 }  // namespace fulgur::detail

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "core/cursor.h"
 #include "distributed/replica.h"
+#include "libtorch/profiling.h"
 
 namespace fulgur::detail {
 
@@ -21,7 +22,6 @@ class Audit {
   Audit(Context& context, const Cursor& cursor, NamedTensors parameters);
   Audit(const Audit&) = delete;
   Audit& operator=(const Audit&) = delete;
-  ~Audit();
 
   /// In this order, for the rank whose turn it is.
   void step_begins(const AnyBatch& batch);
@@ -35,8 +35,6 @@ class Audit {
   void pause();
 
  private:
-  class OpRecorder;
-
   void record_ops();
   void write(std::string_view what, const std::vector<std::string>& fields);
 
@@ -46,7 +44,7 @@ class Audit {
   OutputFile file_;
   /// The global step as the batch began.
   std::int64_t step_;
-  std::unique_ptr<OpRecorder> ops_;
+  std::unique_ptr<OpLog> ops_;
 };
 
 }  // namespace fulgur::detail

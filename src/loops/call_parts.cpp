@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "device/random_state.h"
+#include "libtorch/errors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -55,10 +56,7 @@ std::string CallParts::where() {
 
 void CallParts::explain(c10::Error& error) const {
   settings.determinism.explain(error);
-  const std::string& message = error.msg();
-  const bool is_about_gradients = message.find("nference tensor") != std::string::npos ||
-                                  message.find("InferenceMode") != std::string::npos ||
-                                  (!logs.in_training() && message.find("does not require grad") != std::string::npos);
+  const bool is_about_gradients = is_of_inference_mode(error) || (!logs.in_training() && is_of_missing_graph(error));
   if (!is_about_gradients || !error.context().empty()) return;
   error.add_context(
       "Evaluation runs without gradients. To compute some, put a torch::AutoGradMode guard(true) into the step, and "

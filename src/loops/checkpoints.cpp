@@ -6,6 +6,7 @@
 #include "checkpoint/compose.h"
 #include "data/split_seeds.h"
 #include "distributed/access.h"
+#include "libtorch/tensors.h"
 #include "loops/scored_weights.h"
 #include "state/tree.h"
 #include "storage/storage.h"
@@ -85,12 +86,12 @@ void rename_alike(State& checkpoint, const State& earlier) {
   std::map<const void*, std::string> new_keys;
   for (const auto& [key, value] : renamed->entries()) {
     if (value.get_if<at::Tensor>() != nullptr && earlier.find(key_text(key)) == nullptr)
-      new_keys[value.as<at::Tensor>().unsafeGetTensorImpl()] = key_text(key);
+      new_keys[identity_of(value.as<at::Tensor>())] = key_text(key);
   }
   for (auto& [key, value] : *second) {
     const State* twin = earlier.find(key_text(key));
     if (twin == nullptr || twin->get_if<at::Tensor>() == nullptr || renamed->find(key_text(key)) != nullptr) continue;
-    if (const auto found = new_keys.find(twin->as<at::Tensor>().unsafeGetTensorImpl()); found != new_keys.end())
+    if (const auto found = new_keys.find(identity_of(twin->as<at::Tensor>())); found != new_keys.end())
       key = found->second;
   }
 }

@@ -3,7 +3,6 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
-#include <torch/version.h>
 
 #include <fulgur/config/to_value.h>
 
@@ -11,6 +10,7 @@
 #include "base/messages.h"
 #include "config/json.h"
 #include "config/yaml.h"
+#include "libtorch/version.h"
 
 namespace fulgur::detail {
 
@@ -18,7 +18,7 @@ Value conditions_of(Context& context, std::uint64_t seed) {
   const at::Context& torch = at::globalContext();
   const TrainerOptions& options = context.options();
   return Value::Dict{{"fulgur", FULGUR_VERSION},
-                     {"libtorch", TORCH_VERSION},
+                     {"libtorch", libtorch_version},
                      {"compiler", __VERSION__},
                      {"cpu_capability", at::get_cpu_capability()},
                      {"accelerator", context.accelerator().name()},

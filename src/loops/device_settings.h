@@ -1,10 +1,10 @@
 #pragma once
 
 #include "device/determinism.h"
-#include "device/memory_cache.h"
 #include "device/precision.h"
 #include "device/threads.h"
 #include "device/transfer.h"
+#include "libtorch/memory_cache.h"
 #include "loops/trainer_state.h"
 
 namespace fulgur::detail {

@@ -10,10 +10,10 @@
 #include "device/random_state.h"
 #include "distributed/access.h"
 #include "distributed/world.h"
+#include "libtorch/models/layers.h"
 #include "loops/conditions.h"
 #include "loops/optimization_checks.h"
 #include "loops/scored_weights.h"
-#include "models/layers.h"
 
 namespace fulgur::detail {
 namespace {

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include <ATen/ATen.h>
-#include <c10/core/AutogradState.h>
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
@@ -12,6 +11,8 @@
 #include "core/monitor.h"
 #include "device/capabilities.h"
 #include "distributed/access.h"
+#include "libtorch/autograd.h"
+#include "libtorch/tensors.h"
 #include "loops/optimization_checks.h"
 #include "optim/gradients.h"
 
@@ -56,14 +57,10 @@ at::Tensor multiplied(const at::Tensor& loss, const DeviceScalar& factor) {
                                       : wide * factor.read();
 }
 
-// Autograd would hand a GPU's part to another thread, and wake this one when that is done. A rank has one device, and
-// so nothing to gain for the two switches.
+// A rank has one device, and so nothing to gain from another thread.
 void call_backward_on_this_thread(UserCode& user, ModuleBase& model, const at::Tensor& loss,
                                   const BackwardOptions& options) {
-  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
-  const AtExit restore(
-      [&, earlier = autograd.get_multithreading_enabled()] { autograd.set_multithreading_enabled(earlier); });
-  autograd.set_multithreading_enabled(false);
+  const BackwardOnThisThread here;
   user.within(site::backward, [&] { model.backward(loss, options); });
 }
 
@@ -111,9 +108,9 @@ void Learner::follow_optimizers() {
   const std::size_t count = count_groups(optimization_);
   if (std::exchange(group_count_, count) == count) return;
   std::unordered_set<const void*> known;
-  for (const auto& [name, parameter] : parameters_) known.insert(parameter.unsafeGetTensorImpl());
+  for (const auto& [name, parameter] : parameters_) known.insert(identity_of(parameter));
   NamedTensors added = all_parameters(parts_.module(), optimization_);
-  std::erase_if(added, [&](const auto& named) { return known.contains(named.second.unsafeGetTensorImpl()); });
+  std::erase_if(added, [&](const auto& named) { return known.contains(identity_of(named.second)); });
   if (added.empty()) return;
   parameters_.insert(parameters_.end(), added.begin(), added.end());
   mask_.reset();

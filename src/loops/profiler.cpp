@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <iostream>
 
-#include <ATen/record_function.h>
-#include <torch/csrc/autograd/profiler_kineto.h>
-
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/messages.h"
@@ -15,8 +12,6 @@
 #include "distributed/access.h"
 
 namespace fulgur::detail {
-
-namespace kineto = torch::autograd::profiler;
 
 Profiler::Profiler(const TrainerOptions& options, Group group, at::Device device,
                    std::function<std::filesystem::path()> trace_file)
@@ -28,26 +23,17 @@ Profiler::Profiler(const TrainerOptions& options, Group group, at::Device device
       booked_until_(now()),
       waited_(GroupAccess::seconds_waited(group_)) {}
 
-Profiler::~Profiler() {
-  try {
-    if (tracing_) kineto::disableProfiler();
-  } catch (const std::exception& error) {
-    print_message("fulgur: warning: the trace didn't end: ", error.what());
-  }
-}
-
 void Profiler::enter(std::string_view action) {
   if (options_.profiler == Profiling::Simple) {
     book();
     ++open_.emplace_back(&totals_[action])->calls;
-  } else if (tracing_) {
-    ranges_.emplace_back(std::make_unique<at::RecordFunction>(at::RecordScope::USER_SCOPE))
-        ->before(std::string(action));
+  } else if (trace_) {
+    trace_->enter(std::string(action));
   }
 }
 
 void Profiler::leave() noexcept {
-  if (tracing_) ranges_.pop_back();
+  if (trace_) trace_->leave();
   if (options_.profiler != Profiling::Simple) return;
   try {
     book();
@@ -69,32 +55,23 @@ void Profiler::book() {
 void Profiler::next_batch() {
   if (options_.profiler != Profiling::Trace) return;
   const std::int64_t traced = batches_++ - options_.profile_warmup;
-  if (traced == 0) start_trace();
+  if (traced == 0) trace_ = std::make_unique<KinetoTrace>(capabilities_of(device_).traces_kernels);
   if (traced == options_.profile_batches) save_trace();
-}
-
-void Profiler::start_trace() {
-  using torch::profiler::impl::ActivityType;
-  const kineto::ProfilerConfig config(kineto::ProfilerState::KINETO, /*report_input_shapes=*/true);
-  std::set activities{ActivityType::CPU};
-  if (capabilities_of(device_).traces_kernels) activities.insert(ActivityType::CUDA);
-  kineto::prepareProfiler(config, activities);
-  kineto::enableProfiler(config, activities);
-  tracing_ = true;
 }
 
 void Profiler::save_trace() {
   wait_for(device_);
-  tracing_ = false;
-  const auto trace = kineto::disableProfiler();
-  const std::filesystem::path path = trace_file_();
-  make_folder(path.parent_path());
-  trace->save(path);
+  std::filesystem::path path;
+  std::exchange(trace_, nullptr)->save([&] {
+    path = trace_file_();
+    make_folder(path.parent_path());
+    return path;
+  });
   inform("wrote the trace {:?}.", path.string());
 }
 
 void Profiler::finish() {
-  if (tracing_) save_trace();
+  if (trace_) save_trace();
   if (options_.profiler == Profiling::Trace && batches_ <= options_.profile_warmup) {
     warn("there is no trace, since all {} batches went to warming up. Lower profile_warmup.", batches_);
   }

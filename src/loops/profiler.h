@@ -10,9 +10,7 @@
 #include <fulgur/core/options.h>
 #include <fulgur/distributed/group.h>
 
-namespace at {
-struct RecordFunction;
-}
+#include "libtorch/profiling.h"
 
 namespace fulgur::detail {
 
@@ -39,7 +37,6 @@ class Profiler {
            std::function<std::filesystem::path()> trace_file);
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
-  ~Profiler();
 
   /// Between two batches, a trace starts or ends.
   void next_batch();
@@ -56,7 +53,6 @@ class Profiler {
   void enter(std::string_view action);
   void leave() noexcept;
   void book();
-  void start_trace();
   void save_trace();
   std::string summary() const;
 
@@ -71,8 +67,7 @@ class Profiler {
   double waited_;
 
   std::int64_t batches_ = 0;
-  bool tracing_ = false;
-  std::vector<std::unique_ptr<at::RecordFunction>> ranges_;
+  std::unique_ptr<KinetoTrace> trace_;
 };
 
 }  // namespace fulgur::detail

@@ -5,29 +5,13 @@
 #include <unordered_set>
 
 #include <fmt/ranges.h>
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "libtorch/autograd.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
-namespace {
-
-std::vector<at::Tensor> leaves_of(const at::Tensor& loss) {
-  using torch::autograd::Node;
-  std::vector<at::Tensor> leaves;
-  std::unordered_set<Node*> seen;
-  for (std::vector<Node*> open{loss.grad_fn().get()}; !open.empty();) {
-    Node* const node = open.back();
-    open.pop_back();
-    if (node == nullptr || !seen.insert(node).second) continue;
-    if (const auto* leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(node)) leaves.push_back(leaf->variable);
-    for (const torch::autograd::Edge& edge : node->next_edges()) open.push_back(edge.function.get());
-  }
-  return leaves;
-}
-
-}  // namespace
 
 void StrayLeaves::look(const at::Tensor& loss, std::int64_t batch, const torch::nn::Module& module,
                        const NamedTensors& trained) {
@@ -36,14 +20,13 @@ void StrayLeaves::look(const at::Tensor& loss, std::int64_t batch, const torch::
   if (has_warned_ || !(std::has_single_bit(count) || std::has_single_bit(count - 1))) return;
   std::unordered_set<const void*> known;
   for (const NamedTensors& tensors : {trained, distinct_parameters(module), distinct_buffers(module)}) {
-    for (const auto& [name, tensor] : tensors) known.insert(tensor.unsafeGetTensorImpl());
+    for (const auto& [name, tensor] : tensors) known.insert(identity_of(tensor));
   }
   std::erase_if(suspects_, [](const auto& suspect) { return suspect.expired(); });
-  for (const at::Tensor& leaf : leaves_of(loss)) {
-    if (known.contains(leaf.unsafeGetTensorImpl())) continue;
-    if (std::ranges::none_of(suspects_,
-                             [&](const auto& one) { return one._unsafe_get_target() == leaf.unsafeGetTensorImpl(); })) {
-      suspects_.emplace_back(leaf.getIntrusivePtr());
+  for (const at::Tensor& leaf : BackwardGraph(loss).leaves()) {
+    if (known.contains(identity_of(leaf))) continue;
+    if (std::ranges::count(suspects_, WeakTensor(leaf)) == 0) {
+      suspects_.emplace_back(leaf);
     } else if (!std::exchange(has_warned_, true)) {
       warn(
           "a tensor of the shape {} gets a gradient in each step, but belongs to no optimizer and no module, so it is "

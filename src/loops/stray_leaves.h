@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "distributed/replica.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 
@@ -15,7 +16,7 @@ class StrayLeaves {
   void look(const at::Tensor& loss, std::int64_t batch, const torch::nn::Module& module, const NamedTensors& trained);
 
  private:
-  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> suspects_;
+  std::vector<WeakTensor> suspects_;
   std::int64_t latest_batch_ = -1;
   std::int64_t batches_ = 0;
   bool has_warned_ = false;

@@ -9,7 +9,7 @@
 namespace fulgur::detail {
 namespace {
 
-auto identity_of(const Contribution& part) {
+auto key_of(const Contribution& part) {
   return std::tuple(part.site, part.name, part.settings.suffixed ? part.loader : std::nullopt, part.settings.group,
                     part.of, part.of == Contribution::Of::OneStep ? part.stamp : 0);
 }
@@ -54,10 +54,10 @@ Contribution Contribution::from(const Series& series, Of of, const Accumulator& 
 std::vector<Reduced> reduce_across_ranks(const Group& group, std::vector<Contribution> own,
                                          const ComputeMetric& compute) {
   const std::vector<std::vector<Contribution>> by_rank = from_all(group, "reducing logged values", std::move(own));
-  std::map<decltype(identity_of({})), Reduction> reductions;
+  std::map<decltype(key_of({})), Reduction> reductions;
   for (std::int64_t rank = 0; rank < group.size(); ++rank) {
     for (const Contribution& part : by_rank[rank])
-      reductions.try_emplace(identity_of(part), Reduction{&part, rank, part.stamp}).first->second.add(part, rank);
+      reductions.try_emplace(key_of(part), Reduction{&part, rank, part.stamp}).first->second.add(part, rank);
   }
 
   // A rank that has logged nothing of a metric has no object to compute it, so one that has tells the others.

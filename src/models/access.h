@@ -2,7 +2,7 @@
 
 #include <fulgur/models/loaded_model.h>
 
-#include "models/graph.h"
+#include "libtorch/models/graph.h"
 
 namespace fulgur::detail {
 

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "libtorch/models/placement.h"
 #include "models/interpreter.h"
-#include "models/placement.h"
 
 namespace fulgur::detail {
 

@@ -2,12 +2,10 @@
 
 #include <sstream>
 
-#include <torch/csrc/jit/serialization/import.h>
-
 #include "base/messages.h"
 #include "base/scope.h"
 #include "device/random_state.h"
-#include "models/trace.h"
+#include "libtorch/models/trace.h"
 #include "state/deferred.h"
 #include "state/layer_modes.h"
 #include "storage/storage.h"
@@ -23,16 +21,6 @@ std::vector<at::Tensor> resampled(const std::vector<at::Tensor>& inputs, std::in
     batch.push_back(input.dim() > 0 && input.size(0) == from ? input.index_select(0, rows) : input.clone());
   }
   return batch;
-}
-
-std::vector<at::Tensor> run_file(const std::string& bytes, const std::vector<at::Tensor>& inputs) {
-  std::istringstream stream(bytes);
-  const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-  const c10::IValue result = torch::jit::load(stream).forward({inputs.begin(), inputs.end()});
-  if (result.isTensor()) return {result.toTensor()};
-  std::vector<at::Tensor> results;
-  for (const c10::IValue& item : result.toTupleRef().elements()) results.push_back(item.toTensor());
-  return results;
 }
 
 void check_file(const std::string& bytes, const TensorFunction& forward, const std::vector<at::Tensor>& batch,

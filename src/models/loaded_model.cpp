@@ -6,9 +6,9 @@
 
 #include "base/checksum.h"
 #include "base/messages.h"
+#include "libtorch/models/script_graph.h"
 #include "models/access.h"
 #include "models/pt2_graph.h"
-#include "models/script_graph.h"
 #include "state/other_formats.h"
 #include "storage/storage.h"
 

@@ -4,8 +4,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "libtorch/models/placement.h"
 #include "models/interpreter.h"
-#include "models/placement.h"
 
 namespace fulgur::detail {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include <ATen/ATen.h>
-#include <ATen/EmptyTensor.h>
 
 #include "base/messages.h"
 #include "config/json.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -92,7 +92,7 @@ at::Tensor Pt2Archive::read(const std::string& name) {
 
   at::Tensor& tensor = read_[text("{} {} {} {}", from.name, offset, sizes, strides)];
   if (tensor.defined()) return tensor;
-  const std::size_t needed = at::detail::computeStorageNbytes(sizes, strides, at::elementSize(dtype), offset);
+  const std::size_t needed = bytes_spanned(sizes, strides, at::elementSize(dtype), offset);
   require(needed <= from.size, "it has {} bytes for {:?}, which needs {}. Export it again, with weights that are real.",
           from.size, name, needed);
   if (needed == from.size && offset == 0) {

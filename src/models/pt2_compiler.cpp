@@ -2,13 +2,13 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/version.h>
 
 #include "base/messages.h"
 #include "base/scope.h"
+#include "libtorch/models/numbers.h"
+#include "libtorch/version.h"
 #include "models/control_flow.h"
 #include "models/mixed_types.h"
-#include "models/numbers.h"
 #include "models/pt2_operands.h"
 
 namespace fulgur::detail {
@@ -86,7 +86,7 @@ Block Pt2Compiler::compile(const Pt2Json& graph) {
   require(unknown_ops_.empty(),
           "it calls {}, which this LibTorch doesn't have. Link the library that registers a custom op, or export the "
           "model with PyTorch's own ops, by a PyTorch that is not newer than LibTorch {}.",
-          join(std::vector(unknown_ops_.begin(), unknown_ops_.end())), TORCH_VERSION);
+          join(std::vector(unknown_ops_.begin(), unknown_ops_.end())), libtorch_version);
   return block;
 }
 
@@ -158,7 +158,7 @@ void Pt2Compiler::compile_op(Node& node, const c10::OperatorHandle& op) {
     require(schema.argumentIndexWithName(input["name"].string()).has_value(),
             "it calls {} with the argument {:?}, which that lacks in LibTorch {}. Export it with that version of "
             "PyTorch.",
-            node.call.place, input["name"].string(), TORCH_VERSION);
+            node.call.place, input["name"].string(), libtorch_version);
   }
   for (const c10::Argument& formal : schema.arguments())
     node.call.arguments.push_back(compile_argument(node, schema, formal));

@@ -4,11 +4,11 @@
 #include <set>
 #include <string>
 
+#include "libtorch/models/modes.h"
+#include "libtorch/models/placement.h"
+#include "libtorch/models/structure.h"
 #include "models/interpreter.h"
-#include "models/modes.h"
-#include "models/placement.h"
 #include "models/pt2_schema.h"
-#include "models/structure.h"
 
 namespace fulgur::detail {
 

@@ -3,10 +3,10 @@
 #include "base/messages.h"
 #include "config/json.h"
 #include "device/precision.h"
+#include "libtorch/models/shifts.h"
 #include "models/pt2_compiler.h"
 #include "models/pt2_inputs.h"
 #include "models/pt2_operands.h"
-#include "models/shifts.h"
 
 namespace fulgur::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "models/graph.h"
-#include "models/modes.h"
+#include "libtorch/models/graph.h"
+#include "libtorch/models/modes.h"
 #include "models/pt2_archive.h"
 
 namespace fulgur::detail {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "models/placement.h"
+#include "libtorch/models/placement.h"
+#include "libtorch/models/size_expression.h"
 #include "models/pt2_schema.h"
-#include "models/size_expression.h"
 
 namespace fulgur::detail {
 

@@ -3,6 +3,8 @@
 #include <ATen/ScalarOps.h>
 
 #include "base/messages.h"
+#include "libtorch/dispatcher.h"
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 namespace {
@@ -18,10 +20,7 @@ c10::IValue converted_to(c10::TypeKind wanted, c10::IValue value) {
   if (wanted == c10::TypeKind::FloatType) return value.toScalar().toDouble();
   if (wanted == c10::TypeKind::IntType) return value.toScalar().toLong();
   if (wanted == c10::TypeKind::BoolType) return value.toScalar().toBool();
-  if (wanted != c10::TypeKind::TensorType) return value;
-  at::Tensor number = c10::scalar_to_tensor(value.toScalar());
-  number.unsafeGetTensorImpl()->set_wrapped_number(true);
-  return number;
+  return wanted == c10::TypeKind::TensorType ? number_tensor(value.toScalar()) : value;
 }
 
 /// Whether `kind` is that of a list, whose name is the plural of its items'.
@@ -74,7 +73,7 @@ Block::Operand read_items(const OperandReader& reader, const Pt2Json::Entry& lis
   for (const Pt2Json& item : list.second.items())
     items.push_back(read_entry(reader, {item_kind(list.first), item}, element));
   return [element, items](const Block::Frame& frame) {
-    c10::impl::GenericList values(element);
+    BoxedList values(element);
     values.reserve(items.size());
     for (const Block::Operand& item : items) values.push_back(item(frame));
     return values;
@@ -112,7 +111,7 @@ Block::Operand OperandReader::read(const Pt2Json& argument, const c10::TypePtr& 
   // As in `x.sum(0)`.
   return [type = list_type->getElementType(),
           item = read_entry(*this, entry, list_type->getElementType())](const Block::Frame& frame) {
-    c10::impl::GenericList values(type);
+    BoxedList values(type);
     values.push_back(item(frame));
     return values;
   };

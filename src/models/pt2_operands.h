@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "libtorch/models/placement.h"
 #include "models/interpreter.h"
-#include "models/placement.h"
 #include "models/pt2_schema.h"
 
 namespace fulgur::detail {

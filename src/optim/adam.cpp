@@ -41,7 +41,9 @@ void update_adam(const Options& options, const Bucket& bucket) {
   const Tensors squares = bucket.state("exp_avg_sq");
   const Tensors peaks = options.amsgrad ? bucket.state("max_exp_avg_sq") : Tensors();
   if (bucket.is_fused()) {
-    constexpr auto kernel = decoupled<Options> ? &at::_ops::_fused_adamw_::call : &at::_ops::_fused_adam_::call;
+    const auto kernel = [](const auto&... arguments) {
+      decoupled<Options> ? at::_fused_adamw_(arguments...) : at::_fused_adam_(arguments...);
+    };
     return kernel(bucket.params(), bucket.grads(), means, squares, peaks, steps, options.lr, beta1, beta2,
                   options.weight_decay, options.eps, options.amsgrad, options.maximize, std::nullopt, bucket.skip());
   }

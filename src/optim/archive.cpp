@@ -1,9 +1,10 @@
 #include "optim/archive.h"
 
+#include <set>
 #include <sstream>
 
-#include <torch/csrc/jit/serialization/import.h>
 #include <torch/optim/optimizer.h>
+#include <torch/script.h>
 #include <torch/serialize/archive.h>
 
 #include "base/messages.h"
@@ -16,6 +17,7 @@ namespace {
 constexpr std::string_view parameter_mark = "parameter:";
 
 State state_of(const c10::IValue& value);
+State entries_of(const torch::jit::Module& archive);
 
 State::List states_of(c10::ArrayRef<c10::IValue> values) {
   State::List items;
@@ -32,15 +34,18 @@ State state_of(const c10::IValue& value) {
   if (value.isTensor()) return value.toTensor();
   if (value.isTensorList()) return states_of(value.toListRef());
   if (value.isTuple()) return State::Tuple{states_of(value.toTupleRef().elements())};
-  require(value.isObject(), "Adapter: can't save a {} of the optimizer. Make its save() write tensors and numbers.",
+  require(value.isModule(), "Adapter: can't save a {} of the optimizer. Make its save() write tensors and numbers.",
           value.tagKind());
-  const c10::ivalue::Object& object = value.toObjectRef();
+  return entries_of(value.toModule());
+}
+
+State entries_of(const torch::jit::Module& archive) {
+  std::set<std::string> parameters;
+  for (const auto& [name, tensor] : archive.named_parameters(/*recurse=*/false)) parameters.insert(name);
   State::Dict entries;
-  for (std::size_t slot = 0; slot < object.slots().size(); ++slot) {
-    const std::string& name = object.type()->getAttributeName(slot);
+  for (const auto& [name, value] : archive.named_attributes(/*recurse=*/false)) {
     if (name == "training" || name == "_is_full_backward_hook") continue;  // Every TorchScript module has these.
-    entries.emplace_back(text("{}{}", object.type()->is_parameter(slot) ? parameter_mark : "", name),
-                         state_of(object.getSlot(slot)));
+    entries.emplace_back(text("{}{}", parameters.contains(name) ? parameter_mark : "", name), state_of(value));
   }
   return entries;
 }
@@ -84,7 +89,7 @@ State archive_of(const torch::optim::Optimizer& optimizer) {
   optimizer.save(archive);
   std::stringstream bytes;
   archive.save_to(bytes);
-  return state_of(torch::jit::load(bytes, at::Device(at::kCPU))._ivalue());
+  return entries_of(torch::jit::load(bytes, at::Device(at::kCPU)));
 }
 
 void load_archive(torch::optim::Optimizer& optimizer, const State& archive) {

@@ -4,20 +4,17 @@
 #include <tuple>
 
 #include <fmt/ranges.h>
-#include <torch/version.h>
 
 #include "base/messages.h"
 #include "device/capabilities.h"
 #include "device/kinds.h"
 #include "device/streams.h"
+#include "libtorch/tensors.h"
+#include "libtorch/version.h"
 #include "optim/access.h"
 
 namespace fulgur::detail {
 namespace {
-
-/// Before this release, the CPU's fused SGD leaves most 16-bit weights as they are (pytorch/pytorch#191763).
-constexpr bool cpu_fuses_16_bit_sgd =
-    std::tuple(TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR, TORCH_VERSION_PATCH) >= std::tuple(2, 14, 1);
 
 /// Whether it and its gradient can be walked as plain memory.
 bool is_regular(const at::Tensor& param) {
@@ -88,7 +85,7 @@ void Bucket::add(const optim::Slot& slot) {
   params_.push_back(as_real(slot.param));
   grads_.push_back(as_real(laid_out_like(slot.param, slot.param.grad())));
   // The fused kernels don't, and autograd would then miss a backward pass through weights that have since changed.
-  if (is_fused_) slot.param.unsafeGetTensorImpl()->bump_version();
+  if (is_fused_) note_change(slot.param);
 }
 
 void Bucket::require_dense(std::string_view optimizer) const {

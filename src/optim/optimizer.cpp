@@ -8,6 +8,7 @@
 
 #include "base/messages.h"
 #include "base/scope.h"
+#include "libtorch/tensors.h"
 #include "optim/access.h"
 #include "state/deferred.h"
 #include "state/tree.h"
@@ -66,7 +67,7 @@ std::string Optimizer::name() const { return detail::short_type_name(typeid(*thi
 void Optimizer::add_group(std::vector<at::Tensor> params, std::string name) {
   std::unordered_set<const void*> seen;
   std::erase_if(params, [&](const at::Tensor& param) {
-    return !param.defined() || !seen.insert(param.unsafeGetTensorImpl()).second;
+    return !param.defined() || !seen.insert(detail::identity_of(param)).second;
   });
   detail::require(!params.empty() || !groups_.empty(),
                   "{}: there are no parameters to optimize. Register the layers with register_module.", this->name());
@@ -74,7 +75,7 @@ void Optimizer::add_group(std::vector<at::Tensor> params, std::string name) {
                   "{}: one of the tensors is the result of a computation. Pass the parameters themselves.",
                   this->name());
   for (const ParamGroup& group : groups_) {
-    const auto is_repeated = [&](const at::Tensor& param) { return seen.contains(param.unsafeGetTensorImpl()); };
+    const auto is_repeated = [&](const at::Tensor& param) { return seen.contains(detail::identity_of(param)); };
     detail::require(std::ranges::none_of(group.params, is_repeated),
                     "{}: a parameter is in two groups. Leave it out of one.", this->name());
     detail::require(name.empty() || name != group.name, "{}: two groups are named {:?}. Rename one.", this->name(),

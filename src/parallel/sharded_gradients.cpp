@@ -4,7 +4,7 @@
 
 #include "base/messages.h"
 #include "distributed/access.h"
-#include "distributed/gradient_hook.h"
+#include "libtorch/autograd.h"
 
 namespace fulgur::detail {
 

@@ -100,7 +100,7 @@ std::optional<std::vector<Column>> columns_of(const OpCall& call, bool by_lists)
 c10::IValue with_tensors(const c10::IValue& value, c10::function_ref<at::Tensor(const at::Tensor&)> change) {
   if (value.isTensor()) return value.toTensor().defined() ? c10::IValue(change(value.toTensor())) : value;
   if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
-  c10::impl::GenericList list(value.toList().elementType());
+  BoxedList list(value.toList().elementType());
   for (const c10::IValue& item : value.toListRef()) list.push_back(with_tensors(item, change));
   return list;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/interceptor.h"
+#include "libtorch/interceptor.h"
 #include "state/deferred.h"
 
 namespace fulgur::detail {

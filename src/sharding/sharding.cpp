@@ -103,7 +103,7 @@ NamedTensors Sharding::shard(const NamedTensors& parameters) const {
 void Sharding::shard_made_parameters() {
   const Plain plain;
   std::erase_if(made_, [&](const auto& weak) {
-    const at::Tensor tensor(weak.lock());
+    const at::Tensor tensor = weak.lock();
     if (!tensor.defined() || Deferred::of(tensor)) return true;
     if (!tensor.requires_grad() || !tensor.is_leaf() || tensor.storage().use_count() > 1) return false;
     tensor.set_data(ShardedStorage::cut(text("a parameter of the shape {}", tensor.sizes()), tensor, split()));
@@ -126,7 +126,7 @@ at::Tensor Sharding::gather(ShardedStorage& shard) {
 void Sharding::intercept(const OpCall& call) {
   if (std::ranges::none_of(call.arguments(), has_deferred)) return run_plain(call);
   // In inference mode, an op that is made of others comes here whole.
-  if (call.op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd)) return call.run();
+  if (is_composite(call.op)) return call.run();
   const Pause pause;
   if (!run_without_gathering(call)) run_gathered(call);
 }
@@ -140,7 +140,7 @@ void Sharding::run_plain(const OpCall& call) {
   const at::Tensor& made = call.results()[0].toTensor();
   if (!made.defined() || made.layout() != at::kStrided || made.numel() < ShardedStorage::large_elements) return;
   shard_made_parameters();
-  made_.emplace_back(made.getIntrusivePtr());
+  made_.emplace_back(made);
 }
 
 bool Sharding::run_without_gathering(const OpCall& call) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "device/interceptor.h"
+#include "libtorch/interceptor.h"
+#include "libtorch/tensors.h"
 #include "sharding/units.h"
 
 namespace fulgur::detail {
@@ -37,7 +38,7 @@ class Sharding final : private Interceptor, private ShardedStorage::Gatherer {
   struct Plain {
     Pause unintercepted;
     at::NoGradGuard no_grad;
-    c10::impl::ExcludeDispatchKeyGuard without_autocast{c10::autocast_dispatch_keyset};
+    WithoutAutocast without_autocast;
   };
 
  private:
@@ -54,7 +55,7 @@ class Sharding final : private Interceptor, private ShardedStorage::Gatherer {
   std::optional<Units> units_;
   Units::Direction direction_ = Units::Direction::None;
   /// The large tensors that ops have made, which may yet become parameters.
-  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> made_;
+  std::vector<WeakTensor> made_;
   ScopedValue<Gatherer*> as_gatherer_{Gatherer::current, this};
   Scope intercepting_{*this};
 };

@@ -13,15 +13,6 @@ constexpr const char* unreadable =
     "This tensor is sharded, and has no memory of its own. During a call of the Trainer or within "
     "Trainer::init_module, all ranks can use it in ops, or copy it with fulgur::full_tensor.";
 
-at::Tensor tensor_with(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef sizes, at::IntArrayRef strides,
-                       std::int64_t offset) {
-  const c10::DispatchKeySet backend(c10::computeDispatchKey(dtype, at::kStrided, storage.device()));
-  at::Tensor tensor =
-      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), backend, c10::scalarTypeToTypeMeta(dtype));
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
-  return tensor;
-}
-
 }  // namespace
 
 Deferred::Layout Deferred::Layout::of(const at::Tensor& tensor) {
@@ -34,15 +25,15 @@ Deferred::Layout Deferred::Layout::contiguous(at::ScalarType dtype, at::IntArray
 }
 
 Deferred::Deferred(Layout whole, at::Device device)
-    : StorageImpl({}, c10::multiply_integers(whole.sizes) * static_cast<std::int64_t>(c10::elementSize(whole.dtype)),
-                  c10::DataPtr(nullptr, device), nullptr, /*resizable=*/false),
-      layout(std::move(whole)) {
-  release_data_and_set_meta_custom_data_ptr_error_msg_(unreadable);
-}
+    : HollowStorage(c10::multiply_integers(whole.sizes) * static_cast<std::int64_t>(c10::elementSize(whole.dtype)),
+                    device, unreadable),
+      layout(std::move(whole)) {}
 
 at::Tensor Deferred::all_of(const c10::intrusive_ptr<Deferred>& storage) {
   const auto& [dtype, sizes, strides] = storage->layout;
-  return tensor_with(c10::Storage(storage), dtype, sizes, strides, 0);
+  return tensor_on(c10::Storage(storage), {.dtype = dtype,
+                                           .sizes = at::DimVector(sizes.begin(), sizes.end()),
+                                           .strides = at::DimVector(strides.begin(), strides.end())});
 }
 
 bool Deferred::is_all(const at::Tensor& tensor) const {
@@ -54,11 +45,7 @@ bool Deferred::is_all(const at::Tensor& tensor) const {
 }
 
 at::Tensor viewed_in(const at::Tensor& values, const at::Tensor& view) {
-  at::Tensor tensor =
-      tensor_with(values.storage(), view.scalar_type(), view.sizes(), view.strides(), view.storage_offset());
-  tensor._set_conj(view.is_conj());
-  tensor._set_neg(view.is_neg());
-  return tensor;
+  return tensor_on(values.storage(), view_of(view));
 }
 
 at::Tensor fetched(const at::Tensor& tensor) {

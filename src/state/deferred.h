@@ -3,12 +3,12 @@
 
 #include <string>
 
-#include <ATen/core/Tensor.h>
+#include "libtorch/tensors.h"
 
 namespace fulgur::detail {
 
-/// The storage of such a tensor, and of its views. Asking for its address throws.
-class Deferred : public c10::StorageImpl {
+/// The storage of such a tensor, and of its views.
+class Deferred : public HollowStorage {
  public:
   /// That of a dense tensor.
   struct Layout {
@@ -23,8 +23,7 @@ class Deferred : public c10::StorageImpl {
   /// Null for an ordinary tensor.
   template <class Kind = Deferred>
   static Kind* of(const at::Tensor& tensor) {
-    return tensor.defined() && tensor.has_storage() ? dynamic_cast<Kind*>(tensor.storage().unsafeGetStorageImpl())
-                                                    : nullptr;
+    return HollowStorage::of<Kind>(tensor);
   }
 
   /// A tensor that is all of a new `Kind`.

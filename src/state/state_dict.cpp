@@ -7,6 +7,7 @@
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "libtorch/tensors.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/tree.h"
@@ -112,7 +113,7 @@ IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights
       continue;
     }
     const auto& [first_name, first] =
-        covered.try_emplace(target->second.unsafeGetTensorImpl(), target->first, &given).first->second;
+        covered.try_emplace(detail::identity_of(target->second), target->first, &given).first->second;
     if (const auto problem = misfit(given, target->second)) {
       misfits.push_back(target->first + ' ' + *problem);
     } else if (!misfit(*first, target->second) && differ(first->as<at::Tensor>(), given.as<at::Tensor>())) {
@@ -124,7 +125,7 @@ IncompatibleKeys load_state_dict(torch::nn::Module& module, const State& weights
     }
   }
   keys.missing_keys = keys_without_values(
-      targets, [&](const at::Tensor& tensor) { return covered.contains(tensor.unsafeGetTensorImpl()); });
+      targets, [&](const at::Tensor& tensor) { return covered.contains(detail::identity_of(tensor)); });
 
   const IncompatibleKeys refused = options.strict ? keys : IncompatibleKeys();
   const std::string problems = listed("Missing keys", refused.missing_keys, ", ") +

@@ -8,6 +8,7 @@
 #include "base/input.h"
 #include "base/text.h"
 #include "config/json.h"
+#include "libtorch/tensors.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"
 
@@ -86,7 +87,7 @@ std::uint32_t checksum_of(const std::vector<at::Tensor>& tensors) {
 }
 
 std::string view_identity(const at::Tensor& tensor) {
-  if (tensor.layout() != at::kStrided) return text("{}", fmt::ptr(tensor.unsafeGetTensorImpl()));
+  if (tensor.layout() != at::kStrided) return text("{}", identity_of(tensor));
   const void* deferred = Deferred::of(tensor);
   return text("{} {} {} {} {} {} {} {}", deferred ? deferred : tensor.const_data_ptr(),
               deferred ? tensor.storage_offset() : 0, tensor.device().str(), c10::toString(tensor.scalar_type()),

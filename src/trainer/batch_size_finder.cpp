@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "core/features.h"
 #include "distributed/access.h"
+#include "libtorch/errors.h"
 #include "trainer/trial.h"
 
 namespace fulgur {
@@ -25,14 +26,8 @@ bool runs_within_memory(const std::function<void()>& code) {
     return true;
   } catch (const std::bad_alloc&) {
     return false;
-  } catch (const c10::OutOfMemoryError&) {
-    return false;
   } catch (const c10::Error& error) {
-    // Only the allocator for GPUs has a type of its own for this.
-    constexpr std::array signs{"DefaultCPUAllocator: ", "CUDA error: out of memory", "_ALLOC_FAILED",
-                               "_ALLOCATION_FAILED"};
-    if (std::ranges::none_of(signs, [&](const char* sign) { return error.msg().find(sign) != std::string::npos; }))
-      throw;
+    if (!detail::is_out_of_memory(error)) throw;
     return false;
   }
 }

@@ -10,6 +10,7 @@
 #include "base/scope.h"
 #include "core/features.h"
 #include "device/random_state.h"
+#include "libtorch/tensors.h"
 #include "state/layer_modes.h"
 #include "state/tree.h"
 #include "trainer/trainer_impl.h"
@@ -81,7 +82,7 @@ class ModuleBackup final : public Callback {
   void note_module() {
     for (const auto& tensors : {module_.parameters(), module_.buffers()}) {
       for (const at::Tensor& tensor : tensors) {
-        if (!tensor.defined() || !seen_.insert(tensor.unsafeGetTensorImpl()).second) continue;
+        if (!tensor.defined() || !seen_.insert(identity_of(tensor)).second) continue;
         tensors_.push_back(
             {tensor, tensor.variable_data(), snapshot(tensor).as<at::Tensor>(), tensor.grad(), tensor.requires_grad()});
       }

@@ -8,8 +8,8 @@
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/torch.h>
 
-#include "device/device_graph.h"
-#include "distributed/backends.h"
+#include "libtorch/backends.h"
+#include "libtorch/device_graph.h"
 
 namespace {
 

@@ -11,7 +11,7 @@
 #include <c10/util/hash.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "distributed/backends.h"
+#include "libtorch/backends.h"
 #include "simulator/device_memory.h"
 #include "simulator/runtime.h"
 #include "simulator/timeline.h"

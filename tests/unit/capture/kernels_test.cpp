@@ -14,6 +14,14 @@ detail::Kernel kernel_for(const char* name, const std::vector<c10::IValue>& oper
   return detail::kernel_for(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""), operands);
 }
 
+bool has_avx512() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 bool have_same_bits(const Tensor& one, const Tensor& other) {
   return one.view(torch::kInt).equal(other.view(torch::kInt));
 }
@@ -45,14 +53,17 @@ TEST(CaptureKernels, MultiplyRightAndAreTakenOnlyWithLibTorchsBits) {
       return detail::Matrix{one.data_ptr<float>(), one.stride(0), one.stride(1)};
     };
     const detail::MatmulShape shape{left.size(0), right.size(1), left.size(1), pick(1, 512)};
-    if (detail::can_matmul(shape, plain(right))) {
-      detail::matmul(shape, plain(left), plain(right), bias.data_ptr<float>(), result.data_ptr<float>());
-      RC_ASSERT(result.allclose(expected, 1e-4, 1e-3));
+    const detail::Kernel kernel = kernel_for("aten::addmm", {bias, left, right, 1, 1, result});
+    RC_ASSERT(detail::can_matmul(shape, plain(right)) == has_avx512());
+    if (!has_avx512()) {
+      RC_ASSERT(!kernel);
+      return;
     }
-    if (const detail::Kernel kernel = kernel_for("aten::addmm", {bias, left, right, 1, 1, result})) {
-      kernel();
-      RC_ASSERT(have_same_bits(result, expected));
-    }
+    detail::matmul(shape, plain(left), plain(right), bias.data_ptr<float>(), result.data_ptr<float>());
+    RC_ASSERT(result.allclose(expected, 1e-4, 1e-3));
+    if (!kernel) return;
+    kernel();
+    RC_ASSERT(have_same_bits(result, expected));
   }));
 }
 

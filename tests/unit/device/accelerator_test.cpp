@@ -1,7 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "device/accelerators.h"
-#include "device/allocator_stats.h"
+#include "libtorch/allocator_stats.h"
 #include "sensors/catalogue.h"
 #include "support/checks.h"
 
@@ -52,7 +52,7 @@ TEST(AllocatorStats, EachFieldHasPyTorchsKey) {
   expect("num_ooms", stats.num_ooms);
   expect("num_sync_all_streams", stats.num_sync_all_streams);
 
-  Scalars named = allocator_stats(stats, {.all_stats = true});
+  Scalars named = allocator_stats(stats, /*all=*/true);
   for (const auto& [key, value] : named) EXPECT_NE(detail::find_statistic(key), nullptr) << key;
   std::erase_if(named, [](const auto& entry) { return entry.second == 0; });
   EXPECT_EQ(named, expected);
@@ -62,7 +62,7 @@ TEST(AllocatorStats, TheShortSetIsTheDefault) {
   DeviceStats stats;
   stats.allocated_bytes[0].peak = std::int64_t{80} << 30;
   stats.num_ooms = 2;
-  EXPECT_THAT(allocator_stats(stats, {}),
+  EXPECT_THAT(allocator_stats(stats, /*all=*/false),
               ElementsAre(Key("allocated_bytes.all.current"), Pair("allocated_bytes.all.peak", 80.0 * (1 << 30)),
                           Key("inactive_split_bytes.all.current"), Key("num_alloc_retries"), Pair("num_ooms", 2),
                           Key("reserved_bytes.all.current"), Key("reserved_bytes.all.peak")));

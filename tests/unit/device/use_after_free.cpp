@@ -5,7 +5,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "device/memory_cache.h"
+#include "libtorch/memory_cache.h"
 
 int main() {
   const fulgur::detail::MemoryCache cache;

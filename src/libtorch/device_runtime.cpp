@@ -1,0 +1,39 @@
+#include "libtorch/device_runtime.h"
+
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "base/messages.h"
+
+namespace fulgur::detail {
+
+c10::Stream current_stream(c10::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
+
+c10::Stream side_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+}
+
+void order_after(c10::Stream waiting, c10::Stream other) {
+  if (waiting == other) return;
+  c10::Event event(other.device_type());
+  event.record(other);
+  event.block(waiting);
+}
+
+void wait_for(c10::Device device) {
+  if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(device.index());
+}
+
+StreamScope::StreamScope(c10::Stream stream) : displaced_(current_stream(stream.device())), guard_(stream) {
+  order_after(stream, displaced_);
+}
+
+StreamScope::~StreamScope() {
+  try {
+    order_after(displaced_, guard_.current_stream());
+  } catch (const std::exception& error) {
+    print_message("fulgur: warning: the device has failed: ", error.what());
+  }
+}
+
+}  // namespace fulgur::detail

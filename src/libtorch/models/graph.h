@@ -1,0 +1,32 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+#include <torch/ordered_dict.h>
+
+#include "libtorch/models/structure.h"
+
+namespace fulgur::detail {
+
+using ModelOutputs = torch::OrderedDict<std::string, at::Tensor>;
+
+/// The computation that a model's file describes, on the weights and in the modes of its layers.
+class ModelGraph {
+ public:
+  virtual ~ModelGraph() = default;
+
+  /// There is one of `inputs` for each of the `input_names`. One that is left out is undefined.
+  virtual ModelOutputs run(const std::vector<at::Tensor>& inputs) = 0;
+
+  std::vector<std::string> input_names;
+  /// Whether the file says what type each input has. It is then converted to that.
+  bool converts_inputs = false;
+  Structure structure;
+  /// The places of the inputs whose first column it never reads. See shifts.h.
+  std::set<std::size_t> shifted_inputs;
+};
+
+}  // namespace fulgur::detail
