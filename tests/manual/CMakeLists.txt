@@ -1,5 +1,5 @@
 # The manual's code. tests/programs/test_manual.py runs the whole programs.
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages} ${PROJECT_SOURCE_DIR}/README.md)
 execute_process(COMMAND ${Python3_EXECUTABLE} scripts/extract_snippets.py . ${CMAKE_CURRENT_BINARY_DIR}/snippets
                 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)

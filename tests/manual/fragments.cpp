@@ -9,7 +9,7 @@
 struct Graph {
   torch::Tensor nodes, edges;
 };
-#include "data/batches.inc"
+#include "reference/data/batches.inc"
 
 namespace manual {
 
@@ -17,7 +17,6 @@ struct Digits {
   torch::Tensor pixels, label;
 };
 using Batch = Digits;
-Digits read_digits(const std::filesystem::path& path);
 
 struct Model : fulgur::Module<Digits> {
   torch::Tensor forward(const torch::Tensor& pixels);
@@ -26,6 +25,15 @@ struct Model : fulgur::Module<Digits> {
   torch::nn::Linear backbone = nullptr, block = nullptr, head = nullptr;
   double lr = 0;
 };
+
+struct Classifier : Model {
+  struct Options {
+    double lr = 0;
+  };
+  explicit Classifier(const Options& options);
+};
+
+struct Data : fulgur::DataModule<Digits> {};
 
 struct Solver : fulgur::Stateful {
   Digits advance();
@@ -38,157 +46,85 @@ struct Lion : fulgur::optim::BasicOptimizer<fulgur::optim::SGDOptions> {
   void update(const Options& options, const std::vector<fulgur::optim::Slot>& slots) override;
 };
 
-#include "data/data-modules.inc"
-#include "data/streams.inc"
-#include "metrics/your-own.inc"
-#include "modules/modules-and-hooks.inc"
-
-namespace python {
-struct Points {
-  torch::Tensor x, y;
-};
-#include "python-models/loading-a-model.inc"
-}  // namespace python
-
-namespace cli {
-#include "cli/command-line.inc"
-}
-
-struct Noisy : fulgur::Dataset<Digits> {
-#include "data/workers-and-randomness.inc"
-  torch::Tensor pixels_, labels_;  // NOLINT(readability-identifier-naming)
-};
+// clang-format off
+#include "guide/module/the-model.inc"
+#include "guide/module/the-data.inc"
+#include "guide/module/a-command-line.inc"
+#include "guide/module/a-model-from-python-in-your-module.inc"
+#include "guide/data/data-sets.inc"
+#include "guide/data/streams.inc"
+#include "guide/logging/metrics-3.inc"
 
 struct Scheduled : Model {
-#include "optimization/optimization.inc"
+#include "guide/module/learning-rates-and-large-gradients.inc"
 };
 
-struct Annealed : Model {
-#include "capture/a-step-that-can-t-be-replayed.inc"
+struct Members : Model {
+#include "guide/module/several-optimizers.inc"
+#include "guide/logging/metrics.inc"
+#include "guide/logging/metrics-2.inc"
+#include "guide/checkpoints/starting-from-trained-weights-2.inc"
+#include "guide/speed/small-models-2.inc"
 };
 
-struct Manual : Model {
-#include "optimization/manual-optimization.inc"
-};
-
-struct Frozen : Model {
-#include "callbacks/backbonefinetuning.inc"
-#include "metrics/metrics.inc"
-#include "metrics/several-metrics-and-a-value-for-each-class.inc"
-};
-
-/// A member function for each page, so that all statements see these members and those of a module.
+/// Each block of statements has a scope of its own, and sees these members and those of a module.
 struct Statements : Model {
-  using Data = DigitsData;
-  using Classifier = cli::Classifier;
-  using Hyperparameters = Classifier::Options;
-
   Statements();
-  void callbacks();
-  static void capture();
-  static void data_files();
-  int checkpoints();
-  void loaders(const torch::Tensor& images, const torch::Tensor& lengths,
-               const std::shared_ptr<fulgur::Dataset<torch::Tensor>>& sentences) const;
-  void others(int argc, char** argv);
-  void distributed(fulgur::Context& context);
-  static void python_models(Model& network, const torch::Tensor& example_batch);
-  void recomputing(torch::Tensor x);
-  void sharding() const;
-  void training();
-  static void virtual_ranks();
-  static void as_guest(Model& model, Solver& solver, const Digits& batch, const fulgur::DataLoader<Digits>& val);
+
+  void all(int argc, char** argv) {
+    {
+#include "guide/module/learning-rates-and-large-gradients-2.inc"
+    } {
+#include "guide/data/rows.inc"
+    } {
+#include "guide/data/files.inc"
+    } {
+#include "guide/data/samples-of-different-lengths.inc"
+    } {
+#include "guide/data/several-loaders.inc"
+#include "guide/data/predictions.inc"
+    } {
+#include "guide/logging/logging.inc"
+#include "guide/logging/other-loggers.inc"
+    } {
+#include "guide/checkpoints/keeping-the-best.inc"
+#include "guide/checkpoints/starting-from-trained-weights.inc"
+#include "guide/checkpoints/using-the-weights.inc"
+#include "guide/checkpoints/exporting-a-c-module.inc"
+    } {
+#include "guide/ranks/devices-and-ranks.inc"
+#include "guide/ranks/exchanging-values.inc"
+    } {
+#include "guide/ranks/the-same-result-on-any-number-of-processes.inc"
+    } {
+#include "guide/ranks/a-model-larger-than-one-device.inc"
+#include "guide/ranks/a-model-larger-than-one-device-2.inc"
+    } {
+#include "guide/speed/finding-the-cause.inc"
+#include "guide/speed/batch-size-and-learning-rate.inc"
+    } {
+#include "guide/speed/large-models.inc"
+    } {
+#include "guide/speed/small-models.inc"
+    } {
+      constexpr int MPI_COMM_WORLD = 0x44000000;  // NOLINT(readability-identifier-naming): as in MPICH's header
+#include "guide/solvers/your-own-main-loop-in-c.inc"
+    } {
+#include "reference/callbacks/weightaveraging.inc"
+#include "reference/cli/classes.inc"
+#include "reference/fit-command/options-of-fulgur-fit.inc"
+    }
+  }
 
   fulgur::Trainer& trainer;
-  Model& model;
-  Data& data;
+  fulgur::Context& context;
+  Model &model, &network;
   Solver& solver;
-  Digits rows, samples;
-  fulgur::DataLoader<Digits> train, val, test, unseen, loader;
-  torch::Tensor loss, precision, embeddings, tensor;
+  Digits batch, rows, samples;
+  fulgur::DataLoader<Digits> train, val, test, loader;
+  std::shared_ptr<fulgur::Dataset<torch::Tensor>> sentences;
+  torch::Tensor embeddings, example_batch, images, lengths, loss, precision, tensor, x;
   std::filesystem::path own_path;
 };
-
-// clang-format off
-void Statements::callbacks() {
-#include "callbacks/tuning-and-callbacks.inc"
-#include "callbacks/tuner.inc"
-#include "callbacks/weightaveraging.inc"
-#include "callbacks/predictionwriter.inc"
-#include "modules/callbacks.inc"
-}
-
-int Statements::checkpoints() {
-#include "checkpoints/checkpoints.inc"
-#include "checkpoints/saving-only-what-was-trained.inc"
-#include "resuming/resuming.inc"
-#include "s3/checkpoints-on-s3.inc"
-#include "checkpoints/signals.inc"
-#include "checkpoints/weights-for-transformers.inc"
-#include "checkpoints/weights-and-other-files.inc"
-  return 0;
-}
-
-void Statements::loaders(const torch::Tensor& images, const torch::Tensor& lengths,
-                         const std::shared_ptr<fulgur::Dataset<torch::Tensor>>& sentences) const {
-#include "combining-loaders/several-training-loaders.inc"
-#include "data/loaders.inc"
-#include "data/string-ids.inc"
-#include "data/token-budgets-and-batch-samplers.inc"
-}
-
-void Statements::others(int argc, char** argv) {
-#include "cli/classes.inc"
-#include "data/splits.inc"
-#include "device-stats/device-statistics.inc"
-#include "devices/accelerators.inc"
-#include "loggers/tensorboard-mlflow-and-weights-biases.inc"
-#include "logging/logging.inc"
-#include "optimization/optimizers.inc"
-}
-
-void Statements::distributed(fulgur::Context& context) {
-#include "distributed/several-processes.inc"
-#include "distributed/collectives.inc"
-}
-
-void Statements::data_files() {
-#include "data-files/arrays.inc"
-#include "data-files/tables.inc"
-#include "data-files/images.inc"
-}
-
-void Statements::python_models(Model& network, const torch::Tensor& example_batch) {
-#include "python-models/exporting-a-c-module.inc"
-#include "fit-command/from-c.inc"
-}
-
-void Statements::capture() {
-#include "capture/capturing-the-step.inc"
-}
-
-void Statements::virtual_ranks() {
-#include "reproducibility/virtual-ranks.inc"
-}
-
-void Statements::recomputing(torch::Tensor x) {
-#include "sharding/recomputing-activations.inc"
-}
-
-void Statements::sharding() const {
-#include "sharding/sharding.inc"
-}
-
-void Statements::training() {
-#include "trainer/trainer.inc"
-#include "trainer/one-batch-at-a-time.inc"
-}
-
-void Statements::as_guest(Model& model, Solver& solver, const Digits& batch, const fulgur::DataLoader<Digits>& val) {
-  constexpr int MPI_COMM_WORLD = 0x44000000;  // NOLINT(readability-identifier-naming): as in MPICH's header
-#include "mpi/inside-an-mpi-program.inc"
-#include "mpi/between-two-steps.inc"
-#include "mpi/failure.inc"
-}
 
 }  // namespace manual

@@ -1,5 +1,5 @@
 // clang-format off
-#include "tutorial/the-model.inc"
-#include "tutorial/the-data.inc"
-#include "tutorial/a-callback.inc"
-#include "tutorial/training.inc"
+#include "guide/module/the-model.inc"
+#include "guide/module/the-data.inc"
+#include "guide/module/a-callback.inc"
+#include "guide/module/training.inc"

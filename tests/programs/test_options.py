@@ -18,9 +18,9 @@ struct WalkOptions {
 class Options(InScratchFolder):
     def setUp(self):
         super().setUp()
-        for folder in ("include", "docs", "src/cli"):
+        for folder in ("include", "docs/reference", "src/cli"):
             (self.folder / folder).mkdir(parents=True)
-        self.header, self.page = self.folder / "include/walk.h", self.folder / "docs/walk.md"
+        self.header, self.page = self.folder / "include/walk.h", self.folder / "docs/reference/walk.md"
         self.header.write_text(HEADER)
         self.page.write_text("Before\n\n<!-- options: WalkOptions -->\n| an old | table |\n\nAfter\n")
 
@@ -46,7 +46,7 @@ class Options(InScratchFolder):
         self.options()
         self.options("--check")
         self.header.write_text(HEADER.replace("0.5", "0.75"))
-        self.assertIn("docs/walk.md differs", self.options("--check", status=1))
+        self.assertIn("docs/reference/walk.md differs", self.options("--check", status=1))
         self.assertNotIn("0.75", self.page.read_text())
 
     def test_a_field_without_a_comment_is_refused(self):
