@@ -13,7 +13,7 @@ def prose_of(page):
 
 def links_of(page):
     """The file and the anchor of each link within the checkout."""
-    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page))
+    found = re.findall(r"[^[]\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page))
     return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
 
 
