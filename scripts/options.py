@@ -79,7 +79,9 @@ def with_tables(page: str, structs: dict[str, list[Option]]) -> str:
 
 def main(root: Path, check: bool) -> None:
     structs = structs_in(root)
-    wanted = {page: with_tables(page.read_text(encoding="utf-8"), structs) for page in sorted(root.glob("docs/**/*.md"))}
+    wanted = {
+        page: with_tables(page.read_text(encoding="utf-8"), structs) for page in sorted(root.glob("docs/**/*.md"))
+    }
     wanted[root / "src/cli/meanings.inc"] = help_entries(structs)
     stale = [file for file, text in wanted.items() if not file.exists() or file.read_text(encoding="utf-8") != text]
     if check and stale:
