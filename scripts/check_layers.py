@@ -24,6 +24,7 @@ WITH_LIBTORCH = [
     "sharding",
     "metrics",
     "core",
+    "diagnostics",
     "checkpoint",
     "parallel",
     "loops",

@@ -13,7 +13,7 @@ list(REMOVE_ITEM sources ${plain_sources} ${c_sources})
 fulgur_library(fulgur ${sources})
 add_library(fulgur::fulgur ALIAS fulgur)
 target_link_libraries(fulgur PUBLIC fulgur_plain torch)
-set_property(SOURCE loops/conditions.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE diagnostics/conditions.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_VERSION="${PROJECT_VERSION}")
 include(${PROJECT_SOURCE_DIR}/cmake/backends.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/precompile.cmake)
 

@@ -32,7 +32,7 @@ void require_at_least(std::string_view owner, std::string_view name, Number valu
 void print_message(std::string_view prefix, std::string_view message);
 
 /// Whether `warn` and `inform` print. Of a job's processes, only rank 0 does.
-inline std::atomic<bool> prints_messages = true;
+extern std::atomic<bool> prints_messages;
 
 template <class... Args>
 void warn(fmt::format_string<const Args&...> pattern, const Args&... args) {

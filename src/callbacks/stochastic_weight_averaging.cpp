@@ -11,6 +11,7 @@
 
 #include "base/messages.h"
 #include "callbacks/batch_norms.h"
+#include "core/features.h"
 #include "core/monitor.h"
 #include "distributed/replica.h"
 #include "state/tree.h"
@@ -90,7 +91,7 @@ void StochasticWeightAveraging::on_train_end(Context& context, const Event& /*ev
   const detail::NamedTensors parameters = detail::distinct_parameters(context.module());
   for (std::size_t i = 0; i < parameters.size(); ++i) parameters[i].second.copy_(averages_.at(i));
   if (!detail::batch_norms(context.module()).empty()) detail::update_batch_norms(context);
-  if (!context.options().enable_checkpointing || context.options().fast_dev_run > 0) return;
+  if (!context.options().enable_checkpointing || is_left_out(detail::Feature::Checkpoints, context.options())) return;
   const std::filesystem::path path = context.log_dir() / "swa.ckpt";
   context.request_collective_checkpoint({.path = path, .weights_only = true});
   detail::inform("{}: saving the averaged weights to {:?}.", swa, path.string());

@@ -12,6 +12,7 @@
 #include "cli/saved_run.h"
 #include "config/json.h"
 #include "config/yaml.h"
+#include "core/features.h"
 #include "runs/search.h"
 #include "storage/storage.h"
 #include "trainer/trainer_impl.h"
@@ -154,7 +155,7 @@ void RunConfig::take_defaults_from_search(Trainer& trainer, const Group& group) 
 
   for (const char* key : path_keys) {
     const std::filesystem::path wanted = path_in(values_, key);
-    if (wanted.empty() || (is_search_word(wanted) && trainer.options().fast_dev_run > 0)) continue;
+    if (wanted.empty() || (is_search_word(wanted) && is_left_out(Feature::Checkpoints, trainer.options()))) continue;
     const bool resumes = restore_from(key).has_value();
     // A data module may turn out not to depend on a file that its options name. A host has no such module.
     const CheckpointFinder::Query query{.to_resume = resumes,
@@ -216,7 +217,7 @@ FitOptions RunConfig::files_for(std::string_view subcommand, Trainer& trainer) c
   if (!follows_fit || (!files.ckpt_path.empty() && files.ckpt_path != path_in(resolved("fit"), "ckpt_path")))
     return files;
   const std::filesystem::path best = CheckpointPaths(TrainerImpl::of(trainer).state).known_best();
-  if (best.empty() && trainer.options().fast_dev_run == 0)
+  if (best.empty() && !is_left_out(Feature::Checkpoints, trainer.options()))
     warn("fit has no best checkpoint, so {} has the weights as fit has left them.", subcommand);
   return {.ckpt_path = best};
 }

@@ -10,6 +10,7 @@
 #include "checkpoint/checkpoint.h"
 #include "config/interpolation.h"
 #include "config/yaml.h"
+#include "core/features.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
@@ -74,7 +75,8 @@ void ConfigSaver::on_load_checkpoint(Context& context, const Event& event) {
 }
 
 void ConfigSaver::save(Context& context) {
-  if (std::exchange(is_saved_, true) || !context.is_global_zero() || context.options().fast_dev_run > 0) return;
+  if (std::exchange(is_saved_, true) || !context.is_global_zero() || is_left_out(Feature::Loggers, context.options()))
+    return;
   Value config = config_;
   // A resumed run has taken the checkpoint's seed by now.
   if (Value& seed = entry(config, "seed_everything"); seed != false) seed = global_seed();

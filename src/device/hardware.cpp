@@ -35,7 +35,7 @@ void assign_devices(Hardware& hardware) {
     indices.resize(hardware.placement.local_size);
     // Ranks share the CPU, and srun may show each rank only the GPU that is its own.
     const bool all_use_first =
-        accelerator.name() == "cpu" || (present == 1 && hardware.placement.role == Placement::Role::Guest);
+        accelerator.name() == "cpu" || (present == 1 && hardware.placement.role == Placement::Role::Launched);
     if (!all_use_first) std::iota(indices.begin(), indices.end(), 0);
   }
   for (const std::int64_t index : indices) {
@@ -57,7 +57,7 @@ Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices
   return hardware;
 }
 
-Hardware hardware_for_guest(const AcceleratorChoice& choice, const Devices& devices, const Placement& placement) {
+Hardware hardware_within_mpi(const AcceleratorChoice& choice, const Devices& devices, const Placement& placement) {
   const bool names_own = devices.indices().size() == 1;
   require(names_own || devices.count().value_or(placement.local_size) == placement.local_size,
           "Trainer: devices is {}, but the communicator has {} ranks on this node. Leave devices unset, or list this "

@@ -25,6 +25,6 @@ struct Hardware {
 Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices, JobShape shape);
 
 /// The same for ranks that are there already. A list of one device is this rank's own.
-Hardware hardware_for_guest(const AcceleratorChoice& choice, const Devices& devices, const Placement& placement);
+Hardware hardware_within_mpi(const AcceleratorChoice& choice, const Devices& devices, const Placement& placement);
 
 }  // namespace fulgur::detail

@@ -15,7 +15,7 @@ std::int64_t share_of_cores(const Placement& placement) {
   const std::int64_t cores = at::intraop_default_num_threads();
   const std::int64_t allowed = set.any() ? static_cast<std::int64_t>(set.count()) : cores;
   // A launcher that binds its ranks has divided the cores already.
-  if (placement.role == Placement::Role::Guest) return std::min(allowed, cores / placement.local_size);
+  if (placement.role == Placement::Role::Launched) return std::min(allowed, cores / placement.local_size);
   return std::min(allowed, cores) / placement.local_size;
 }
 

@@ -67,7 +67,7 @@ MpiWorld::MpiWorld(const MpiCommunicator& communicator, Duration timeout)
 
 Placement MpiWorld::placement() const {
   const MpiLink& link = parts_->mailbox.link();
-  return {.role = Placement::Role::Guest,
+  return {.role = Placement::Role::Launched,
           .rank = link.rank(),
           .size = link.size(),
           .local_rank = link.local_rank(),

@@ -101,7 +101,7 @@ Placement find_placement(const JobShape& shape) {
           "them agree, or leave both unset.",
           ranks, shape.nodes, launch->launcher, launch->size, launch->local_size);
   if (ranks != launch->local_size) return among_own_ranks(*launch, ranks);
-  Placement placement{.role = Placement::Role::Guest,
+  Placement placement{.role = Placement::Role::Launched,
                       .rank = launch->rank,
                       .size = launch->size,
                       .local_rank = launch->local_rank,

@@ -18,8 +18,8 @@ struct JobShape {
 
 /// Where this process stands in its job.
 struct Placement {
-  /// A leader starts the other ranks of its node, which are its followers. A guest was started by a launcher.
-  enum class Role { Leader, Follower, Guest };
+  /// A leader starts the other ranks of its node, which are its followers. Or a launcher has started all.
+  enum class Role { Leader, Follower, Launched };
 
   Role role = Role::Leader;
   std::int64_t rank = 0;

@@ -194,7 +194,7 @@ void Watchdog::dismiss() {
 
 bool Watchdog::finish(int harmless_status) {
   const bool others_read_here = placement_.rank == 0 && placement_.local_size < placement_.size;
-  const bool is_host_of_guests = placement_.rank == 0 && placement_.role == Placement::Role::Guest;
+  const bool serves_launched_ranks = placement_.rank == 0 && placement_.role == Placement::Role::Launched;
   for (;; std::this_thread::sleep_for(5ms)) {
     if (verdict()) wake_own_ranks();
     const std::scoped_lock lock(followers_mutex_);
@@ -204,7 +204,7 @@ bool Watchdog::finish(int harmless_status) {
       }
     }
     const bool is_being_read =
-        verdict() && (others_read_here || is_host_of_guests) && now() - decided_at_ < time_to_read;
+        verdict() && (others_read_here || serves_launched_ranks) && now() - decided_at_ < time_to_read;
     if (followers_.all_gone() && !is_being_read) return !verdict();
   }
 }

@@ -5,7 +5,7 @@
 #include "checkpoint/parameters.h"
 #include "core/monitor.h"
 #include "device/streams.h"
-#include "loops/conditions.h"
+#include "diagnostics/conditions.h"
 #include "state/tree.h"
 
 namespace fulgur::detail {
@@ -25,11 +25,11 @@ DeviceScalars values_from(const State& state) {
 }  // namespace
 
 FitState FitCheckpointer::state() {
-  learner_.confirm_replays();
+  updater_.confirm_replays();
   // If a rank dies first, the collectives below throw, rather than let its unfinished average into a checkpoint.
   if (parts_.context.world_size() > 1) wait_for(parts_.settings.device);
   tracker_.reduce_epoch();
-  learner_.follow_optimizers();
+  updater_.follow_optimizers();
   FitState fit{.cursor = *trainer_.cursor,
                .stop_requests = trainer_.stop_requests,
                .evaluated = trainer_.evaluated,
@@ -55,14 +55,14 @@ FitState FitCheckpointer::state() {
   fit.schedules = record_schedules(trainer_.optimization);
   fit.untrained = trainer_.untrained.names();
   fit.loggers = states_of_loggers(trainer_.loggers);
-  if (learner_.scaler()) fit.top_entries.emplace_back(scaler_key, learner_.scaler()->state_dict());
+  if (updater_.scaler()) fit.top_entries.emplace_back(scaler_key, updater_.scaler()->state_dict());
   std::ranges::move(entries_of_data_module(parts_.data, parts_.data_hparams()), std::back_inserter(fit.top_entries));
   return fit;
 }
 
 std::vector<State> FitCheckpointer::own_ranks() {
   // Once they have been stepped on, gradients matter only to a module that zeroes them itself.
-  const NamedTensors with_gradients = learner_.holds_gradients() ? learner_.parameters() : NamedTensors();
+  const NamedTensors with_gradients = updater_.holds_gradients() ? updater_.parameters() : NamedTensors();
   const auto [stream, next_batch] = feeds_.position();
   const LatestValues& latest = trainer_.latest;
   std::vector<State> ranks;
@@ -70,7 +70,7 @@ std::vector<State> FitCheckpointer::own_ranks() {
     ranks.push_back(encode(RankState{.replica = std::move(replica),
                                      .stream = stream,
                                      .next_batch = next_batch,
-                                     .accumulation = learner_.accumulation().state_dict(),
+                                     .accumulation = updater_.accumulation().state_dict(),
                                      .epoch_values = tracker_.state_dict(std::ssize(ranks)),
                                      .callback_metrics = state_of(latest.callbacks),
                                      .logged_metrics = state_of(latest.loggers),
@@ -88,13 +88,13 @@ void FitCheckpointer::restore_callbacks(const StartingPoint& start) {
   if (start.resumed) {
     for (const RankState& rank : start.resumed->ranks) {
       check_replica_fits(rank.replica, parts_.module());
-      Learner::Accumulation::from_state(rank.accumulation);
+      Updater::Accumulation::from_state(rank.accumulation);
     }
   }
   // Half-accumulated gradients carry the scale too.
   const State* scaler =
       start.restore.optimizers || start.restore.position ? checkpoint.state().find(scaler_key) : nullptr;
-  if (scaler && learner_.scaler() && !scaler->entries().empty()) learner_.scaler()->load_state_dict(*scaler);
+  if (scaler && updater_.scaler() && !scaler->entries().empty()) updater_.scaler()->load_state_dict(*scaler);
   if (start.restore.callbacks) detail::restore_callbacks(checkpoint, trainer_.callbacks);
 }
 
@@ -156,11 +156,11 @@ void FitCheckpointer::restore_ranks(const FitState& saved) {
                      .batches = saved.cursor.total_batches,
                      .measured_after = first.measured_after,
                      .rising = first.rising};
-  if (saved.cursor.accumulating() && !trainer_.cursor->accumulating()) learner_.keep_gradients();
-  learner_.follow_optimizers();
+  if (saved.cursor.accumulating() && !trainer_.cursor->accumulating()) updater_.keep_gradients();
+  updater_.follow_optimizers();
   parts_.planner.warn_of_other_loader(saved);
   same_ranks ? restore_same_ranks(saved) : start_other_ranks(saved);
-  if (saved.cursor.accumulating()) learner_.resize_group(saved);
+  if (saved.cursor.accumulating()) updater_.resize_group(saved);
   flags_.apply(saved.module_flags);
   for (const auto& [reason, wanted] : saved.pending_stops) parts_.consensus.request_stop(reason, wanted);
   parts_.context.withdraw_stop(time_is_up);
@@ -169,8 +169,8 @@ void FitCheckpointer::restore_ranks(const FitState& saved) {
 void FitCheckpointer::restore_same_ranks(const FitState& saved) {
   const OwnRanks& ranks = parts_.parallelism->ranks();
   feeds_.resume_at(parts_.planner.loader_position(saved));
-  learner_.accumulation() = Learner::Accumulation::from_state(saved.ranks[ranks.first].accumulation);
-  parts_.parallelism->restore_replicas(parts_.module(), learner_.parameters(), saved);
+  updater_.accumulation() = Updater::Accumulation::from_state(saved.ranks[ranks.first].accumulation);
+  parts_.parallelism->restore_replicas(parts_.module(), updater_.parameters(), saved);
   for (std::int64_t index = 0; index < ranks.count; ++index)
     tracker_.load_state_dict(saved.ranks[ranks.rank_at(index)].epoch_values, index);
   if (tracker_.shares_steps()) parts_.consensus.announce_shared_steps();
@@ -178,12 +178,12 @@ void FitCheckpointer::restore_same_ranks(const FitState& saved) {
 }
 
 void FitCheckpointer::start_other_ranks(const FitState& saved) {
-  parts_.parallelism->restart_ranks(parts_.module(), learner_.parameters(), saved);
-  Learner::Accumulation& own = learner_.accumulation() =
-      Learner::Accumulation::from_state(saved.ranks.front().accumulation);
+  parts_.parallelism->restart_ranks(parts_.module(), updater_.parameters(), saved);
+  Updater::Accumulation& own = updater_.accumulation() =
+      Updater::Accumulation::from_state(saved.ranks.front().accumulation);
   double weight = 0;
   for (const RankState& rank : saved.ranks) {
-    const auto other = Learner::Accumulation::from_state(rank.accumulation);
+    const auto other = Updater::Accumulation::from_state(rank.accumulation);
     weight += other.weight.read();
     if (!own.losses_have_weights) own.losses_have_weights = other.losses_have_weights;
     tracker_.merge_state_dict(rank.epoch_values, /*is_first=*/&rank == &saved.ranks.front());
@@ -191,7 +191,7 @@ void FitCheckpointer::start_other_ranks(const FitState& saved) {
   // Weighted gradients and their weight are sums, which the ranks will average. So each holds its share of the whole.
   const auto ranks = static_cast<double>(parts_.parallelism->ranks().total);
   own.weight = weight / ranks;
-  if (own.losses_have_weights == true) learner_.scale_gradients(static_cast<double>(saved.ranks.size()) / ranks);
+  if (own.losses_have_weights == true) updater_.scale_gradients(static_cast<double>(saved.ranks.size()) / ranks);
   if (tracker_.shares_steps()) parts_.consensus.announce_shared_steps();
   if (parts_.loaders.training().is_shared()) feeds_.resume_at(parts_.planner.loader_position(saved));
 }

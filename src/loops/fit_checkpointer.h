@@ -3,8 +3,8 @@
 #include "checkpoint/changed_options.h"
 #include "checkpoint/module_state.h"
 #include "loops/checkpoints.h"
-#include "loops/learner.h"
 #include "loops/training_feeds.h"
+#include "loops/updater.h"
 
 namespace fulgur::detail {
 
@@ -23,10 +23,10 @@ struct StartingPoint {
 /// Takes the state of a fit loop's parts for a checkpoint, and gives it back to them.
 class FitCheckpointer {
  public:
-  FitCheckpointer(CallParts& parts, ModuleFlags& flags, Learner& learner, Tracker& tracker, TrainingFeeds& feeds)
+  FitCheckpointer(CallParts& parts, ModuleFlags& flags, Updater& updater, Tracker& tracker, TrainingFeeds& feeds)
       : parts_(parts),
         flags_(flags),
-        learner_(learner),
+        updater_(updater),
         tracker_(tracker),
         feeds_(feeds),
         optimizer_options_(configured_options(parts.trainer.optimization)) {}
@@ -57,7 +57,7 @@ class FitCheckpointer {
   CallParts& parts_;
   TrainerState& trainer_ = parts_.trainer;
   ModuleFlags& flags_;
-  Learner& learner_;
+  Updater& updater_;
   Tracker& tracker_;
   TrainingFeeds& feeds_;
   /// See `configured_options`.

@@ -8,10 +8,10 @@
 #include "core/features.h"
 #include "core/monitor.h"
 #include "device/random_state.h"
+#include "diagnostics/conditions.h"
 #include "distributed/access.h"
 #include "distributed/world.h"
 #include "libtorch/models/layers.h"
-#include "loops/conditions.h"
 #include "loops/optimization_checks.h"
 #include "loops/scored_weights.h"
 
@@ -32,7 +32,7 @@ FitLoop::FitLoop(CallParts& parts, RunFiles& files, Stateful* source)
     : parts_(parts),
       files_(files),
       flags_(parts.module()),
-      learner_(parts, [this] { ++cursor_.global_step; }),
+      updater_(parts, [this] { ++cursor_.global_step; }),
       validation_(parts, Stage::Validate),
       tracker_(parts.trainer.latest, parts.group, parts.parallelism->ranks(), /*training=*/true),
       feeds_(trainer_, loaders_, parts.batches, user_, parts.group, parts.parallelism->ranks(), source) {
@@ -61,7 +61,7 @@ void FitLoop::train_on(AnyBatch batch) {
     while (cursor_.next != Next::Batch && !done()) advance();
   }
   if (done()) return;
-  learner_.borrow_batches();
+  updater_.borrow_batches();
   const std::optional<std::int64_t> size = loaders_.training().size();
   const Step step{
       .batch_idx = cursor_.batches, .is_last_batch = size && cursor_.batches + 1 >= *size, .num_batches = size};
@@ -152,7 +152,7 @@ void FitLoop::configure(StartingPoint* start) {
     trainer_.run_id = parts_.lineage.is_branch ? 0 : start->checkpoint.run_id().value_or(0);
     parts_.logs.share_log_dir();
   }
-  learner_.attach();
+  updater_.attach();
   trainer_.latest.batches = cursor_.total_batches;
   // What an earlier fit of this Trainer has trained stays so.
   if (std::exchange(trainer_.fitted, &parts_.model) == &parts_.model && start == nullptr)
@@ -237,7 +237,7 @@ void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
   const bool begins_branch = start && parts_.lineage.is_branch;
   const bool is_new = !start && cursor_.total_batches == 0;
   start.reset();
-  if (options_.audit) learner_.start_audit();
+  if (options_.audit) updater_.start_audit();
   if (schedule_) schedule_->restart_clock(consensus_.time());
   if (schedule_ && is_new && options_.validate_at_start) run_validation();
   begins_branch ? files_.save_branch_point([&] { pass_safe_point(); }) : pass_safe_point();
@@ -274,7 +274,7 @@ void FitLoop::resume(const StartingPoint& start) {
 bool FitLoop::end_training() {
   const at::AutoGradMode with_grad(true);
   const AtExit over([&] { training_.reset(); });
-  learner_.warn_of_skipped_steps();
+  updater_.warn_of_skipped_steps();
   const ScoredWeights scored(context_, trainer_);
   const bool has_ended_before = ended_after_ == cursor_.total_batches;
   if (!has_ended_before) user_.call(site::on_train_end);
@@ -355,14 +355,14 @@ void FitLoop::train_batch() {
   {
     BatchScope batch(user_.event(), parts_.logs, items_, std::nullopt, cursor_.total_batches);
     user_.call(site::on_train_batch_start);
-    user_.event().loss = learner_.learn(batch);
-    if (!cursor_.accumulating()) learner_.step_schedulers(Interval::Step, /*with_metric=*/false);
-    if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
+    user_.event().loss = updater_.update(batch);
+    if (!cursor_.accumulating()) updater_.step_schedulers(Interval::Step, /*with_metric=*/false);
+    if (cursor_.exhausted) updater_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
     user_.event().validation_follows = validation_is_due();
     user_.call(site::on_train_batch_end);
   }
   items_.clear();
-  learner_.reducer().agree();
+  updater_.reducer().agree();
   if (!cursor_.accumulating() && parts_.logs.should_log()) write_step_row();
   if (validation_is_due()) {
     cursor_.next = Next::Validation;
@@ -375,14 +375,14 @@ void FitLoop::train_batch() {
 void FitLoop::end_data() {
   feeds_.close();
   const bool has_validated = validation_is_due();
-  const bool has_gradients = parts_.model.automatic_optimization() && learner_.holds_gradients();
+  const bool has_gradients = parts_.model.automatic_optimization() && updater_.holds_gradients();
   cursor_.exhausted = true;
   if (has_gradients) {
-    learner_.step_on_accumulated();
-    learner_.step_schedulers(Interval::Step, /*with_metric=*/false);
-    learner_.reducer().agree();
+    updater_.step_on_accumulated();
+    updater_.step_schedulers(Interval::Step, /*with_metric=*/false);
+    updater_.reducer().agree();
   }
-  learner_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
+  updater_.step_schedulers(Interval::Epoch, /*with_metric=*/false);
   if (!has_validated && validation_is_due()) has_gradients ? run_validation() : validate_latest_step();
   if (has_gradients) finish_batch();
   cursor_.next = Next::EpochEnd;
@@ -392,7 +392,7 @@ void FitLoop::write_step_row() {
   if (!trainer_.has_loggers) return;
   // Until the first row, word of a key with sync_dist may not have got round.
   if (!std::exchange(has_written_row_, true) || consensus_.shares_steps()) tracker_.synchronize();
-  parts_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.step_row(std::nullopt)), cursor_.logger_step);
+  parts_.logs.write_with_epoch(updater_.with_skipped_steps(tracker_.step_row(std::nullopt)), cursor_.logger_step);
 }
 
 void FitLoop::validate() {
@@ -407,13 +407,13 @@ void FitLoop::validate_latest_step() {
 }
 
 void FitLoop::run_validation() {
-  learner_.confirm_replays();
+  updater_.confirm_replays();
   // How often a run validates must not change what it learns.
   const IsolatedRandomState isolated(parts_.settings.device);
   if (reload_if_due(Stage::Validate, cursor_.validation_loaded_in)) trainer_.evaluated.clear();
   // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
   if (parts_.model.automatic_optimization() && !cursor_.accumulating()) parts_.module().zero_grad();
-  learner_.release_memory();
+  updater_.release_memory();
   tracker_.synchronize();  // A monitor may look at training's values afterwards.
   validation_.run();
   consensus_.reach();
@@ -423,16 +423,16 @@ void FitLoop::run_validation() {
 
 void FitLoop::finish_batch() {
   if (!cursor_.accumulating()) {
-    learner_.step_schedulers(Interval::Step, /*with_metric=*/true);
+    updater_.step_schedulers(Interval::Step, /*with_metric=*/true);
     ++cursor_.logger_step;
   }
   cursor_.next = batch_or_epoch_end();
 }
 
 void FitLoop::end_epoch() {
-  learner_.confirm_replays();
+  updater_.confirm_replays();
   feeds_.close();
-  learner_.release_memory();
+  updater_.release_memory();
   const bool has_validated = validated_after_ == cursor_.total_batches || validation_is_due();
   const ScoredWeights scored(context_, trainer_);
   tracker_.publish_epoch();
@@ -443,8 +443,8 @@ void FitLoop::end_epoch() {
   tracker_.synchronize();
   consensus_.reach();
   if (!has_validated && closing_validation_is_due()) validate_latest_step();
-  if (cursor_.exhausted) learner_.step_schedulers(Interval::Epoch, /*with_metric=*/true);
-  parts_.logs.write_with_epoch(learner_.with_skipped_steps(tracker_.epoch_row()), cursor_.logger_step - 1);
+  if (cursor_.exhausted) updater_.step_schedulers(Interval::Epoch, /*with_metric=*/true);
+  parts_.logs.write_with_epoch(updater_.with_skipped_steps(tracker_.epoch_row()), cursor_.logger_step - 1);
   ++cursor_.epoch;
   // If a limit has cut the epoch short, a run with a higher one may resume it, and needs the sums.
   if (cursor_.exhausted || !finished()) tracker_.clear();

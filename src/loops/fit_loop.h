@@ -99,11 +99,11 @@ class FitLoop {
   Loaders& loaders_ = parts_.loaders;
   RunFiles& files_;
   ModuleFlags flags_;
-  Learner learner_;
+  Updater updater_;
   EvaluationLoop validation_;
   Tracker tracker_;
   TrainingFeeds feeds_;
-  FitCheckpointer checkpointer_{parts_, flags_, learner_, tracker_, feeds_};
+  FitCheckpointer checkpointer_{parts_, flags_, updater_, tracker_, feeds_};
   /// The next batch of each own rank.
   std::vector<Feed::Item> items_;
   /// Unset if there is no validation.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/scope.h"
-#include "loops/profiler.h"
+#include "diagnostics/profiler.h"
 #include "loops/trainer_state.h"
 #include "metrics/async_reader.h"
 #include "metrics/tracker.h"

@@ -5,7 +5,7 @@
 #include "core/access.h"
 #include "core/sites.h"
 #include "data/split_seeds.h"
-#include "loops/profiler.h"
+#include "diagnostics/profiler.h"
 
 namespace fulgur::detail {
 

@@ -90,7 +90,8 @@ void Call::load_files() {
   if (!options_.weights_path.empty() && !is_search_word(options_.weights_path))
     parts.saver.protect(options_.weights_path);
   const bool is_replaced = start_ && start_->checkpoint.omitted() == nullptr && options_.strict;
-  const bool finds_nothing = parts.trainer.options.fast_dev_run > 0 && is_search_word(options_.weights_path);
+  const bool finds_nothing =
+      is_left_out(Feature::Checkpoints, parts.trainer.options) && is_search_word(options_.weights_path);
   if (!options_.weights_path.empty() && !is_replaced && !finds_nothing) {
     Checkpoint weights = folders_.open_weights(options_.weights_path, options_.strict);
     load_weights(parts, weights, {.strict = options_.strict},

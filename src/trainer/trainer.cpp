@@ -7,7 +7,7 @@
 #include "parallel/sharded.h"
 #include "trainer/call.h"
 #include "trainer/results_table.h"
-#include "trainer/steps.h"
+#include "trainer/training_impl.h"
 
 namespace fulgur {
 namespace {
@@ -25,18 +25,18 @@ FitOptions files_of(const auto& options) {
 }
 
 /// Runs `loop` as a `validate`, `test` or `predict` call, which may come between two steps of a `Training`.
-void evaluate(detail::TrainerImpl& trainer, Stage stage, const detail::Job& job, const FitOptions& files,
+void evaluate(detail::TrainerImpl& trainer, Stage stage, const detail::ModelAndData& given, const FitOptions& files,
               const std::function<void(detail::CallParts&)>& loop) {
   const auto checked_loop = [&](detail::CallParts& parts) {
     check_has_loader(parts);
     if (!parts.is_within_fit()) parts.logs.log_hyperparameters(parts.hparams(), parts.data_hparams());
     loop(parts);
   };
-  if (trainer.steps != nullptr && trainer.steps->is_between_steps())
-    return trainer.steps->evaluate(stage, job, files, checked_loop);
-  trainer.check_can_call(stage, job.missing);
+  if (trainer.training != nullptr && trainer.training->is_between_steps())
+    return trainer.training->evaluate(stage, given, files, checked_loop);
+  trainer.check_can_call(stage, given.missing);
   trainer.as_one_call([&] {
-    detail::Call call(trainer, stage, job.module, job.data, job.missing, files);
+    detail::Call call(trainer, stage, given.module, given.data, given.missing, files);
     call.execute([&] { checked_loop(call.parts); });
   });
 }
@@ -72,10 +72,10 @@ void Trainer::add_logger(std::shared_ptr<Logger> logger) {
   impl_->additions.add(std::move(logger));
 }
 
-void Trainer::run_fit(const detail::Job& job, const FitOptions& options) try {
-  impl_->check_can_call(Stage::Fit, job.missing);
+void Trainer::run_fit(const detail::ModelAndData& given, const FitOptions& options) try {
+  impl_->check_can_call(Stage::Fit, given.missing);
   impl_->as_one_call([&] {
-    detail::Call call(*impl_, Stage::Fit, job.module, job.data, job.missing, options);
+    detail::Call call(*impl_, Stage::Fit, given.module, given.data, given.missing, options);
     call.execute([&] {
       const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
       while (!loop->done()) loop->advance();
@@ -84,20 +84,20 @@ void Trainer::run_fit(const detail::Job& job, const FitOptions& options) try {
   });
 } catch (const Interrupted& interruption) {
   impl_->requeue_if_asked(interruption, options.ckpt_path);
-  detail::Steps::stop_others(group(), interruption.signal());
+  detail::TrainingImpl::stop_others(group(), interruption.signal());
   throw;
 }
 
-std::unique_ptr<detail::Stepper> Trainer::start_steps(ModuleBase& module, const std::set<Stage>& missing,
-                                                      detail::Sources val, const StartOptions& options) {
-  return std::make_unique<detail::Steps>(*impl_, module, missing, std::move(val), options);
+std::unique_ptr<detail::AnyTraining> Trainer::start_training(ModuleBase& module, const std::set<Stage>& missing,
+                                                             detail::Sources val, const StartOptions& options) {
+  return std::make_unique<detail::TrainingImpl>(*impl_, module, missing, std::move(val), options);
 }
 
 void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options) {
   detail::require(impl_->running == nullptr || &impl_->running->model == &model,
                   "save_checkpoint: this is not the model that the Trainer is running. Pass that one, or save its "
                   "state_dict with save_file.");
-  if (impl_->steps && impl_->steps->is_between_steps()) return impl_->steps->save_checkpoint(path, options);
+  if (impl_->training && impl_->training->is_between_steps()) return impl_->training->save_checkpoint(path, options);
   if (impl_->running) return impl_->running->context.request_checkpoint(path, options);
   const bool is_other_model =
       is_foreign(impl_->state.optimization, detail::ModuleAccess::network(model), impl_->state.fitted == &model);
@@ -121,9 +121,10 @@ void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& pa
   });
 }
 
-std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options) {
+std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::ModelAndData& given,
+                                             const EvaluateOptions& options) {
   std::vector<Scalars> results;
-  evaluate(*impl_, stage, job, files_of(options), [&](detail::CallParts& parts) {
+  evaluate(*impl_, stage, given, files_of(options), [&](detail::CallParts& parts) {
     for (const detail::DeviceScalars& row : detail::EvaluationLoop(parts, stage).run())
       results.push_back(detail::read_all(row));
     if (options.verbose && is_global_zero()) {
@@ -134,12 +135,13 @@ std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::Job& job
   return results;
 }
 
-std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::Job& job, const PredictOptions& options) {
+std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::ModelAndData& given,
+                                                           const PredictOptions& options) {
   std::vector<std::vector<AnyBatch>> predictions;
   const detail::EvaluationLoop::Collect collect = [&](AnyBatch prediction, std::int64_t loader) {
     predictions[loader].push_back(std::move(prediction));
   };
-  evaluate(*impl_, Stage::Predict, job, files_of(options), [&](detail::CallParts& parts) {
+  evaluate(*impl_, Stage::Predict, given, files_of(options), [&](detail::CallParts& parts) {
     if (const auto& loaders = parts.loaders.of(Stage::Predict); loaders && options.return_predictions)
       predictions.resize(loaders->size());
     detail::EvaluationLoop(parts, Stage::Predict, options.return_predictions ? collect : nullptr).run();

@@ -13,11 +13,11 @@ namespace {
 
 constexpr std::int64_t default_max_epochs = 1000;
 
-Hardware hardware_for(const TrainerOptions& options, const std::optional<MpiWorld>& guest) {
+Hardware hardware_for(const TrainerOptions& options, const std::optional<MpiWorld>& mpi) {
   Hardware hardware =
-      guest ? hardware_for_guest(options.accelerator, options.devices, guest->placement())
-            : choose_hardware(options.accelerator, options.devices,
-                              {.nodes = options.num_nodes, .always_join = options.strategy != Strategy::Auto});
+      mpi ? hardware_within_mpi(options.accelerator, options.devices, mpi->placement())
+          : choose_hardware(options.accelerator, options.devices,
+                            {.nodes = options.num_nodes, .always_join = options.strategy != Strategy::Auto});
   const std::int64_t processes = hardware.placement.size;
   require(options.virtual_ranks.value_or(processes) % processes == 0,
           "Trainer: {} processes can't carry {} virtual ranks in equal parts. Run on a divisor of virtual_ranks.",
@@ -46,9 +46,9 @@ std::unique_ptr<TrainerImpl> TrainerImpl::make(TrainerOptions given) {
 }
 
 TrainerImpl::TrainerImpl(TrainerOptions given, std::optional<MpiWorld> world)
-    : guest(std::move(world)),
+    : mpi(std::move(world)),
       options(resolve_options(std::move(given))),
-      state{.options = options, .hardware = hardware_for(options, guest)},
+      state{.options = options, .hardware = hardware_for(options, mpi)},
       additions(options) {}
 
 void TrainerImpl::check_idle(std::string_view call) const {
@@ -65,7 +65,7 @@ void TrainerImpl::apply_additions() {
 }
 
 Group TrainerImpl::join() const {
-  if (guest) return guest->group();
+  if (mpi) return mpi->group();
   return join_world(state.hardware.placement, state.options.rank_timeout, state.options.node_timeout,
                     state.hardware.device());
 }
@@ -73,19 +73,19 @@ Group TrainerImpl::join() const {
 void TrainerImpl::stay_one_process() {
   const Placement& placement = state.hardware.placement;
   const bool has_asked = options.devices.count() || options.strategy != Strategy::Auto || !placement.is_one_node();
-  if (guest || has_asked || placement.role != Placement::Role::Leader || placement.size == 1 || has_joined_world())
+  if (mpi || has_asked || placement.role != Placement::Role::Leader || placement.size == 1 || has_joined_world())
     return;
   state.hardware = choose_hardware(options.accelerator, 1, {});
 }
 
 void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
-  if (!guest) return code();
-  guest->group();
+  if (!mpi) return code();
+  mpi->group();
   // A process may be rank 0 of one communicator, and not of another.
   prints_messages = state.hardware.placement.rank == 0;
   try {
     code();
-    guest->end_call();
+    mpi->end_call();
   } catch (const Interrupted&) {
     throw;
   } catch (...) {
@@ -95,24 +95,24 @@ void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
 }
 
 void TrainerImpl::report_failure() const {
-  if (guest) return guest->report_failure(std::current_exception());
+  if (mpi) return mpi->report_failure(std::current_exception());
   if (state.hardware.placement.size > 1) abandon_world(std::current_exception());
 }
 
 TrainerOptions TrainerImpl::options_for_copy() const {
   TrainerOptions copy = options;
-  if (guest) copy.communicator = guest->communicator();
+  if (mpi) copy.communicator = mpi->communicator();
   return copy;
 }
 
 void TrainerImpl::requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const {
   const std::optional<std::string> job = slurm_job();
   if (interruption.signal() != SIGUSR1 || !job || state.hardware.placement.rank != 0) return;
-  if (!options.auto_requeue.value_or(!guest)) return;
+  if (!options.auto_requeue.value_or(!mpi)) return;
   if (ckpt_path != "last") {
     warn(R"(the requeued job will run the same command, which resumes only if it gives fit the ckpt_path "last".)");
   }
-  requeue_at_exit(*job);
+  requeue_at_exit(*given);
 }
 
 void TrainerImpl::check_can_call(Stage stage, const std::set<Stage>& missing_steps) const {
@@ -130,7 +130,7 @@ TrainerState& TrainerImpl::state_for(Stage stage) {
 void TrainerImpl::prepare_fit() {
   if (!options.max_epochs) {
     // The caller's loop is a limit of its own.
-    const bool limited = options.max_steps >= 0 || additions.has_time_limit() || steps != nullptr;
+    const bool limited = options.max_steps >= 0 || additions.has_time_limit() || training != nullptr;
     state.options.max_epochs = limited ? -1 : default_max_epochs;
     if (!limited) warn("max_epochs is not set, so it is {}. Set it to -1 for no limit.", default_max_epochs);
   }

@@ -9,7 +9,7 @@
 
 namespace fulgur::detail {
 
-class Steps;
+class TrainingImpl;
 
 /// A Trainer between its calls.
 class TrainerImpl {
@@ -46,13 +46,13 @@ class TrainerImpl {
   void requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const;
 
   /// Unset without a communicator.
-  std::optional<MpiWorld> guest;
+  std::optional<MpiWorld> mpi;
   const TrainerOptions options;
   TrainerState state;
   CallbacksAndLoggers additions;
   CallParts* running = nullptr;
   /// Set while the caller drives a fit one step at a time.
-  Steps* steps = nullptr;
+  TrainingImpl* training = nullptr;
 
  private:
   void prepare_fit();

@@ -6,7 +6,7 @@
 
 #include <fulgur/config/from_value.h>
 #include <fulgur/state/state_dict.h>
-#include <fulgur/trainer/job.h>
+#include <fulgur/trainer/model_and_data.h>
 
 namespace fulgur {
 

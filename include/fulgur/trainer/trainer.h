@@ -12,7 +12,7 @@
 #include <fulgur/core/options.h>
 #include <fulgur/core/restore_options.h>
 #include <fulgur/loggers/logger.h>
-#include <fulgur/trainer/job.h>
+#include <fulgur/trainer/model_and_data.h>
 #include <fulgur/trainer/training.h>
 
 namespace fulgur {
@@ -135,7 +135,8 @@ class Trainer {
   /// Starts a `fit` whose batches you bring, one at a time.
   template <detail::AnyModule Model>
   Training<typename Model::BatchType> start(Model& model, const Loaders<Model>& val, const StartOptions& options = {}) {
-    return Training<typename Model::BatchType>(start_steps(model, detail::missing_steps(model), val.sources_, options));
+    return Training<typename Model::BatchType>(
+        start_training(model, detail::missing_steps(model), val.sources_, options));
   }
 
   template <detail::AnyModule Model>
@@ -240,11 +241,11 @@ class Trainer {
 
   void add_callback(std::shared_ptr<Callback> callback);
   void add_logger(std::shared_ptr<Logger> logger);
-  void run_fit(const detail::Job& job, const FitOptions& options);
-  std::unique_ptr<detail::Stepper> start_steps(ModuleBase& module, const std::set<Stage>& missing, detail::Sources val,
-                                               const StartOptions& options);
-  std::vector<Scalars> run_evaluation(Stage stage, const detail::Job& job, const EvaluateOptions& options);
-  std::vector<std::vector<AnyBatch>> run_prediction(const detail::Job& job, const PredictOptions& options);
+  void run_fit(const detail::ModelAndData& given, const FitOptions& options);
+  std::unique_ptr<detail::AnyTraining> start_training(ModuleBase& module, const std::set<Stage>& missing,
+                                                      detail::Sources val, const StartOptions& options);
+  std::vector<Scalars> run_evaluation(Stage stage, const detail::ModelAndData& given, const EvaluateOptions& options);
+  std::vector<std::vector<AnyBatch>> run_prediction(const detail::ModelAndData& given, const PredictOptions& options);
 
   std::unique_ptr<detail::TrainerImpl> impl_;
 };

@@ -26,9 +26,9 @@ struct StartOptions {
 namespace detail {
 
 /// `Training` without its batch type.
-class Stepper {
+class AnyTraining {
  public:
-  virtual ~Stepper() = default;
+  virtual ~AnyTraining() = default;
   virtual bool done() const = 0;
   virtual void step(AnyBatch batch) = 0;
   virtual AnyBatch predict(AnyBatch batch) = 0;
@@ -51,28 +51,28 @@ template <class Batch>
 class [[nodiscard]] Training {
  public:
   /// Whether a limit or a request has ended training.
-  bool done() const { return stepper_->done(); }
+  bool done() const { return training_->done(); }
 
   /// Trains on `batch`, and then validates, logs and saves as is due. It makes no copy and keeps no reference, so the
   /// tensors may show your own memory. If it throws, the training is over.
-  void step(Batch batch) { stepper_->step(AnyBatch(std::move(batch))); }
+  void step(Batch batch) { training_->step(AnyBatch(std::move(batch))); }
 
   /// Runs `predict_step` on this rank's `batch`, in eval mode and without gradients, and returns its result on the
   /// model's device. No hook runs, and training is not affected. It is collective only if the model is sharded.
   template <class Prediction = at::Tensor>
   Prediction predict(Batch batch) {
-    return std::move(stepper_->predict(AnyBatch(std::move(batch))).template as<Prediction>());
+    return std::move(training_->predict(AnyBatch(std::move(batch))).template as<Prediction>());
   }
 
   /// Ends the epoch that is under way, and the `fit`. Being destroyed before this counts as a failure.
-  void finish() { stepper_->finish(); }
+  void finish() { training_->finish(); }
 
  private:
   friend class Trainer;
 
-  explicit Training(std::unique_ptr<detail::Stepper> stepper) : stepper_(std::move(stepper)) {}
+  explicit Training(std::unique_ptr<detail::AnyTraining> training) : training_(std::move(training)) {}
 
-  std::unique_ptr<detail::Stepper> stepper_;
+  std::unique_ptr<detail::AnyTraining> training_;
 };
 
 }  // namespace fulgur

@@ -29,7 +29,7 @@ void cut(const Lifeline& lifeline) {
 
 /// Exits with 7 if the watchdog ends the job within `patience`, and otherwise with 0.
 [[noreturn]] void watch_for(std::chrono::seconds patience, Lifeline lifeline, double node_timeout) {
-  detail::Watchdog watchdog({.role = detail::Placement::Role::Guest, .size = 2}, [] { std::_Exit(7); });
+  detail::Watchdog watchdog({.role = detail::Placement::Role::Launched, .size = 2}, [] { std::_Exit(7); });
   watchdog.set_node_timeout(node_timeout);
   watchdog.watch_peer("rank 1", std::move(lifeline));
   std::this_thread::sleep_for(patience);

@@ -22,7 +22,7 @@ Placement placed(const Variables& variables, const detail::JobShape& shape = {})
   return detail::find_placement(shape);
 }
 
-constexpr auto guest = Placement::Role::Guest;
+constexpr auto guest = Placement::Role::Launched;
 constexpr auto leader = Placement::Role::Leader;
 
 TEST(Placement, WithoutALauncherLeadsItsNode) {

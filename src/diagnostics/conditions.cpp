@@ -1,4 +1,4 @@
-#include "loops/conditions.h"
+#include "diagnostics/conditions.h"
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>

@@ -1,4 +1,4 @@
-#include "loops/stray_leaves.h"
+#include "diagnostics/stray_leaves.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "loops/learner.h"
+#include "loops/updater.h"
 
 #include <cmath>
 #include <unordered_set>
@@ -67,7 +67,7 @@ void call_backward_on_this_thread(UserCode& user, ModuleBase& model, const at::T
 }  // namespace
 
 // Reading a copy leaves the numbers on their device, so that saving doesn't change how the run goes on.
-State Learner::Accumulation::state_dict() const {
+State Updater::Accumulation::state_dict() const {
   State state = State::Dict{{"weight", DeviceScalar(weight).read()},
                             {"losses_have_weights", State::of(losses_have_weights)},
                             {"overflowed", DeviceScalar(overflowed).read() != 0}};
@@ -76,7 +76,7 @@ State Learner::Accumulation::state_dict() const {
   return state;
 }
 
-Learner::Accumulation Learner::Accumulation::from_state(const State& state) {
+Updater::Accumulation Updater::Accumulation::from_state(const State& state) {
   return {.weight = state.at("weight").as<double>(),
           .losses_have_weights = state.at("losses_have_weights").as<std::optional<bool>>(),
           .overflowed = state.at("overflowed").as<bool>() ? 1.0 : 0.0,
@@ -84,7 +84,7 @@ Learner::Accumulation Learner::Accumulation::from_state(const State& state) {
           .unit = state.find("unit") ? state.at("unit").as<std::optional<double>>() : 1};
 }
 
-Learner::Learner(CallParts& parts, std::function<void()> count_step)
+Updater::Updater(CallParts& parts, std::function<void()> count_step)
     : parts_(parts),
       count_step_(std::move(count_step)),
       automatic_(parts.model.automatic_optimization()),
@@ -100,11 +100,11 @@ Learner::Learner(CallParts& parts, std::function<void()> count_step)
   for (const auto& optimizer : optimizers) OptimizerAccess::observe(*optimizer, this);
 }
 
-Learner::~Learner() {
+Updater::~Updater() {
   for (const auto& optimizer : optimization_.optimizers()) OptimizerAccess::observe(*optimizer, nullptr);
 }
 
-void Learner::follow_optimizers() {
+void Updater::follow_optimizers() {
   const std::size_t count = count_groups(optimization_);
   if (std::exchange(group_count_, count) == count) return;
   std::unordered_set<const void*> known;
@@ -117,14 +117,14 @@ void Learner::follow_optimizers() {
   reducer_->add_parameters(added);
 }
 
-void Learner::attach() {
+void Updater::attach() {
   parameters_ = all_parameters(parts_.module(), optimization_);
   group_count_ = count_groups(optimization_);
   reducer_ =
       parts_.parallelism->attach({parts_.module(), parameters_, accumulation_.weight, automatic_}, parts_.consensus);
 }
 
-at::Tensor Learner::learn(BatchScope& batch) {
+at::Tensor Updater::update(BatchScope& batch) {
   const ScopedValue current(batch_, &batch);
   follow_optimizers();
   at::Tensor loss;
@@ -143,7 +143,7 @@ at::Tensor Learner::learn(BatchScope& batch) {
   return loss.defined() ? loss.detach() : loss;
 }
 
-void Learner::resize_group(const FitState& saved) {
+void Updater::resize_group(const FitState& saved) {
   if (accumulation_.losses_have_weights == true) return;
   const Cursor& earlier = saved.cursor;
   const std::int64_t earlier_size = accumulation_.size.value_or(earlier.accumulate_grad_batches);
@@ -157,26 +157,26 @@ void Learner::resize_group(const FitState& saved) {
   scale_gradients(static_cast<double>(earlier_size * counts_as) / static_cast<double>(size * done));
 }
 
-void Learner::scale_gradients(double factor) { multiply_gradients(tensors_of(parameters_), factor); }
+void Updater::scale_gradients(double factor) { multiply_gradients(tensors_of(parameters_), factor); }
 
-bool Learner::has_narrow_gradients() const {
+bool Updater::has_narrow_gradients() const {
   return options_.precision == Precision::True16 || options_.precision == Precision::Mixed16;
 }
 
-void Learner::step_on_accumulated() {
+void Updater::step_on_accumulated() {
   keeps_gradients_ = false;
   reducer_->expect_step();
   user_.within(site::optimizer_step, [&] { optimizer_->step(); });
   if (audit_) audit_->pause();
 }
 
-at::Tensor Learner::compute_gradients() {
+at::Tensor Updater::compute_gradients() {
   at::Tensor loss = reducer_->accumulate(*this, accumulation_.weight);
   batch_->show(0);
   return loss;
 }
 
-void Learner::zero_grad() {
+void Updater::zero_grad() {
   if (std::exchange(keeps_gradients_, false) ||
       (user_.event().step.batch_idx - cursor_.group_start) % cursor_.accumulate_grad_batches != 0)
     return;
@@ -190,7 +190,7 @@ void Learner::zero_grad() {
   accumulation_ = {.unit = accumulation_.weight.is_known_as(0) && unit ? accumulation_.unit : unit};
 }
 
-Loss Learner::forward(std::int64_t index) {
+Loss Updater::forward(std::int64_t index) {
   batch_->show(index);
   if (audit_) audit_->step_begins(user_.event().batch);
   Loss loss = step_.forward();
@@ -199,7 +199,7 @@ Loss Learner::forward(std::int64_t index) {
   return loss;
 }
 
-at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
+at::Tensor Updater::backward(const Loss& loss, DeviceScalar& weight) {
   if (has_narrow_gradients() && !accumulation_.unit) {
     const double first = from_rank_zero(parts_.group, "weighting the loss", loss.weight().value_or(0));
     accumulation_.unit =
@@ -230,7 +230,7 @@ at::Tensor Learner::backward(const Loss& loss, DeviceScalar& weight) {
 }
 
 // The mean over nothing is NaN, so a loss with the weight 0 is left out. If only the device knows, it is masked there.
-at::Tensor Learner::backward_weighted(const at::Tensor& loss, const DeviceScalar& weight) {
+at::Tensor Updater::backward_weighted(const at::Tensor& loss, const DeviceScalar& weight) {
   if (weight.is_known_as(0)) {
     // The other ranks' batch norms wait for this one's part of the backward pass.
     if (options_.sync_batchnorm && parts_.group.size() > 1 && loss.requires_grad())
@@ -249,18 +249,18 @@ at::Tensor Learner::backward_weighted(const at::Tensor& loss, const DeviceScalar
   return share;
 }
 
-void Learner::backward_share(const at::Tensor& share, const DeviceScalar& weight) {
+void Updater::backward_share(const at::Tensor& share, const DeviceScalar& weight) {
   run_backward(share, reducer_->factor_for(weight), {.sync_gradients = !cursor_.accumulating()});
 }
 
-void Learner::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
+void Updater::manual_backward(const at::Tensor& loss, const BackwardOptions& options) {
   const auto not_mixing = parts_.settings.precision.not_mixing();
   if (audit_) audit_->loss_is(loss);
   follow_optimizers();
   run_backward(loss, 1, options);
 }
 
-void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options) {
+void Updater::run_backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options) {
   require(loss.defined(), "manual_backward: the loss is undefined. Pass a tensor that has a value.");
   require(loss.numel() == 1, "Trainer: the loss has the shape {}, but must be one number. Reduce it, as with mean().",
           loss.sizes());
@@ -287,7 +287,7 @@ void Learner::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
   user_.call(site::on_after_backward);
 }
 
-void Learner::gradients_ready(optim::Optimizer& optimizer) {
+void Updater::gradients_ready(optim::Optimizer& optimizer) {
   if (audit_) audit_->pause();
   reducer_->finish();
   parts_.trainer.untrained.note_gradients();
@@ -317,24 +317,24 @@ void Learner::gradients_ready(optim::Optimizer& optimizer) {
   OptimizerAccess::skip_if(optimizer, accumulation_.overflowed + is_empty);
 }
 
-DeviceScalars Learner::with_skipped_steps(DeviceScalars row) const {
+DeviceScalars Updater::with_skipped_steps(DeviceScalars row) const {
   if (options_.skip_nonfinite_steps) row[skipped_steps_key] = parts_.trainer.latest.callbacks[skipped_steps_key];
   return row;
 }
 
-void Learner::warn_of_skipped_steps() const {
+void Updater::warn_of_skipped_steps() const {
   const double count = options_.skip_nonfinite_steps ? parts_.logs.metric(skipped_steps_key).value_or(0) : 0;
   if (count > 0)
     warn("{} of {} optimizer steps were skipped, because their gradients were not finite.", count, cursor_.global_step);
 }
 
-void Learner::stepped() {
+void Updater::stepped() {
   count_step_();
   parts_.settings.precision.weights_changed();
   if (audit_) audit_->weights_have_changed();
 }
 
-void Learner::step_schedulers(Interval interval, bool with_metric) {
+void Updater::step_schedulers(Interval interval, bool with_metric) {
   if (!automatic_ || !parts_.trainer.steps_schedulers) return;
   const std::int64_t count = interval == Interval::Step ? cursor_.batches : cursor_.epoch + 1;
   for (const auto& [optimizer, options, scheduler] : optimization_.schedules()) {

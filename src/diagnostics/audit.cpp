@@ -1,4 +1,4 @@
-#include "loops/audit.h"
+#include "diagnostics/audit.h"
 
 #include <ATen/ATen.h>
 

@@ -8,13 +8,13 @@
 namespace fulgur::detail {
 
 /// A fit whose batches the caller brings: what is behind a `Training`.
-class Steps final : public Stepper {
+class TrainingImpl final : public AnyTraining {
  public:
-  Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& missing_steps, Sources val,
-        const StartOptions& options);
-  Steps(const Steps&) = delete;
-  Steps& operator=(const Steps&) = delete;
-  ~Steps() override;
+  TrainingImpl(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& missing_steps, Sources val,
+               const StartOptions& options);
+  TrainingImpl(const TrainingImpl&) = delete;
+  TrainingImpl& operator=(const TrainingImpl&) = delete;
+  ~TrainingImpl() override;
 
   bool done() const override { return !loop_ || loop_->done(); }
   void step(AnyBatch batch) override;
@@ -25,7 +25,8 @@ class Steps final : public Stepper {
   bool is_between_steps() const { return loop_ && !busy_; }
   /// Both are collective, and only for then.
   void save_checkpoint(const std::filesystem::path& path, const SaveOptions& options);
-  void evaluate(Stage stage, const Job& job, const FitOptions& files, const std::function<void(CallParts&)>& loop);
+  void evaluate(Stage stage, const ModelAndData& given, const FitOptions& files,
+                const std::function<void(CallParts&)>& loop);
 
   /// Collective over `group`, whose ranks `signal` has just stopped. Saves and stops this thread's other trainings,
   /// unless they have ranks outside the group: those notice the signal in their next step.
@@ -51,7 +52,7 @@ class Steps final : public Stepper {
   std::uint64_t id_ = 0;
   /// Set if another training's signal has stopped this one.
   std::optional<Interrupted> interruption_;
-  PerThread<Steps> listed_{this};
+  PerThread<TrainingImpl> listed_{this};
 };
 
 }  // namespace fulgur::detail

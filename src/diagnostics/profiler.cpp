@@ -1,4 +1,4 @@
-#include "loops/profiler.h"
+#include "diagnostics/profiler.h"
 
 #include <algorithm>
 #include <iostream>

@@ -3,10 +3,10 @@
 #include <memory>
 #include <optional>
 
-#include "loops/audit.h"
+#include "diagnostics/audit.h"
+#include "diagnostics/stray_leaves.h"
 #include "loops/call_parts.h"
 #include "loops/captured_step.h"
-#include "loops/stray_leaves.h"
 #include "optim/access.h"
 #include "optim/gradient_mask.h"
 #include "optim/scaler.h"
@@ -14,14 +14,14 @@
 namespace fulgur::detail {
 
 /// Turns the batch in scope into updates: the training step, the backward pass, optimizers and schedulers.
-class Learner final : private BatchWork, private ManualBackward, private StepObserver {
+class Updater final : private BatchWork, private ManualBackward, private StepObserver {
  public:
   /// Asks the module for its optimizers, and throws if they don't fit the options.
   /// It calls `count_step` after each step of an optimizer.
-  Learner(CallParts& parts, std::function<void()> count_step);
-  Learner(const Learner&) = delete;
-  Learner& operator=(const Learner&) = delete;
-  ~Learner();
+  Updater(CallParts& parts, std::function<void()> count_step);
+  Updater(const Updater&) = delete;
+  Updater& operator=(const Updater&) = delete;
+  ~Updater();
 
   /// Collective. From now on, the gradients go through the reducer of the run's parallelism.
   void attach();
@@ -30,7 +30,7 @@ class Learner final : private BatchWork, private ManualBackward, private StepObs
   void start_audit() { audit_.emplace(parts_.context, cursor_, parameters_); }
 
   /// Returns the loss, detached, if there is one. The cursor already counts the batch.
-  at::Tensor learn(BatchScope& batch);
+  at::Tensor update(BatchScope& batch);
   /// For batches whose memory is gone after the step.
   void borrow_batches() { step_.borrow_batches(); }
 

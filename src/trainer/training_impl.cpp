@@ -1,4 +1,4 @@
-#include "trainer/steps.h"
+#include "trainer/training_impl.h"
 
 #include <map>
 #include <random>
@@ -22,26 +22,26 @@ struct CallersBatches final : Source {
 
 }  // namespace
 
-Steps::Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& missing_steps, Sources val,
-             const StartOptions& options)
+TrainingImpl::TrainingImpl(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& missing_steps, Sources val,
+                           const StartOptions& options)
     : trainer_(trainer),
       ckpt_path_(options.ckpt_path),
       data_({{Stage::Fit, std::vector<SourcePtr>{std::make_shared<CallersBatches>()}},
              {Stage::Validate, std::move(val)}}) {
   trainer.check_can_call(Stage::Fit, missing_steps);
   trainer.stay_one_process();
-  PerThread<Steps>::for_each([&](Steps& other) {
+  PerThread<TrainingImpl>::for_each([&](TrainingImpl& other) {
     if (other.call_ && !other.has_whole_model_) Features(trainer.options).check(Feature::SecondSharding);
   });
   trainer.as_one_call([&] {
-    const ScopedValue unless_it_throws(trainer.steps, this);
+    const ScopedValue unless_it_throws(trainer.training, this);
     call_.emplace(trainer, Stage::Fit, module, data_, missing_steps,
                   FitOptions{.ckpt_path = ckpt_path_,
                              .restore = options.restore,
                              .strict = options.strict,
                              .weights_path = options.weights_path});
   });
-  trainer.steps = this;
+  trainer.training = this;
   attempt([&] {
     std::random_device random;
     id_ = from_rank_zero(call_->parts.group, "the start of a call", std::uint64_t{random()} << 32U | random());
@@ -51,7 +51,7 @@ Steps::Steps(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& mi
   });
 }
 
-Steps::~Steps() {
+TrainingImpl::~TrainingImpl() {
   if (!call_) return;
   try {
     attempt([] { fail("Training: it ended without finish(). Call that after the last step."); });
@@ -60,7 +60,7 @@ Steps::~Steps() {
   }
 }
 
-void Steps::step(AnyBatch batch) {
+void TrainingImpl::step(AnyBatch batch) {
   if (interruption_) throw Interrupted(*interruption_);
   require(!done(), "Training: step() was called after the end. Ask done() first.");
   // A tensor of the caller's stream may be freed only once that stream has been ordered after the step.
@@ -70,7 +70,7 @@ void Steps::step(AnyBatch batch) {
   attempt([&] { loop_->train_on(std::move(batch)); });
 }
 
-AnyBatch Steps::predict(AnyBatch batch) {
+AnyBatch TrainingImpl::predict(AnyBatch batch) {
   require(is_between_steps(), "Training: predict() was called from a hook, or after the end. Call it between steps.");
   AnyBatch prediction;
   const auto code = [&] { prediction = predict_batch(call_->parts, batch); };
@@ -79,29 +79,29 @@ AnyBatch Steps::predict(AnyBatch batch) {
   return prediction;
 }
 
-void Steps::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) {
+void TrainingImpl::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) {
   attempt([&] { loop_->save_now(path, options); });
 }
 
-void Steps::evaluate(Stage stage, const Job& job, const FitOptions& files,
-                     const std::function<void(CallParts&)>& loop) {
+void TrainingImpl::evaluate(Stage stage, const ModelAndData& given, const FitOptions& files,
+                            const std::function<void(CallParts&)>& loop) {
   CallParts& parts = call_->parts;
-  require(&job.module == &parts.model && files.ckpt_path.empty() && files.weights_path.empty(),
+  require(&given.module == &parts.model && files.ckpt_path.empty() && files.weights_path.empty(),
           "Trainer: between two steps it can evaluate only the model that it is training, as that is. Use another "
           "Trainer, or finish() first.");
-  if (job.missing.contains(stage)) fail_for_missing_step(stage);
+  if (given.missing.contains(stage)) fail_for_missing_step(stage);
   attempt([&] {
-    parts.between_steps(stage, job.data, [&] {
-      if (parts.context.local_rank() == 0) parts.user.within(site::prepare_data, [&] { job.data.prepare_data(); });
+    parts.between_steps(stage, given.data, [&] {
+      if (parts.context.local_rank() == 0) parts.user.within(site::prepare_data, [&] { given.data.prepare_data(); });
       meet(parts.group, "the end of prepare_data");
-      parts.user.within(site::setup, [&] { job.data.setup(stage); });
+      parts.user.within(site::setup, [&] { given.data.setup(stage); });
       loop(parts);
-      parts.user.within(site::teardown, [&] { job.data.teardown(stage); });
+      parts.user.within(site::teardown, [&] { given.data.teardown(stage); });
     });
   });
 }
 
-void Steps::finish() {
+void TrainingImpl::finish() {
   if (!call_) return;
   attempt([&] {
     loop_->end();
@@ -112,10 +112,10 @@ void Steps::finish() {
   trainer_.as_one_call([&] { call_->succeed(); });
 }
 
-void Steps::stop_others(const Group& group, int signal) {
-  std::map<std::uint64_t, Steps*> own;
+void TrainingImpl::stop_others(const Group& group, int signal) {
+  std::map<std::uint64_t, TrainingImpl*> own;
   std::vector<std::uint64_t> ids;
-  PerThread<Steps>::for_each([&](Steps& other) {
+  PerThread<TrainingImpl>::for_each([&](TrainingImpl& other) {
     if (other.is_between_steps() && other.loop_->handles_signals()) own[ids.emplace_back(other.id_)] = &other;
   });
   std::map<std::uint64_t, std::int64_t> ranks_present;
@@ -127,7 +127,7 @@ void Steps::stop_others(const Group& group, int signal) {
   }
 }
 
-void Steps::stop_for(int signal) {
+void TrainingImpl::stop_for(int signal) {
   take_turn([&] {
     try {
       loop_->stop_for(signal);
@@ -142,7 +142,7 @@ void Steps::stop_for(int signal) {
   });
 }
 
-void Steps::take_turn(const std::function<void()>& code) {
+void TrainingImpl::take_turn(const std::function<void()>& code) {
   const ScopedValue busy(busy_, true);
   call_->flags.resume();
   const AtExit pause([&] {
@@ -154,7 +154,7 @@ void Steps::take_turn(const std::function<void()>& code) {
   code();
 }
 
-void Steps::attempt(const std::function<void()>& code) {
+void TrainingImpl::attempt(const std::function<void()>& code) {
   require(!busy_, "Training: it was called from one of its own hooks or steps. Call it from outside.");
   take_turn([&] {
     try {
@@ -171,15 +171,15 @@ void Steps::attempt(const std::function<void()>& code) {
   });
 }
 
-void Steps::give_up() {
+void TrainingImpl::give_up() {
   loop_.reset();
   call_->report_failure();
   release();
 }
 
-void Steps::release() {
+void TrainingImpl::release() {
   call_.reset();
-  trainer_.steps = nullptr;
+  trainer_.training = nullptr;
 }
 
 }  // namespace fulgur::detail

@@ -64,12 +64,12 @@ std::vector<Item> interleaved(std::vector<std::vector<Item>> lists) {
   return all;
 }
 
-struct Job {
+struct ModelAndData {
   template <AnyModule Model>
-  Job(Model& model, DataModuleBase& loaders) : module(model), data(loaders), missing(missing_steps(model)) {}
+  ModelAndData(Model& model, DataModuleBase& loaders) : module(model), data(loaders), missing(missing_steps(model)) {}
 
   template <AnyModule Model, class Batch>
-  Job(Model& model, DataModule<Batch>& loaders) : Job(model, static_cast<DataModuleBase&>(loaders)) {
+  ModelAndData(Model& model, DataModule<Batch>& loaders) : ModelAndData(model, static_cast<DataModuleBase&>(loaders)) {
     static_assert(std::same_as<Batch, typename Model::BatchType>, "The data module's batch type is not the module's.");
   }
 
