@@ -112,7 +112,7 @@ void TrainerImpl::requeue_if_asked(const Interrupted& interruption, const std::f
   if (ckpt_path != "last") {
     warn(R"(the requeued job will run the same command, which resumes only if it gives fit the ckpt_path "last".)");
   }
-  requeue_at_exit(*given);
+  requeue_at_exit(*job);
 }
 
 void TrainerImpl::check_can_call(Stage stage, const std::set<Stage>& missing_steps) const {
