@@ -68,7 +68,7 @@ TEST_F(SeveralTargets, CountEachSampleOnceHoweverTheyAreDivided) {
     return found;
   };
   // The mean of 2 x (x - first) + 4 x (2 x - second), for x = 1, 2, 3.
-  const double expected = (2 * 6 + 4 * (2 - 2 - 12)) / 3.0;
+  const double expected = -12;
   EXPECT_NEAR(gradient({.max_epochs = 1}, 3), expected, 1e-5);
   EXPECT_NEAR(gradient({.accumulate_grad_batches = 2, .max_epochs = 1}, 2), expected, 1e-5);
   EXPECT_NEAR(gradient({.max_epochs = 1, .virtual_ranks = 2}, 2), expected, 1e-5);
