@@ -40,7 +40,7 @@ void SharedCollectives::sum(std::span<const Addend> parts, const at::Tensor& sum
   sum_in_chunks<float>(sums, [&](std::span<float> chunk, float* slot) {
     for (const float* end = slot + chunk.size(); slot < end;) {
       const float* values = part->values.const_data_ptr<float>() + taken;
-      const std::int64_t count = std::min(part->values.numel() - taken, end - slot);
+      const auto count = std::min<std::int64_t>(part->values.numel() - taken, end - slot);
       slot =
           std::transform(values, values + count, slot, [factor = part->factor](float value) { return value * factor; });
       taken += count;
