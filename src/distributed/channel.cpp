@@ -330,9 +330,8 @@ std::shared_ptr<Channel> Channel::subset(const std::vector<std::int64_t>& ranks,
   connection.store = c10::make_intrusive<c10d::PrefixStore>(text("{}.{}", subsets_++, ranks.front()), connection.store);
   connection.rank = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
   connection.size = static_cast<int>(ranks.size());
-  std::vector<std::int64_t> chosen;
-  chosen.reserve(ranks.size());
-  for (const std::int64_t rank : ranks) chosen.push_back(members_[rank]);
+  std::vector<std::int64_t> chosen = ranks;
+  for (std::int64_t& member : chosen) member = members_[member];
   return std::make_shared<Channel>(context_, connection, std::move(chosen), use);
 }
 

@@ -49,7 +49,8 @@ void GradientAverager::choose_plan() {
   std::vector<bool> included(parameters_.size());
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     included[i] = parameters_[i].second.requires_grad();
-    if (included[i] && !unhook_[i]) watch(i);
+    if (included[i] && !unhook_[i])
+      unhook_[i] = after_accumulation(parameters_[i].second, [this, i] { gradient_is_ready(i); });
   }
   if (const auto known = std::ranges::find(plans_, included, &Plan::included); known != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, known);
@@ -62,10 +63,7 @@ void GradientAverager::choose_plan() {
 
 // Gradients tend to come in the reverse order of registration.
 GradientAverager::Plan GradientAverager::make_plan(std::vector<bool> included) const {
-  Plan plan{.included = std::move(included),
-            .buckets = {},
-            .bucket_of = std::vector<std::size_t>(parameters_.size()),
-            .tail = {}};
+  Plan plan{.included = std::move(included), .bucket_of = std::vector<std::size_t>(parameters_.size())};
   std::vector<std::int64_t> lengths;
   for (std::size_t i = parameters_.size(); i-- > 0;) {
     if (!plan.included[i]) continue;
@@ -104,11 +102,6 @@ GradientAverager::Plan GradientAverager::make_plan(std::vector<bool> included) c
     plan.tail_is_separate = !has_tail;
   }
   return plan;
-}
-
-void GradientAverager::watch(std::size_t parameter) {
-  unhook_[parameter] =
-      after_accumulation(parameters_[parameter].second, [this, parameter] { gradient_is_ready(parameter); });
 }
 
 void GradientAverager::begin() {

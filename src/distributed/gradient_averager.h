@@ -50,17 +50,16 @@ class GradientAverager {
 
   struct Plan {
     std::vector<bool> included;
-    std::vector<Bucket> buckets;
+    std::vector<Bucket> buckets{};
     /// By parameter.
     std::vector<std::size_t> bucket_of;
     /// On the CPU: the extras, and then whether each parameter has a gradient. If it can, it ends the last bucket.
-    at::Tensor tail;
+    at::Tensor tail{};
     bool tail_is_separate = true;
   };
 
   void choose_plan();
   Plan make_plan(std::vector<bool> included) const;
-  void watch(std::size_t parameter);
   void gradient_is_ready(std::size_t parameter);
   bool send_directly(const Bucket& bucket);
   void send(const Bucket& bucket);

@@ -44,12 +44,6 @@ OrderedSum::Tensors OrderedSum::finish() {
   return std::move(std::exchange(own_.trees, {}).front().sum);
 }
 
-OrderedSum::Forest OrderedSum::outline_for(std::int64_t member) const {
-  Forest outline;
-  for (std::int64_t term = 0; term < carried_; ++term) outline.plant({member * carried_ + term, 1, {}});
-  return outline;
-}
-
 // It leaves the result in the first tree.
 void OrderedSum::finish_across_ranks(const std::vector<std::size_t>& places) {
   const auto chosen = [&](const Forest::Tree& tree) {
@@ -70,7 +64,8 @@ void OrderedSum::finish_across_ranks(const std::vector<std::size_t>& places) {
   std::vector<Forest::Tree> all;
   std::vector<std::int64_t> sizes;
   for (std::int64_t member = 0; member < members; ++member) {
-    const Forest outline = outline_for(member);
+    Forest outline;
+    for (std::int64_t term = 0; term < carried_; ++term) outline.plant({member * carried_ + term, 1, {}});
     all.insert(all.end(), outline.trees.begin(), outline.trees.end());
     sizes.push_back(std::ssize(outline.trees) * slice);
   }

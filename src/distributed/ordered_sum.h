@@ -40,7 +40,6 @@ class OrderedSum {
     std::vector<Tree> trees;
   };
 
-  Forest outline_for(std::int64_t member) const;
   void finish_across_ranks(const std::vector<std::size_t>& places);
 
   Group group_;

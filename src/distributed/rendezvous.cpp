@@ -43,12 +43,9 @@ class RendezvousStore final : public KeyValueStore {
 std::string unique_word() { return text("{:08x}{:08x}", std::random_device()(), std::random_device()()); }
 
 std::string ranks_in_words(const std::set<std::int64_t>& ranks) {
-  constexpr std::size_t most = 8;
-  std::vector<std::string> named;
-  for (auto rank = ranks.begin(); rank != ranks.end() && named.size() < most; ++rank)
-    named.push_back(std::to_string(*rank));
-  return text("rank{} {}{}", ranks.size() == 1 ? "" : "s", join(named),
-              ranks.size() > most ? text(" and {} more", ranks.size() - most) : "");
+  std::vector<std::string> named(ranks.size());
+  std::ranges::transform(ranks, named.begin(), [](std::int64_t rank) { return std::to_string(rank); });
+  return text("rank{} {}", ranks.size() == 1 ? "" : "s", some_of(named, 8));
 }
 
 /// The address of this machine at which the others reach the meeting point. Empty if that can't be told.

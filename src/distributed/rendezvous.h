@@ -3,8 +3,6 @@
 // How the ranks of a job find each other.
 
 #include <chrono>
-#include <memory>
-#include <optional>
 #include <string>
 
 #include <torch/csrc/distributed/c10d/Store.hpp>

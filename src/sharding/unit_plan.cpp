@@ -54,13 +54,9 @@ class UnitPlanner {
 
  private:
   bool is_named(const std::string& name) {
-    bool found = false;
-    for (const std::string& pattern : patterns_) {
-      if (!matches(name, pattern)) continue;
-      unmatched_.erase(pattern);
-      found = true;
-    }
-    return found;
+    const auto fits = [&](const std::string& pattern) { return matches(name, pattern); };
+    std::erase_if(unmatched_, fits);
+    return std::ranges::any_of(patterns_, fits);
   }
 
   void add(const std::string& unit, std::string name, const at::Tensor& parameter) {

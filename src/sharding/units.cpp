@@ -53,8 +53,7 @@ Units::Request Units::agree(Request::Kind kind, std::vector<std::int64_t> units)
     } else if (other.kind != first->kind || other.units != first->units) {
       fail(
           "Trainer: the ranks run different blocks of a sharded model: rank {} {}, and rank {} {}. Run the same "
-          "blocks, and read "
-          "the same weights, on all ranks.",
+          "blocks, and read the same weights, on all ranks.",
           first - all.begin(), describe(*first), rank, describe(other));
     }
   }
