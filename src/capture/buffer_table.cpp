@@ -7,8 +7,6 @@
 namespace fulgur::detail {
 namespace {
 
-using BufferKind = Buffer::Kind;
-
 /// Copying more than this of each borrowed tensor, in case it is gone after the step, would double a mapped model.
 constexpr std::size_t most_bytes_borrowed = 1U << 20U;
 
@@ -33,7 +31,7 @@ BufferTable::BufferTable(std::vector<Buffer>& buffers, std::span<const at::Tenso
     if (tensor.requires_grad())
       throw Unreplayable("a tensor of the batch needs a gradient. Detach it, or compute it in the step");
     const bool is_new = find(tensor) < 0;
-    const int id = is_new ? add(BufferKind::Batch, tensor) : find(tensor);
+    const int id = is_new ? add(Buffer::Kind::Batch, tensor) : find(tensor);
     Tracking& tracking = tracking_[id];
     const std::size_t end = std::max(end_of(tensor), is_new ? 0 : tracking.start + buffers_[id].bytes);
     if (is_new || start_of(tensor) < tracking.start) {
@@ -50,13 +48,13 @@ int BufferTable::find(const at::Tensor& tensor) const {
   return found == by_storage_.end() ? -1 : found->second;
 }
 
-int BufferTable::add(BufferKind kind, const at::Tensor& tensor) {
+int BufferTable::add(Buffer::Kind kind, const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   const Buffer& buffer =
       buffers_.emplace_back(Buffer{.kind = kind, .device = tensor.device(), .bytes = storage.nbytes()});
   tracking_.push_back({.storage = WeakStorage(storage),
                        .held = buffer.is_temporary() ? c10::Storage() : storage,
-                       .is_filled = kind != BufferKind::Empty});
+                       .is_filled = kind != Buffer::Kind::Empty});
   addresses_.push_back(buffer.is_temporary() ? nullptr : storage.mutable_data());
   return by_storage_[identity_of(storage)] = static_cast<int>(buffers_.size()) - 1;
 }
@@ -66,21 +64,21 @@ View BufferTable::describe(const at::Tensor& tensor) {
   check_is_dense(tensor);
   int id = find(tensor);
   if (id < 0) {
-    id = add(BufferKind::External, tensor);
+    id = add(Buffer::Kind::External, tensor);
     // The memory of from_blob may be gone before the step is over.
     if (!tensor.storage().allocator() && buffers_[id].bytes <= most_bytes_borrowed) buffers_[id].contents = copy_of(id);
   }
   Buffer& buffer = buffers_[id];
   View view = view_of(tensor, id);
-  if (buffer.kind == BufferKind::External) {
+  if (buffer.kind == Buffer::Kind::External) {
     if (const ExternalTensor seen(tensor); std::ranges::count(buffer.tensors, seen) == 0)
       buffer.tensors.push_back(seen);
   }
-  if (buffer.kind == BufferKind::Empty) buffer.bytes = std::max(buffer.bytes, tensor.storage().nbytes());
+  if (buffer.kind == Buffer::Kind::Empty) buffer.bytes = std::max(buffer.bytes, tensor.storage().nbytes());
   const std::size_t start = tracking_[id].start;
   if (tensor.numel() == 0) return view.offset = 0, view;
   if (start_of(tensor) < start || start % tensor.itemsize() != 0 || end_of(tensor) > start + buffer.bytes) {
-    throw Unreplayable(buffer.kind == BufferKind::Batch
+    throw Unreplayable(buffer.kind == Buffer::Kind::Batch
                            ? "it uses other parts of the tensor that the batch is a slice of. Clone the batch"
                            : "it makes a tensor larger in place. Make the tensor at its full size");
   }
@@ -88,18 +86,18 @@ View BufferTable::describe(const at::Tensor& tensor) {
   return view;
 }
 
-View BufferTable::describe_result(const at::Tensor& tensor, BufferKind kind, std::size_t first_new) {
+View BufferTable::describe_result(const at::Tensor& tensor, Buffer::Kind kind, std::size_t first_new) {
   if (!tensor.defined()) return {};
   check_is_dense(tensor);
   const int id = find(tensor) < 0 ? add(kind, tensor) : find(tensor);
   return std::cmp_less(id, first_new) ? View() : view_of(tensor, id);
 }
 
-void BufferTable::add_seed(const at::Tensor& seed) { add(BufferKind::Seed, seed); }
+void BufferTable::add_seed(const at::Tensor& seed) { add(Buffer::Kind::Seed, seed); }
 
 bool BufferTable::is_own(const at::Tensor& tensor) const {
   const int id = tensor.has_storage() ? find(tensor) : -1;
-  return id >= 0 && buffers_[id].kind != BufferKind::External;
+  return id >= 0 && buffers_[id].kind != Buffer::Kind::External;
 }
 
 at::Tensor BufferTable::copy_of(int buffer) const {
@@ -120,7 +118,7 @@ void BufferTable::note_write(const View& view) {
 void BufferTable::note_read(const View& view) {
   if (!view.is_defined() || std::exchange(tracking_[view.buffer].is_filled, true)) return;
   Buffer& buffer = buffers_[view.buffer];
-  buffer.kind = BufferKind::Constant;
+  buffer.kind = Buffer::Kind::Constant;
   buffer.contents = copy_of(view.buffer);
 }
 
@@ -132,14 +130,14 @@ void BufferTable::finish() {
   for (int id = 0; id < std::ssize(buffers_); ++id) {
     Buffer& buffer = buffers_[id];
     const Tracking& tracking = tracking_[id];
-    if (buffer.kind == BufferKind::External) settle_external(id);
-    if (buffer.kind == BufferKind::Constant) addresses_[id] = buffer.contents.data_ptr();
+    if (buffer.kind == Buffer::Kind::External) settle_external(id);
+    if (buffer.kind == Buffer::Kind::Constant) addresses_[id] = buffer.contents.data_ptr();
     if (!tracking.held && !tracking.may_outlive && !tracking.storage.expired()) {
       throw Unreplayable(
           "it keeps a tensor that it has made, which a replay would leave as it was. Copy the value into a buffer of "
           "the module with copy_, or log it");
     }
-    if (buffer.written && (buffer.kind == BufferKind::Constant || buffer.kind == BufferKind::Seed))
+    if (buffer.written && (buffer.kind == Buffer::Kind::Constant || buffer.kind == Buffer::Kind::Seed))
       throw Unreplayable("it changes a tensor in place that was filled by hand or by autograd. Change a clone of it");
   }
 }
@@ -161,7 +159,7 @@ void BufferTable::settle_external(int id) {
   }
   if (!buffer.contents.defined() && !storage.allocator())
     throw Unreplayable("it makes a large tensor with from_blob. Make that once, and keep it in the module");
-  buffer.kind = BufferKind::Constant;
+  buffer.kind = Buffer::Kind::Constant;
   if (!buffer.contents.defined()) buffer.contents = copy_of(id);
 }
 

@@ -1,5 +1,3 @@
-#include "capture/difference.h"
-
 #include <algorithm>
 #include <bit>
 
@@ -7,12 +5,17 @@
 #include <fmt/ostream.h>
 
 #include "base/text.h"
+#include "capture/recording.h"
 
 namespace fulgur::detail {
 namespace {
 
-constexpr std::string_view changing_number =
-    "Keep such a number in a tensor, and set that with fill_ in on_train_batch_start";
+std::string changing_number(const std::string& name, const auto& then, const auto& now) {
+  return text(
+      "a number changes: {} gets {} in one batch and {} in another. Keep such a number in a tensor, and set that with "
+      "fill_ in on_train_batch_start",
+      name, fmt::streamed(then), fmt::streamed(now));
+}
 
 bool is_same_value(const c10::IValue& a, const c10::IValue& b) {
   if (a.tagKind() != b.tagKind()) return false;
@@ -21,8 +24,8 @@ bool is_same_value(const c10::IValue& a, const c10::IValue& b) {
   return a == b;
 }
 
-std::string shown_number(const Buffer& buffer, const View& view) {
-  return text("{}", fmt::streamed(tensor_on(buffer.contents.storage(), view).item()));
+at::Scalar number_in(const Buffer& buffer, const View& view) {
+  return tensor_on(buffer.contents.storage(), view).item();
 }
 
 class Comparison {
@@ -57,10 +60,7 @@ class Comparison {
   std::optional<std::string> of(const std::string& name, const Operand& then, const Operand& now) {
     if (now.value.isGenerator() && !is_same_value(then.value, now.value))
       return text("{} gets a new generator each time. Keep one in the module", name);
-    if (!is_same_value(then.value, now.value)) {
-      return text("a number changes: {} gets {} in one batch and {} in another. {}", name, fmt::streamed(then.value),
-                  fmt::streamed(now.value), changing_number);
-    }
+    if (!is_same_value(then.value, now.value)) return changing_number(name, then.value, now.value);
     if (then.views != now.views)
       return text(
           "{} has other tensors, shapes or slices from batch to batch. Choose by a tensor, as with index_select", name);
@@ -77,10 +77,7 @@ class Comparison {
     const bool is_alike = then.kind == now.kind && then.device == now.device && then.bytes == now.bytes &&
                           then.tensors == now.tensors && (!now.tensors.empty() || then.storage == now.storage);
     if (is_alike && (now.kind != Buffer::Kind::Constant || at::equal(then.contents, now.contents))) return std::nullopt;
-    if (is_alike && view.is_number) {
-      return text("a number changes: {} gets {} in one batch and {} in another. {}", name, shown_number(then, view),
-                  shown_number(now, view), changing_number);
-    }
+    if (is_alike && view.is_number) return changing_number(name, number_in(then, view), number_in(now, view));
     return text(
         "{} gets a tensor that changes from batch to batch, and that no op of the step has made. Keep one tensor in "
         "the module, and set it with copy_ in on_train_batch_start",

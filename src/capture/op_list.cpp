@@ -108,14 +108,12 @@ void OpList::plan() {
   }
 }
 
-void OpList::point(int buffer, void* data) { point_at(slots_[buffer].window, data); }
-
 void OpList::run(Phase phase, const Addresses& addresses, Receiver receive) {
   std::byte* const base = arena_.reserve(planned_bytes_);
   const bool has_moved = std::exchange(planned_at_, base) != base;
   for (int id = 0; id < std::ssize(slots_); ++id) {
-    if (!recording_.buffers[id].is_temporary()) point(id, addresses[id]);
-    if (has_moved && slots_[id].offset) point(id, base + *slots_[id].offset);
+    if (!recording_.buffers[id].is_temporary()) point_at(slots_[id].window, addresses[id]);
+    if (has_moved && slots_[id].offset) point_at(slots_[id].window, base + *slots_[id].offset);
   }
   const BelowAutograd as_recorded;
   const at::AutoGradMode restore(false);
@@ -124,7 +122,7 @@ void OpList::run(Phase phase, const Addresses& addresses, Receiver receive) {
        phase == Phase::Forward ? calls.first(recording_.forward_entries) : calls.subspan(recording_.forward_entries)) {
     for (const int id : call.first_uses) {
       slots_[id].memory = allocate(recording_.buffers[id].bytes, recording_.buffers[id].device);
-      point(id, slots_[id].memory.mutable_data());
+      point_at(slots_[id].window, slots_[id].memory.mutable_data());
     }
     if (call.kernel) {
       call.kernel();
@@ -160,7 +158,7 @@ void OpList::adopt(const Entry& entry, const View& view, const c10::IValue& resu
          entry.name(), tensor.sizes(), at::IntArrayRef(view.sizes));
   }
   slots_[view.buffer].memory = tensor.storage();
-  point(view.buffer, tensor.storage().mutable_data());
+  point_at(slots_[view.buffer].window, tensor.storage().mutable_data());
 }
 
 void OpList::give(const Call& call, Receiver receive) {

@@ -57,7 +57,6 @@ class OpList final : public Executor {
   Call call_for(const Entry& entry, bool tuned) const;
   c10::IValue value_of(const Operand& operand) const;
   void plan();
-  void point(int buffer, void* data);
   void run_op(const Call& call);
   void adopt(const Entry& entry, const View& view, const c10::IValue& result);
   void give(const Call& call, Receiver receive);

@@ -1,11 +1,15 @@
 #include "capture/recorder.h"
 
 #include <algorithm>
+#include <cmath>
+
+#include <ATen/ATen.h>
 
 #include "base/messages.h"
 #include "base/scope.h"
 #include "capture/ops.h"
 #include "libtorch/autograd.h"
+#include "state/tree.h"
 
 namespace fulgur::detail {
 namespace {
@@ -20,6 +24,21 @@ Operand operand_of(const c10::IValue& value, c10::function_ref<View(const at::Te
 }
 
 }  // namespace
+
+// A GPU's atomic sums come in any order.
+Digest::Digest(const at::Tensor& tensor) {
+  if (!tensor.defined()) return;
+  if (tensor.is_cpu() || at::globalContext().deterministicAlgorithms()) {
+    checksum_ = checksum_of({tensor});
+  } else {
+    norm_ = tensor.detach().to(at::promote_types(tensor.scalar_type(), at::kFloat)).norm().item<double>();
+  }
+}
+
+bool Digest::matches(const Digest& other, double scale) const {
+  if (!std::isfinite(norm_) || !std::isfinite(other.norm_)) return std::isfinite(norm_) == std::isfinite(other.norm_);
+  return checksum_ == other.checksum_ && std::abs(norm_ - other.norm_) <= 0.01 * std::max(norm_, scale);
+}
 
 constinit thread_local Recorder* Recorder::current = nullptr;
 

@@ -129,4 +129,7 @@ bool locate(const Recording& recording, std::span<const at::Tensor> batch, Addre
 /// Whether an external tensor is gone, so that the recording can never be of use again.
 bool is_obsolete(const Recording& recording);
 
+/// The first way in which a step has done something else than `recorded`, as `Unreplayable` would say it.
+std::optional<std::string> difference(const Recording& recorded, const Recording& step, bool forward_only);
+
 }  // namespace fulgur::detail

@@ -6,7 +6,6 @@
 
 #include "base/messages.h"
 #include "base/scope.h"
-#include "capture/difference.h"
 #include "data/batch_ops.h"
 #include "device/capabilities.h"
 
@@ -18,8 +17,10 @@ constexpr std::int64_t most_replays_unchecked = StepCapture::check_interval - 1;
 constexpr std::size_t most_variants = 8;
 constexpr int most_wasted = 8;
 
-bool ask_the_same(const std::vector<Guard>& one, const std::vector<Guard>& other) {
-  return std::ranges::equal(one, other, {}, &Guard::name, &Guard::name);
+/// Why `replayer` can't stand in for `step`, as far as their recordings show.
+std::optional<std::string> mismatch_between(const Replayer& replayer, RecordedStep& step, bool forward_only) {
+  Recorder& recorder = step.recorder();
+  return recorder.refusal() ? recorder.refusal() : difference(replayer.recording(), recorder.recording(), forward_only);
 }
 
 }  // namespace
@@ -75,9 +76,8 @@ void StepCapture::confirm(const AnyBatch& batch, c10::function_ref<StepResult()>
   trial.forward(step);
   trial.end_without_backward();
   trial.undo();
-  std::optional<std::string> found = trial.recorder().refusal();
-  if (!found) found = difference(variant->replayer->recording(), trial.recorder().recording(), /*forward_only=*/true);
-  if (found) require_no_unchecked_replays(*found);
+  if (const auto found = mismatch_between(*variant->replayer, trial, /*forward_only=*/true))
+    require_no_unchecked_replays(*found);
 }
 
 void StepCapture::release_memory() {
@@ -141,25 +141,20 @@ bool StepCapture::is_due(const Variant& variant) const {
 
 void StepCapture::judge() {
   const AtExit over([&] { recorded_.reset(); });
-  Recorder& recorder = recorded_->recorder();
-  if (variant_ == variants_.end()) return add_variant(*recorded_);
-  std::optional<std::string> found = recorder.refusal();
-  if (!found) found = difference(variant_->replayer->recording(), recorder.recording());
-  if (!found && !ask_the_same(variant_->guards, recorder.guards()))
+  if (variant_ == variants_.end()) return add_variant();
+  std::optional<std::string> found = mismatch_between(*variant_->replayer, *recorded_, /*forward_only=*/false);
+  if (!found && !std::ranges::equal(variant_->guards, recorded_->recorder().guards(), {}, &Guard::name, &Guard::name))
     found = "it asks its Context different things from batch to batch. Ask the same in each";
   if (!found) found = variant_->replayer->check(*recorded_);
-  judge_known(*variant_, *recorded_, found);
+  judge_known(*variant_, found);
 }
 
 // A batch whose loss has the weight 0 has no backward pass, and one that has thrown may not even have a loss.
 void StepCapture::judge_forward_alone() {
   const AtExit over([&] { recorded_.reset(); });
-  const Recorder& recorder = recorded_->recorder();
   if (variant_ == variants_.end() || !recorded_->end_without_backward()) return;
-  std::optional<std::string> found = recorder.refusal();
-  if (!found)
-    found = difference(variant_->replayer->recording(), recorded_->recorder().recording(), /*forward_only=*/true);
-  if (found) require_no_unchecked_replays(*found);
+  if (const auto found = mismatch_between(*variant_->replayer, *recorded_, /*forward_only=*/true))
+    require_no_unchecked_replays(*found);
 }
 
 void StepCapture::require_no_unchecked_replays(const std::string& found) const {
@@ -173,13 +168,12 @@ void StepCapture::require_no_unchecked_replays(const std::string& found) const {
   if (!good) return;
   fail(
       "capture: the {} batches that were replayed since step {} (epoch {}, batch {}) may be wrong. At step {}, "
-      "training_step "
-      "no longer does what was recorded, because {}. Or turn capture off. Then resume from a checkpoint of step {} or "
-      "earlier.",
+      "training_step no longer does what was recorded, because {}. Or turn capture off. Then resume from a checkpoint "
+      "of step {} or earlier.",
       replays, good->global_step, good->epoch, good->batch, position_.global_step, found, good->global_step + 1);
 }
 
-void StepCapture::judge_known(Variant& variant, RecordedStep& step, const std::optional<std::string>& found) {
+void StepCapture::judge_known(Variant& variant, const std::optional<std::string>& found) {
   if (!found) {
     ++variant.checks;
     variant.last_check = position_;
@@ -195,11 +189,11 @@ void StepCapture::judge_known(Variant& variant, RecordedStep& step, const std::o
   // Between two epochs, a hook may have changed what the step does. Nothing has been replayed since.
   if (!is_first_of_epoch) return give_up(*found);
   variants_.erase(variant_);
-  add_variant(step);
+  add_variant();
 }
 
-void StepCapture::add_variant(RecordedStep& step) {
-  Recorder& recorder = step.recorder();
+void StepCapture::add_variant() {
+  Recorder& recorder = recorded_->recorder();
   Variant variant{.signature = signature_, .guards = recorder.guards(), .checks = 1, .last_check = position_};
   if (recorder.refusal() && variant.guards.empty()) return give_up(*recorder.refusal());
   if (recorder.refusal()) {
@@ -207,7 +201,7 @@ void StepCapture::add_variant(RecordedStep& step) {
     warn_once(*recorder.refusal());
   } else {
     variant.replayer = std::make_unique<Replayer>(recorder.recording(), arena_);
-    if (const std::optional<std::string> found = variant.replayer->check(step)) return give_up(*found);
+    if (const std::optional<std::string> found = variant.replayer->check(*recorded_)) return give_up(*found);
   }
   for (auto other = variants_.begin(); other != variants_.end();) {
     const auto one = other++;

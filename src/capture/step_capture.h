@@ -65,8 +65,8 @@ class StepCapture {
   void judge();
   void judge_forward_alone();
   void require_no_unchecked_replays(const std::string& found) const;
-  void judge_known(Variant& variant, RecordedStep& step, const std::optional<std::string>& found);
-  void add_variant(RecordedStep& step);
+  void judge_known(Variant& variant, const std::optional<std::string>& found);
+  void add_variant();
   void drop(Variants::iterator variant);
   void give_up(const std::string& cause);
   void warn_once(const std::string& cause);
