@@ -3,7 +3,7 @@
 
 #include <filesystem>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include <fulgur/config/option.h>
 #include <fulgur/core/callback.h>

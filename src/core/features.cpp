@@ -134,8 +134,6 @@ void Features::check(Feature added) const {
   }
 }
 
-bool Features::offers(unsigned needs) const { return obstacle_to(needs) == nullptr; }
-
 bool Features::leaves_out(Feature feature) const { return !offers(row_of(feature).wants); }
 
 std::string Features::why_left_out(Feature feature) const {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -81,7 +80,7 @@ class Features {
   /// Throws if `added` doesn't go with one of them.
   void check(Feature added) const;
 
-  bool offers(unsigned needs) const;
+  bool offers(unsigned needs) const { return obstacle_to(needs) == nullptr; }
   bool leaves_out(Feature feature) const;
   /// If it does, says why and what to do.
   std::string why_left_out(Feature feature) const;

@@ -12,6 +12,7 @@
 #include "device/precision.h"
 #include "libtorch/tensors.h"
 #include "models/access.h"
+#include "optim/gradients.h"
 
 namespace fulgur {
 
@@ -55,15 +56,11 @@ std::filesystem::path CheckpointKeeper::Files::folder_in(const std::filesystem::
 
 ToggledOptimizer::ToggledOptimizer(const Optimization& optimization, const optim::Optimizer& active) {
   std::unordered_set<const void*> own;
-  for (const optim::ParamGroup& group : active.param_groups()) {
-    for (const at::Tensor& param : group.params) own.insert(detail::identity_of(param));
-  }
+  for (const at::Tensor& param : detail::parameters_of(active)) own.insert(detail::identity_of(param));
   for (const auto& optimizer : optimization.optimizers()) {
-    for (const optim::ParamGroup& group : optimizer->param_groups()) {
-      for (const at::Tensor& param : group.params) {
-        if (!param.requires_grad() || own.contains(detail::identity_of(param))) continue;
+    for (const at::Tensor& param : detail::parameters_of(*optimizer)) {
+      if (param.requires_grad() && !own.contains(detail::identity_of(param)))
         frozen_.push_back(param.set_requires_grad(false));
-      }
     }
   }
 }

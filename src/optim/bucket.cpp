@@ -1,7 +1,6 @@
 #include "optim/bucket.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include <fmt/ranges.h>
 

@@ -20,18 +20,13 @@ void Scheduler::attach(Optimizer& optimizer) {
 }
 
 void Scheduler::step(std::optional<double> metric) {
-  if (!optimizer_) {
-    detail::fail("{}: has no optimizer. Return both from configure_optimizers, or call attach().",
-                 detail::short_type_name(typeid(*this)));
-  }
+  const auto name = [this] { return detail::short_type_name(typeid(*this)); };
+  if (!optimizer_)
+    detail::fail("{}: has no optimizer. Return both from configure_optimizers, or call attach().", name());
   const std::shared_ptr<Optimizer> optimizer = optimizer_->lock();
-  if (!optimizer) {
-    detail::fail("{}: its optimizer is gone. Step it while the Trainer or the optimizer's other owner lives.",
-                 detail::short_type_name(typeid(*this)));
-  }
-  if (needs_metric() && !metric) {
-    detail::fail("{}: needs the monitored value. Pass it to step().", detail::short_type_name(typeid(*this)));
-  }
+  if (!optimizer)
+    detail::fail("{}: its optimizer is gone. Step it while the Trainer or the optimizer's other owner lives.", name());
+  if (needs_metric() && !metric) detail::fail("{}: needs the monitored value. Pass it to step().", name());
   check(*optimizer);  // It may have gained groups.
   if (metric) observe(*metric);
   ++steps_;

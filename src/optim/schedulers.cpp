@@ -269,7 +269,9 @@ void ReduceLROnPlateau::follow(Mode direction) {
 }
 
 void ReduceLROnPlateau::observe(double metric) {
-  const bool improved = improves(metric);
+  const double margin = mode_ == Mode::Min ? -options_.threshold : options_.threshold;
+  const double bar = options_.threshold_mode == ThresholdMode::Rel ? best_ * (1 + margin) : best_ + margin;
+  const bool improved = detail::is_better(metric, bar, mode_);
   if (improved) best_ = metric;
   bad_steps_ = improved || cooldown_left_ > 0 ? 0 : bad_steps_ + 1;
   if (cooldown_left_ > 0) --cooldown_left_;
@@ -283,12 +285,6 @@ void ReduceLROnPlateau::observe(double metric) {
 double ReduceLROnPlateau::lr_at(const Tick& tick) const {
   const double reduced = std::max(tick.lr * options_.factor, options_.min_lr[tick.group]);
   return reducing_ && tick.lr - reduced > options_.eps ? reduced : tick.lr;
-}
-
-bool ReduceLROnPlateau::improves(double metric) const {
-  const double margin = mode_ == Mode::Min ? -options_.threshold : options_.threshold;
-  const double bar = options_.threshold_mode == ThresholdMode::Rel ? best_ * (1 + margin) : best_ + margin;
-  return detail::is_better(metric, bar, mode_);
 }
 
 }  // namespace fulgur::optim

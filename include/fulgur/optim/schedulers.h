@@ -263,7 +263,6 @@ class ReduceLROnPlateau final : public Scheduler {
   void follow(Mode direction) override;
   void observe(double metric) override;
   double lr_at(const Tick& tick) const override;
-  bool improves(double metric) const;
 
   Options options_;
   Mode mode_;
