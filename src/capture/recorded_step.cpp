@@ -15,6 +15,10 @@ constexpr const char* not_one_plain_pass =
     "its backward pass keeps the graph, runs twice, or has more to it than the loss. Put all terms into the loss that "
     "it returns, and leave backward as it is";
 
+bool are_equal(const RandomState& one, const RandomState& other) {
+  return checksum_of(one.upcoming()) == checksum_of(other.upcoming());
+}
+
 }  // namespace
 
 StepResult RecordedStep::forward(c10::function_ref<StepResult()> step) {
@@ -135,8 +139,7 @@ std::optional<std::string> RecordedStep::rehearse(Executor& executor) {
   for (std::size_t phase = 0; phase < random_states_.size() / 2; ++phase) {
     random_states_[2 * phase].apply();
     executor.run(static_cast<Phase>(phase), addresses, compare);
-    if (!other && checksum_of(RandomState(device_).upcoming()) != checksum_of(random_states_[2 * phase + 1].upcoming()))
-      other = "the random state";
+    if (!other && !are_equal(RandomState(device_), random_states_[2 * phase + 1])) other = "the random state";
   }
   for (const auto& [id, copy] : copies) {
     const Buffer& buffer = recording.buffers[id];
