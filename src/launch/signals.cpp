@@ -6,8 +6,6 @@
 #include <csignal>
 #include <mutex>
 
-#include "port/port.h"
-
 namespace fulgur::detail {
 namespace {
 
@@ -22,37 +20,11 @@ std::mutex installation;
 int scopes = 0;
 std::array<struct sigaction, handled.size()> earlier_actions;
 
-// Two plug-ins may each have a copy of this code, and end in any order. Their handlers form a list, which knows its own
-// by a signal in their masks that nothing else would block. One that isn't first leaves it by calling the first with
-// the signal 0.
-
-struct Farewell {
-  std::size_t index;
-  void (*leaving)(int, siginfo_t*, void*);
-  struct sigaction successor;
-};
-
-bool is_fulgurs(const struct sigaction& action) {
-  const auto [mark, other] = port::spare_signals();
-  return (action.sa_flags & SA_SIGINFO) != 0 && sigismember(&action.sa_mask, mark) == 1 &&
-         sigismember(&action.sa_mask, other) == 0;
-}
-
-void unlink_from(struct sigaction& link, Farewell& farewell) {
-  if (link.sa_sigaction == farewell.leaving) {
-    link = farewell.successor;
-  } else if (is_fulgurs(link)) {
-    link.sa_sigaction(0, nullptr, &farewell);
-  }
-}
-
 void note(int signal, siginfo_t* info, void* context) {
-  if (auto* farewell = static_cast<Farewell*>(context); signal == 0)
-    return unlink_from(earlier_actions[farewell->index], *farewell);
   int none = 0;
   first_signal.compare_exchange_strong(none, signal);
   const struct sigaction& earlier = earlier_actions[std::ranges::find(handled, signal) - handled.begin()];
-  if (is_fulgurs(earlier) || (guests > 0 && earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN)) {
+  if (guests > 0 && earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) {
     (earlier.sa_flags & SA_SIGINFO) != 0 ? earlier.sa_sigaction(signal, info, context) : earlier.sa_handler(signal);
   } else if (signal == SIGINT && ++interrupts > 1) {
     std::signal(SIGINT, SIG_DFL);
@@ -70,7 +42,6 @@ SignalScope::SignalScope(bool is_guest) : is_guest_(is_guest) {
   struct sigaction action = {};
   action.sa_sigaction = note;
   action.sa_flags = SA_RESTART | SA_SIGINFO;
-  sigaddset(&action.sa_mask, port::spare_signals().front());
   for (std::size_t i = 0; i < handled.size(); ++i) {
     ::sigaction(handled[i], nullptr, &earlier_actions[i]);
     // That is how nohup says that the run is to outlive its terminal.
@@ -86,9 +57,7 @@ SignalScope::~SignalScope() {
   for (std::size_t i = 0; i < handled.size(); ++i) {
     struct sigaction present = {};
     ::sigaction(handled[i], nullptr, &present);
-    Farewell farewell{i, note, earlier_actions[i]};
-    unlink_from(present, farewell);
-    ::sigaction(handled[i], &present, nullptr);
+    if (present.sa_sigaction == note) ::sigaction(handled[i], &earlier_actions[i], nullptr);
   }
 }
 

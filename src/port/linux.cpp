@@ -1,6 +1,5 @@
 #include <cerrno>
 #include <climits>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -68,8 +67,6 @@ void at_exit(void (*handler)(int)) {
 }
 
 bool signal_when_orphaned(int signal) { return ::prctl(PR_SET_PDEATHSIG, signal) == 0; }
-
-std::array<int, 2> spare_signals() { return {SIGRTMAX, SIGRTMAX - 1}; }
 
 Cores allowed_cores() {
   Cores cores;

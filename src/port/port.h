@@ -33,8 +33,6 @@ void at_exit(void (*handler)(int status));
 /// Optional. Has `signal` sent to this process when the thread that started it ends. Safe between `fork` and `exec`,
 /// and it lasts beyond `exec`.
 bool signal_when_orphaned(int signal);
-/// Two signals that programs have no use for, and that a handler's mask can hold. Safe in a signal handler.
-std::array<int, 2> spare_signals();
 
 using Cores = std::bitset<1024>;
 /// Those on which this thread may run. None if that is unknown.

@@ -89,18 +89,6 @@ TEST(Port, AnOrphanGetsItsSignal) {
   EXPECT_EQ(signal, SIGUSR2);
 }
 
-TEST(Port, AHandlersMaskTellsTheSpareSignalsApart) {
-  const auto [one, other] = port::spare_signals();
-  struct sigaction action = {};
-  struct sigaction earlier = {};
-  action.sa_handler = [](int) {};
-  sigaddset(&action.sa_mask, one);
-  ASSERT_EQ(::sigaction(SIGUSR2, &action, &earlier), 0);
-  ASSERT_EQ(::sigaction(SIGUSR2, &earlier, &action), 0);
-  EXPECT_EQ(sigismember(&action.sa_mask, one), 1);
-  EXPECT_EQ(sigismember(&action.sa_mask, other), 0);
-}
-
 #ifdef __linux__
 TEST(Port, AllowedCoresFollowTheThreadsAffinity) {
   std::thread([] {
