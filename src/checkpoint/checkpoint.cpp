@@ -6,10 +6,12 @@
 #include "base/messages.h"
 #include "checkpoint/lightning_loops.h"
 #include "checkpoint/migration.h"
-#include "checkpoint/own_rows.h"
 #include "config/interpolation.h"
 #include "config/json.h"
+#include "state/dcp.h"
+#include "state/deferred.h"
 #include "state/tree.h"
+#include "storage/mapped_file.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
@@ -21,10 +23,27 @@ namespace {
 constexpr const char* metadata_key = "fulgur";
 constexpr int max_metadata_depth = 32;
 
-State read_for_this_rank(const fs::path& path, Contents contents) {
-  const ShardedStorage::Gatherer* sharding = ShardedStorage::Gatherer::current;
-  return sharding && contents == Contents::All ? read_own_rows(path, sharding->split())
-                                               : read_state_file(path, contents);
+/// Of the large weights and optimizer states, it reads only this rank's rows.
+State read_own_rows(const fs::path& path, Split split) {
+  MappedFile mapping(path);
+  State state = read_state_file(path, Contents::All, &mapping);
+  const bool is_checkpoint = state.find("state_dict") != nullptr;
+  const auto own_part = [&](const std::string& name, const at::Tensor& tensor) {
+    const auto* stored = Deferred::of<StoredChunks>(tensor);
+    // All ranks must use a sharded tensor together, and only its owner uses what a rank has saved for itself.
+    const bool is_of_all = stored || !is_checkpoint || name.starts_with("state_dict/") ||
+                           name.starts_with("optimizer_states/") || name.starts_with("current_model_state/");
+    const bool is_large = tensor.layout() == at::kStrided && tensor.numel() >= ShardedStorage::large_elements;
+    // Half-accumulated gradients go on as they were.
+    if (!(is_of_all && is_large) && !(stored && name.starts_with("fulgur/")))
+      return stored ? fetched(tensor) : tensor.clone();
+    if (stored) return Deferred::make<ShardedStorage>(name, stored->layout, split, stored->fetch(split));
+    mapping.has_read(tensor.nbytes());
+    return ShardedStorage::cut(name, tensor, split);
+  };
+  replace_tensors_once(state, path, own_part);
+  check_mapped_files();
+  return state;
 }
 
 }  // namespace
@@ -33,13 +52,14 @@ Checkpoint Checkpoint::read_unchecked(const fs::path& path, Contents contents) {
   fs::path name = resolve(path);
   if (!name.has_filename()) name = name.parent_path();  // A shell completes a folder's name with a slash.
   std::vector<SourceFile> sources = contents == Contents::All ? source_files(name) : std::vector<SourceFile>();
-  return {std::move(name), read_for_this_rank(path, contents), std::move(sources)};
+  const ShardedStorage::Gatherer* sharding = contents == Contents::All ? ShardedStorage::Gatherer::current : nullptr;
+  State state = sharding ? read_own_rows(path, sharding->split()) : read_state_file(path, contents);
+  return {std::move(name), std::move(state), std::move(sources)};
 }
 
 Checkpoint Checkpoint::read(const fs::path& path, Contents contents) {
   Checkpoint checkpoint = read_unchecked(path, contents);
-  checkpoint.check();
-  checkpoint.read_origin();
+  checkpoint.interpret();
   return checkpoint;
 }
 
@@ -54,8 +74,7 @@ Checkpoint Checkpoint::of_weights(const fs::path& path, State state) {
 Checkpoint Checkpoint::as_weights() && {
   const bool is_bare = state_.find("state_dict") == nullptr && state_.find("fulgur") == nullptr;
   if (is_bare) state_ = State::Dict{{"state_dict", std::move(state_)}};
-  check();
-  read_origin();
+  interpret();
   const Value metadata = is_bare ? safetensors_metadata(path_) : Value();
   if (const Value* noted = metadata.find(metadata_key)) {
     restoring([&] {
@@ -87,14 +106,7 @@ Checkpoint Checkpoint::as_copy_of(fs::path original) && {
   return std::move(*this);
 }
 
-void Checkpoint::read_origin() {
-  restoring([&] {
-    origin_ = own("origin") ? decode_origin(*own("origin")) : migrate(*this);
-    if (const State* meaning = state_.find(origin_.meaning)) meaning_ = *meaning;
-  });
-}
-
-void Checkpoint::check() const {
+void Checkpoint::interpret() {
   std::int64_t format = 0;
   restoring([&] {
     if (const State* entry = state_.find("fulgur")) format = entry->at("format").as<std::int64_t>();
@@ -109,11 +121,19 @@ void Checkpoint::check() const {
       R"(Can't load {:?} as a checkpoint: it has no "state_dict". Give a file of weights alone as weights_path, or )"
       "use fulgur::load_state_dict(model, fulgur::load_file(path)).",
       path_.string());
+  restoring([&] {
+    origin_ = own("origin") ? decode_origin(*own("origin")) : migrate(*this);
+    if (const State* meaning = state_.find(origin_.meaning)) meaning_ = *meaning;
+  });
 }
 
 const State* Checkpoint::own(std::string_view key) const {
   const State* entry = state_.find("fulgur");
   return entry ? entry->find(key) : nullptr;
+}
+
+std::optional<std::int64_t> Checkpoint::own_number(std::string_view key) const {
+  return own(key) ? std::optional(own(key)->as<std::int64_t>()) : std::nullopt;
 }
 
 std::optional<FitState> Checkpoint::fit_state() const {
@@ -188,16 +208,8 @@ bool Checkpoint::has_moved() const {
 }
 
 std::int64_t Checkpoint::saved_at() const {
-  if (const State* time = own("saved_at")) return time->as<std::int64_t>();
+  if (const auto time = own_number("saved_at")) return *time;
   return storage_of(path_).modified_at(path_);
-}
-
-std::optional<std::int64_t> Checkpoint::run_id() const {
-  return own("run_id") ? std::optional(own("run_id")->as<std::int64_t>()) : std::nullopt;
-}
-
-std::optional<std::int64_t> Checkpoint::array_task() const {
-  return own("array_task") ? std::optional(own("array_task")->as<std::int64_t>()) : std::nullopt;
 }
 
 std::vector<SaveRequest> Checkpoint::companions() const {

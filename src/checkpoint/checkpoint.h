@@ -38,7 +38,7 @@ class Checkpoint {
   const State& state() const { return state_; }
 
   /// 0 for a file that is not Fulgur's.
-  std::int64_t format() const { return own("format") ? own("format")->as<std::int64_t>() : 0; }
+  std::int64_t format() const { return own_number("format").value_or(0); }
   const Origin& origin() const { return origin_; }
   /// What `Origin::meaning` names; null if there is none.
   const State& meaning() const { return meaning_; }
@@ -76,9 +76,9 @@ class Checkpoint {
   /// In nanoseconds since 1970: by the file's own account if it is Fulgur's, and otherwise the file system's.
   std::int64_t saved_at() const;
   /// When its run first saved. A resumed run keeps that, and a branch doesn't. Unset if the file doesn't tell.
-  std::optional<std::int64_t> run_id() const;
+  std::optional<std::int64_t> run_id() const { return own_number("run_id"); }
   /// The task of a SLURM job array that saved it, if one did.
-  std::optional<std::int64_t> array_task() const;
+  std::optional<std::int64_t> array_task() const { return own_number("array_task"); }
 
   /// The files that were to be written along with this one, and those that were then to be deleted.
   std::vector<SaveRequest> companions() const;
@@ -93,10 +93,11 @@ class Checkpoint {
 
   static Checkpoint read_unchecked(const std::filesystem::path& path, Contents contents);
 
-  void check() const;
-  void read_origin();
+  /// Checks the format, and reads the origin.
+  void interpret();
   Checkpoint as_weights() &&;
   const State* own(std::string_view key) const;
+  std::optional<std::int64_t> own_number(std::string_view key) const;
 
   std::filesystem::path path_;
   State state_;

@@ -22,14 +22,27 @@ std::vector<std::string> names_of_layers(const torch::nn::Module& module) {
   return names;
 }
 
+Flags modes_by_name(torch::nn::Module& module) {
+  Flags flags;
+  const LayerModes modes = modes_of(module);
+  for (auto mode = modes.begin(); const std::string& name : names_of_layers(module)) flags[name] = mode++->second;
+  return flags;
+}
+
+Flags needs_gradient(const torch::nn::Module& module) {
+  Flags flags;
+  for (const auto& parameter : module.named_parameters()) flags[parameter.key()] = parameter->requires_grad();
+  return flags;
+}
+
 }  // namespace
 
 ModuleFlags::ModuleFlags(torch::nn::Module& module)
-    : module_(module), first_modes_(modes()), first_needs_gradient_(needs_gradient()) {}
+    : module_(module), first_modes_(modes_by_name(module)), first_needs_gradient_(needs_gradient(module)) {}
 
 State ModuleFlags::changes() const {
-  return State::Dict{{"training", State::of(changed(modes(), first_modes_))},
-                     {"requires_grad", State::of(changed(needs_gradient(), first_needs_gradient_))}};
+  return State::Dict{{"training", State::of(changed(modes_by_name(module_), first_modes_))},
+                     {"requires_grad", State::of(changed(needs_gradient(module_), first_needs_gradient_))}};
 }
 
 void ModuleFlags::check(const State& changes) {
@@ -48,19 +61,6 @@ void ModuleFlags::apply(const State& changes) {
   for (const auto& [name, needed] : changes.at("requires_grad").as<Flags>()) {
     if (const at::Tensor* parameter = parameters.find(name)) parameter->set_requires_grad(needed);
   }
-}
-
-Flags ModuleFlags::modes() const {
-  Flags flags;
-  const LayerModes modes = modes_of(module_);
-  for (auto mode = modes.begin(); const std::string& name : names_of_layers(module_)) flags[name] = mode++->second;
-  return flags;
-}
-
-Flags ModuleFlags::needs_gradient() const {
-  Flags flags;
-  for (const auto& parameter : module_.named_parameters()) flags[parameter.key()] = parameter->requires_grad();
-  return flags;
 }
 
 }  // namespace fulgur::detail

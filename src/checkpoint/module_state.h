@@ -26,14 +26,9 @@ class ModuleFlags {
   static void check(const State& changes);
 
  private:
-  using Flags = std::map<std::string, bool>;
-
-  Flags modes() const;
-  Flags needs_gradient() const;
-
   torch::nn::Module& module_;
-  Flags first_modes_;
-  Flags first_needs_gradient_;
+  std::map<std::string, bool> first_modes_;
+  std::map<std::string, bool> first_needs_gradient_;
 };
 
 }  // namespace fulgur::detail

@@ -76,14 +76,10 @@ bool Saver::is_taken(const fs::path& path) {
   return false;
 }
 
-void Saver::hand_out_snapshots(const State& checkpoint) {
+void Saver::save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer) {
   for (const auto& take : std::exchange(snapshot_takers_, {})) {
     if (writes_) take(snapshot(checkpoint));
   }
-}
-
-void Saver::save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer) {
-  hand_out_snapshots(checkpoint);
   if (requests_.empty()) return;
   wait();  // First, so that there is never more than one copy of the state.
   std::vector<std::pair<fs::path, Existing>> paths;

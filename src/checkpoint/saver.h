@@ -65,8 +65,6 @@ class Saver {
   void poll();
 
  private:
-  void hand_out_snapshots(const State& checkpoint);
-
   bool in_background_;
   bool writes_;
   std::vector<SaveRequest> requests_;

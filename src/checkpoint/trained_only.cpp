@@ -7,6 +7,7 @@
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
+#include "distributed/replica.h"
 #include "libtorch/tensors.h"
 #include "state/tree.h"
 

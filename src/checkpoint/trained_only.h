@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "distributed/replica.h"
 
 namespace fulgur::detail {
 

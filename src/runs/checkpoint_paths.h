@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "loops/trainer_state.h"

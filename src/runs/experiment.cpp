@@ -76,7 +76,18 @@ bool has_role(const Experiment& experiment, const std::string& role) {
   return std::ranges::count(experiment, role, &Ingredient::role) > 0;
 }
 
-Experiment described(ModuleBase& model, const DataModuleBase& data, bool reads_data) {
+const Ingredient* first_where(const Experiment& present, const Experiment& saved,
+                              bool (*differ)(const Ingredient&, const Ingredient&)) {
+  for (const Ingredient& own : present) {
+    const auto other = std::ranges::find(saved, own.role, &Ingredient::role);
+    if (other != saved.end() && differ(own, *other)) return &own;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Experiment experiment_of(ModuleBase& model, const DataModuleBase& data, bool reads_data) {
   std::vector<Dependency> all = ModuleAccess::dependencies(model);
   for (const auto& module : ModuleAccess::network(model).named_modules("", /*include_self=*/false)) {
     if (const auto* loaded = dynamic_cast<const LoadedModel*>(module.value().get()))
@@ -98,21 +109,6 @@ Experiment described(ModuleBase& model, const DataModuleBase& data, bool reads_d
   std::ranges::stable_sort(experiment, {}, &Ingredient::kind);
   return experiment;
 }
-
-const Ingredient* first_where(const Experiment& present, const Experiment& saved,
-                              bool (*differ)(const Ingredient&, const Ingredient&)) {
-  for (const Ingredient& own : present) {
-    const auto other = std::ranges::find(saved, own.role, &Ingredient::role);
-    if (other != saved.end() && differ(own, *other)) return &own;
-  }
-  return nullptr;
-}
-
-}  // namespace
-
-Experiment experiment_of(ModuleBase& model, const DataModuleBase& data) { return described(model, data, false); }
-
-Experiment experiment_with_data(ModuleBase& model, const DataModuleBase& data) { return described(model, data, true); }
 
 const Ingredient* first_renamed(const Experiment& present, const Experiment& saved) {
   return first_where(present, saved,

@@ -8,10 +8,8 @@
 
 namespace fulgur::detail {
 
-/// What they have named, and the loaded models among the submodules. No data is read.
-Experiment experiment_of(ModuleBase& model, const DataModuleBase& data);
-/// The same, with the content of the data.
-Experiment experiment_with_data(ModuleBase& model, const DataModuleBase& data);
+/// What they have named, and the loaded models among the submodules. The data has a content only if this `reads_data`.
+Experiment experiment_of(ModuleBase& model, const DataModuleBase& data, bool reads_data);
 
 /// Of the roles that both have, the first whose file has another name; or the same name, and other content.
 const Ingredient* first_renamed(const Experiment& present, const Experiment& saved);

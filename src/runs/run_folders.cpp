@@ -65,7 +65,7 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   callers_files_ = trainer_.hosts_files;
   if (restore && !weights_path.empty())
     callers_files_.push_back(Ingredient::named("weights_path", weights_path, Ingredient::Kind::Base));
-  trainer_.experiment = experiment_of(model_, data_);
+  trainer_.experiment = experiment_of(model_, data_, /*reads_data=*/false);
   std::ranges::copy(callers_files_, std::back_inserter(trainer_.experiment));
   if (ckpt_path.empty() || (is_trial_ && is_search_word(ckpt_path))) return std::nullopt;
   is_by_word_ = restore && ckpt_path == "last";
@@ -117,7 +117,7 @@ void RunFolders::confirm(const Checkpoint* start, const RestoreOptions& restore,
   Experiment& experiment = trainer_.experiment;
   if (context_.stage() == Stage::Fit) {
     // One rank reads for each machine.
-    const Experiment own = context_.local_rank() == 0 ? experiment_with_data(model_, data_) : experiment;
+    const Experiment own = context_.local_rank() == 0 ? experiment_of(model_, data_, /*reads_data=*/true) : experiment;
     const std::vector<Experiment> all = from_all(context_.group(), "comparing the data", own);
     for (std::size_t rank = 0; rank < all.size(); ++rank) {
       const Ingredient* changed = first_changed(all[rank], all.front());
