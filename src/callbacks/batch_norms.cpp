@@ -4,8 +4,6 @@
 
 #include <torch/nn/modules/batchnorm.h>
 
-#include <fulgur/core/module_base.h>
-
 #include "base/messages.h"
 #include "base/scope.h"
 #include "core/features.h"
@@ -23,16 +21,15 @@ void add_loaded(LoadedLayer& layer, std::vector<BatchNorm>& found) {
 }
 
 void collect(torch::nn::Module& layer, std::vector<BatchNorm>& found) {
+  if (std::ranges::count(found, &layer, &BatchNorm::layer) > 0) return;
   const auto add = [&](auto* norm) {
-    if (!norm || std::ranges::count(found, &layer, &BatchNorm::layer) > 0) return;
-    found.push_back({&layer, &norm->options, norm->running_mean, norm->running_var, norm->num_batches_tracked});
+    if (norm)
+      found.push_back({&layer, &norm->options, norm->running_mean, norm->running_var, norm->num_batches_tracked});
   };
   add(layer.as<torch::nn::BatchNorm1d>());
   add(layer.as<torch::nn::BatchNorm2d>());
   add(layer.as<torch::nn::BatchNorm3d>());
-  if (auto* loaded = dynamic_cast<LoadedLayer*>(&layer);
-      loaded != nullptr && std::ranges::count(found, &layer, &BatchNorm::layer) == 0)
-    add_loaded(*loaded, found);
+  if (auto* loaded = dynamic_cast<LoadedLayer*>(&layer)) add_loaded(*loaded, found);
   for (const auto& child : layer.children()) collect(*child, found);
 }
 

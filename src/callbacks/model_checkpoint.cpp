@@ -12,7 +12,6 @@
 #include "base/file.h"
 #include "base/location.h"
 #include "base/messages.h"
-#include "callbacks/checkpoint_name.h"
 #include "callbacks/checkpoint_options.h"
 #include "callbacks/ranking.h"
 #include "checkpoint/limits.h"
@@ -22,7 +21,6 @@
 #include "optim/score.h"
 #include "runs/file_names.h"
 #include "state/tree.h"
-#include "storage/storage.h"
 
 namespace fulgur {
 namespace {

@@ -1,9 +1,7 @@
 #include "diagnostics/audit.h"
 
-#include <ATen/ATen.h>
-
-#include "base/messages.h"
 #include "base/terminal.h"
+#include "base/text.h"
 #include "device/random_state.h"
 #include "distributed/access.h"
 #include "libtorch/dispatcher.h"
