@@ -11,7 +11,7 @@
 #include "loops/user_code.h"
 #include "parallel/consensus.h"
 #include "runs/search.h"
-#include "storage/folder_lock.h"
+#include "storage/storage.h"
 
 namespace fulgur::detail {
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <fcntl.h>
 #include <fstream>
+#include <sys/file.h>
+#include <system_error>
 #include <unistd.h>
 #include <utility>
 
@@ -13,6 +16,48 @@
 namespace fulgur::detail {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+/// For a lock on a folder itself, so that it needs no file. The kernel ends it with its process.
+class LockableFolder {
+ public:
+  /// Creates the folder if need be.
+  explicit LockableFolder(const fs::path& folder) {
+    std::error_code unreadable;
+    for (fs::path level = fs::absolute(folder); level.has_relative_path() && !fs::exists(level, unreadable);
+         level = level.parent_path())
+      created_.push_back(level);
+    make_folder(folder);
+    if (::access(folder.c_str(), W_OK) == 0)
+      descriptor_ = port::Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!descriptor_) {
+      const std::string cause = std::generic_category().message(errno);
+      fail("Can't write into {:?}: {}. Check the folder's permissions, or choose another.", folder.string(), cause);
+    }
+  }
+  LockableFolder(const LockableFolder&) = delete;
+  LockableFolder& operator=(const LockableFolder&) = delete;
+
+  /// Removes the folders that it has created, if they are still empty.
+  ~LockableFolder() {
+    if (!created_.empty() && try_to_lock(Sharing::Exclusive)) {
+      for (const fs::path& folder : created_) ::rmdir(folder.c_str());
+    }
+    ::flock(descriptor_.get(), LOCK_UN);  // Closing is not enough if the program has forked.
+  }
+
+  bool try_to_lock(Sharing sharing) const {
+    return ::flock(descriptor_.get(), (sharing == Sharing::Shared ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0;
+  }
+
+ private:
+  /// From the innermost.
+  std::vector<fs::path> created_;
+  port::Descriptor descriptor_;
+};
+
+}  // namespace
 
 fs::path LocalDisk::resolve(const Location& location) const { return fs::absolute(location).lexically_normal(); }
 
@@ -65,7 +110,12 @@ void LocalDisk::remove(const Location& file, const Location& root) const {
 }
 
 std::shared_ptr<void> LocalDisk::lock(const Location& folder, Sharing sharing) const {
-  return FolderLock::try_to_take(folder, sharing);
+  auto held = std::make_shared<LockableFolder>(folder);
+  if (held->try_to_lock(sharing)) return held;
+  if (errno == EWOULDBLOCK) return nullptr;
+  const std::string cause = std::generic_category().message(errno);
+  warn("could not lock {:?}: {}. See to it that no other run writes there.", folder.string(), cause);
+  return held;
 }
 
 std::vector<fs::path> LocalDisk::list(const Location& folder, std::int64_t depth) const {

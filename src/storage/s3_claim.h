@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "storage/folder_lock.h"
 #include "storage/s3_objects.h"
+#include "storage/storage.h"
 
 namespace fulgur::detail {
 

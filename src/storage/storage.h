@@ -3,14 +3,17 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
 #include "base/input.h"
-#include "storage/folder_lock.h"
 
 namespace fulgur::detail {
+
+/// Whether others may hold a lock too, provided that they all say so.
+enum class Sharing { Exclusive, Shared };
 
 /// Where files of state are kept. Code above this treats a location as a name, and never asks the file system about it.
 /// It may be a URL, which `lexically_normal` and `absolute` would mangle. The methods may be called from any thread.
