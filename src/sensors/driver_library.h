@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/text.h"
 #include "port/shared_library.h"
 
 namespace fulgur::detail {
@@ -26,6 +27,14 @@ class DriverLibrary : public port::SharedLibrary {
   template <class... Args>
   bool succeeds(const char* function, Args... args) const {
     return call(function, args...) == 0;
+  }
+
+  /// Calls the `function` that must come first. Returns why the library can't be used, which is empty if it can.
+  template <class... Args>
+  std::string start(const char* function, Args... args) const {
+    if (!error().empty()) return error();
+    const int code = call(function, args...);
+    return code == 0 ? "" : text("{} returned {}", function, code);
   }
 };
 

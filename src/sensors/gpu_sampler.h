@@ -7,7 +7,7 @@
 
 #include <fulgur/base/value.h>
 
-#include "sensors/cuda_driver.h"
+#include "sensors/driver_library.h"
 #include "sensors/nvml.h"
 
 namespace fulgur::detail {
@@ -21,17 +21,19 @@ struct GpuLibraries {
 /// NVML's readings for the GPUs that CUDA shows this process, by CUDA's index. It works without either library.
 class GpuSampler {
  public:
-  explicit GpuSampler(const GpuLibraries& libraries = {}) : cuda_(libraries.cuda), nvml_(libraries.nvml) {}
+  explicit GpuSampler(const GpuLibraries& libraries = {});
 
-  std::int64_t device_count() const { return cuda_.device_count(); }
+  std::int64_t device_count() const;
 
   /// Leaves out what can't be read. If the GPU can't be found at all, the first call warns and says why.
   Scalars sample(std::int64_t index);
 
  private:
+  std::optional<GpuIdentity> identify(std::int64_t index) const;
   std::optional<Nvml::Gpu> find(std::int64_t index) const;
 
-  CudaDriver cuda_;
+  DriverLibrary cuda_;
+  std::string cuda_error_;
   Nvml nvml_;
   std::map<std::int64_t, std::optional<Nvml::Gpu>> gpus_;
 };

@@ -2,8 +2,6 @@
 
 #include <bit>
 
-#include "base/text.h"
-
 namespace fulgur::detail {
 namespace {
 
@@ -56,11 +54,6 @@ void add_temperatures(Scalars& readings, const DriverLibrary& library, nvml::Dev
 }
 
 }  // namespace
-
-Nvml::Nvml(const std::string& library) : library_(library), error_(library_.error()) {
-  if (!error_.empty()) return;
-  if (const int code = library_.call("nvmlInit_v2"); code != 0) error_ = text("nvmlInit_v2 returned {}", code);
-}
 
 Nvml::~Nvml() {
   if (error_.empty()) library_.call("nvmlShutdown");

@@ -5,11 +5,16 @@
 
 #include <fulgur/base/value.h>
 
-#include "sensors/cuda_driver.h"
 #include "sensors/driver_library.h"
 #include "sensors/nvml_types.h"
 
 namespace fulgur::detail {
+
+/// What a GPU is called whatever its index. A part that the driver doesn't tell is empty.
+struct GpuIdentity {
+  std::string uuid;    ///< 32 hexadecimal digits with dashes, without `GPU-` or `MIG-`.
+  std::string pci_id;  ///< Such as `0000:3B:00.0`.
+};
 
 /// NVIDIA's management library, started for as long as this lives. NVML counts its users, so others may use it too.
 class Nvml {
@@ -19,7 +24,7 @@ class Nvml {
     nvml::Device board;   ///< Has the fan, the thermometers and the power meter.
   };
 
-  explicit Nvml(const std::string& library);
+  explicit Nvml(const std::string& library) : library_(library), error_(library_.start("nvmlInit_v2")) {}
   Nvml(const Nvml&) = delete;
   Nvml& operator=(const Nvml&) = delete;
   ~Nvml();
