@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <iostream>
-#include <unordered_set>
 
 #include <torch/nn/module.h>
 
 #include "base/messages.h"
 #include "base/terminal.h"
+#include "distributed/replica.h"
 #include "libtorch/models/layers.h"
-#include "libtorch/tensors.h"
 
 namespace fulgur {
 namespace {
@@ -22,9 +21,7 @@ struct Count {
 
 Count count_parameters(const torch::nn::Module& module) {
   Count count;
-  std::unordered_set<const void*> seen;
-  for (const at::Tensor& param : module.parameters()) {
-    if (!seen.insert(detail::identity_of(param)).second) continue;
+  for (const auto& [name, param] : detail::distinct_parameters(module)) {
     count.all += param.numel();
     count.trainable += param.requires_grad() ? param.numel() : 0;
     count.bytes += param.numel() * param.element_size();

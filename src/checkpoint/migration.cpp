@@ -1,7 +1,7 @@
 #include "checkpoint/migration.h"
 
 #include "base/location.h"
-#include "base/messages.h"
+#include "base/text.h"
 #include "config/merge.h"
 #include "state/tree.h"
 

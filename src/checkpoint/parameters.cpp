@@ -3,8 +3,6 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include <ATen/ATen.h>
-
 #include "base/text.h"
 #include "libtorch/tensors.h"
 #include "optim/gradients.h"

@@ -1,6 +1,5 @@
 #include "checkpoint/restore.h"
 
-#include <ATen/ATen.h>
 #include <torch/nn/module.h>
 
 #include <fulgur/device/seed.h>

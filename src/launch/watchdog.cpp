@@ -1,9 +1,9 @@
 #include "launch/watchdog.h"
 
-#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 #include <unistd.h>
 #include <vector>
 
@@ -114,17 +114,13 @@ void Watchdog::patrol() {
   }
 }
 
-std::optional<Followers::Ending> Watchdog::reap() {
-  const std::scoped_lock lock(followers_mutex_);
-  return followers_.reap();
-}
-
 std::optional<std::string> Watchdog::find_cause() {
   if (placement_.role == Placement::Role::Follower && ::getppid() != leader_process()) {
     if (placement_.rank == placement_.local_rank && !placement_.launcher_hosts) throw Error("the host is gone");
     return text("rank {} is gone", placement_.rank - placement_.local_rank);
   }
-  if (const auto ending = reap()) return text("rank {} {}", ending->rank, ending->how);
+  if (const std::scoped_lock lock(followers_mutex_); const auto ending = followers_.reap())
+    return text("rank {} {}", ending->rank, ending->how);
   if (const std::scoped_lock lock(mutex_); own_cause_ || !symptom_) return own_cause_;
   return explain_silence();
 }

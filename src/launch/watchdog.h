@@ -8,7 +8,6 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "launch/followers.h"
@@ -66,7 +65,6 @@ class Watchdog final : public Supervisor {
   void wake_own_ranks();
   std::optional<std::string> find_lost_peer();
   void patrol();
-  std::optional<Followers::Ending> reap();
   std::optional<std::string> find_cause();
   std::optional<std::string> explain_silence();
   void decide(const std::string& cause, bool announce);

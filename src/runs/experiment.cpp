@@ -5,7 +5,7 @@
 
 #include "base/checksum.h"
 #include "base/location.h"
-#include "base/messages.h"
+#include "base/text.h"
 #include "core/access.h"
 #include "models/access.h"
 #include "storage/storage.h"
