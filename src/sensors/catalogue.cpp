@@ -1,7 +1,5 @@
 #include "sensors/catalogue.h"
 
-#include <algorithm>
-
 namespace fulgur::detail {
 namespace {
 
@@ -62,36 +60,8 @@ constexpr auto statistics = std::to_array<Statistic>({
     {"mps.recommended_max_bytes", "bytes", "MPS allocator", "The most that Metal advises a process to use"},
 });
 
-/// Removes `prefix` from `text` if it is there.
-bool take(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
-  text.remove_prefix(prefix.size());
-  return true;
-}
-
-bool matches(std::string_view name, std::string_view key) {
-  const auto take_one_of = [&key](std::span<const std::string_view> words) {
-    return std::ranges::any_of(words, [&key](std::string_view word) { return take(key, word); });
-  };
-  if (take(name, "{pool}")) return take_one_of(allocator_pools) && matches(name, key);
-  if (take(name, "{measure}")) return take_one_of(allocator_measures) && matches(name, key);
-  if (take(name, "{N}")) {
-    const std::size_t digits = std::min(key.find_first_not_of("0123456789"), key.size());
-    return digits > 0 && matches(name, key.substr(digits));
-  }
-  if (name.empty()) return key.empty();
-  const std::string_view literal = name.substr(0, name.find('{', 1));
-  return take(key, literal) && matches(name.substr(literal.size()), key);
-}
-
 }  // namespace
 
 std::span<const Statistic> catalogue() { return statistics; }
-
-const Statistic* find_statistic(std::string_view key) {
-  const auto entries = catalogue();
-  const auto entry = std::ranges::find_if(entries, [key](const Statistic& one) { return matches(one.name, key); });
-  return entry == entries.end() ? nullptr : &*entry;
-}
 
 }  // namespace fulgur::detail

@@ -22,7 +22,4 @@ inline constexpr std::array<std::string_view, 4> allocator_measures{"current", "
 /// Every device statistic that Fulgur logs.
 std::span<const Statistic> catalogue();
 
-/// The entry that describes `key`, or null if the catalogue lacks it. `key` comes without a callback's prefix.
-const Statistic* find_statistic(std::string_view key);
-
 }  // namespace fulgur::detail

@@ -1,6 +1,7 @@
 #include "sensors/catalogue.h"
 #include "support/models.h"
 #include "support/pretend.h"
+#include "support/statistics.h"
 
 namespace fulgur::test {
 namespace {

@@ -4,6 +4,7 @@
 #include "libtorch/allocator_stats.h"
 #include "sensors/catalogue.h"
 #include "support/checks.h"
+#include "support/statistics.h"
 
 namespace fulgur::test {
 namespace {

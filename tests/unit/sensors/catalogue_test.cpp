@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "support/checks.h"
+#include "support/statistics.h"
 
 namespace fulgur::test {
 namespace {

@@ -1,6 +1,7 @@
 #include "sensors/catalogue.h"
 #include "sensors/host_sampler.h"
 #include "support/checks.h"
+#include "support/statistics.h"
 
 namespace fulgur::test {
 namespace {

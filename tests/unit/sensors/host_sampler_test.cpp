@@ -5,6 +5,7 @@
 
 #include "sensors/catalogue.h"
 #include "support/checks.h"
+#include "support/statistics.h"
 
 namespace fulgur::test {
 namespace {
