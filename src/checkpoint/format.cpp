@@ -37,7 +37,8 @@ struct EntryWriter {
   }
 
   /// Whether there is an entry that is written only if it `is_set`.
-  static bool has(std::string_view, bool is_set) { return is_set; }
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it is called as the reader's is
+  bool has(std::string_view, bool is_set) const { return is_set; }
   EntryWriter within(std::string_view key) const { return {state[key]}; }
 
   void list(std::string_view key, const auto& items, const auto& entries_of_item) const {
