@@ -34,7 +34,9 @@ Records::Records(std::string_view text, const Options& options) {
       is_quoted = quoted;
     };
   };
-  const auto keep = [&](auto& /*context*/) { add_cell(content, is_quoted); };
+  const auto keep = [&](auto& /*context*/) {
+    add_cell(is_quoted || options.verbatim ? content : trim_cell(content), is_quoted);
+  };
 
   const auto padding = *(bp::lit(' ') - delimiter);
   const auto cell_end = bp::lit(delimiter) | '\n' | bp::eoi;
@@ -57,14 +59,13 @@ Records::Records(std::string_view text, const Options& options) {
       drop_last_record();
       return;
     }
-    const bool is_kept = options.keeps_blank && size() > 1 && width(size() - 1) > 1;
-    if (filled_width(size() - 1) == 0 && !is_kept) drop_last_record();
+    const bool is_kept = options.verbatim || (options.keeps_blank && size() > 1 && width(size() - 1) > 1);
+    if (!is_kept && filled_width(size() - 1) == 0) drop_last_record();
     next_line += std::count(start, next, '\n');
   }
 }
 
 void Records::add_cell(std::string_view content, bool quoted) {
-  if (!quoted) content = trim_cell(content);
   for (std::size_t quote = 0; quoted && (quote = content.find('"')) != std::string_view::npos;) {
     cells_ += content.substr(0, quote + 1);
     content.remove_prefix(quote + 2);

@@ -23,6 +23,8 @@ class Records {
     /// Keep those that have a delimiter, after the first record.
     bool keeps_blank = false;
     std::size_t max_records = std::numeric_limits<std::size_t>::max();
+    /// Keep all records, and trim no cell.
+    bool verbatim = false;
   };
 
   Records() = default;

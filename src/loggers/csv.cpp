@@ -1,33 +1,41 @@
 #include "loggers/csv.h"
 
+#include <algorithm>
 #include <string_view>
 
-namespace fulgur::detail {
+#include "formats/records.h"
 
-std::vector<std::string> read_record(std::istream& in) {
-  if (in.peek() == std::istream::traits_type::eof()) return {};
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  for (char letter = 0; in.get(letter) && (quoted || letter != '\n');) {
-    if (letter == '"' && quoted && in.peek() == '"') {
-      cells.back() += static_cast<char>(in.get());
-    } else if (letter == '"') {
-      quoted = !quoted;
-    } else if (letter == ',' && !quoted) {
-      cells.emplace_back();
-    } else if (letter != '\r' || quoted) {
-      cells.back() += letter;
-    }
+namespace fulgur::detail {
+namespace {
+
+/// The lines up to the first that leaves no quote open. A log is read piece by piece, since it may be of any size.
+std::string take_lines(std::istream& in) {
+  std::string lines;
+  bool is_open = false;
+  for (std::string line; std::getline(in, line);) {
+    lines += line;
+    is_open ^= std::ranges::count(line, '"') % 2 == 1;
+    if (!is_open) return lines.erase(lines.find_last_not_of('\r') + 1) + '\n';
+    if (!in.eof()) lines += '\n';
   }
+  return is_open ? lines + '"' : lines;
+}
+
+std::vector<std::string> cells_in(std::string_view lines) {
+  const Records records(lines, {.verbatim = true});
+  if (records.size() != 1 || !records.problem().empty()) return {};
+  std::vector<std::string> cells(records.width(0));
+  for (std::size_t i = 0; i < cells.size(); ++i) cells[i] = records.cell(0, i);
   return cells;
 }
 
+}  // namespace
+
+std::vector<std::string> read_record(std::istream& in) { return cells_in(take_lines(in)); }
+
 std::vector<std::string> read_header(std::istream& in) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  std::vector<std::string> columns = read_record(in);
-  if (!columns.empty() && columns.front().starts_with(byte_order_mark))
-    columns.front().erase(0, byte_order_mark.size());
-  return columns;
+  const std::string lines = take_lines(in);
+  return cells_in(std::string_view(lines).substr(lines.starts_with("\uFEFF") ? 3 : 0));
 }
 
 std::string quoted_if_needed(const std::string& cell) {

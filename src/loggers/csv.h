@@ -7,7 +7,8 @@
 
 namespace fulgur::detail {
 
-/// The cells of the next record of a CSV file, or none at its end.
+/// The cells of the next record of a CSV file, which the file's end may cut short anywhere. There are none at that end,
+/// and none if a quote is out of place.
 std::vector<std::string> read_record(std::istream& in);
 /// The same for the first record.
 std::vector<std::string> read_header(std::istream& in);

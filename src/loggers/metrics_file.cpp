@@ -18,8 +18,9 @@ class RowReader {
  public:
   explicit RowReader(const fs::path& path) : path_(path), in_(path, std::ios::binary) {
     require(in_ || !fs::exists(path), "CSVLogger: can't read {:?}. Check its permissions.", path.string());
+    if (in_.peek() == EOF) return;
     columns_ = read_header(in_);
-    require(columns_.empty() || std::ranges::count(columns_, "step") == 1,
+    require(std::ranges::count(columns_, "step") == 1,
             "CSVLogger: can't add rows to {:?}, because its first line is not a comma-separated header with a \"step\" "
             "column. Move the file away, or choose another version.",
             path.string());
@@ -29,7 +30,11 @@ class RowReader {
 
   /// Whether anything but blank lines is left.
   bool has_more() {
-    while (std::ranges::all_of(cells_, &std::string::empty) && in_.peek() != EOF) cells_ = read_record(in_);
+    while (std::ranges::all_of(cells_, &std::string::empty) && in_.peek() != EOF) {
+      cells_ = read_record(in_);
+      require(!cells_.empty(), "CSVLogger: a row of {:?} has a stray quote. Remove it, or choose another version.",
+              path_.string());
+    }
     return !std::ranges::all_of(cells_, &std::string::empty);
   }
 

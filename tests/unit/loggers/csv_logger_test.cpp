@@ -87,6 +87,28 @@ TEST_F(CSVLoggerTest, AFileOfAnotherKindIsLeftAlone) {
   EXPECT_EQ(metrics(), "loss;step\n0,5;1\n");
 }
 
+TEST_F(CSVLoggerTest, AResumeCopesWithALastRowThatIsCutShortAnywhere) {
+  logger.log_metrics({{" spaced ", 1}, {"x", 2}}, 0);
+  const Value state = logger.state_dict();
+  logger.finalize(Status::Success);
+  const std::string saved = metrics();
+  const std::string row = "\"0.25\",1,\"a \"\"b\"\"\"\r\n";
+  for (std::size_t length = 0; length <= row.size(); ++length) {
+    write_file(root / "fulgur_logs/version_0/metrics.csv", saved + row.substr(0, length));
+    CSVLogger resumed({.save_dir = root.path()});
+    resumed.load_state_dict(state);
+    resumed.log_metrics({{"x", 3}}, 1);
+    EXPECT_EQ(metrics(), " spaced ,step,x\n1,0,2\n,1,3\n") << length;
+  }
+}
+
+TEST_F(CSVLoggerTest, AStrayQuoteSwallowsNoRows) {
+  const std::string edited = "step,x\n0,5\" disk\n1,2\n2,3\n";
+  write_file(root / "fulgur_logs/version_0/metrics.csv", edited);
+  EXPECT_ERROR("has a stray quote", CSVLogger({.save_dir = root.path(), .version = "0"}).log_metrics({{"x", 1}}, 3));
+  EXPECT_EQ(metrics(), edited);
+}
+
 TEST_F(CSVLoggerTest, NamePrefixAndVersionShapeTheOutput) {
   CSVLogger({.name = "exp", .prefix = "a", .save_dir = root.path(), .version = "try"}).log_metrics({{"x", 1}}, 0);
   EXPECT_EQ(read_file(root / "exp/try/metrics.csv"), "a-x,step\n1,0\n");
