@@ -97,15 +97,6 @@ consteval bool is_settable() {
 }
 
 template <class T>
-T blank() {
-  if constexpr (HasNotation<T> && std::constructible_from<T, Amount>) {
-    return Amount(0);
-  } else {
-    return placeholder<T>();
-  }
-}
-
-template <class T>
 Value write_scalar(const T& scalar) {
   if constexpr (HasNotation<T>) {
     return Notation<T>::write(scalar);
@@ -162,7 +153,7 @@ Option describe(const T& initial) {
   if constexpr (ScalarOption<T>) {
     return scalar_option(write_scalar(initial), scalar_type<T>(), check_scalar<T>);
   } else if constexpr (Optional<T>) {
-    return nullable_option(describe(initial ? *initial : blank<typename T::value_type>()), initial.has_value());
+    return nullable_option(describe(initial ? *initial : placeholder<typename T::value_type>()), initial.has_value());
   } else if constexpr (MapLike<T>) {
     Value::Dict items;
     for (const auto& [key, item] : initial) {
@@ -172,13 +163,13 @@ Option describe(const T& initial) {
         items.emplace_back(read_text(write_scalar(key), "a key"), describe(item).initial);
       }
     }
-    return dict_option(check_scalar<typename T::key_type>, describe(blank<typename T::mapped_type>()), items);
+    return dict_option(check_scalar<typename T::key_type>, describe(placeholder<typename T::mapped_type>()), items);
   } else if constexpr (TupleLike<T>) {
     return std::apply([](const auto&... members) { return tuple_option({describe(members)...}); }, initial);
   } else if constexpr (std::ranges::range<T>) {
     Value::List items;
     for (const typename T::value_type& item : initial) items.push_back(describe(item).initial);
-    return list_option(describe(blank<typename T::value_type>()), items);
+    return list_option(describe(placeholder<typename T::value_type>()), items);
   } else {
     Option options = struct_option();
     boost::pfr::for_each_field(initial, [&]<class Field, class Index>(const Field& field, Index) {
@@ -194,47 +185,28 @@ Option describe(const T& initial) {
   }
 }
 
+/// How a config spells its scalars. What it can't set stays as it is.
+struct ConfigSpelling {
+  template <class T>
+    requires(ScalarOption<T> || !is_settable<T>())
+  static void read([[maybe_unused]] const Value& value, [[maybe_unused]] T& target,
+                   [[maybe_unused]] const std::string& where) {
+    if constexpr (ScalarOption<T>) {
+      // A default may be something that can't be written, such as the largest `std::size_t`.
+      if (value != write_scalar(target)) target = read_scalar<T>(value, where);
+    }
+  }
+};
+
 /// Fills `target` from a value that was checked against its description.
 template <class T>
 void read_option(const Value& value, T& target) {
-  const std::string where = "an option";
-  if constexpr (ScalarOption<T>) {
-    // A default may be something that can't be written, such as the largest `std::size_t`.
-    if (value != write_scalar(target)) target = read_scalar<T>(value, where);
-  } else if constexpr (Optional<T>) {
-    if (value.is_null()) return target.reset();
-    read_option(value, target ? *target : target.emplace(blank<typename T::value_type>()));
-  } else if constexpr (MapLike<T>) {
-    target.clear();
-    for (const auto& [key, item] : read_dict(value, where)) {
-      const auto entry =
-          target.emplace(read_scalar<typename T::key_type>(key, where), blank<typename T::mapped_type>());
-      read_option(item, entry.first->second);
-    }
-  } else if constexpr (TupleLike<T>) {
-    auto item = read_list(value, where, std::tuple_size_v<T>).begin();
-    std::apply([&](auto&... members) { (read_option(*item++, members), ...); }, target);
-  } else if constexpr (std::ranges::range<T>) {
-    target.clear();
-    for (const Value& item : read_list(value, where)) {
-      auto element = blank<typename T::value_type>();
-      read_option(item, element);
-      target.insert(target.end(), std::move(element));
-    }
-  } else {
-    boost::pfr::for_each_field(target, [&]<class Field, class Index>([[maybe_unused]] Field& field, Index) {
-      if constexpr (is_settable<Field>()) {
-        if (const Value* entry = value.find(boost::pfr::get_name<Index::value, T>())) read_option(*entry, field);
-      }
-    });
-  }
+  from_value<ConfigSpelling>(value, target, "options");
 }
 
 template <class T>
 T read_options(const Value& value) {
-  T options{};
-  read_option(value, options);
-  return options;
+  return read_new<T, ConfigSpelling>(value, "options");
 }
 
 }  // namespace fulgur::detail
