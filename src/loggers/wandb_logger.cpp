@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/messages.h"
 #include "config/json.h"
-#include "loggers/background.h"
 #include "loggers/histogram.h"
 #include "loggers/keys.h"
 #include "loggers/png.h"

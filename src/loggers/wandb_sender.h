@@ -1,14 +1,10 @@
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
-#include <cstdint>
-#include <deque>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 
+#include "loggers/send_queue.h"
+#include "loggers/sender.h"
 #include "loggers/wandb_process.h"
 
 namespace fulgur::detail {
@@ -25,9 +21,9 @@ struct WandbSenderSettings {
   Value resume{};
 };
 
-/// A queue of requests, and the thread that hands them to wandb's process and replaces one that fails. Only `flush`,
-/// `finish` and the destructor wait for it.
-class WandbSender {
+/// Hands requests to wandb's process, and replaces one that fails. Only `flush`, `finish` and the destructor wait for
+/// it.
+class WandbSender final : Sender {
  public:
   explicit WandbSender(WandbSenderSettings settings);
   /// Finishes the run with the last exit code that it was given, and reports what is lost.
@@ -43,35 +39,25 @@ class WandbSender {
   void finish(int exit_code);
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  // The caller of all these holds the lock.
+  bool is_done() const override;
+  void send_next(Lock& lock) override;
+  void on_failure(const std::exception& error) override;
 
-  void work();
-
-  // The caller of all that follow holds the lock.
+  void open(Lock& lock);
+  std::string deliver(Lock& lock, const std::string& request);
   void enqueue(std::string request);
+  void note_drop();
   void wait(Lock& lock);
-  bool is_done() const;
   std::string backlog() const;
 
-  void send_next(Lock& lock);
-  void open(Lock& lock);
-  /// Waits for the answer without the lock.
-  std::string deliver(Lock& lock, const std::string& request);
-  void note_failure(const std::string& cause);
-
   WandbSenderSettings settings_;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::atomic<bool> stopping_ = false;
 
   // What wandb should get.
   std::string config_;
   bool has_new_config_ = false;
-  std::deque<std::string> queue_;
-  std::size_t queued_bytes_ = 0;
-  /// The request that is taken from the queue, until it is answered, and how often it was tried.
-  std::string current_;
+  SendQueue<std::string> requests_;
+  /// How often the request that is taken was tried.
   int attempts_ = 0;
   bool should_finish_ = false;
   int exit_code_ = 0;
@@ -83,15 +69,9 @@ class WandbSender {
   /// Rows that were lost since the last report.
   std::size_t dropped_ = 0;
   std::size_t refused_ = 0;
-  /// Why the last request failed, if it did.
-  std::string trouble_;
-  bool hurry_ = false;
-  /// Waiting has proved useless, and wandb has taken nothing since.
-  bool hopeless_ = false;
 
-  /// Only the thread uses it.
+  /// Only the thread uses it, for as long as that runs.
   std::optional<WandbProcess> process_;
-  std::thread thread_;
 };
 
 }  // namespace fulgur::detail
