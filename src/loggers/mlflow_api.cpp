@@ -1,12 +1,11 @@
 #include "loggers/mlflow_api.h"
 
 #include <algorithm>
-#include <cctype>
-#include <cstdlib>
 
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "config/json.h"
+#include "launch/environment.h"
 
 namespace fulgur::detail {
 namespace {
@@ -16,19 +15,14 @@ using Kind = MLFlowFailure::Kind;
 /// As in urllib3, which MLflow's client uses.
 constexpr std::chrono::hours longest_retry_after(6);
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 bool flag_variable(const char* name, bool if_unset) {
-  const std::string value = lowercase(variable(name));
-  return value.empty() ? if_unset : value == "true" || value == "1";
+  const auto value = variable(name);
+  return value ? lowercase(*value) == "true" || value == "1" : if_unset;
 }
 
 /// For a value that goes into a header.
 std::string one_line_variable(const char* name) {
-  std::string value(trim(variable(name)));
+  std::string value(trim(variable(name).value_or("")));
   require(printable(value) == value,
           "MLFlowLogger: {} has a line break or another control character in it. Remove that.", name);
   return value;
@@ -37,14 +31,14 @@ std::string one_line_variable(const char* name) {
 /// MLflow's own variable, and then those of the library that its client uses.
 std::string trusted_authorities() {
   for (const char* name : {"MLFLOW_TRACKING_SERVER_CERT_PATH", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-    if (std::string path = variable(name); !path.empty()) return path;
+    if (const auto path = variable(name)) return *path;
   }
   return "";
 }
 
 /// Its messages don't show the address, which may have a password in it.
 Url checked_url(const std::optional<std::string>& tracking_uri) {
-  const std::string given = tracking_uri.value_or(variable("MLFLOW_TRACKING_URI"));
+  const std::string given = tracking_uri.value_or(variable("MLFLOW_TRACKING_URI").value_or(""));
   require(!given.empty(),
           "MLFlowLogger: no server is given. Set tracking_uri or MLFLOW_TRACKING_URI to its address, such as "
           "http://127.0.0.1:5000 for the one that `mlflow server` starts.");
@@ -93,28 +87,28 @@ MLFlowServer mlflow_server(const std::optional<std::string>& tracking_uri) {
   const Url url = checked_url(tracking_uri);
   HttpSettings http{.authority_file = trusted_authorities(),
                     .bearer_token = one_line_variable("MLFLOW_TRACKING_TOKEN"),
-                    .client_certificate_file = variable("MLFLOW_TRACKING_CLIENT_CERT_PATH"),
+                    .client_certificate_file = variable("MLFLOW_TRACKING_CLIENT_CERT_PATH").value_or(""),
                     .follows_redirects = flag_variable("MLFLOW_ALLOW_HTTP_REDIRECTS", true),
                     .password = url.password,
                     .username = url.username,
                     .verify_server = !flag_variable("MLFLOW_TRACKING_INSECURE_TLS", false)};
-  if (!http.verify_server && !variable("MLFLOW_TRACKING_SERVER_CERT_PATH").empty()) {
+  if (!http.verify_server && variable("MLFLOW_TRACKING_SERVER_CERT_PATH")) {
     warn(
         "MLFlowLogger: MLFLOW_TRACKING_INSECURE_TLS is set, so MLFLOW_TRACKING_SERVER_CERT_PATH is ignored, and any "
         "certificate is accepted. Unset one of them.");
   }
   // As in MLflow's client, a name counts only together with a password, and then goes before a token.
-  const std::string username = variable("MLFLOW_TRACKING_USERNAME");
-  const std::string password = variable("MLFLOW_TRACKING_PASSWORD");
-  if (!username.empty() && !password.empty()) {
-    http.username = username;
-    http.password = password;
+  const auto username = variable("MLFLOW_TRACKING_USERNAME");
+  const auto password = variable("MLFLOW_TRACKING_PASSWORD");
+  if (username && password) {
+    http.username = *username;
+    http.password = *password;
   }
-  if (const std::string timeout = variable("MLFLOW_HTTP_REQUEST_TIMEOUT"); !timeout.empty()) {
-    http.timeout_seconds = parse_number<int>(timeout).value_or(0);
+  if (const auto timeout = variable("MLFLOW_HTTP_REQUEST_TIMEOUT")) {
+    http.timeout_seconds = parse_number<int>(*timeout).value_or(0);
     require(http.timeout_seconds > 0,
             "MLFlowLogger: MLFLOW_HTTP_REQUEST_TIMEOUT is {:?}. Set it to a whole number of seconds, 1 or more.",
-            timeout);
+            *timeout);
   }
   return {.address = url.address,
           .http = std::move(http),

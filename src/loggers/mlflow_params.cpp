@@ -52,12 +52,12 @@ std::string python_repr(const Value& value) {
   return "None";
 }
 
-}  // namespace
-
 std::string python_str(const Value& value) {
   const auto* string = value.get_if<std::string>();
   return string ? as_utf8(*string) : python_repr(value);
 }
+
+}  // namespace
 
 std::vector<std::pair<std::string, std::string>> mlflow_params(const Value::Dict& hparams) {
   const auto is_dict = [](const Value& item) { return item.get_if<Value::Dict>() != nullptr; };
@@ -73,12 +73,6 @@ std::vector<std::pair<std::string, std::string>> mlflow_params(const Value::Dict
     std::ranges::move(mlflow_params(numbered), std::back_inserter(params));
   }
   return params;
-}
-
-bool is_same_param(const std::string& stored, const std::string& text) try {
-  return stored == text || python_str(parse_json(stored, 32)) == text;
-} catch (const Error&) {
-  return false;
 }
 
 }  // namespace fulgur::detail

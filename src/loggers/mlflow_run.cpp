@@ -11,7 +11,6 @@
 #include "config/json.h"
 #include "loggers/keys.h"
 #include "loggers/mlflow_names.h"
-#include "loggers/mlflow_params.h"
 
 namespace fulgur::detail {
 
@@ -138,7 +137,7 @@ void MLFlowRun::log_params(const MLFlowEntries& params) {
     const auto known = params_.find(key);
     if (known == params_.end()) {
       added[key] = value;
-    } else if (!is_same_param(known->second, value) && reported_changes_.insert(key).second) {
+    } else if (known->second != value && reported_changes_.insert(key).second) {
       warn(
           "MLFlowLogger: the param {:?} is now {:?}, but MLflow lets no param change, so the run keeps {:?}. For a run "
           "of its own, choose another run_name.",

@@ -1,11 +1,11 @@
 #include "loggers/wandb_options.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include <fulgur/config/to_value.h>
 
 #include "base/messages.h"
+#include "launch/environment.h"
 #include "loggers/mlflow_names.h"
 
 namespace fulgur::detail {
@@ -18,11 +18,6 @@ constexpr std::size_t max_project_length = 128;
 constexpr std::size_t max_wandb_tag_length = 64;
 constexpr std::string_view not_in_project = R"(/\#?%:)";
 constexpr std::string_view not_in_id = ":;,#?/'";
-
-void take_from_environment(OptionalText& option, const char* variable) {
-  const char* value = std::getenv(variable);
-  if (!option && value != nullptr && *value != '\0') option = value;
-}
 
 void require_one_of(std::string_view name, const OptionalText& given, const std::vector<std::string>& choices) {
   if (!given || std::ranges::count(choices, *given) > 0) return;
@@ -64,9 +59,8 @@ WandbLoggerOptions resolved(WandbLoggerOptions options) {
             "WandbLogger: id and version differ, but are two names for the run's ID. Set only one of them.");
     options.id = options.version;
   }
-  take_from_environment(options.id, "WANDB_RUN_ID");
-  take_from_environment(options.project, "WANDB_PROJECT");
-  options.project = options.project.value_or("fulgur_logs");
+  if (!options.id) options.id = variable("WANDB_RUN_ID");
+  if (!options.project) options.project = variable("WANDB_PROJECT").value_or("fulgur_logs");
 
   // Older spellings, which configs still have.
   if (options.mode == "dryrun") options.mode = "offline";

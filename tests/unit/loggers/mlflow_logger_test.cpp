@@ -160,17 +160,28 @@ TEST_F(MLFlowLoggerTest, AnotherRunNameLeavesTheCheckpointsRun) {
   EXPECT_NE(*logger.state_dict().find("token"), *state.find("token"));
 }
 
-TEST_F(MLFlowLoggerTest, AParamThatAnEarlierVersionSpeltAsJsonHasNotChanged) {
+TEST_F(MLFlowLoggerTest, OnlyAParamThatHasChangedIsWarnedOf) {
   intercept = [](const auto& request) -> std::optional<Reply> {
     if (request.head.find("runs/create") == std::string::npos) return std::nullopt;
-    return Reply{.body = R"({"run": {"info": {"run_id": "abc"}, "data": {"params": [{"key": "a", "value": "true"},
-        {"key": "b", "value": "1.0e-05"}, {"key": "c", "value": "[\"x\",null]"}, {"key": "d", "value": "true"}]}}})"};
+    return Reply{.body = R"({"run": {"info": {"run_id": "abc"}, "data": {"params": [{"key": "a", "value": "True"},
+        {"key": "d", "value": "True"}]}}})"};
   };
-  const std::string said = stderr_of([&] {
-    MLFlowLogger(options()).log_hyperparams(
-        Value::Dict{{"a", true}, {"b", 1e-5}, {"c", Value::List{"x", Value()}}, {"d", false}});
-  });
+  const std::string said =
+      stderr_of([&] { MLFlowLogger(options()).log_hyperparams(Value::Dict{{"a", true}, {"d", false}}); });
   EXPECT_THAT(detail::split(detail::trim(said), '\n'), ElementsAre(HasSubstr(R"("d" is now "False")")));
+}
+
+TEST_F(MLFlowLoggerTest, PausesGrowAlsoWhileTheRunCanBeOpened) {
+  std::vector<double> times;
+  intercept = [&](const auto& request) -> std::optional<Reply> {
+    if (request.body.find("metrics") == std::string::npos) return std::nullopt;
+    const std::scoped_lock lock(mutex);
+    times.push_back(detail::now());
+    return times.size() <= 3 ? std::optional(Reply{.status = 503}) : std::nullopt;
+  };
+  EXPECT_THAT(said_by_run(options()), HasSubstr("answers again"));
+  const std::scoped_lock lock(mutex);
+  EXPECT_GE(times.at(3) - times.at(2), 1);
 }
 
 TEST_F(MLFlowLoggerTest, UnusableOptionsAreRefusedAtOnce) {
