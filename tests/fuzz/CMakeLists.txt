@@ -1,19 +1,25 @@
-# The readers once more, with sanitizers and libFuzzer's instrumentation. Only `make fuzz` builds this.
+# The parsers once more, with sanitizers and libFuzzer's instrumentation. All else comes from the library as it is.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  file(GLOB readers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.cpp ${PROJECT_SOURCE_DIR}/src/state/*.cpp
-       ${PROJECT_SOURCE_DIR}/src/storage/*.cpp ${PROJECT_SOURCE_DIR}/src/http/*.cpp ${PROJECT_SOURCE_DIR}/src/port/*.cpp ${PROJECT_SOURCE_DIR}/src/formats/pickle.cpp
-       ${PROJECT_SOURCE_DIR}/src/formats/zip.cpp)
-  list(APPEND readers ${PROJECT_SOURCE_DIR}/src/config/from_value.cpp ${PROJECT_SOURCE_DIR}/src/config/json.cpp)
+  set(parsers
+      base/input config/* data/arrays formats/npy formats/numerals formats/orientation formats/pickle formats/records formats/sheet*
+      formats/zip launch/slurm loggers/csv loggers/event_file loggers/metrics_file loggers/protobuf loggers/summaries
+      models/loaded_model models/numbers models/pt2_* models/size_expression state/* ../tools/audit_log ../tools/plot/curves ../tools/plot/python)
+  list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
+  file(GLOB parsers CONFIGURE_DEPENDS ${parsers})
+  get_target_property(libraries fulgur_plain LINK_LIBRARIES)
   set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
-  add_library(fuzzed_readers OBJECT EXCLUDE_FROM_ALL ${readers})
+  add_library(fuzzed_parsers OBJECT EXCLUDE_FROM_ALL ${parsers})
+  set_target_properties(fuzzed_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   add_executable(fuzzer EXCLUDE_FROM_ALL fuzzer.cpp)
-  foreach(target IN ITEMS fuzzed_readers fuzzer)
+  foreach(target IN ITEMS fuzzed_parsers fuzzer)
     fulgur_target(${target})
-    target_compile_options(${target} PRIVATE -O1 -gline-tables-only ${sanitize})
-    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-    target_link_libraries(${target} PRIVATE fulgur_json torch ZLIB::ZLIB)
+    target_compile_options(${target} PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitize})
+    target_include_directories(${target} PRIVATE .. ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tools)
+    target_link_libraries(${target} PRIVATE fulgur::fulgur ${libraries})
   endforeach()
-  set_target_properties(fuzzed_readers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  target_link_libraries(fuzzer PRIVATE fuzzed_readers)
-  target_link_options(fuzzer PRIVATE ${sanitize})
+  target_include_directories(fuzzed_parsers SYSTEM PRIVATE $<TARGET_PROPERTY:fulgur_plain,INCLUDE_DIRECTORIES>)
+  target_compile_definitions(fuzzer PRIVATE FULGUR_TESTS="${PROJECT_SOURCE_DIR}/tests")
+  target_link_libraries(fuzzer PRIVATE fuzzed_parsers)
+  # Of a function that a static library has too, the linker takes the first, which is the instrumented one.
+  target_link_options(fuzzer PRIVATE ${sanitize} LINKER:--allow-multiple-definition)
 endif()
