@@ -14,7 +14,7 @@ std::string take_lines(std::istream& in) {
   bool is_open = false;
   for (std::string line; std::getline(in, line);) {
     lines += line;
-    is_open ^= std::ranges::count(line, '"') % 2 == 1;
+    if (std::ranges::count(line, '"') % 2 == 1) is_open = !is_open;
     if (!is_open) return lines.erase(lines.find_last_not_of('\r') + 1) + '\n';
     if (!in.eof()) lines += '\n';
   }

@@ -1,11 +1,12 @@
 # The parsers once more, with sanitizers and libFuzzer's instrumentation. All else comes from the library as it is.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # Each is looked for in all of src/.
   set(parsers
-      base/input config/* data/arrays formats/npy formats/numerals formats/orientation formats/pickle formats/records formats/sheet*
-      formats/zip launch/slurm loggers/csv loggers/event_file loggers/metrics_file loggers/protobuf loggers/summaries
-      models/loaded_model models/numbers models/pt2_* models/size_expression state/* ../tools/audit_log ../tools/plot/curves ../tools/plot/python)
+      arrays config/* csv event_file input loaded_model metrics_file npy numbers numerals orientation pickle protobuf
+      pt2_* records sheet* size_expression slurm state/* summaries zip)
   list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
-  file(GLOB parsers CONFIGURE_DEPENDS ${parsers})
+  file(GLOB_RECURSE parsers CONFIGURE_DEPENDS ${parsers})
+  list(APPEND parsers ../../tools/audit_log.cpp ../../tools/plot/curves.cpp ../../tools/plot/python.cpp)
   get_target_property(libraries fulgur_plain LINK_LIBRARIES)
   set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
   add_library(fuzzed_parsers OBJECT EXCLUDE_FROM_ALL ${parsers})
