@@ -1,6 +1,5 @@
 #include <fulgur/loggers/mlflow_logger.h>
 
-#include <cerrno>
 #include <random>
 
 #include <fulgur/config/from_value.h>
@@ -12,6 +11,7 @@
 #include "loggers/mlflow_params.h"
 #include "loggers/mlflow_sender.h"
 #include "loggers/saved_state.h"
+#include "port/port.h"
 
 namespace fulgur {
 
@@ -39,7 +39,7 @@ void check(const MLFlowLoggerOptions& options) {
 
 detail::MLFlowEntries tags_of(const MLFlowLoggerOptions& options) {
   detail::MLFlowEntries tags;
-  if (!options.run_id) tags["mlflow.source.name"] = program_invocation_short_name;
+  if (!options.run_id) tags["mlflow.source.name"] = detail::port::program_name();
   detail::MLFlowNames names;
   for (const auto& [key, value] : options.tags) tags[names.name_for(key)] = value;
   if (options.run_name) tags.erase("mlflow.runName");

@@ -1,9 +1,9 @@
 #include "loggers/wandb_sender.h"
 
-#include <cerrno>
 #include <utility>
 
 #include "base/messages.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -107,8 +107,8 @@ void WandbSender::open(Lock& lock) try {
   unlocked(lock, [this] {
     process_.emplace(settings_.command, settings_.patience_seconds, [this] { return is_stopping(); });
   });
-  folder_ = deliver(
-      lock, wandb_request({{"call", "open"}, {"arguments", arguments}, {"program", program_invocation_short_name}}));
+  folder_ =
+      deliver(lock, wandb_request({{"call", "open"}, {"arguments", arguments}, {"program", port::program_name()}}));
   is_open_ = true;
   has_new_config_ = !config_.empty();
   settings_.resume = "allow";
