@@ -5,7 +5,7 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
-#include "formats/sheet.h"
+#include "formats/csv_file.h"
 #include "state/dtypes.h"
 
 namespace fulgur {
@@ -13,12 +13,12 @@ namespace detail {
 namespace {
 
 template <class Number>
-Sheet::Range range_of(std::string_view type) {
+CsvFile::Range range_of(std::string_view type) {
   using Limits = std::numeric_limits<Number>;
   return {type, static_cast<long double>(Limits::lowest()), static_cast<long double>(Limits::max())};
 }
 
-Sheet::Range range_of(at::ScalarType dtype, std::string_view type) {
+CsvFile::Range range_of(at::ScalarType dtype, std::string_view type) {
   switch (dtype) {
     case at::kBool:
       return range_of<bool>(type);
@@ -52,28 +52,27 @@ Sheet::Range range_of(at::ScalarType dtype, std::string_view type) {
 }
 
 template <class Number>
-at::Tensor numbers_in(const Sheet& sheet, const std::vector<std::size_t>& columns, at::ScalarType dtype) {
+at::Tensor numbers_in(const CsvFile& csv, const std::vector<std::size_t>& columns, at::ScalarType dtype) {
   const std::string type = python_name(dtype);
-  const at::Tensor numbers =
-      at::empty({std::ssize(sheet), std::ssize(columns)}, c10::CppTypeToScalarType<Number>::value);
-  sheet.read_numbers(columns, range_of(dtype, type), numbers.mutable_data_ptr<Number>());
+  const at::Tensor numbers = at::empty({std::ssize(csv), std::ssize(columns)}, c10::CppTypeToScalarType<Number>::value);
+  csv.read_numbers(columns, range_of(dtype, type), numbers.mutable_data_ptr<Number>());
   return numbers.to(dtype);
 }
 
 }  // namespace
 }  // namespace detail
 
-struct Table::Content : detail::Sheet {
-  using Sheet::Sheet;
+struct Table::Content : detail::CsvFile {
+  using CsvFile::CsvFile;
 };
 
 Table::Table(const std::filesystem::path& path, const TableOptions& options)
-    : content_(std::make_shared<const Content>(path, detail::SheetOptions{.columns = options.columns,
-                                                                          .decimal = options.decimal,
-                                                                          .delimiter = options.delimiter,
-                                                                          .keep_blank_rows = options.keep_blank_rows,
-                                                                          .missing = options.missing,
-                                                                          .skip_lines = options.skip_lines})) {}
+    : content_(std::make_shared<const Content>(path, detail::CsvOptions{.columns = options.columns,
+                                                                        .decimal = options.decimal,
+                                                                        .delimiter = options.delimiter,
+                                                                        .keep_blank_rows = options.keep_blank_rows,
+                                                                        .missing = options.missing,
+                                                                        .skip_lines = options.skip_lines})) {}
 
 std::int64_t Table::size() const { return std::ssize(*content_); }
 

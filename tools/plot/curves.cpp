@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/messages.h"
+#include "formats/csv_file.h"
 #include "formats/numerals.h"
-#include "formats/sheet.h"
 #include "loggers/csv.h"
 #include "loggers/event_file.h"
 #include "loggers/summaries.h"
@@ -18,8 +18,8 @@ namespace fulgur::tool {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::CsvFile;
 using detail::require;
-using detail::Sheet;
 using detail::text;
 
 constexpr std::size_t remembered_bytes = 4096;
@@ -30,9 +30,9 @@ std::string rest_of(std::ifstream& in, const FileStamp& file) {
   std::string bytes;
   for (std::string block(1U << 16U, '\0'); in.read(block.data(), std::ssize(block)).gcount() > 0;) {
     bytes.append(block, 0, in.gcount());
-    require(std::max<std::uint64_t>(file.size, bytes.size()) <= detail::max_sheet_bytes,
+    require(std::max<std::uint64_t>(file.size, bytes.size()) <= detail::max_csv_bytes,
             "{:?} is larger than the limit of {} GiB. Plot a copy with fewer rows.", file.path.string(),
-            detail::max_sheet_bytes >> 30U);
+            detail::max_csv_bytes >> 30U);
   }
   require(!in.bad(), "can't read {:?}. Check the disk that it is on.", file.path.string());
   return bytes;
@@ -72,15 +72,15 @@ std::string loggers_header(const std::string& bytes) {
   return std::ranges::count(cells_of(header), "step") > 0 ? header : "";
 }
 
-std::vector<double> steps_in(const Sheet& sheet, const fs::path& file) {
-  require(sheet.has("step"), R"({:?} has no header with a "step" column. Name a file that CSVLogger wrote.)",
+std::vector<double> steps_in(const CsvFile& csv, const fs::path& file) {
+  require(csv.has("step"), R"({:?} has no header with a "step" column. Name a file that CSVLogger wrote.)",
           file.string());
-  const std::size_t column = sheet.find("step");
-  std::vector<double> steps(sheet.size(), NAN);
-  for (const auto& [row, step] : sheet.sparse_numbers(column)) steps[row] = step;
+  const std::size_t column = csv.find("step");
+  std::vector<double> steps(csv.size(), NAN);
+  for (const auto& [row, step] : csv.sparse_numbers(column)) steps[row] = step;
   for (std::size_t row = 0; row < steps.size(); ++row) {
     if (!(std::abs(steps[row]) <= 0x1p63))
-      detail::fail("{}: this row has no step. Give it one, or remove it.", sheet.where(row, column));
+      detail::fail("{}: this row has no step. Give it one, or remove it.", csv.where(row, column));
   }
   return steps;
 }
@@ -92,26 +92,26 @@ struct Rows {
 
 Rows rows_in(const fs::path& file, std::string bytes) {
   if (detail::trim(bytes).empty()) return {};
-  detail::SheetOptions options{.are_offered = false};
+  detail::CsvOptions options{.are_offered = false};
   if (!loggers_header(bytes).empty()) {
     options.delimiter = ',';
     options.skip_lines = 0;
   }
-  const Sheet sheet(file, std::move(bytes), options);
-  const std::vector<double> steps = steps_in(sheet, file);
+  const CsvFile csv(file, std::move(bytes), options);
+  const std::vector<double> steps = steps_in(csv, file);
   // Such a header's keys should still meet those of the other runs.
-  const bool was_capitalised = std::ranges::count(sheet.named_columns(), "step") == 0;
+  const bool was_capitalised = std::ranges::count(csv.named_columns(), "step") == 0;
 
   Rows rows;
-  for (const std::string& name : sheet.named_columns()) {
-    const std::size_t column = sheet.find(name);
-    if (column == sheet.find("step")) continue;
-    if (sheet.is_text(column)) {
+  for (const std::string& name : csv.named_columns()) {
+    const std::size_t column = csv.find(name);
+    if (column == csv.find("step")) continue;
+    if (csv.is_text(column)) {
       rows.notes.push_back(text("the column {:?} of {:?} has text, and is left out.", name, file.string()));
       continue;
     }
     std::vector<Point> points;
-    for (const auto& [row, value] : sheet.sparse_numbers(column)) points.push_back({steps[row], value});
+    for (const auto& [row, value] : csv.sparse_numbers(column)) points.push_back({steps[row], value});
     const std::string key = detail::key_of_column(was_capitalised ? detail::lowercase(name) : name);
     require(points.empty() || rows.curves.try_emplace(key, std::move(points)).second,
             "{:?} has two columns for {:?}. Rename one.", file.string(), key);

@@ -12,7 +12,7 @@
 namespace fulgur::detail {
 
 /// `TableOptions`, without LibTorch.
-struct SheetOptions {
+struct CsvOptions {
   std::vector<std::string> columns{};
   std::optional<char> decimal{};
   std::optional<char> delimiter{};
@@ -23,7 +23,7 @@ struct SheetOptions {
   bool are_offered = true;
 };
 
-struct SheetLayout {
+struct CsvLayout {
   /// Zero, if the file has a single column.
   char delimiter = 0;
   /// One for each column, which is empty if the column has none.
@@ -34,6 +34,6 @@ struct SheetLayout {
 };
 
 /// Its errors start with the place in the file, or speak of "it".
-SheetLayout read_layout(std::string bytes, const SheetOptions& options);
+CsvLayout read_layout(std::string bytes, const CsvOptions& options);
 
 }  // namespace fulgur::detail

@@ -10,15 +10,15 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/sheet_layout.h"
+#include "formats/csv_layout.h"
 
 namespace fulgur::detail {
 
 /// As UTF-8, such a file has less than the 4 GiB that `Records` can hold.
-inline constexpr std::uint64_t max_sheet_bytes = 2ULL << 30U;
+inline constexpr std::uint64_t max_csv_bytes = 2ULL << 30U;
 
 /// The cells of a CSV file as numbers, text and classes: all of `Table` that needs no tensors.
-class Sheet {
+class CsvFile {
  public:
   /// The numbers that a type can hold.
   struct Range {
@@ -27,9 +27,9 @@ class Sheet {
     long double highest;
   };
 
-  Sheet(const std::filesystem::path& path, SheetOptions options);
+  CsvFile(const std::filesystem::path& path, CsvOptions options);
   /// For a file that has been read already. `path` only names it.
-  Sheet(const std::filesystem::path& path, std::string bytes, SheetOptions options);
+  CsvFile(const std::filesystem::path& path, std::string bytes, CsvOptions options);
 
   std::size_t size() const { return layout_.rows.size(); }
   const std::vector<std::string>& named_columns() const { return named_columns_; }
@@ -73,8 +73,8 @@ class Sheet {
   void require_utf8(std::size_t row, std::size_t column, const std::string& content) const;
 
   std::string path_;
-  SheetOptions options_;
-  SheetLayout layout_;
+  CsvOptions options_;
+  CsvLayout layout_;
   std::vector<std::string> named_columns_;
   std::map<std::string, std::vector<std::size_t>> by_lower_name_;
   std::vector<Marks> marks_;

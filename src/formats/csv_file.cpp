@@ -1,4 +1,4 @@
-#include "formats/sheet.h"
+#include "formats/csv_file.h"
 
 #include <algorithm>
 #include <array>
@@ -59,17 +59,17 @@ void warn_of_lookalikes(const std::string& path, const std::vector<std::string>&
 
 }  // namespace
 
-Sheet::Sheet(const std::filesystem::path& path, SheetOptions options)
+CsvFile::CsvFile(const std::filesystem::path& path, CsvOptions options)
     : path_(path.string()), options_(std::move(options)) {
-  read([&] { return read_whole_file(path, max_sheet_bytes); });
+  read([&] { return read_whole_file(path, max_csv_bytes); });
 }
 
-Sheet::Sheet(const std::filesystem::path& path, std::string bytes, SheetOptions options)
+CsvFile::CsvFile(const std::filesystem::path& path, std::string bytes, CsvOptions options)
     : path_(path.string()), options_(std::move(options)) {
   read([&] { return std::move(bytes); });
 }
 
-void Sheet::read(const std::function<std::string()>& bytes) {
+void CsvFile::read(const std::function<std::string()>& bytes) {
   const char decimal = options_.decimal.value_or('.');
   require(decimal == '.' || decimal == ',', "Table: decimal is {:?}. Set it to '.' or ','.", decimal);
   const char delimiter = options_.delimiter.value_or(',');
@@ -89,7 +89,7 @@ void Sheet::read(const std::function<std::string()>& bytes) {
   warn_of_total();
 }
 
-void Sheet::warn_of_total() const {
+void CsvFile::warn_of_total() const {
   if (size() < 2) return;
   for (const std::string_view word : {"total", "totals", "grand total", "sum", "average", "mean"}) {
     if (!equal_ignoring_case(cell(size() - 1, 0), word)) continue;
@@ -98,7 +98,7 @@ void Sheet::warn_of_total() const {
   }
 }
 
-std::vector<std::size_t> Sheet::columns_named(std::string_view name) const {
+std::vector<std::size_t> CsvFile::columns_named(std::string_view name) const {
   const auto found = by_lower_name_.find(lowercase(composed(name)));
   if (found == by_lower_name_.end()) return {};
   std::vector<std::size_t> exact = found->second;
@@ -106,7 +106,7 @@ std::vector<std::size_t> Sheet::columns_named(std::string_view name) const {
   return exact.empty() ? found->second : exact;
 }
 
-std::size_t Sheet::find(std::string_view name) const {
+std::size_t CsvFile::find(std::string_view name) const {
   const std::vector<std::size_t> found = columns_named(name);
   if (found.empty()) {
     std::string hint = did_you_mean(name, named_columns_);
@@ -119,16 +119,16 @@ std::size_t Sheet::find(std::string_view name) const {
   return found[0];
 }
 
-std::string Sheet::where(std::size_t row, std::size_t column) const {
+std::string CsvFile::where(std::size_t row, std::size_t column) const {
   return text("{:?}, line {}, column {} ({:?})", path_, layout_.records.line(layout_.rows[row], column), column + 1,
               layout_.names[column]);
 }
 
-std::string_view Sheet::cell(std::size_t row, std::size_t column) const {
+std::string_view CsvFile::cell(std::size_t row, std::size_t column) const {
   return trim_cell(layout_.records.cell(layout_.rows[row], column));
 }
 
-void Sheet::note_marks() {
+void CsvFile::note_marks() {
   marks_.resize(layout_.names.size());
   for (std::size_t row = 0; row < size(); ++row) {
     for (std::size_t column = 0; column < std::min(marks_.size(), layout_.records.width(layout_.rows[row])); ++column) {
@@ -149,14 +149,14 @@ void Sheet::note_marks() {
   }
 }
 
-bool Sheet::is_numeric(std::size_t column) const {
+bool CsvFile::is_numeric(std::size_t column) const {
   for (std::size_t row = 0; row < size(); ++row) {
     if (!is_numeral(cell(row, column)) && !is_missing_cell(cell(row, column))) return false;
   }
   return true;
 }
 
-char Sheet::decimal_of(std::size_t column) const {
+char CsvFile::decimal_of(std::size_t column) const {
   const Marks& marks = marks_[column];
   if (options_.decimal) return *options_.decimal;
   if (marks.shown || !marks.ambiguous_row) return marks.shown.value_or('.');
@@ -174,7 +174,7 @@ char Sheet::decimal_of(std::size_t column) const {
 }
 
 template <class Real>
-Real Sheet::number(std::size_t row, std::size_t column, char decimal) const {
+Real CsvFile::number(std::size_t row, std::size_t column, char decimal) const {
   const std::string_view content = cell(row, column);
   if (const auto value = parse_numeral<Real>(content, decimal)) return *value;
   if (is_missing_cell(content)) {
@@ -195,7 +195,7 @@ Real Sheet::number(std::size_t row, std::size_t column, char decimal) const {
 }
 
 template <class Number>
-void Sheet::read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const {
+void CsvFile::read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const {
   // A double doesn't hold every 64-bit integer.
   using Real = std::conditional_t<std::is_integral_v<Number>, long double, double>;
   std::vector<char> decimals;
@@ -219,11 +219,11 @@ void Sheet::read_numbers(std::span<const std::size_t> columns, const Range& rang
   }
 }
 
-template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, float*) const;
-template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, double*) const;
-template void Sheet::read_numbers(std::span<const std::size_t>, const Range&, std::int64_t*) const;
+template void CsvFile::read_numbers(std::span<const std::size_t>, const Range&, float*) const;
+template void CsvFile::read_numbers(std::span<const std::size_t>, const Range&, double*) const;
+template void CsvFile::read_numbers(std::span<const std::size_t>, const Range&, std::int64_t*) const;
 
-std::vector<std::pair<std::size_t, double>> Sheet::sparse_numbers(std::size_t column) const {
+std::vector<std::pair<std::size_t, double>> CsvFile::sparse_numbers(std::size_t column) const {
   const char decimal = decimal_of(column);
   std::vector<std::pair<std::size_t, double>> numbers;
   for (std::size_t row = 0; row < size(); ++row) {
@@ -237,7 +237,7 @@ std::vector<std::pair<std::size_t, double>> Sheet::sparse_numbers(std::size_t co
   return numbers;
 }
 
-void Sheet::require_filled(std::size_t column) const {
+void CsvFile::require_filled(std::size_t column) const {
   for (std::size_t row = 0; row < size(); ++row) {
     if (!is_missing_cell(cell(row, column))) continue;
     fail("{}: the value is missing, and none may stand in for it here. Fill it in, or remove the row.",
@@ -245,7 +245,7 @@ void Sheet::require_filled(std::size_t column) const {
   }
 }
 
-bool Sheet::is_text(std::size_t column) const {
+bool CsvFile::is_text(std::size_t column) const {
   std::int64_t lead_of_text = 0;
   for (std::size_t row = 0; row < size(); ++row) {
     if (!is_missing_cell(cell(row, column))) lead_of_text += is_numeral(cell(row, column)) ? -1 : 1;
@@ -253,12 +253,12 @@ bool Sheet::is_text(std::size_t column) const {
   return lead_of_text > 0;
 }
 
-void Sheet::require_utf8(std::size_t row, std::size_t column, const std::string& content) const {
+void CsvFile::require_utf8(std::size_t row, std::size_t column, const std::string& content) const {
   if (!is_utf8(content))
     fail("{}: {} is not UTF-8. Save the file as CSV in UTF-8.", where(row, column), quoted_cell(content));
 }
 
-std::vector<std::string> Sheet::strings(std::size_t column) const {
+std::vector<std::string> CsvFile::strings(std::size_t column) const {
   std::vector<std::string> strings;
   strings.reserve(size());
   for (std::size_t row = 0; row < size(); ++row)
@@ -266,13 +266,13 @@ std::vector<std::string> Sheet::strings(std::size_t column) const {
   return strings;
 }
 
-std::string_view Sheet::class_cell(std::size_t row, std::size_t column) const {
+std::string_view CsvFile::class_cell(std::size_t row, std::size_t column) const {
   const std::string_view content = cell(row, column);
   if (content.empty()) fail("{}: the cell is empty. Fill it in, or remove the row.", where(row, column));
   return content;
 }
 
-std::vector<std::string> Sheet::classes(std::size_t column) const {
+std::vector<std::string> CsvFile::classes(std::size_t column) const {
   std::map<std::string, std::size_t> first_rows;
   for (std::size_t row = 0; row < size(); ++row) first_rows.try_emplace(composed(class_cell(row, column)), row);
   std::vector<std::string> classes;
@@ -302,7 +302,7 @@ std::vector<std::string> Sheet::classes(std::size_t column) const {
   return classes;
 }
 
-std::vector<std::int64_t> Sheet::labels(std::size_t column, const std::vector<std::string>& classes) const {
+std::vector<std::int64_t> CsvFile::labels(std::size_t column, const std::vector<std::string>& classes) const {
   std::unordered_map<std::string, std::int64_t> known;
   for (const std::string& name : classes)
     require(known.emplace(name, known.size()).second, "Table: the classes have {:?} twice. Remove one.", name);

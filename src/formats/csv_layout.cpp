@@ -1,4 +1,4 @@
-#include "formats/sheet_layout.h"
+#include "formats/csv_layout.h"
 
 #include <algorithm>
 #include <ranges>
@@ -115,7 +115,7 @@ bool repeats(const Records& records, std::size_t record, const std::vector<std::
   return names.size() > 1 && std::ranges::all_of(std::views::iota(std::size_t{0}, names.size()), same);
 }
 
-void find_rows(SheetLayout& layout, const SheetOptions& options) {
+void find_rows(CsvLayout& layout, const CsvOptions& options) {
   const Records& records = layout.records;
   require(records.size() > 0, "it is empty. Check the path{}.", options.skip_lines ? " and skip_lines" : "");
   const std::size_t header = options.skip_lines ? 0 : find_header(records);
@@ -147,7 +147,7 @@ void find_rows(SheetLayout& layout, const SheetOptions& options) {
 
 }  // namespace
 
-SheetLayout read_layout(std::string bytes, const SheetOptions& options) {
+CsvLayout read_layout(std::string bytes, const CsvOptions& options) {
   const std::string whole = as_text(std::move(bytes));
   std::string_view rest = whole;
   std::optional<char> delimiter = options.delimiter;
@@ -157,7 +157,7 @@ SheetLayout read_layout(std::string bytes, const SheetOptions& options) {
   if (states_delimiter && !delimiter) delimiter = rest[4];
   for (; skipped < options.skip_lines.value_or(states_delimiter ? 1 : 0) && !rest.empty(); ++skipped) drop_line(rest);
 
-  SheetLayout layout;
+  CsvLayout layout;
   layout.delimiter = delimiter ? *delimiter : find_delimiter(rest, !options.skip_lines);
   layout.records =
       Records(rest, {.delimiter = layout.delimiter, .first_line = skipped + 1, .keeps_blank = options.keep_blank_rows});
