@@ -1,4 +1,4 @@
-# Shortcuts over CMake that bring their own toolchain. To build against your own LibTorch, see docs/building.md.
+# Shortcuts over CMake that bring their own toolchain. To build against your own LibTorch, see docs/reference/building.md.
 
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 300

@@ -1,4 +1,4 @@
-"""Measure Fulgur and its peers in turns, and print the tables of docs/performance.md."""
+"""Measure Fulgur and its peers in turns, and print the tables of docs/reference/performance.md."""
 
 import argparse
 import os

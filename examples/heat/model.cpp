@@ -1,4 +1,4 @@
-// Writes the untrained surrogate of the heat solvers. docs/solvers.md does the same in Python.
+// Writes the untrained surrogate of the heat solvers. docs/guide/02-fit.md shows how to do it in Python.
 
 #include <iostream>
 

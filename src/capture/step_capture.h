@@ -13,7 +13,7 @@ class Module;
 namespace fulgur::detail {
 
 /// Decides for each training step whether to replay it, to run it and check it against its recording, or only to run
-/// it. docs/capture.md has the rules.
+/// it. docs/reference/capture.md has the rules.
 class StepCapture {
  public:
   struct Position {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The layout of a checkpoint, which docs/checkpoint-format.md describes. The keys are spelt out in format.cpp, so the
-// fields here can be renamed without changing what is stored.
+// The layout of a checkpoint, which docs/reference/checkpoint-format.md describes. The keys are spelt out in
+// format.cpp, so the fields here can be renamed without changing what is stored.
 
 #include <cstdint>
 #include <map>

@@ -14,7 +14,8 @@
 
 namespace fulgur::detail {
 
-/// Writes fingerprints of what training does into `audit/`, in the form that docs/reproducibility.md describes.
+/// Writes fingerprints of what training does into `audit/`, in the form that docs/reference/reproducibility.md
+/// describes.
 class Audit {
  public:
   /// Collective.

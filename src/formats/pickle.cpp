@@ -3,7 +3,6 @@
 #include "formats/pickle.h"
 
 #include <algorithm>
-#include <array>
 #include <unordered_map>
 
 #include "base/messages.h"
@@ -169,15 +168,14 @@ class Machine {
 
   /// Protocol 0's text is Latin-1 with \uXXXX and \UXXXXXXXX.
   std::string unescaped(std::string_view raw) const {
-    std::string result;
+    std::u32string result;
     while (!raw.empty()) {
       const std::size_t digits = raw.starts_with("\\u") ? 4 : 8 * static_cast<std::size_t>(raw.starts_with("\\U"));
       expect(digits == 0 || raw.size() >= 2 + digits);
-      append_utf8(result,
-                  digits == 0 ? static_cast<unsigned char>(raw[0]) : number<std::uint32_t>(raw.substr(2, digits), 16));
+      result += digits == 0 ? static_cast<unsigned char>(raw[0]) : number<std::uint32_t>(raw.substr(2, digits), 16);
       raw.remove_prefix(digits == 0 ? 1 : 2 + digits);
     }
-    return result;
+    return encode_utf8(result);
   }
 
   Id add(PickleNode node) {
@@ -299,14 +297,6 @@ class Machine {
 
 Pickle read_pickle(Input& input, std::size_t storages) {
   return Machine(input, Pickle::max_values_for(storages)).run();
-}
-
-void append_utf8(std::string& text, char32_t code) {
-  constexpr std::array<char32_t, 3> limits{0x7F, 0x7FF, 0xFFFF};
-  constexpr std::array<char32_t, 4> leads{0, 0xC0, 0xE0, 0xF0};
-  auto followers = static_cast<unsigned>(std::ranges::lower_bound(limits, code) - limits.begin());
-  text += static_cast<char>(leads[followers] | code >> 6 * followers);
-  while (followers-- > 0) text += static_cast<char>(0x80U | (code >> 6 * followers & 0x3FU));
 }
 
 }  // namespace fulgur::detail

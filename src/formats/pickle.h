@@ -55,7 +55,4 @@ struct Pickle {
 /// Reads one pickle, and leaves `input` just after it.
 Pickle read_pickle(Input& input, std::size_t storages = 0);
 
-/// Writes a code point as UTF-8. Pickles before protocol 3 hold bytes as code points below 256.
-void append_utf8(std::string& text, char32_t code);
-
 }  // namespace fulgur::detail

@@ -24,7 +24,7 @@ void note(int signal, siginfo_t* info, void* context) {
   int none = 0;
   first_signal.compare_exchange_strong(none, signal);
   const struct sigaction& earlier = earlier_actions[std::ranges::find(handled, signal) - handled.begin()];
-  if (guests > 0 && earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) {
+  if (guests > 0 && earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN && earlier.sa_sigaction != note) {
     (earlier.sa_flags & SA_SIGINFO) != 0 ? earlier.sa_sigaction(signal, info, context) : earlier.sa_handler(signal);
   } else if (signal == SIGINT && ++interrupts > 1) {
     std::signal(SIGINT, SIG_DFL);

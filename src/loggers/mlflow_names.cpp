@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "base/messages.h"
-#include "config/json.h"
 
 namespace fulgur::detail {
 namespace {
@@ -34,24 +32,11 @@ constexpr auto allowed = std::to_array<std::pair<char32_t, char32_t>>({{' ', ' '
                                                                        {0x4E00, 0x9FA5},
                                                                        {0xAC00, 0xD7A3}});
 
-/// The number of bytes of the character that starts with `lead`.
-std::size_t length_of(unsigned char lead) { return std::max(1, std::countl_one(lead)); }
-
-char32_t code_point(std::string_view character) {
-  if (character.size() == 1) return character.front();
-  char32_t code = static_cast<unsigned char>(character.front()) & (0x7FU >> character.size());
-  for (const unsigned char byte : character.substr(1)) code = code << 6U | (byte & 0x3FU);
-  return code;
-}
-
 std::string with_allowed_characters(std::string_view key) {
   std::string name;
-  while (!key.empty()) {
-    const std::string_view character = key.substr(0, length_of(key.front()));
-    key.remove_prefix(character.size());
-    const char32_t code = code_point(character);
+  for (const char32_t code : decode_utf8(key)) {
     if (std::ranges::any_of(allowed, [code](auto range) { return code >= range.first && code <= range.second; })) {
-      name += character;
+      name += encode_utf8({&code, 1});
     } else if (code >= 0x80) {
       name += text("u{:04x}", static_cast<std::uint32_t>(code));
     }
@@ -72,16 +57,12 @@ std::string as_normal_path(std::string_view name) {
 
 }  // namespace
 
-std::string cut_to_characters(std::string content, std::size_t limit) {
-  content = as_utf8(std::move(content));
-  std::size_t end = 0;
-  for (; limit > 0 && end < content.size(); --limit) end += length_of(content[end]);
-  content.resize(end);
-  return content;
+std::string cut_to_characters(std::string_view content, std::size_t limit) {
+  return encode_utf8(decode_utf8(content).substr(0, limit));
 }
 
 std::string legal_mlflow_name(std::string_view key) {
-  return as_normal_path(cut_to_characters(with_allowed_characters(as_utf8(std::string(key))), max_name_length));
+  return as_normal_path(cut_to_characters(with_allowed_characters(key), max_name_length));
 }
 
 MLFlowNames::MLFlowNames(Given given) : given_(std::move(given)) {

@@ -9,9 +9,9 @@
 namespace fulgur::detail {
 
 /// `content` as UTF-8 of at most `limit` characters, which is how MLflow counts.
-std::string cut_to_characters(std::string content, std::size_t limit);
+std::string cut_to_characters(std::string_view content, std::size_t limit);
 
-/// `key` as MLflow allows it for a metric, a param or a tag. docs/loggers.md has the rules.
+/// `key` as MLflow allows it for a metric, a param or a tag. docs/reference/loggers.md has the rules.
 std::string legal_mlflow_name(std::string_view key);
 
 /// Gives different keys different legal names.

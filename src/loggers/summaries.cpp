@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "config/json.h"
+#include "base/text.h"
 #include "loggers/histogram.h"
 #include "loggers/keys.h"
 #include "loggers/png.h"

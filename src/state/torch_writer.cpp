@@ -125,10 +125,11 @@ class Pickler {
   }
 
   void write_bytes(std::string_view raw) {
-    std::string code_points;
-    for (const char byte : raw) append_utf8(code_points, static_cast<unsigned char>(byte));
+    // Pickles before protocol 3 hold bytes as code points below 256.
+    std::u32string code_points;
+    for (const char byte : raw) code_points += static_cast<unsigned char>(byte);
     write_call("_codecs", "encode", [&] {
-      write_text(code_points);
+      write_text(encode_utf8(code_points));
       write_text("latin1");
     });
   }

@@ -15,7 +15,7 @@ class Export(InScratchFolder):
         model = torch.jit.load(self.folder / "net.pt")
         torch.testing.assert_close(dict(model.state_dict()), dict(results["weights"]), rtol=0, atol=0)
 
-        manual = (ROOT / "docs/python-models.md").read_text(encoding="utf-8")
+        manual = (ROOT / "docs/guide/06-checkpoints.md").read_text(encoding="utf-8")
         [route] = [code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "onnx" in code]
         self.run_program(sys.executable, "-c", route)
         session = onnxruntime.InferenceSession(self.folder / "net.onnx")

@@ -29,7 +29,7 @@ class PkgConfig(InScratchFolder):
         self.run_program("./a.out", "config.yaml")
 
     def test_the_manuals_c_program(self):
-        (program,) = re.findall(r"```c\n(#include.*?)```", (ROOT / "docs/solvers.md").read_text(), re.DOTALL)
+        (program,) = re.findall(r"```c\n(#include.*?)```", (ROOT / "docs/guide/09-solvers.md").read_text(), re.DOTALL)
         (self.folder / "main.c").write_text(program)
         self.run_program(BIN / "heat_model", "heat.pt")
         (self.folder / "heat.yaml").write_text("model: {path: heat.pt, loss: mse_loss}")

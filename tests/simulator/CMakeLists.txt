@@ -1,4 +1,4 @@
-# `on_simulated_gpu`, and the library that it preloads. See docs/gpus.md.
+# `on_simulated_gpu`, and the library that it preloads. See CONTRIBUTING.md.
 add_library(simulator SHARED cpu_fallback.cpp device_memory.cpp generator.cpp graph.cpp install.cpp kernels.cpp nccl.cpp
             pinned_memory.cpp runtime.cpp timeline.cpp ${PROJECT_SOURCE_DIR}/src/libtorch/gloo.cpp)
 fulgur_target(simulator)

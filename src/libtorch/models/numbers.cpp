@@ -5,28 +5,36 @@
 #include <cmath>
 #include <functional>
 
-#include <c10/util/generic_math.h>
-
 #include "base/messages.h"
 
 namespace fulgur::detail {
 namespace {
 
 using Number = const c10::IValue&;
+using Wide = __int128_t;
 
 double real(Number number) { return number.toScalar().toDouble(); }
-std::int64_t whole(Number number) { return number.toScalar().toLong(); }
+
+/// Python's integers have no limit, and sizes do.
+std::int64_t narrowed(auto number) {
+  require(number >= INT64_MIN && number < Wide{1} << 63,
+          "the model computes a size beyond 64 bits. Check the shapes of its inputs.");
+  return static_cast<std::int64_t>(number);
+}
+
+std::int64_t whole(Number number) { return number.isDouble() ? narrowed(real(number)) : number.toScalar().toLong(); }
 
 /// In integers, unless either is a double.
 template <auto Function>
 c10::IValue either(Number left, Number right) {
   if (left.isDouble() || right.isDouble()) return Function(real(left), real(right));
-  return Function(whole(left), whole(right));
+  const auto result = Function(Wide{whole(left)}, Wide{whole(right)});
+  return std::is_same_v<decltype(result), const bool> ? c10::IValue(result != 0) : narrowed(Wide{result});
 }
 
 template <auto Function>
 c10::IValue bitwise(Number left, Number right) {
-  const std::int64_t result = Function(whole(left), whole(right));
+  const std::int64_t result = narrowed(Function(Wide{whole(left)}, whole(right)));
   return left.isBool() && right.isBool() ? c10::IValue(result != 0) : c10::IValue(result);
 }
 
@@ -37,13 +45,13 @@ c10::IValue of_real(Number number, Number /*unused*/) {
 
 template <auto Function>
 c10::IValue rounded(Number number, Number /*unused*/) {
-  return number.isDouble() ? static_cast<std::int64_t>(Function(real(number))) : whole(number);
+  return number.isDouble() ? narrowed(Function(real(number))) : whole(number);
 }
 
 constexpr auto floor_divide = []<class T>(T left, T right) -> T {
   require(right != 0, "the model divides a size by zero. Check the shapes of its inputs.");
-  if constexpr (std::is_integral_v<T>) {
-    return c10::div_floor_integer(left, right);
+  if constexpr (std::is_same_v<T, Wide>) {
+    return left / right - (left % right != 0 && (left < 0) != (right < 0) ? 1 : 0);
   } else {
     return std::floor(left / right);
   }
@@ -52,7 +60,7 @@ constexpr auto floor_divide = []<class T>(T left, T right) -> T {
 c10::IValue power(Number base, Number exponent) {
   const double result = std::pow(real(base), real(exponent));
   if (base.isDouble() || exponent.isDouble() || whole(exponent) < 0) return result;
-  return static_cast<std::int64_t>(std::llround(result));
+  return narrowed(std::round(result));
 }
 
 constexpr auto number_functions = std::to_array<NumberFunction>({
@@ -73,8 +81,8 @@ constexpr auto number_functions = std::to_array<NumberFunction>({
     {"ge", 2, either<std::greater_equal{}>},
     {"and_", 2, bitwise<std::bit_and{}>},
     {"or_", 2, bitwise<std::bit_or{}>},
-    {"lshift", 2, bitwise<[](auto left, auto right) { return (left << right); }>},
-    {"rshift", 2, bitwise<[](auto left, auto right) { return (left >> right); }>},
+    {"lshift", 2, bitwise<[](auto left, auto right) { return left << std::min<std::uint64_t>(right, 64); }>},
+    {"rshift", 2, bitwise<[](auto left, auto right) { return left >> std::min<std::uint64_t>(right, 64); }>},
     {"neg", 1, [](Number number, Number) { return either<std::minus{}>(0, number); }},
     {"pos", 1, [](Number number, Number) { return number; }},
     {"abs", 1, [](Number number, Number) { return real(number) < 0 ? either<std::minus{}>(0, number) : number; }},

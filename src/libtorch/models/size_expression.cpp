@@ -44,6 +44,11 @@ std::string_view function_called(std::string_view name) {
   return names.contains(name) ? names.at(name) : name;
 }
 
+jit::Expr only_index(const jit::Subscript& tree) {
+  require(tree.subscript_exprs().size() == 1, "only a single index is known");
+  return tree.subscript_exprs()[0];
+}
+
 /// Throws where it meets what it doesn't know.
 class FormulaCompiler {
  public:
@@ -93,14 +98,14 @@ class FormulaCompiler {
   Formula size(const jit::Subscript& tree) {
     const jit::Select method(jit::Apply(tree.value()).callee());
     require(method.selector().name() == "size", "{} is not known", method.selector().name());
-    return variable(size_variable(input_name(method.value()), jit::Const(tree.subscript_exprs()[0]).asIntegral()));
+    return variable(size_variable(input_name(method.value()), jit::Const(only_index(tree)).asIntegral()));
   }
 
   /// The program calls `L['batch']['ids']` "batch_ids".
   static std::string input_name(const jit::Expr& tree) {
     if (tree.kind() == jit::TK_VAR) return "";
     const jit::Subscript step(tree);
-    const jit::Expr key = step.subscript_exprs()[0];
+    const jit::Expr key = only_index(step);
     std::string own = lowercase(key.kind() == jit::TK_CONST ? jit::Const(key).text() : jit::StringLiteral(key).text());
     const std::string parent = input_name(step.value());
     return parent.empty() || parent == "kwargs" ? own : text("{}_{}", parent, own);

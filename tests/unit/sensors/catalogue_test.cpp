@@ -45,8 +45,9 @@ TEST(Catalogue, IsTheTableOfTheManual) {
   for (const auto& [name, unit, source, meaning] : catalogue()) {
     table += detail::text("| `{}` | {} | {} | {} |\n", name, unit, source, meaning);
   }
-  const std::string manual = read_file(FULGUR_TESTS "/../docs/device-stats.md");
-  EXPECT_TRUE(manual.find(table + '\n') != std::string::npos) << "docs/device-stats.md should have:\n" << table;
+  const std::string manual = read_file(FULGUR_TESTS "/../docs/reference/device-stats.md");
+  EXPECT_TRUE(manual.find(table + '\n') != std::string::npos) << "docs/reference/device-stats.md should have:\n"
+                                                              << table;
 }
 
 }  // namespace
