@@ -12,7 +12,7 @@ DISCOVER = -m unittest discover --start-directory
 CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
   -o -name '*.c' -print -o -name '*.cpp' -print)
 
-.PHONY: all demo demo-gpu gpu-kit solvers test test-mpi test-solvers test-package test-fetch interop interop-loggers interop-s3 cluster asan tsan gcc check-all bench cuda fuzz lint format clean
+.PHONY: all demo demo-gpu gpu-kit solvers test test-mpi test-solvers test-package test-fetch test-torch test-torch-compile interop interop-loggers interop-s3 cluster asan tsan gcc check-all bench cuda fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -78,7 +78,13 @@ test-package: all .env/solvers/.installed
 test-fetch: .env/.installed
 	$(TEST_ENV) .env/bin/python -B $(DISCOVER) tests/package --pattern 'slow_*.py'
 
-check-all: lint interop test-mpi test-solvers test-package test test-fetch cluster gcc asan tsan
+test-torch: .env/.installed
+	JOBS=$(JOBS) scripts/test_torch.sh
+
+test-torch-compile: .env/.installed
+	scripts/test_torch.sh --compile
+
+check-all: lint interop test-mpi test-solvers test-package test test-fetch test-torch cluster gcc asan tsan
 	.env/bin/python scripts/tidy.py build $(JOBS) --all
 
 bench: build/build.ninja .env/interop/.installed .env/jax/.installed .env/solvers/.installed
@@ -93,9 +99,7 @@ bench: build/build.ninja .env/interop/.installed .env/jax/.installed .env/solver
 
 fuzz: build/build.ninja
 	$(BUILD) --target fuzzer
-	mkdir -p build/corpus
-	build/bin/fuzzer build/corpus tests/unit/state/files -artifact_prefix=build/ -max_total_time=$(FUZZ_SECONDS) \
-	  -malloc_limit_mb=512 -timeout=20
+	.env/bin/python -B tests/fuzz/run.py build $(FUZZ_SECONDS)
 
 # clang-tidy reads the precompiled header, so the build comes first.
 lint: all

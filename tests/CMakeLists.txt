@@ -115,9 +115,10 @@ foreach(script IN LISTS program_tests)
 endforeach()
 
 include(gpu/tests.cmake)
+add_subdirectory(unit/libtorch)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT CMAKE_CXX_FLAGS_RELEASE MATCHES sanitize=thread)
-  add_executable(use_after_free unit/device/use_after_free.cpp ${PROJECT_SOURCE_DIR}/src/device/memory_cache.cpp)
+  add_executable(use_after_free unit/device/use_after_free.cpp ${PROJECT_SOURCE_DIR}/src/libtorch/memory_cache.cpp)
   fulgur_target(use_after_free)
   target_include_directories(use_after_free PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(use_after_free PRIVATE -fsanitize=address)

@@ -12,7 +12,7 @@ namespace fulgur::detail {
 /// Throws an `Error`. Say who complains, about what, and what to do instead.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<const Args&...> pattern, const Args&... args) {
-  throw Error(format_erased(pattern, fmt::make_format_args(args...)));
+  throw Error(format_erased(pattern.get(), fmt::make_format_args(args...)));
 }
 
 template <class... Args>

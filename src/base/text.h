@@ -17,7 +17,7 @@ std::string format_erased(fmt::string_view pattern, fmt::format_args args);
 /// `fmt::format`, with fmt's machinery compiled once instead of in every file.
 template <class... Args>
 std::string text(fmt::format_string<const Args&...> pattern, const Args&... args) {
-  return format_erased(pattern, fmt::make_format_args(args...));
+  return format_erased(pattern.get(), fmt::make_format_args(args...));
 }
 
 /// The shortest text that reads back as `number` and that YAML 1.1 takes for a float: `1.0`, `1.0e-05`.

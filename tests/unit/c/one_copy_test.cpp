@@ -1,12 +1,12 @@
 // This program links both libfulgur and libfulgur_c.
 #include "base/messages.h"
 #include "support/captured.h"
-#include "support/hosted.h"
+#include "support/solver.h"
 
 namespace fulgur::test {
 namespace {
 
-using CAndCpp = Hosted;
+using CAndCpp = Solver;
 
 TEST_F(CAndCpp, BothCaptureInOneProcess) {
   const auto expected = result_after(12, create(config()));
