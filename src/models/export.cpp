@@ -3,7 +3,6 @@
 #include <sstream>
 
 #include "base/messages.h"
-#include "base/scope.h"
 #include "device/random_state.h"
 #include "libtorch/models/trace.h"
 #include "state/deferred.h"
@@ -72,13 +71,11 @@ std::string checked_file(torch::nn::Module& module, const TensorFunction& forwar
 }  // namespace
 
 void write_torchscript(torch::nn::Module& module, const std::filesystem::path& path, const TensorFunction& forward,
-                       const std::vector<at::Tensor>& inputs) {
-  try {
-    const std::string bytes = checked_file(module, forward, inputs);
-    storage_of(path).replace(path, [&](const Sink& sink) { sink(bytes); }, Existing::Replace);
-  } catch (const Error& error) {
-    fail("Can't export to {:?}: {}", path.string(), error.what());
-  }
+                       const std::vector<at::Tensor>& inputs) try {
+  const std::string bytes = checked_file(module, forward, inputs);
+  storage_of(path).replace(path, [&](const Sink& sink) { sink(bytes); }, Existing::Replace);
+} catch (const Error& error) {
+  fail("Can't export to {:?}: {}", path.string(), error.what());
 }
 
 }  // namespace fulgur::detail

@@ -32,7 +32,7 @@ namespace {
 
 std::unique_ptr<ModelGraph> read_model(Input& input, LayerTree& layers, Modes& modes) {
   require(input.size() > 0, "it is empty.");
-  const std::string start = input.read(std::min(input.size(), signature_bytes));
+  const std::string start = start_of(input);
   constexpr std::string_view only_weights =
       "it has weights, but not the model's code. In Python, save the model with torch.export.save or torch.jit.save.";
   require(!start.starts_with("\x80\x02\x8A") && start.find(std::string_view("\0\0\0\0{", 5)) != 4, "{}", only_weights);
@@ -47,20 +47,15 @@ std::unique_ptr<ModelGraph> read_model(Input& input, LayerTree& layers, Modes& m
   fail("{}", only_weights);
 }
 
-std::unique_ptr<ModelGraph> load_graph(const std::filesystem::path& path, LayerTree& layers, Modes& modes) {
-  const auto message = [&](std::string_view cause) {
-    return text("Can't load the model {:?}: {}", path.string(), cause);
-  };
-  try {
-    const c10::InferenceMode ordinary_tensors(false);
-    std::unique_ptr<ModelGraph> graph;
-    storage_of(path).read(path, [&](Input& input) { graph = read_model(input, layers, modes); });
-    return graph;
-  } catch (const c10::Error& error) {
-    throw Error(message(error.msg()));
-  } catch (const std::exception& error) {
-    throw Error(message(error.what()));
-  }
+std::unique_ptr<ModelGraph> load_graph(const std::filesystem::path& path, LayerTree& layers, Modes& modes) try {
+  const c10::InferenceMode ordinary_tensors(false);
+  std::unique_ptr<ModelGraph> graph;
+  storage_of(path).read(path, [&](Input& input) { graph = read_model(input, layers, modes); });
+  return graph;
+} catch (const c10::Error& error) {
+  fail("Can't load the model {:?}: {}", path.string(), error.msg());
+} catch (const std::exception& error) {
+  fail("Can't load the model {:?}: {}", path.string(), error.what());
 }
 
 /// Sorted, since the order of the weights depends on how the model was exported.

@@ -11,6 +11,8 @@
 namespace fulgur::detail {
 namespace {
 
+/// A minor version only adds to the schema, and what is new in it is named where it is met.
+constexpr std::int64_t schema_major = 8;
 constexpr int max_program_depth = 200;
 constexpr const char* program_record = "models/model.json";
 constexpr const char* weights_record = "data/weights/model_weights_config.json";
@@ -18,6 +20,14 @@ constexpr const char* constants_record = "data/constants/model_constants_config.
 
 bool has_record_with(const ZipReader& zip, std::string_view part) {
   return std::ranges::any_of(zip.records(), [&](const auto& one) { return one.first.find(part) != std::string::npos; });
+}
+
+void check_schema_version(const Pt2Json& program) {
+  const Pt2Json version = program["schema_version"];
+  require(version["major"].integer() == schema_major,
+          "it has version {}.{} of torch.export's schema, and Fulgur reads version {}. Export it with PyTorch 2.9 to "
+          "2.14, or as TorchScript.",
+          version["major"].integer(), version["minor"].integer(), schema_major);
 }
 
 }  // namespace

@@ -6,20 +6,21 @@
 #include <fulgur/config/from_value.h>
 
 #include "base/messages.h"
+#include "state/dtypes.h"
 
 namespace fulgur::detail {
 namespace {
 
-/// A minor version only adds to the schema, and what is new in it is named where it is met.
-constexpr std::int64_t schema_major = 8;
-
 constexpr const char* in_program = "a part of its program";
+
+[[noreturn]] void refuse_number(std::int64_t number, std::string_view what) {
+  fail("it has a {} that can't run here, number {} in PyTorch's schema. Export without it.", what, number);
+}
 
 template <class Enum>
 Enum look_up(const std::map<std::int64_t, Enum>& known, std::int64_t number, std::string_view what) {
   const auto found = known.find(number);
-  require(found != known.end(), "it has a {} that can't run here, number {} in PyTorch's schema. Export without it.",
-          what, number);
+  if (found == known.end()) refuse_number(number, what);
   return found->second;
 }
 
@@ -35,8 +36,7 @@ Pt2Json Pt2Json::operator[](std::string_view key) const {
 
 std::vector<Pt2Json> Pt2Json::items() const {
   const Value::List& list = read_list(*value_, in_program);
-  std::vector<Pt2Json> all(list.begin(), list.end());
-  return all;
+  return {list.begin(), list.end()};
 }
 
 std::vector<Pt2Json::Entry> Pt2Json::entries() const {
@@ -63,28 +63,8 @@ double Pt2Json::number() const {
 }
 
 at::ScalarType Pt2Json::dtype() const {
-  static const std::map<std::int64_t, at::ScalarType> dtypes{{1, at::kByte},
-                                                             {2, at::kChar},
-                                                             {3, at::kShort},
-                                                             {4, at::kInt},
-                                                             {5, at::kLong},
-                                                             {6, at::kHalf},
-                                                             {7, at::kFloat},
-                                                             {8, at::kDouble},
-                                                             {9, at::kComplexHalf},
-                                                             {10, at::kComplexFloat},
-                                                             {11, at::kComplexDouble},
-                                                             {12, at::kBool},
-                                                             {13, at::kBFloat16},
-                                                             {28, at::kUInt16},
-                                                             {29, at::kFloat8_e4m3fn},
-                                                             {30, at::kFloat8_e5m2},
-                                                             {31, at::kFloat8_e4m3fnuz},
-                                                             {32, at::kFloat8_e5m2fnuz},
-                                                             {33, at::kFloat8_e8m0fnu},
-                                                             {34, at::kUInt32},
-                                                             {35, at::kUInt64}};
-  return look_up(dtypes, integer(), "type of element");
+  if (const auto known = dtype_from_pt2(integer())) return *known;
+  refuse_number(integer(), "type of element");
 }
 
 at::Device Pt2Json::device() const { return {(*this)["type"].string()}; }
@@ -104,14 +84,6 @@ std::vector<std::int64_t> Pt2Json::sizes() const {
   std::vector<std::int64_t> numbers;
   for (const Pt2Json& size : items()) numbers.push_back(size["as_int"].integer());
   return numbers;
-}
-
-void check_schema_version(const Pt2Json& program) {
-  const Pt2Json version = program["schema_version"];
-  require(version["major"].integer() == schema_major,
-          "it has version {}.{} of torch.export's schema, and Fulgur reads version {}. Export it with PyTorch 2.9 to "
-          "2.14, or as TorchScript.",
-          version["major"].integer(), version["minor"].integer(), schema_major);
 }
 
 }  // namespace fulgur::detail

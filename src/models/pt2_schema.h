@@ -42,7 +42,4 @@ class Pt2Json {
   const Value* value_;
 };
 
-/// Throws unless the program has a version of the schema that is read here.
-void check_schema_version(const Pt2Json& program);
-
 }  // namespace fulgur::detail

@@ -3,18 +3,44 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "state/dcp_metadata.h"
 #include "state/deferred.h"
 #include "state/formats.h"
 
 namespace fulgur::detail {
 
+/// It says where each part of each value is.
 inline constexpr const char* dcp_metadata_name = ".metadata";
 /// All of a checkpoint but its weights, its optimizers and other sharded tensors.
 inline constexpr const char* dcp_rest_name = "meta.pt";
 
 bool is_dcp_folder(const std::filesystem::path& path);
+
+/// A box of a tensor, or a whole value that is no tensor, as an archive of `torch.save` within a file.
+struct DcpChunk {
+  std::vector<std::int64_t> offsets{};
+  std::vector<std::int64_t> sizes{};
+  std::string file{};
+  std::int64_t start = 0;
+  std::int64_t length = 0;
+};
+
+struct DcpItem {
+  std::string key;
+  /// Its place in a tree: names in dicts, and indices in lists.
+  State::List path;
+  /// Unset if it is no tensor.
+  std::optional<at::ScalarType> dtype{};
+  std::vector<std::int64_t> sizes{};
+  std::vector<DcpChunk> chunks{};
+};
+
+std::string encode_dcp_metadata(const std::vector<DcpItem>& items);
+/// Throws unless each item's chunks make it whole.
+std::vector<DcpItem> read_dcp_metadata(Input& input);
 
 /// A tensor whose chunks are still in a folder's files.
 class StoredChunks final : public Deferred {

@@ -1,11 +1,10 @@
-#include "state/dcp_metadata.h"
-
 #include <map>
 
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
 #include "formats/pickle.h"
+#include "state/dcp.h"
 #include "state/dtypes.h"
 #include "state/formats.h"
 

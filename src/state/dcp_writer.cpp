@@ -2,8 +2,6 @@
 #include <map>
 #include <thread>
 
-#include <ATen/ATen.h>
-
 #include "base/clock.h"
 #include "base/messages.h"
 #include "state/dcp.h"

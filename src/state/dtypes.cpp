@@ -10,29 +10,31 @@ struct Names {
   at::ScalarType dtype;
   std::string_view storage;
   std::string_view safetensors;
+  std::int64_t pt2;
 };
 
 constexpr auto table = std::to_array<Names>({
-    {at::kBool, "BoolStorage", "BOOL"},
-    {at::kByte, "ByteStorage", "U8"},
-    {at::kChar, "CharStorage", "I8"},
-    {at::kShort, "ShortStorage", "I16"},
-    {at::kInt, "IntStorage", "I32"},
-    {at::kLong, "LongStorage", "I64"},
-    {at::kUInt16, "", "U16"},
-    {at::kUInt32, "", "U32"},
-    {at::kUInt64, "", "U64"},
-    {at::kHalf, "HalfStorage", "F16"},
-    {at::kBFloat16, "BFloat16Storage", "BF16"},
-    {at::kFloat, "FloatStorage", "F32"},
-    {at::kDouble, "DoubleStorage", "F64"},
-    {at::kComplexFloat, "ComplexFloatStorage", "C64"},
-    {at::kComplexDouble, "ComplexDoubleStorage", ""},
-    {at::kFloat8_e4m3fn, "", "F8_E4M3"},
-    {at::kFloat8_e4m3fnuz, "", "F8_E4M3FNUZ"},
-    {at::kFloat8_e5m2, "", "F8_E5M2"},
-    {at::kFloat8_e5m2fnuz, "", "F8_E5M2FNUZ"},
-    {at::kFloat8_e8m0fnu, "", "F8_E8M0"},
+    {at::kBool, "BoolStorage", "BOOL", 12},
+    {at::kByte, "ByteStorage", "U8", 1},
+    {at::kChar, "CharStorage", "I8", 2},
+    {at::kShort, "ShortStorage", "I16", 3},
+    {at::kInt, "IntStorage", "I32", 4},
+    {at::kLong, "LongStorage", "I64", 5},
+    {at::kUInt16, "", "U16", 28},
+    {at::kUInt32, "", "U32", 34},
+    {at::kUInt64, "", "U64", 35},
+    {at::kHalf, "HalfStorage", "F16", 6},
+    {at::kBFloat16, "BFloat16Storage", "BF16", 13},
+    {at::kFloat, "FloatStorage", "F32", 7},
+    {at::kDouble, "DoubleStorage", "F64", 8},
+    {at::kComplexHalf, "", "", 9},
+    {at::kComplexFloat, "ComplexFloatStorage", "C64", 10},
+    {at::kComplexDouble, "ComplexDoubleStorage", "", 11},
+    {at::kFloat8_e4m3fn, "", "F8_E4M3", 29},
+    {at::kFloat8_e4m3fnuz, "", "F8_E4M3FNUZ", 31},
+    {at::kFloat8_e5m2, "", "F8_E5M2", 30},
+    {at::kFloat8_e5m2fnuz, "", "F8_E5M2FNUZ", 32},
+    {at::kFloat8_e8m0fnu, "", "F8_E8M0", 33},
 });
 
 std::optional<std::string_view> name_of(at::ScalarType dtype, std::string_view Names::* column) {
@@ -40,9 +42,10 @@ std::optional<std::string_view> name_of(at::ScalarType dtype, std::string_view N
   return row == table.end() || (row->*column).empty() ? std::nullopt : std::optional(row->*column);
 }
 
-std::optional<at::ScalarType> dtype_of(std::string_view name, std::string_view Names::* column) {
+template <class Name>
+std::optional<at::ScalarType> dtype_of(Name name, Name Names::* column) {
   const auto* row = std::ranges::find(table, name, column);
-  return row == table.end() || name.empty() ? std::nullopt : std::optional(row->dtype);
+  return row == table.end() || name == Name() ? std::nullopt : std::optional(row->dtype);
 }
 
 }  // namespace
@@ -63,5 +66,6 @@ std::optional<std::string_view> safetensors_name(at::ScalarType dtype) { return 
 std::optional<at::ScalarType> dtype_from_safetensors(std::string_view name) {
   return dtype_of(name, &Names::safetensors);
 }
+std::optional<at::ScalarType> dtype_from_pt2(std::int64_t number) { return dtype_of(number, &Names::pt2); }
 
 }  // namespace fulgur::detail

@@ -22,6 +22,9 @@ std::optional<at::ScalarType> dtype_from_storage_class(std::string_view name);
 std::optional<std::string_view> safetensors_name(at::ScalarType dtype);
 std::optional<at::ScalarType> dtype_from_safetensors(std::string_view name);
 
+/// By its number in the schema of `torch.export`.
+std::optional<at::ScalarType> dtype_from_pt2(std::int64_t number);
+
 /// The memory of a CPU tensor whose elements leave no gaps.
 inline std::string_view bytes_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};

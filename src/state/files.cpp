@@ -17,12 +17,6 @@ namespace fulgur {
 namespace detail {
 namespace {
 
-std::string start_of(Input& input) {
-  std::string start = input.read(std::min(input.size(), signature_bytes));
-  input.seek(0);
-  return start;
-}
-
 State read_by_signature(Input& input, Contents contents) {
   require(input.size() > 0, "it is empty.");
   const std::string start = start_of(input);
@@ -37,13 +31,11 @@ State read_by_signature(Input& input, Contents contents) {
   refuse_other_format(start);
 }
 
-void write_file(const State& state, const std::filesystem::path& path,
-                const std::function<void(const State&, const Sink&)>& format, Existing existing = Existing::Replace) {
-  try {
-    storage_of(path).replace(path, [&](const Sink& sink) { format(state, sink); }, existing);
-  } catch (const Error& error) {
-    fail("Can't save {:?}: {}", path.string(), error.what());
-  }
+void write_file(const std::filesystem::path& path, Existing existing,
+                const std::function<void(const Sink&)>& fill) try {
+  storage_of(path).replace(path, fill, existing);
+} catch (const Error& error) {
+  fail("Can't save {:?}: {}", path.string(), error.what());
 }
 
 }  // namespace
@@ -83,9 +75,6 @@ State read_state(Input& input, Contents contents) {
 
 State read_state_file(const std::filesystem::path& path, Contents contents, MappedFile* mapping) {
   std::filesystem::path file = path;
-  const auto message = [&](const std::exception& error) {
-    return text("Can't load {:?}: {}", file.string(), error.what());
-  };
   try {
     State state;
     if (is_dcp_folder(path)) {
@@ -104,15 +93,13 @@ State read_state_file(const std::filesystem::path& path, Contents contents, Mapp
                                               : read_state(input, contents);
     });
     return state;
-  } catch (const Unreadable& error) {
-    throw Unreadable(error, message(error));
   } catch (const std::runtime_error& error) {
-    throw Error(message(error));
+    fail_about(text("Can't load {:?}", file.string()), error);
   }
 }
 
 void write_torch_file(const State& state, const std::filesystem::path& path, Existing existing) {
-  write_file(state, path, write_torch_zip, existing);
+  write_file(path, existing, [&](const Sink& sink) { write_torch_zip(state, sink); });
 }
 
 }  // namespace detail
@@ -120,10 +107,9 @@ void write_torch_file(const State& state, const std::filesystem::path& path, Exi
 State load_file(const std::filesystem::path& path) { return detail::read_state_file(path, detail::Contents::All); }
 
 void save_file(const State& state, const std::filesystem::path& path, const SaveFileOptions& options) {
-  if (path.extension() != ".safetensors") return detail::write_file(state, path, detail::write_torch_zip);
-  detail::write_file(state, path, [&](const State& all, const detail::Sink& sink) {
-    detail::write_safetensors(all, sink, options.tied_once);
-  });
+  if (path.extension() != ".safetensors") return detail::write_torch_file(state, path, detail::Existing::Replace);
+  detail::write_file(path, detail::Existing::Replace,
+                     [&](const detail::Sink& sink) { detail::write_safetensors(state, sink, options.tied_once); });
 }
 
 }  // namespace fulgur

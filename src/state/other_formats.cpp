@@ -85,6 +85,12 @@ bool is_message_pack(std::string_view start) {
 
 }  // namespace
 
+std::string start_of(Input& input) {
+  std::string start = input.read(std::min<std::uint64_t>(input.size(), 264));
+  input.seek(0);
+  return start;
+}
+
 // A safetensors file may begin with the same byte, as part of a length that has zeros.
 bool is_json_object(std::string_view start) {
   return text_in(start).starts_with('{') && start.find('\0') == std::string_view::npos;

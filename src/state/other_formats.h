@@ -8,8 +8,8 @@
 
 namespace fulgur::detail {
 
-/// So many bytes at its start tell a file's format.
-inline constexpr std::uint64_t signature_bytes = 264;
+/// The bytes that tell a file's format. They are left to be read again.
+std::string start_of(Input& input);
 
 bool is_json_object(std::string_view start);
 

@@ -40,7 +40,6 @@ void check_shard_name(const std::string& name) {
 }
 
 State read_shard(const std::filesystem::path& folder, const std::string& name, Contents contents, MappedFile* mapping) {
-  const auto message = [&](const Error& error) { return text("its shard {:?}: {}", name, error.what()); };
   try {
     State shard;
     storage_of(folder).read(folder / name, [&](Input& input) {
@@ -49,10 +48,8 @@ State read_shard(const std::filesystem::path& folder, const std::string& name, C
     });
     require(shard.get_if<State::Dict>() != nullptr, "it holds {} rather than a dict of tensors.", kind_of(shard));
     return shard;
-  } catch (const Unreadable& error) {
-    throw Unreadable(error, message(error));
   } catch (const Error& error) {
-    throw Error(message(error));
+    fail_about(text("its shard {:?}", name), error);
   }
 }
 
@@ -75,8 +72,7 @@ std::optional<std::filesystem::path> weights_in_folder(const std::filesystem::pa
 std::vector<std::filesystem::path> with_shards(const std::filesystem::path& file) {
   std::set files{file};
   storage_of(file).read(file, [&](Input& input) {
-    if (!is_json_object(input.read(std::min(input.size(), signature_bytes)))) return;
-    input.seek(0);
+    if (!is_json_object(start_of(input))) return;
     for (const auto& [key, name] : read_weight_map(input)) {
       check_shard_name(name);
       files.insert(file.parent_path() / name);

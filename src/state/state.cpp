@@ -1,11 +1,13 @@
 #include <fulgur/state/state.h>
 
 #include <algorithm>
+#include <cstring>
+#include <filesystem>
 
+#include <c10/util/Half.h>
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
-#include "state/python_objects.h"
 #include "state/tree.h"
 
 namespace fulgur {
@@ -20,6 +22,50 @@ Value tensor_to_plain(const at::Tensor& tensor) {
   if (tensor.dim() > 0 || tensor.is_complex()) return Value::Dict{{"tensor", detail::text("{}", tensor.sizes())}};
   if (tensor.scalar_type() == at::kBool) return tensor.item<bool>();
   return tensor.is_floating_point() ? Value(tensor.item<double>()) : Value(tensor.item<std::int64_t>());
+}
+
+std::optional<State> path_of(const State::List& parts) {
+  std::filesystem::path path;
+  for (const State& part : parts) {
+    if (!part.get_if<std::string>()) return std::nullopt;
+    path /= *part.get_if<std::string>();
+  }
+  return path.string();
+}
+
+template <class Stored, class Wide>
+std::optional<State> decoded(const std::string& bytes) {
+  Stored number{};
+  if (bytes.size() != sizeof number) return std::nullopt;
+  std::memcpy(static_cast<void*>(&number), bytes.data(), sizeof number);
+  return static_cast<Wide>(number);
+}
+
+/// Its content is a dtype, whose first value is a code such as "f8", and the bytes.
+std::optional<State> numpy_scalar(const State::List& content) {
+  if (content.size() != 2) return std::nullopt;
+  const auto* dtype = content[0].get_if<State::Opaque>();
+  const auto* bytes = content[1].get_if<State::Bytes>();
+  const auto* code = dtype && !dtype->content.empty() ? dtype->content[0].get_if<std::string>() : nullptr;
+  if (!code || !bytes) return std::nullopt;
+  using Int = std::int64_t;
+  static const std::map<std::string, std::optional<State> (*)(const std::string&)> decoders{
+      {"b1", decoded<std::uint8_t, bool>}, {"f2", decoded<c10::Half, double>},  {"f4", decoded<float, double>},
+      {"f8", decoded<double, double>},     {"i1", decoded<std::int8_t, Int>},   {"i2", decoded<std::int16_t, Int>},
+      {"i4", decoded<std::int32_t, Int>},  {"i8", decoded<Int, Int>},           {"u1", decoded<std::uint8_t, Int>},
+      {"u2", decoded<std::uint16_t, Int>}, {"u4", decoded<std::uint32_t, Int>}, {"u8", decoded<std::uint64_t, Int>}};
+  const auto decoder = decoders.find(*code);
+  return decoder == decoders.end() ? std::nullopt : decoder->second(bytes->data);
+}
+
+/// The plain value that a Python object stands for, if it is of a kind that is common among hyperparameters: a path, a
+/// namespace or a NumPy scalar.
+std::optional<State> meaning_of(const State::Opaque& object) {
+  const std::string& type = object.type;
+  if (type.starts_with("pathlib.")) return path_of(object.content);
+  if (type.starts_with("numpy.") && type.ends_with(".scalar")) return numpy_scalar(object.content);
+  if (type.ends_with("Namespace")) return object.content.empty() ? State::Dict() : object.content.back();
+  return std::nullopt;
 }
 
 }  // namespace
@@ -99,7 +145,7 @@ Value State::to_plain() const {
     return plain;
   }
   if (const auto* object = get_if<Opaque>()) {
-    const std::optional<State> meaning = detail::meaning_of(*object);
+    const std::optional<State> meaning = meaning_of(*object);
     return meaning ? meaning->to_plain() : Value::Dict{{"python_object", object->type}};
   }
   if (const auto* content = get_if<at::Tensor>()) return tensor_to_plain(*content);

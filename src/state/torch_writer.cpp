@@ -1,13 +1,12 @@
 #include <bit>
 #include <unordered_map>
 
-#include <ATen/ATen.h>
 #include <c10/util/strides.h>
 
 #include "base/messages.h"
 #include "base/scope.h"
-#include "config/json.h"
 #include "formats/pickle.h"
+#include "formats/zip.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"
 #include "state/formats.h"

@@ -42,6 +42,12 @@ std::string kind_of(const State& state) {
   return state.is_null() ? "null" : "a number";
 }
 
+void fail_about(const std::string& subject, const std::exception& error) {
+  const std::string message = text("{}: {}", subject, error.what());
+  if (const auto* cause = dynamic_cast<const Unreadable*>(&error)) throw Unreadable(*cause, message);
+  throw Error(message);
+}
+
 std::string key_text(const State& key) {
   if (const auto* name = key.get_if<std::string>()) return *name;
   const auto plain = key.as<Value>();
@@ -62,12 +68,9 @@ void replace_tensors_once(State& state, const std::filesystem::path& file,
     if (!result.defined()) result = change(path, original = tensor);
     tensor = result;
   });
-} catch (const Unreadable& error) {
-  if (file.empty()) throw;
-  throw Unreadable(error, text("Can't load {:?}: {}", file.string(), error.what()));
 } catch (const Error& error) {
   if (file.empty()) throw;
-  throw Error(text("Can't load {:?}: {}", file.string(), error.what()));
+  fail_about(text("Can't load {:?}", file.string()), error);
 }
 
 State snapshot(State state) {

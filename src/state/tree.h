@@ -11,6 +11,9 @@ namespace fulgur::detail {
 /// "a list", "a tensor", "a Python object of class X": for messages.
 std::string kind_of(const State& state);
 
+/// Throws `error` again with the file or part that its "it" stands for: "subject: message". `Unreadable` stays that.
+[[noreturn]] void fail_about(const std::string& subject, const std::exception& error);
+
 /// A dict's key as text.
 std::string key_text(const State& key);
 
