@@ -6,7 +6,6 @@
 #include "base/messages.h"
 #include "base/random.h"
 #include "data/passes.h"
-#include "data/reader.h"
 #include "data/rows.h"
 
 namespace fulgur::detail {
@@ -66,15 +65,6 @@ EpochOrder order_from(const BatchSampler& sampler, std::int64_t samples, const E
   check_indices(order.indices, samples);
   return order;
 }
-
-struct ReaderWithOrder final : Reader {
-  ReaderWithOrder(std::unique_ptr<Reader> reader, std::uint32_t checksum) : inner(std::move(reader)), sum(checksum) {}
-  Fetched next() override { return inner->next(); }
-  std::optional<std::uint32_t> order() const override { return sum; }
-
-  std::unique_ptr<Reader> inner;
-  std::uint32_t sum;
-};
 
 /// Rows or a data set: an epoch is a list of indices, and a batch is some places in that list. With a batch sampler,
 /// what `Source` calls a sample is a whole batch.
@@ -138,9 +128,8 @@ class IndexedSource final : public Source {
       const auto is_repeat = [&](std::int64_t place) { return place >= std::ssize(order.indices); };
       return Fetched{.batch = fetch_(indices, places, epoch), .padding = std::ranges::count_if(places, is_repeat)};
     };
-    auto reader = make_reader(
-        {std::move(make), pass.first, end, options_.num_workers, options_.prefetch_factor, pass.destination});
-    return checksum ? std::make_unique<ReaderWithOrder>(std::move(reader), *checksum) : std::move(reader);
+    return make_reader(
+        {std::move(make), pass.first, end, options_.num_workers, options_.prefetch_factor, pass.destination, checksum});
   }
 
  private:

@@ -3,7 +3,9 @@
 // What the kinds of `Source` have in common.
 
 #include <algorithm>
+#include <functional>
 #include <limits>
+#include <memory>
 
 #include <c10/util/FunctionRef.h>
 
@@ -46,5 +48,22 @@ struct RoundRobin {
   std::int64_t ranks;
   bool padded;
 };
+
+struct ReaderPlan {
+  /// Makes the batch of that number, or an empty one if the data has ended. With at most one worker it is called in
+  /// order, and not after the end.
+  std::function<Fetched(std::int64_t)> make;
+  std::int64_t first;
+  std::int64_t end;
+  std::int64_t workers;
+  std::int64_t prefetch_factor;
+  Destination destination;
+  /// What `Reader::order` gives.
+  std::optional<std::uint32_t> order{};
+};
+
+/// Reads from `plan.first` to before `plan.end`. What a worker throws or warns of comes out of `next()` at the place of
+/// its batch, just as it would without workers. They use the caller's stream on the destination, and pin the batches.
+std::unique_ptr<Reader> make_reader(ReaderPlan plan);
 
 }  // namespace fulgur::detail

@@ -1,5 +1,3 @@
-#include "data/reader.h"
-
 #include <condition_variable>
 #include <exception>
 #include <map>
@@ -10,6 +8,7 @@
 #include <ATen/Parallel.h>
 
 #include "data/batch_ops.h"
+#include "data/passes.h"
 #include "device/capabilities.h"
 #include "device/streams.h"
 
@@ -26,6 +25,8 @@ class InlineReader final : public Reader {
     if (!fetched.batch) plan_.end = next_;
     return fetched;
   }
+
+  std::optional<std::uint32_t> order() const override { return plan_.order; }
 
  private:
   ReaderPlan plan_;
@@ -66,6 +67,8 @@ class ThreadedReader final : public Reader {
     if (outcome.exception) std::rethrow_exception(outcome.exception);
     return std::move(outcome.fetched);
   }
+
+  std::optional<std::uint32_t> order() const override { return plan_.order; }
 
  private:
   void work(const std::stop_token& stop) {

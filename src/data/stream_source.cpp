@@ -1,6 +1,5 @@
 #include "base/messages.h"
 #include "data/passes.h"
-#include "data/reader.h"
 
 namespace fulgur::detail {
 namespace {

@@ -1,6 +1,7 @@
 #include <fulgur/data/table.h>
 
 #include <limits>
+#include <map>
 
 #include <ATen/ATen.h>
 
@@ -12,43 +13,19 @@ namespace fulgur {
 namespace detail {
 namespace {
 
-template <class Number>
-CsvFile::Range range_of(std::string_view type) {
-  using Limits = std::numeric_limits<Number>;
-  return {type, static_cast<long double>(Limits::lowest()), static_cast<long double>(Limits::max())};
+template <class... Numbers>
+CsvFile::Range range_among(at::ScalarType dtype, std::string_view type) {
+  const std::map<at::ScalarType, CsvFile::Range> ranges{
+      {c10::CppTypeToScalarType<Numbers>::value,
+       {type, static_cast<long double>(std::numeric_limits<Numbers>::lowest()),
+        static_cast<long double>(std::numeric_limits<Numbers>::max())}}...};
+  require(ranges.contains(dtype), "Table: cells can't be read as {}. Ask for float32, and convert that.", type);
+  return ranges.at(dtype);
 }
 
 CsvFile::Range range_of(at::ScalarType dtype, std::string_view type) {
-  switch (dtype) {
-    case at::kBool:
-      return range_of<bool>(type);
-    case at::kChar:
-      return range_of<std::int8_t>(type);
-    case at::kShort:
-      return range_of<std::int16_t>(type);
-    case at::kInt:
-      return range_of<std::int32_t>(type);
-    case at::kLong:
-      return range_of<std::int64_t>(type);
-    case at::kByte:
-      return range_of<std::uint8_t>(type);
-    case at::kUInt16:
-      return range_of<std::uint16_t>(type);
-    case at::kUInt32:
-      return range_of<std::uint32_t>(type);
-    case at::kUInt64:
-      return range_of<std::uint64_t>(type);
-    case at::kHalf:
-      return range_of<at::Half>(type);
-    case at::kBFloat16:
-      return range_of<at::BFloat16>(type);
-    case at::kFloat:
-      return range_of<float>(type);
-    case at::kDouble:
-      return range_of<double>(type);
-    default:
-      fail("Table: cells can't be read as {}. Ask for float32, and convert that.", type);
-  }
+  return range_among<bool, std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t, std::uint16_t,
+                     std::uint32_t, std::uint64_t, at::Half, at::BFloat16, float, double>(dtype, type);
 }
 
 template <class Number>

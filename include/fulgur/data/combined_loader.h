@@ -52,24 +52,12 @@ Member member_from(const AnyBatch& part) {
   return std::move(part.as<Part>());
 }
 
-template <class Batch, std::size_t I>
-auto member_type() {
-  if constexpr (TupleLike<Batch>) {
-    return std::type_identity<std::tuple_element_t<I, Batch>>();
-  } else {
-    return std::type_identity<boost::pfr::tuple_element_t<I, Batch>>();
-  }
-}
-
-template <class Batch, std::size_t I>
-using MemberType = typename decltype(member_type<Batch, I>())::type;
-
 template <class Batch>
-constexpr std::size_t member_count() {
+auto as_tuple(const Batch& batch) {
   if constexpr (TupleLike<Batch>) {
-    return std::tuple_size_v<Batch>;
+    return batch;
   } else {
-    return boost::pfr::tuple_size_v<Batch>;
+    return boost::pfr::structure_to_tuple(batch);
   }
 }
 
@@ -93,11 +81,13 @@ Joiner joiner_of_members(std::index_sequence<I...> /*places*/) {
     };
     return {join, std::vector(sizeof...(Parts), true), true};
   } else {
-    static_assert(member_count<Batch>() == sizeof...(Parts), "A CombinedLoader's batch has a member for each loader.");
+    using Members = decltype(detail::as_tuple(std::declval<Batch>()));
+    static_assert(std::tuple_size_v<Members> == sizeof...(Parts),
+                  "A CombinedLoader's batch has a member for each loader.");
     const auto join = [](const std::vector<AnyBatch>& parts) {
-      return AnyBatch(Batch{member_from<MemberType<Batch, I>, Parts>(parts[I])...});
+      return AnyBatch(Batch{member_from<std::tuple_element_t<I, Members>, Parts>(parts[I])...});
     };
-    return {join, {!std::same_as<MemberType<Batch, I>, Parts>...}, false, slots_of_type<Batch>()};
+    return {join, {!std::same_as<std::tuple_element_t<I, Members>, Parts>...}, false, slots_of_type<Batch>()};
   }
 }
 

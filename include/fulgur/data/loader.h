@@ -17,6 +17,9 @@ namespace fulgur {
 
 namespace detail {
 
+/// The loaders for one purpose; nothing if none were given.
+using Sources = std::optional<std::vector<SourcePtr>>;
+
 template <class Data>
 concept SampleData = DatasetLike<Data> || StreamLike<Data>;
 
@@ -127,13 +130,6 @@ DataLoader(Data, DataLoaderOptions, Collate)
 
 template <detail::TorchLoaderLike Loader>
 DataLoader(Loader) -> DataLoader<detail::Item<Loader>>;
-
-namespace detail {
-
-/// The loaders for one purpose; nothing if none were given.
-using Sources = std::optional<std::vector<SourcePtr>>;
-
-}  // namespace detail
 
 /// A parameter that takes one loader, or several as `{first, second}` or in a vector.
 template <class Batch>
