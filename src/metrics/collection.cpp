@@ -26,8 +26,6 @@ MetricCollection& MetricCollection::operator=(const MetricCollection& other) {
   return *this;
 }
 
-MetricCollection::~MetricCollection() = default;
-
 MetricCollection MetricCollection::clone(std::string prefix) const {
   MetricCollection copy(*this);
   copy.prefix_ = std::move(prefix);

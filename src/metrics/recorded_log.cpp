@@ -1,45 +1,39 @@
 #include "metrics/recorded_log.h"
 
 #include <array>
+#include <tuple>
 
-#include "base/messages.h"
+#include "base/text.h"
 #include "capture/recorder.h"
 #include "metrics/metric_states.h"
 
 namespace fulgur::detail {
 
 struct LogValueAccess {
-  static const Metric* metric(const LogValue& value) { return value.metric_; }
-  static std::optional<double> number(const LogValue& value) { return value.number_; }
-  static const at::Tensor& tensor(const LogValue& value) { return value.tensor_; }
-  static const at::Tensor& weight(const LogValue& value) { return value.weight_; }
+  static auto parts(const LogValue& value) {
+    return std::tie(value.metric_, value.number_, value.tensor_, value.weight_);
+  }
 };
-
-namespace {
-
-/// Those that `log` doesn't itself demand to be the same each time.
-std::string varying(const LogOptions& options) {
-  return options.batch_size ? text(" at the batch_size {}", *options.batch_size) : "";
-}
-
-}  // namespace
 
 void record_log(std::string_view name, const LogValue& value, const LogOptions& options,
                 std::function<void(const LogValue&)> log) {
   Recorder& recorder = *Recorder::active();
-  const std::string description = text("the log of {:?}{}", name, varying(options));
-  if (const Metric* metric = LogValueAccess::metric(value)) {
+  // The other options are those that `log` itself demands to be the same each time.
+  const std::string varying = options.batch_size ? text(" at the batch_size {}", *options.batch_size) : "";
+  const std::string description = text("the log of {:?}{}", name, varying);
+  const auto [metric, number, tensor, weight] = LogValueAccess::parts(value);
+  if (metric) {
     const std::shared_ptr<MetricUpdates>& updates = MetricUpdates::of(*metric);
     recorder.run_effect(text("{} from {}", description, updates->recorded_name(recorder)), {},
                         [updates, log = std::move(log)](auto) { log(*updates->metric); });
-  } else if (const std::optional<double> number = LogValueAccess::number(value)) {
+  } else if (number) {
     recorder.run_effect(text("{} as the number {}", description, *number), {},
-                        [number, log = std::move(log)](auto) { log(*number); });
-  } else if (const at::Tensor& weight = LogValueAccess::weight(value); weight.defined()) {
-    recorder.run_effect(description, std::array{LogValueAccess::tensor(value), weight},
+                        [number = *number, log = std::move(log)](auto) { log(number); });
+  } else if (weight.defined()) {
+    recorder.run_effect(description, std::array{tensor, weight},
                         [log = std::move(log)](std::span<const at::Tensor> pair) { log({pair[0], pair[1]}); });
   } else {
-    recorder.run_effect(description, {&LogValueAccess::tensor(value), 1},
+    recorder.run_effect(description, {&tensor, 1},
                         [log = std::move(log)](std::span<const at::Tensor> tensors) { log(tensors.front()); });
   }
 }

@@ -8,9 +8,7 @@
 namespace fulgur::detail {
 namespace {
 
-State saved(const std::optional<DeviceScalar>& value) { return value ? value->state() : State(); }
-
-State saved(const std::optional<Reading>& value) { return value ? value->state() : State(); }
+State saved(const auto& value) { return value ? value->state() : State(); }
 
 Reading reading_of_metric(const at::Tensor& value, std::string_view key) {
   require(
@@ -24,25 +22,15 @@ Reading reading_of_metric(const at::Tensor& value, std::string_view key) {
   return reading;
 }
 
-State saved(const LogSettings& settings) {
-  return State::Dict{{"is_metric", settings.is_metric},    {"logger", settings.logger},
-                     {"on_epoch", settings.on_epoch},      {"on_step", settings.on_step},
-                     {"prog_bar", settings.prog_bar},      {"reduce", State::of(settings.reduce)},
-                     {"suffixed", settings.suffixed},      {"synced", settings.synced},
-                     {"group", State::of(settings.group)}, {"synced_steps", settings.synced_steps}};
-}
-
+/// Unlike `State::as`, it refuses a state that lacks a field. Older checkpoints have `synced` for `synced_steps` too.
 LogSettings settings_from(const State& state) {
-  return {.is_metric = state.at("is_metric").as<bool>(),
-          .logger = state.at("logger").as<bool>(),
-          .on_epoch = state.at("on_epoch").as<bool>(),
-          .on_step = state.at("on_step").as<bool>(),
-          .prog_bar = state.at("prog_bar").as<bool>(),
-          .reduce = state.at("reduce").as<Reduce>(),
-          .suffixed = state.at("suffixed").as<bool>(),
-          .synced = state.at("synced").as<bool>(),
-          .synced_steps = state.at(state.find("synced_steps") ? "synced_steps" : "synced").as<bool>(),
-          .group = state.at("group").as<std::vector<std::int64_t>>()};
+  LogSettings settings;
+  boost::pfr::for_each_field(
+      settings, [&]<class Field, std::size_t I>(Field& field, std::integral_constant<std::size_t, I>) {
+        const std::string_view name = boost::pfr::get_name<I, LogSettings>();
+        field = state.at(name == "synced_steps" && !state.find(name) ? "synced" : name).as<Field>();
+      });
+  return settings;
 }
 
 }  // namespace
@@ -130,7 +118,7 @@ State Series::state_dict(std::int64_t index) const {
   const auto& [step, stamp, epoch, group, group_number] = by_rank[index];
   return State::Dict{{"hook", site},
                      {"name", name},
-                     {"settings", saved(settings)},
+                     {"settings", State::of(settings)},
                      {"in_batches", in_batches},
                      {"step", step.state_dict()},
                      {"stamp", stamp},

@@ -15,7 +15,7 @@ namespace fulgur::detail {
 /// Which of several evaluation loaders; nothing if there is only one, or no batch is running.
 using LoaderIndex = std::optional<std::int64_t>;
 
-/// What may not change between calls with the same key.
+/// What may not change between calls with the same key. Checkpoints have the fields under these names.
 struct LogSettings {
   bool is_metric = false;
   bool logger = true;
@@ -24,11 +24,12 @@ struct LogSettings {
   bool prog_bar = false;
   Reduce reduce = Reduce::Mean;
   bool suffixed = true;
-  /// Whether the epoch's value is reduced over the ranks, and each step's.
+  /// Whether the epoch's value is reduced over the ranks.
   bool synced = false;
-  bool synced_steps = false;
   /// The ranks to reduce over; empty for all.
   std::vector<std::int64_t> group{};
+  /// Whether each step's value is reduced too.
+  bool synced_steps = false;
 
   bool operator==(const LogSettings&) const = default;
 };

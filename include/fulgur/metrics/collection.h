@@ -1,7 +1,6 @@
 #pragma once
 
 #include <concepts>
-#include <functional>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -46,7 +45,6 @@ class MetricCollection {
   /// A copy goes on from the same states, by itself.
   MetricCollection(const MetricCollection& other);
   MetricCollection& operator=(const MetricCollection& other);
-  ~MetricCollection();
 
   /// A copy with another prefix, such as "test_" for "val_".
   MetricCollection clone(std::string prefix) const;
