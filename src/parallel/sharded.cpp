@@ -4,7 +4,6 @@
 #include "distributed/access.h"
 #include "distributed/channel.h"
 #include "distributed/file_transfer.h"
-#include "parallel/sharded_gradients.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
@@ -40,16 +39,6 @@ void Sharded::plan(const Module& module) {
   if (sharding_->units()) return;
   sharding_->use_units(plan_units(module, options_.sharding_units),
                        /*keeps_all=*/options_.sharding_strategy == ShardingStrategy::ShardGradOp);
-}
-
-std::unique_ptr<GradientReducer> Sharded::attach(const GradientSource& source, Consensus& consensus) {
-  share_model(source);
-  plan(source.module);
-  NamedTensors whole = source.parameters;
-  std::erase_if(whole, [](const auto& named) { return Deferred::of(named.second); });
-  const GradientSource rest{source.module, whole, source.loss_weight, source.automatic_optimization};
-  return std::make_unique<ShardedGradients>(
-      *sharding_, std::make_unique<GradientExchange>(group_, rest, options_, consensus, /*sends_early=*/false));
 }
 
 void Sharded::run_forward(Code code) {

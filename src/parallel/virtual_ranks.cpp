@@ -5,7 +5,6 @@
 #include "base/random.h"
 #include "base/scope.h"
 #include "checkpoint/parameters.h"
-#include "parallel/virtual_gradients.h"
 
 namespace fulgur::detail {
 
@@ -13,12 +12,6 @@ VirtualRanks::VirtualRanks(const TrainerOptions& options, const Group& group, at
     : Parallelism(options, group, device) {
   const std::int64_t count = *options.virtual_ranks / group.size();
   ranks_ = {.first = group.rank() * count, .count = count, .total = *options.virtual_ranks, .current = std::nullopt};
-}
-
-std::unique_ptr<GradientReducer> VirtualRanks::attach(const GradientSource& source, Consensus& consensus) {
-  auto reducer = std::make_unique<VirtualGradients>(*this, group_, device_, source.parameters, consensus);
-  share_model(source);
-  return reducer;
 }
 
 void VirtualRanks::start_ranks(const Module& module) {
