@@ -44,7 +44,6 @@ class ReplayGate {
 class CallContext final : public Context {
  public:
   explicit CallContext(CallParts& parts) : parts_(parts) {}
-  ~CallContext() override = default;
 
   // The same in all steps
 

@@ -14,6 +14,7 @@ class CapturedStep {
   Loss forward();
   /// `pass` goes back from that loss.
   void backward(c10::function_ref<void()> pass) { capture_ ? capture_->backward(pass) : pass(); }
+  /// Frees what is kept for the next batch, when something else comes first.
   void release_memory();
   /// Comes before anything keeps or judges the weights. Throws if the latest replays may have been wrong.
   void confirm();

@@ -138,12 +138,12 @@ void save_requested(CallParts& parts, const std::optional<FitState>& fit, bool m
   std::erase_if(trainer.latest_files, [&](const auto& file) { return file.second != origin.weights_id; });
   for (const SaveRequest& request : parts.saver.requests()) trainer.latest_files[request.path] = origin.weights_id;
   const std::optional<DcpWriter> writer = parts.parallelism->writer_for(parts.saver, trainer.saved_at);
-  State frozen;
+  State frozen = State::Dict();
   if ((parts.context.is_global_zero() || writer) &&
       std::ranges::any_of(parts.saver.requests(), &SaveRequest::trained_only))
     frozen = (trainer.fitted == &parts.model ? trainer.untrained : UntrainedParameters(parts.module()))
                  .fingerprints(parts.module());
-  parts.saver.save(checkpoint, frozen.is_null() ? State::Dict() : frozen, writer);
+  parts.saver.save(checkpoint, frozen, writer);
 }
 
 void load_weights(CallParts& parts, Checkpoint& checkpoint, const LoadOptions& options, const LoadPurpose& purpose) {

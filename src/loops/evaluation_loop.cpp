@@ -128,10 +128,9 @@ AnyBatch predict_batch(CallParts& parts, AnyBatch batch) {
   const IsolatedRandomState isolated(parts.settings.device);
   const at::NoGradGuard no_grad;
   const EvalScope eval_mode(parts.module());
-  Feed::Item item{.batch = std::move(batch), .step = {}, .position = {}, .waited = 0};
+  Feed::Item item{.batch = std::move(batch)};
   parts.batches.transfer(item);
-  const ScopedValue shown(parts.user.event(), {});
-  parts.user.event().batch = item.batch;
+  const ScopedValue shown(parts.user.event(), {.batch = item.batch});
   AnyBatch prediction;
   parts.parallelism->run_forward([&] {
     prediction = parts.user.within(site::predict_step, [&] { return parts.batches.evaluate(Stage::Predict); });

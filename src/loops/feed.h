@@ -72,11 +72,11 @@ class Feed {
  public:
   struct Item {
     AnyBatch batch;
-    Step step;
+    Step step{};
     /// A stream's state after this batch.
-    State position;
+    State position{};
     /// Seconds that it took to get.
-    double waited;
+    double waited = 0;
   };
 
   /// The loader's own limit and order are added to `pass`. It feeds the own rank at `index`.

@@ -25,7 +25,7 @@ DeviceScalars values_from(const State& state) {
 }  // namespace
 
 FitState FitCheckpointer::state() {
-  updater_.confirm_replays();
+  updater_.captured_step().confirm();
   // If a rank dies first, the collectives below throw, rather than let its unfinished average into a checkpoint.
   if (parts_.context.world_size() > 1) wait_for(parts_.settings.device);
   tracker_.reduce_epoch();
@@ -160,6 +160,7 @@ void FitCheckpointer::restore_ranks(const FitState& saved) {
   updater_.follow_optimizers();
   parts_.planner.warn_of_other_loader(saved);
   same_ranks ? restore_same_ranks(saved) : start_other_ranks(saved);
+  if (tracker_.shares_steps()) parts_.consensus.announce_shared_steps();
   if (saved.cursor.accumulating()) updater_.resize_group(saved);
   flags_.apply(saved.module_flags);
   for (const auto& [reason, wanted] : saved.pending_stops) parts_.consensus.request_stop(reason, wanted);
@@ -173,7 +174,6 @@ void FitCheckpointer::restore_same_ranks(const FitState& saved) {
   parts_.parallelism->restore_replicas(parts_.module(), updater_.parameters(), saved);
   for (std::int64_t index = 0; index < ranks.count; ++index)
     tracker_.load_state_dict(saved.ranks[ranks.rank_at(index)].epoch_values, index);
-  if (tracker_.shares_steps()) parts_.consensus.announce_shared_steps();
   feeds_.warn_if_inexact(saved.epoch_batches);
 }
 
@@ -192,7 +192,6 @@ void FitCheckpointer::start_other_ranks(const FitState& saved) {
   const auto ranks = static_cast<double>(parts_.parallelism->ranks().total);
   own.weight = weight / ranks;
   if (own.losses_have_weights == true) updater_.scale_gradients(static_cast<double>(saved.ranks.size()) / ranks);
-  if (tracker_.shares_steps()) parts_.consensus.announce_shared_steps();
   if (parts_.loaders.training().is_shared()) feeds_.resume_at(parts_.planner.loader_position(saved));
 }
 

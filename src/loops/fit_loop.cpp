@@ -12,21 +12,9 @@
 #include "distributed/access.h"
 #include "distributed/world.h"
 #include "libtorch/models/layers.h"
-#include "loops/optimization_checks.h"
 #include "loops/scored_weights.h"
 
 namespace fulgur::detail {
-namespace {
-
-using Next = Cursor::Next;
-
-void warn_of_eval_mode(const torch::nn::Module& module) {
-  if (!module.is_training()) {
-    warn("the module is in eval mode, and fit leaves it so. Call train() on it first unless that is intended.");
-  }
-}
-
-}  // namespace
 
 FitLoop::FitLoop(CallParts& parts, RunFiles& files, Stateful* source)
     : parts_(parts),
@@ -61,11 +49,11 @@ void FitLoop::train_on(AnyBatch batch) {
     while (cursor_.next != Next::Batch && !done()) advance();
   }
   if (done()) return;
-  updater_.borrow_batches();
+  updater_.captured_step().borrow_batches();
   const std::optional<std::int64_t> size = loaders_.training().size();
   const Step step{
       .batch_idx = cursor_.batches, .is_last_batch = size && cursor_.batches + 1 >= *size, .num_batches = size};
-  items_.push_back({.batch = std::move(batch), .step = step, .position = {}, .waited = 0});
+  items_.push_back({.batch = std::move(batch), .step = step});
   advance();
   while (cursor_.next == Next::Validation || cursor_.next == Next::EpochEnd) advance();
 }
@@ -187,7 +175,7 @@ void FitLoop::load_data() {
     loaders_.of(stage, epoch.value_or(resumed ? 0 : cursor_.epoch));
   }
   plan_validation();
-  if (parts_.model.automatic_optimization()) warn_of_idle_schedulers(trainer_.optimization, loaders_.training().size());
+  if (parts_.model.automatic_optimization()) updater_.warn_of_idle_schedulers(loaders_.training().size());
   if (resumed) return;
   cursor_.training_loaded_in = cursor_.epoch;
   if (schedule_ && schedule_->includes_epoch(cursor_.epoch)) cursor_.validation_loaded_in = cursor_.epoch;
@@ -226,7 +214,8 @@ void FitLoop::check_sanity() {
 void FitLoop::begin_training(std::unique_ptr<StartingPoint> start) {
   const at::AutoGradMode with_grad(true);
   training_.emplace(parts_, tracker_);
-  warn_of_eval_mode(parts_.module());
+  if (!parts_.module().is_training())
+    warn("the module is in eval mode, and fit leaves it so. Call train() on it first unless that is intended.");
   consensus_.listen_for_signals(options_.handle_signals);
   parts_.parallelism->start_ranks(parts_.module());
 
@@ -407,13 +396,13 @@ void FitLoop::validate_latest_step() {
 }
 
 void FitLoop::run_validation() {
-  updater_.confirm_replays();
+  updater_.captured_step().confirm();
   // How often a run validates must not change what it learns.
   const IsolatedRandomState isolated(parts_.settings.device);
   if (reload_if_due(Stage::Validate, cursor_.validation_loaded_in)) trainer_.evaluated.clear();
   // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
   if (parts_.model.automatic_optimization() && !cursor_.accumulating()) parts_.module().zero_grad();
-  updater_.release_memory();
+  updater_.captured_step().release_memory();
   tracker_.synchronize();  // A monitor may look at training's values afterwards.
   validation_.run();
   consensus_.reach();
@@ -430,9 +419,9 @@ void FitLoop::finish_batch() {
 }
 
 void FitLoop::end_epoch() {
-  updater_.confirm_replays();
+  updater_.captured_step().confirm();
   feeds_.close();
-  updater_.release_memory();
+  updater_.captured_step().release_memory();
   const bool has_validated = validated_after_ == cursor_.total_batches || validation_is_due();
   const ScoredWeights scored(context_, trainer_);
   tracker_.publish_epoch();
@@ -480,7 +469,7 @@ bool FitLoop::finished() const {
          (*options_.max_epochs >= 0 && cursor_.epoch >= *options_.max_epochs);
 }
 
-Next FitLoop::batch_or_epoch_end() const {
+Cursor::Next FitLoop::batch_or_epoch_end() const {
   return cursor_.exhausted || out_of_steps() || stopping() ? Next::EpochEnd : Next::Batch;
 }
 

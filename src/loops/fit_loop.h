@@ -43,6 +43,8 @@ class FitLoop {
   void end();
 
  private:
+  using Next = Cursor::Next;
+
   void configure(StartingPoint* start);
   void restore_position(StartingPoint& start);
   void load_data();
@@ -78,7 +80,7 @@ class FitLoop {
   bool out_of_steps() const;
   bool is_past_its_limits() const;
   bool finished() const;
-  Cursor::Next batch_or_epoch_end() const;
+  Next batch_or_epoch_end() const;
 
   /// What holds from `on_train_start` to `on_train_end`.
   struct TrainingScope {

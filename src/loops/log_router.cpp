@@ -51,9 +51,8 @@ std::optional<double> LogRouter::shared_metric(std::string_view name) {
 
 bool LogRouter::is_current(std::string_view name) {
   if (tracker_) tracker_->synchronize();
-  const std::vector<int> by_rank =
-      from_all(group_, "reading a monitored value", trainer_.latest.is_current(name) ? 1 : 0);
-  return std::ranges::max(by_rank) == 1;
+  const int is_current = trainer_.latest.is_current(name) ? 1 : 0;
+  return std::ranges::max(from_all(group_, "reading a monitored value", is_current)) == 1;
 }
 
 Mode LogRouter::better_direction(std::string_view name) const {

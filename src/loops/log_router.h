@@ -14,11 +14,7 @@ class LogRouter {
  public:
   /// `profiler` may be null.
   LogRouter(TrainerState& trainer, Group group, Consensus& consensus, Profiler* profiler)
-      : trainer_(trainer),
-        group_(std::move(group)),
-        consensus_(consensus),
-        profiler_(profiler),
-        progress_reader_(trainer.hardware.device()) {}
+      : trainer_(trainer), group_(std::move(group)), consensus_(consensus), profiler_(profiler) {}
 
   // For `Context`, which describes them
 
@@ -66,7 +62,7 @@ class LogRouter {
   Group group_;
   Consensus& consensus_;
   Profiler* profiler_;
-  AsyncReader progress_reader_;
+  AsyncReader progress_reader_{trainer_.hardware.device()};
   Tracker* tracker_ = nullptr;
   const std::int64_t* evaluation_step_ = nullptr;
   bool looks_back_ = false;

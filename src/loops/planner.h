@@ -9,7 +9,7 @@ namespace fulgur::detail {
 class Planner {
  public:
   Planner(const TrainerState& trainer, Loaders& loaders, const Group& group, const Parallelism& parallelism)
-      : trainer_(trainer), options_(trainer.options), loaders_(loaders), group_(group), parallelism_(parallelism) {}
+      : trainer_(trainer), loaders_(loaders), group_(group), parallelism_(parallelism) {}
 
   /// That of a `GradientAccumulationScheduler`, or null.
   const std::map<std::int64_t, std::int64_t>* accumulation_plan() const;
@@ -42,7 +42,7 @@ class Planner {
   std::int64_t extra_groups(const Cursor& earlier, const Cursor& cursor, std::int64_t size) const;
 
   const TrainerState& trainer_;
-  const TrainerOptions& options_;
+  const TrainerOptions& options_ = trainer_.options;
   Loaders& loaders_;
   const Group& group_;
   const Parallelism& parallelism_;

@@ -1,6 +1,7 @@
 #include "loops/updater.h"
 
 #include <cmath>
+#include <ranges>
 #include <unordered_set>
 
 #include <ATen/ATen.h>
@@ -8,12 +9,12 @@
 
 #include "base/messages.h"
 #include "checkpoint/parameters.h"
+#include "core/features.h"
 #include "core/monitor.h"
 #include "device/capabilities.h"
 #include "distributed/access.h"
 #include "libtorch/autograd.h"
 #include "libtorch/tensors.h"
-#include "loops/optimization_checks.h"
 #include "optim/gradients.h"
 
 namespace fulgur::detail {
@@ -57,11 +58,17 @@ at::Tensor multiplied(const at::Tensor& loss, const DeviceScalar& factor) {
                                       : wide * factor.read();
 }
 
-// A rank has one device, and so nothing to gain from another thread.
-void call_backward_on_this_thread(UserCode& user, ModuleBase& model, const at::Tensor& loss,
-                                  const BackwardOptions& options) {
-  const BackwardOnThisThread here;
-  user.within(site::backward, [&] { model.backward(loss, options); });
+void check_automatic(const Optimization& optimization) {
+  require(optimization.optimizers().size() <= 1,
+          "Trainer: configure_optimizers returned {} optimizers, and the Trainer can't know when to step which. "
+          "Override automatic_optimization() to return false, and step them in training_step.",
+          optimization.optimizers().size());
+  if (optimization.optimizers().empty()) warn("configure_optimizers returned no optimizer, so fit changes no weights.");
+  for (const auto& [optimizer, options, scheduler] : optimization.schedules()) {
+    require(!scheduler->needs_metric() || !options.monitor.empty(),
+            "Trainer: a scheduler such as ReduceLROnPlateau needs a value to watch. Pass {{.monitor = \"val_loss\"}} "
+            "after it in configure_optimizers.");
+  }
 }
 
 }  // namespace
@@ -92,7 +99,10 @@ Updater::Updater(CallParts& parts, std::function<void()> count_step)
   parts.trainer.optimization =
       user_.within(site::configure_optimizers, [&] { return parts.model.configure_optimizers(); });
   for (const auto& optimizer : optimization_.optimizers()) parts.settings.transfer.bring_along(optimizer);
-  check_optimization(parts.context, automatic_, parts.planner.accumulation_plan());
+  if (automatic_) check_automatic(optimization_);
+  const auto* plan = parts.planner.accumulation_plan();
+  const bool plans_to_accumulate = plan != nullptr && std::ranges::max(std::views::values(*plan)) > 1;
+  Features(parts.context).add(Feature::Accumulation, plans_to_accumulate).check();
   if (options_.precision == Precision::Mixed16) scaler_.emplace(parts.settings.device);
   const auto& optimizers = optimization_.optimizers();
   optimizer_ = optimizers.empty() ? std::make_shared<NoOptimizer>() : optimizers.front();
@@ -275,7 +285,9 @@ void Updater::run_backward(const at::Tensor& loss, const DeviceScalar& factor, c
   const bool rescales = scaler_ && !automatic_;
   if (rescales) multiply_gradients(tensors_of(parameters_), scale);
   const auto pass = [&] {
-    call_backward_on_this_thread(user_, parts_.model, multiplied(loss, factor * scale), options);
+    const at::Tensor scaled = multiplied(loss, factor * scale);
+    const BackwardOnThisThread here;  // A rank has one device, and so nothing to gain from another thread.
+    user_.within(site::backward, [&] { parts_.model.backward(scaled, options); });
   };
   reducer_->backward(
       [&] {
@@ -350,6 +362,17 @@ void Updater::step_schedulers(Interval interval, bool with_metric) {
     } else if (!std::exchange(warned_of_monitor_, true)) {
       warn("ReduceLROnPlateau: monitor {:?} has no value, and the scheduler waits until it has.", options.monitor);
     }
+  }
+}
+
+void Updater::warn_of_idle_schedulers(std::optional<std::int64_t> batches) const {
+  for (const auto& [optimizer, options, scheduler] : optimization_.schedules()) {
+    if (options.interval != Interval::Step || options.frequency <= batches.value_or(options.frequency)) continue;
+    const optim::Scheduler& idle = *scheduler;
+    warn(
+        "{} has the frequency {}, which counts within an epoch, and an epoch has {} batches. So it is never stepped. "
+        "Lower the frequency, or step it every few epochs.",
+        short_type_name(typeid(idle)), options.frequency, *batches);
   }
 }
 

@@ -31,8 +31,7 @@ class Updater final : private BatchWork, private ManualBackward, private StepObs
 
   /// Returns the loss, detached, if there is one. The cursor already counts the batch.
   at::Tensor update(BatchScope& batch);
-  /// For batches whose memory is gone after the step.
-  void borrow_batches() { step_.borrow_batches(); }
+  CapturedStep& captured_step() { return step_; }
 
   /// For an epoch that ends within a group of accumulated batches without having said so.
   void step_on_accumulated();
@@ -43,16 +42,14 @@ class Updater final : private BatchWork, private ManualBackward, private StepObs
   void resize_group(const FitState& saved);
   void scale_gradients(double factor);
   bool holds_gradients() const { return keeps_gradients_ || cursor_.accumulating() || !automatic_; }
-  /// See `CapturedStep`.
-  void confirm_replays() { step_.confirm(); }
-  /// Frees what is kept for the next batch, when something else comes first.
-  void release_memory() { step_.release_memory(); }
   /// The module's, and any others that an optimizer has.
   const NamedTensors& parameters() const { return parameters_; }
   /// Collective if an optimizer has gained parameters, which this takes up.
   void follow_optimizers();
   /// Steps those schedulers of `interval` that are due, and that need a metric or don't.
   void step_schedulers(Interval interval, bool with_metric);
+  /// For epochs of so many batches.
+  void warn_of_idle_schedulers(std::optional<std::int64_t> batches) const;
 
   /// Both do nothing without `skip_nonfinite_steps`.
   DeviceScalars with_skipped_steps(DeviceScalars row) const;
