@@ -21,7 +21,7 @@ std::unique_ptr<Profiler> profiler_for(Context& context) {
 }  // namespace
 
 CallParts::CallParts(Stage stage, TrainerState& trainer_state, ModuleBase& module, DataModuleBase& data_module,
-                     const Lineage& origin, Group ranks)
+                     Group ranks)
     : stage_(stage),
       context_(context_for(*this)),
       model_attachment_(ModuleAccess::attach(module, *context_)),
@@ -29,7 +29,6 @@ CallParts::CallParts(Stage stage, TrainerState& trainer_state, ModuleBase& modul
       trainer(trainer_state),
       model(module),
       data(data_module),
-      lineage(origin),
       group(std::move(ranks)),
       parallelism(Parallelism::make(stage, trainer.options, group, trainer.hardware)),
       settings(trainer, [this] { return where(); }),

@@ -12,7 +12,7 @@ class CallParts {
  public:
   /// Collective. The module and the data module have the context for as long as this lives.
   CallParts(Stage stage, TrainerState& trainer_state, ModuleBase& module, DataModuleBase& data_module,
-            const Lineage& origin, Group ranks = {});
+            Group ranks = {});
 
   Stage stage() const { return stage_; }
   bool is_within_fit() const { return is_within_fit_; }
@@ -40,7 +40,7 @@ class CallParts {
   TrainerState& trainer;
   ModuleBase& model;
   DataModuleBase& data;
-  const Lineage& lineage;
+  Lineage lineage;
   const Group group;
 
   Context& context = *context_;

@@ -10,6 +10,7 @@
 #include "core/features.h"
 #include "distributed/access.h"
 #include "libtorch/errors.h"
+#include "trainer/trainer_impl.h"
 #include "trainer/trial.h"
 
 namespace fulgur {
@@ -18,19 +19,6 @@ namespace {
 constexpr std::string_view owner = "scale_batch_size";
 
 enum class Outcome { OutOfMemory, Fits, HoldsAllData };
-
-/// Returns whether `code` had enough memory.
-bool runs_within_memory(const std::function<void()>& code) {
-  try {
-    code();
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
-  } catch (const c10::Error& error) {
-    if (!detail::is_out_of_memory(error)) throw;
-    return false;
-  }
-}
 
 /// 0 if no size fitted.
 std::int64_t largest_fit(const ScaleBatchSizeOptions& options, const std::function<Outcome(std::int64_t)>& try_size) {
@@ -71,7 +59,11 @@ std::int64_t detail::find_batch_size(Trainer& trainer, torch::nn::Module& module
     return options.init_val;
   }
   // Running out of memory within a job would end it, so each rank tries alone.
-  TrainerOptions alone = on_own_device(trainer, trial_options(trainer, options.steps_per_trial));
+  TrainerOptions alone = trial_options(trainer, options.steps_per_trial);
+  alone.communicator.reset();
+  alone.devices = std::vector{TrainerImpl::of(trainer).state.hardware.indices.at(trainer.local_rank())};
+  alone.num_nodes = 1;
+  alone.strategy = Strategy::Auto;
   if (given.virtual_ranks) alone.virtual_ranks = *given.virtual_ranks / trainer.world_size();
   alone.limit_train_batches = 1.0;
   alone.limit_predict_batches = alone.limit_test_batches = options.steps_per_trial;
@@ -80,8 +72,14 @@ std::int64_t detail::find_batch_size(Trainer& trainer, torch::nn::Module& module
 
   const auto try_here = [&](std::int64_t size) {
     std::optional<std::int64_t> batches;
-    const auto run = [&](Trainer& scratch) { batches = attempt(scratch, size); };
-    if (!runs_within_memory([&] { run_trial(module, alone, run); })) return Outcome::OutOfMemory;
+    try {
+      run_trial(module, alone, [&](Trainer& scratch) { batches = attempt(scratch, size); });
+    } catch (const std::bad_alloc&) {
+      return Outcome::OutOfMemory;
+    } catch (const c10::Error& error) {
+      if (!is_out_of_memory(error)) throw;
+      return Outcome::OutOfMemory;
+    }
     return batches && *batches <= shards ? Outcome::HoldsAllData : Outcome::Fits;
   };
   const Group group = trainer.group();

@@ -11,7 +11,7 @@ namespace fulgur::detail {
 
 Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
            const std::set<Stage>& missing_steps, FitOptions options)
-    : parts{stage, trainer.state_for(stage), module, data, lineage_, trainer.join()},
+    : parts{stage, trainer.state_for(stage), module, data, trainer.join()},
       trainer_(trainer),
       lacks_validation_step_(missing_steps.contains(Stage::Validate)),
       busy_(trainer.running, &parts),
@@ -28,7 +28,7 @@ Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase
 }
 
 void Call::start_from(Checkpoint checkpoint) {
-  lineage_.checkpoint = checkpoint.path();
+  parts.lineage.checkpoint = checkpoint.path();
   if (parts.stage() != Stage::Fit || options_.restore.position) parts.user.repeat_splits(checkpoint.origin().splits);
   start_ = std::make_unique<StartingPoint>(std::move(checkpoint), options_.restore, parts.settings.device);
   if (parts.stage() != Stage::Fit) return start_->rollback.commit();  // Loading weights is all or nothing by itself.
@@ -41,16 +41,21 @@ void Call::start_from(Checkpoint checkpoint) {
   });
 }
 
-void Call::execute(const std::function<void()>& loop) {
-  try {
-    prepare();
-    loop();
-    conclude();
-  } catch (...) {
-    report_failure();
-    throw;
-  }
-  succeed();
+void Call::run(TrainerImpl& trainer, Stage stage, const ModelAndData& given, const FitOptions& options,
+               const std::function<void(Call&)>& loop) {
+  trainer.check_can_call(stage, given.missing);
+  trainer.as_one_call([&] {
+    Call call(trainer, stage, given.module, given.data, given.missing, options);
+    try {
+      call.prepare();
+      loop(call);
+      call.conclude();
+    } catch (...) {
+      call.report_failure();
+      throw;
+    }
+    call.succeed();
+  });
 }
 
 void Call::prepare() {
@@ -121,7 +126,7 @@ void Call::check_splits() const {
     fail(
         "Trainer: {} samples were split with another seed than in the run of {:?}, so they would change sides. Call "
         "seed_everything({}) before random_split, or give that the seed.",
-        *samples, lineage_.checkpoint.string(), parts.user.splits().at(*samples));
+        *samples, parts.lineage.checkpoint.string(), parts.user.splits().at(*samples));
   }
   const SplitSeeds of_rank_zero = from_rank_zero(parts.group, "comparing the splits", latest_split_seeds(Splits::All));
   const int differs =
@@ -154,20 +159,16 @@ void Call::succeed() const {
 }
 
 void Call::report_failure() {
+  Status status = Status::Failed;
   try {
     throw;
   } catch (const Interrupted&) {
-    report(std::current_exception(), Status::Interrupted);
+    status = Status::Interrupted;
   } catch (...) {
-    // First, since the hooks may take their time while the other ranks wait.
-    trainer_.report_failure();
-    report(std::current_exception(), Status::Failed);
+    trainer_.report_failure();  // First, since the hooks may take their time while the other ranks wait.
   }
-}
-
-void Call::report(const std::exception_ptr& exception, Status status) {
   clean_up("saving in the background", [&] { parts.saver.wait(); });
-  parts.user.call_on_exception(exception, parts.data);
+  parts.user.call_on_exception(std::current_exception(), parts.data);
   for (const auto& logger : parts.trainer.loggers) clean_up("a logger's finalize", [&] { logger->finalize(status); });
 }
 

@@ -17,8 +17,10 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call() { flags.resume(); }
 
-  /// Runs `loop` between the setup and teardown hooks, and sees to `on_exception` and the loggers however it ends.
-  void execute(const std::function<void()>& loop);
+  /// A whole call. Runs `loop` between the setup and teardown hooks, and sees to `on_exception` and the loggers however
+  /// it ends.
+  static void run(TrainerImpl& trainer, Stage stage, const ModelAndData& given, const FitOptions& options,
+                  const std::function<void(Call&)>& loop);
 
   /// Its parts, for a loop that is driven from outside. The last is called while handling what another threw.
   void prepare();
@@ -30,11 +32,6 @@ class Call {
   std::unique_ptr<FitLoop> begin_fit(Stateful* source = nullptr);
 
   FlagTurns flags;
-
- private:
-  Lineage lineage_;
-
- public:
   CallParts parts;
 
  private:
@@ -42,14 +39,13 @@ class Call {
   void agree_on_seed();
   void check_splits() const;
   void load_files();
-  void report(const std::exception_ptr& exception, Status status);
 
   TrainerImpl& trainer_;
   bool lacks_validation_step_;
   ScopedValue<CallParts*> busy_;
   FitOptions options_;
-  RunFolders folders_{parts.context, parts.trainer, lineage_,    parts.model,
-                      parts.data,    parts.user,    parts.saver, parts.consensus};
+  RunFolders folders_{parts.context, parts.trainer, parts.lineage, parts.model,
+                      parts.data,    parts.user,    parts.saver,   parts.consensus};
   std::unique_ptr<StartingPoint> start_;
 };
 

@@ -23,6 +23,11 @@ void check_new(const std::vector<std::shared_ptr<Item>>& items, const std::share
           "Trainer::add: this callback or logger was added before, and would run twice. Add it once.");
 }
 
+template <class Kind>
+bool is_a(const std::shared_ptr<Callback>& callback) {
+  return dynamic_cast<Kind*>(callback.get()) != nullptr;
+}
+
 }  // namespace
 
 CallbacksAndLoggers::CallbacksAndLoggers(const TrainerOptions& options) : options_(options) {
@@ -32,16 +37,15 @@ CallbacksAndLoggers::CallbacksAndLoggers(const TrainerOptions& options) : option
   if (options.enable_progress_bar) default_callbacks_.push_back(std::make_shared<ProgressBar>());
   if (options.enable_model_summary) default_callbacks_.push_back(std::make_shared<ModelSummary>());
   if (options.enable_checkpointing) default_callbacks_.push_back(std::make_shared<ModelCheckpoint>());
-  if (options.logger) {
+  if (options.logger)
     default_loggers_.push_back(std::make_shared<CSVLogger>(CSVLoggerOptions{.save_dir = options.default_root_dir}));
-  }
 }
 
 void CallbacksAndLoggers::add(std::shared_ptr<Callback> callback) {
   check_new(added_callbacks_, callback);
-  replace_default<ModelCheckpoint>(*callback);
-  replace_default<ProgressBar>(*callback);
-  replace_default<ModelSummary>(*callback);
+  for (const auto is_of_kind : {&is_a<ModelCheckpoint>, &is_a<ProgressBar>, &is_a<ModelSummary>}) {
+    if (is_of_kind(callback)) std::erase_if(default_callbacks_, is_of_kind);
+  }
   added_callbacks_.push_back(std::move(callback));
 }
 
@@ -52,12 +56,6 @@ void CallbacksAndLoggers::add(std::shared_ptr<Logger> logger) {
   if (const auto* mlflow = dynamic_cast<const MLFlowLogger*>(logger.get()); mlflow && !mlflow_folder_)
     mlflow_folder_ = std::make_shared<MLFlowFolder>(options_.default_root_dir, mlflow->options());
   added_loggers_.push_back(std::move(logger));
-}
-
-template <class Default>
-void CallbacksAndLoggers::replace_default(const Callback& added) {
-  if (!dynamic_cast<const Default*>(&added)) return;
-  std::erase_if(default_callbacks_, [](const auto& callback) { return dynamic_cast<Default*>(callback.get()); });
 }
 
 std::vector<std::shared_ptr<Callback>> CallbacksAndLoggers::callbacks() const {

@@ -26,9 +26,6 @@ class CallbacksAndLoggers {
   bool has_time_limit() const;
 
  private:
-  template <class Default>
-  void replace_default(const Callback& added);
-
   const TrainerOptions& options_;
   std::vector<std::shared_ptr<Callback>> added_callbacks_;
   std::vector<std::shared_ptr<Callback>> default_callbacks_;

@@ -24,8 +24,8 @@ void load_module(const std::filesystem::path& path, const std::function<ModuleBa
   // on_load_checkpoint needs a context.
   TrainerState state{.options = {}};
   GivenLoaders no_data({});
-  const Lineage lineage{.checkpoint = checkpoint.path()};
-  CallParts parts(Stage::Predict, state, *module, no_data, lineage);
+  CallParts parts(Stage::Predict, state, *module, no_data);
+  parts.lineage.checkpoint = checkpoint.path();
   load_weights(parts, checkpoint, options);
 }
 

@@ -10,20 +10,6 @@
 namespace fulgur {
 namespace {
 
-/// The finite points of a curve.
-struct Points {
-  Points(const std::vector<double>& rates, const std::vector<double>& losses, std::int64_t skip_end) {
-    for (std::int64_t i = 0; i < std::min(std::ssize(losses), std::ssize(rates)) - skip_end; ++i) {
-      if (!std::isfinite(losses[i])) continue;
-      lr.push_back(rates[i]);
-      loss.push_back(losses[i]);
-    }
-  }
-
-  std::vector<double> lr;
-  std::vector<double> loss;
-};
-
 double median(std::vector<double> numbers) {
   const auto middle = numbers.begin() + std::ssize(numbers) / 2;
   std::ranges::nth_element(numbers, middle);
@@ -48,10 +34,10 @@ double noise_of(const std::vector<double>& losses) {
 }
 
 /// Finds the stretch of losses whose mean lies the most standard errors below that of all before it.
-std::optional<double> clearest_fall(const Points& points, std::size_t earliest) {
+std::optional<double> clearest_fall(const LrCurve& points, std::size_t earliest) {
   constexpr double least_standard_errors = 3.5;
-  if (points.loss.size() <= earliest) return std::nullopt;
-  const std::vector<double> losses = compressed(points.loss);
+  if (points.batch_loss.size() <= earliest) return std::nullopt;
+  const std::vector<double> losses = compressed(points.batch_loss);
   std::vector<double> sums(1);
   std::partial_sum(losses.begin(), losses.end(), std::back_inserter(sums));
   double clearest = std::max(least_standard_errors * noise_of(losses), 1e-6 * std::abs(losses.front()));
@@ -75,8 +61,14 @@ std::optional<double> clearest_fall(const Points& points, std::size_t earliest) 
 std::optional<double> LrCurve::suggestion(std::int64_t skip_begin, std::int64_t skip_end) const {
   detail::require_at_least("LrCurve", "skip_begin", skip_begin, 0);
   detail::require_at_least("LrCurve", "skip_end", skip_end, 0);
+  LrCurve finite;
+  for (std::int64_t i = 0; i < std::min(std::ssize(batch_loss), std::ssize(lr)) - skip_end; ++i) {
+    if (!std::isfinite(batch_loss[i])) continue;
+    finite.lr.push_back(lr[i]);
+    finite.batch_loss.push_back(batch_loss[i]);
+  }
   // The first points are never suggested, but they show where the loss started.
-  return clearest_fall(Points(lr, batch_loss, skip_end), skip_begin + 1);
+  return clearest_fall(finite, skip_begin + 1);
 }
 
 }  // namespace fulgur

@@ -1,12 +1,13 @@
 #include <fulgur/trainer/trainer.h>
 
 #include <iostream>
+#include <map>
 
 #include "base/messages.h"
+#include "base/terminal.h"
 #include "checkpoint/parameters.h"
 #include "parallel/sharded.h"
 #include "trainer/call.h"
-#include "trainer/results_table.h"
 #include "trainer/training_impl.h"
 
 namespace fulgur {
@@ -34,11 +35,26 @@ void evaluate(detail::TrainerImpl& trainer, Stage stage, const detail::ModelAndD
   };
   if (trainer.training != nullptr && trainer.training->is_between_steps())
     return trainer.training->evaluate(stage, given, files, checked_loop);
-  trainer.check_can_call(stage, given.missing);
-  trainer.as_one_call([&] {
-    detail::Call call(trainer, stage, given.module, given.data, given.missing, files);
-    call.execute([&] { checked_loop(call.parts); });
-  });
+  detail::Call::run(trainer, stage, given, files, [&](detail::Call& call) { checked_loop(call.parts); });
+}
+
+/// A row for each key and a column for each loader; nothing if there are no values.
+std::string results_table(std::string_view title, const std::vector<Scalars>& results) {
+  std::vector<std::string> header{std::string(title)};
+  std::map<std::string, std::vector<std::string>> by_name;
+  for (std::size_t loader = 0; loader < results.size(); ++loader) {
+    header.push_back(results.size() == 1 ? "Value" : detail::text("Loader {}", loader));
+    for (const auto& [key, value] : results[loader]) {
+      const std::string name = key.substr(0, key.find("/dataloader_idx_"));
+      std::vector<std::string>& row = by_name.try_emplace(name, results.size() + 1).first->second;
+      row[0] = name;
+      row[loader + 1] = detail::text("{:.6g}", value);
+    }
+  }
+  if (by_name.empty()) return {};
+  std::vector<std::vector<std::string>> rows{header};
+  for (auto& [name, row] : by_name) rows.push_back(std::move(row));
+  return detail::table(rows, '<' + std::string(results.size(), '>'));
 }
 
 /// Whether `optimization` is of some other model than `module`.
@@ -73,14 +89,10 @@ void Trainer::add_logger(std::shared_ptr<Logger> logger) {
 }
 
 void Trainer::run_fit(const detail::ModelAndData& given, const FitOptions& options) try {
-  impl_->check_can_call(Stage::Fit, given.missing);
-  impl_->as_one_call([&] {
-    detail::Call call(*impl_, Stage::Fit, given.module, given.data, given.missing, options);
-    call.execute([&] {
-      const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
-      while (!loop->done()) loop->advance();
-      loop->end();
-    });
+  detail::Call::run(*impl_, Stage::Fit, given, options, [](detail::Call& call) {
+    const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
+    while (!loop->done()) loop->advance();
+    loop->end();
   });
 } catch (const Interrupted& interruption) {
   impl_->requeue_if_asked(interruption, options.ckpt_path);
@@ -108,8 +120,7 @@ void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& pa
   impl_->as_one_call([&] {
     const detail::FlagTurns flags;
     detail::GivenLoaders no_data({});
-    const detail::Lineage lineage;
-    detail::CallParts parts(Stage::Fit, impl_->state, model, no_data, lineage, group());
+    detail::CallParts parts(Stage::Fit, impl_->state, model, no_data, group());
     const detail::ScopedValue busy(impl_->running, &parts);
     const detail::ScopedValue own_optimizers(impl_->state.optimization,
                                              is_other_model ? Optimization() : parts.context.optimization());
@@ -127,10 +138,8 @@ std::vector<Scalars> Trainer::run_evaluation(Stage stage, const detail::ModelAnd
   evaluate(*impl_, stage, given, files_of(options), [&](detail::CallParts& parts) {
     for (const detail::DeviceScalars& row : detail::EvaluationLoop(parts, stage).run())
       results.push_back(detail::read_all(row));
-    if (options.verbose && is_global_zero()) {
-      std::cout << detail::results_table(stage == Stage::Test ? "Test metric" : "Validation metric", results)
-                << std::flush;
-    }
+    if (options.verbose && is_global_zero())
+      std::cout << results_table(stage == Stage::Test ? "Test metric" : "Validation metric", results) << std::flush;
   });
   return results;
 }

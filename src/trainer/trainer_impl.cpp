@@ -99,12 +99,6 @@ void TrainerImpl::report_failure() const {
   if (state.hardware.placement.size > 1) abandon_world(std::current_exception());
 }
 
-TrainerOptions TrainerImpl::options_for_copy() const {
-  TrainerOptions copy = options;
-  if (mpi) copy.communicator = mpi->communicator();
-  return copy;
-}
-
 void TrainerImpl::requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const {
   const std::optional<std::string> job = slurm_job();
   if (interruption.signal() != SIGUSR1 || !job || state.hardware.placement.rank != 0) return;
@@ -123,11 +117,7 @@ void TrainerImpl::check_can_call(Stage stage, const std::set<Stage>& missing_ste
 TrainerState& TrainerImpl::state_for(Stage stage) {
   apply_additions();
   state.evaluated.clear();
-  if (stage == Stage::Fit) prepare_fit();
-  return state;
-}
-
-void TrainerImpl::prepare_fit() {
+  if (stage != Stage::Fit) return state;
   if (!options.max_epochs) {
     // The caller's loop is a limit of its own.
     const bool limited = options.max_steps >= 0 || additions.has_time_limit() || training != nullptr;
@@ -139,6 +129,7 @@ void TrainerImpl::prepare_fit() {
   state.steps_schedulers = true;
   state.optimization = {};
   state.last_fit.reset();
+  return state;
 }
 
 }  // namespace fulgur::detail

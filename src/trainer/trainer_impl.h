@@ -40,9 +40,6 @@ class TrainerImpl {
   /// Tells the other ranks of the exception that is being handled.
   void report_failure() const;
 
-  /// The options for another Trainer on the same ranks.
-  TrainerOptions options_for_copy() const;
-
   void requeue_if_asked(const Interrupted& interruption, const std::filesystem::path& ckpt_path) const;
 
   /// Unset without a communicator.
@@ -53,9 +50,6 @@ class TrainerImpl {
   CallParts* running = nullptr;
   /// Set while the caller drives a fit one step at a time.
   TrainingImpl* training = nullptr;
-
- private:
-  void prepare_fit();
 };
 
 }  // namespace fulgur::detail

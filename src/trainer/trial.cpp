@@ -19,11 +19,9 @@ namespace fulgur::detail {
 namespace {
 
 /// What there is to say about the options was said when the user's Trainer was made.
-template <class Code>
-auto silently(const Code& code) {
-  const bool printed = prints_messages.exchange(false);
-  const AtExit restore([&] { prints_messages = printed; });
-  return code();
+Trainer silent_trainer(const TrainerOptions& options) {
+  const AtExit restore([printed = prints_messages.exchange(false)] { prints_messages = printed; });
+  return Trainer(options);
 }
 
 /// Notes what a run is about to change.
@@ -105,7 +103,8 @@ class ModuleBackup final : public Callback {
 }  // namespace
 
 TrainerOptions trial_options(const Trainer& trainer, std::int64_t steps) {
-  TrainerOptions options = TrainerImpl::of(trainer).options_for_copy();
+  TrainerOptions options = trainer.options();
+  if (const auto& mpi = TrainerImpl::of(trainer).mpi) options.communicator = mpi->communicator();
   Features(options).check(Feature::Tuner);
   options.audit = options.handle_signals = options.logger = false;
   options.enable_checkpointing = options.enable_model_summary = options.enable_progress_bar = false;
@@ -119,19 +118,10 @@ TrainerOptions trial_options(const Trainer& trainer, std::int64_t steps) {
   return options;
 }
 
-TrainerOptions on_own_device(const Trainer& trainer, TrainerOptions options) {
-  const Hardware& hardware = TrainerImpl::of(trainer).state.hardware;
-  options.communicator.reset();
-  options.devices = std::vector{hardware.indices.at(hardware.placement.local_rank)};
-  options.num_nodes = 1;
-  options.strategy = Strategy::Auto;
-  return options;
-}
-
 void run_trial(torch::nn::Module& module, const TrainerOptions& options, const std::function<void(Trainer&)>& code) {
   const auto backup = std::make_shared<ModuleBackup>(module);
   try {
-    Trainer scratch = silently([&] { return Trainer(options); });
+    Trainer scratch = silent_trainer(options);
     const IsolatedRandomState isolated(TrainerImpl::of(scratch).state.hardware.device());
     scratch.add(backup);
     code(scratch);

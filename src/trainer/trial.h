@@ -7,11 +7,8 @@
 
 namespace fulgur::detail {
 
-/// The options of `trainer` for a run of so many steps that validates, shows and stores nothing.
+/// The options of `trainer` for a run of so many steps on its ranks that validates, shows and stores nothing.
 TrainerOptions trial_options(const Trainer& trainer, std::int64_t steps);
-
-/// `options` for the device of this rank of `trainer` alone, outside any job.
-TrainerOptions on_own_device(const Trainer& trainer, TrainerOptions options);
 
 /// Hands `code` a new Trainer that steps no schedulers. However that ends, it then puts back the module's tensors,
 /// gradients and modes, the state of optimizers that outlive the Trainer, and the random state.
