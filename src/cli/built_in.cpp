@@ -1,5 +1,3 @@
-#include "cli/built_in.h"
-
 #include <fulgur/callbacks/backbone_finetuning.h>
 #include <fulgur/callbacks/device_stats_monitor.h>
 #include <fulgur/callbacks/early_stopping.h>
@@ -23,6 +21,8 @@
 #include <fulgur/optim/optimizers.h>
 #include <fulgur/optim/polynomial_lr.h>
 #include <fulgur/optim/schedulers.h>
+
+#include "cli/schema.h"
 
 namespace fulgur::detail {
 namespace {

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/messages.h"
-#include "cli/built_in.h"
 #include "cli/notes.h"
 #include "config/merge.h"
 

@@ -6,6 +6,9 @@
 
 namespace fulgur::detail {
 
+/// The classes that every program's configs can name. Their options are explained in notes.cpp.
+std::vector<CliClass> built_in_classes();
+
 /// All that a program's configs can say, and how to make the Trainer's side of it. The methods take a resolved config.
 class Schema {
  public:
