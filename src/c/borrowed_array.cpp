@@ -107,8 +107,8 @@ void BorrowedArray::write(const at::Tensor& values) const {
   memory_.copy_(values.sizes() == memory_.sizes() ? values : values.reshape(memory_.sizes()));
 }
 
-std::vector<BorrowedArray> borrow(const fulgur_array* arrays, std::int32_t count, std::string_view role,
-                                  at::Device device) {
+std::vector<BorrowedArray> borrow(ArrayList list, std::string_view role, at::Device device) {
+  const auto [arrays, count] = list;
   require(count >= 0, "the count of {}s is {}. Give the number of arrays.", role, count);
   require(arrays != nullptr || count == 0, "the {}s are a null pointer, and their count is {}. Pass the arrays.", role,
           count);

@@ -30,8 +30,13 @@ class BorrowedArray {
   at::Tensor memory_;
 };
 
+/// A list of arrays as the caller has passed it, unchecked.
+struct ArrayList {
+  const fulgur_array* arrays;
+  std::int32_t count;
+};
+
 /// Throws if the list itself is at fault, too.
-std::vector<BorrowedArray> borrow(const fulgur_array* arrays, std::int32_t count, std::string_view role,
-                                  at::Device device);
+std::vector<BorrowedArray> borrow(ArrayList list, std::string_view role, at::Device device);
 
 }  // namespace fulgur::detail

@@ -1,6 +1,8 @@
 #include "c/host_state.h"
 
-#include <cstdlib>
+#include <cfenv>
+
+#include "base/scope.h"
 
 // Weak, so that they are those of whichever OpenMP LibTorch and the host share, and null if there is none.
 extern "C" {
@@ -9,29 +11,22 @@ extern "C" {
 }
 
 namespace fulgur::detail {
-namespace {
 
-/// As the latest call has left them; 0 before the first.
-thread_local int fulgurs_threads = 0;
-
-}  // namespace
-
-ThreadSettingsScope::ThreadSettingsScope() {
-  std::fegetenv(&hosts_environment_);
+void with_own_thread_settings(c10::function_ref<void()> code) {
+  std::fenv_t hosts_environment{};
+  std::fegetenv(&hosts_environment);
   std::fesetenv(FE_DFL_ENV);
-  if (omp_get_max_threads == nullptr) return;
-  hosts_threads_ = omp_get_max_threads();
-  if (fulgurs_threads != 0 && fulgurs_threads != hosts_threads_) omp_set_num_threads(fulgurs_threads);
-}
+  const AtExit restore_environment([&] { std::fesetenv(&hosts_environment); });
+  if (omp_get_max_threads == nullptr) return code();
 
-ThreadSettingsScope::~ThreadSettingsScope() {
-  std::fesetenv(&hosts_environment_);
-  if (omp_get_max_threads == nullptr) return;
-  fulgurs_threads = omp_get_max_threads();
-  if (fulgurs_threads != hosts_threads_) omp_set_num_threads(hosts_threads_);
+  thread_local int own_threads = 0;  // As the latest call has left them; 0 before the first.
+  const int hosts_threads = omp_get_max_threads();
+  if (own_threads != 0 && own_threads != hosts_threads) omp_set_num_threads(own_threads);
+  const AtExit restore_threads([&] {
+    own_threads = omp_get_max_threads();
+    if (own_threads != hosts_threads) omp_set_num_threads(hosts_threads);
+  });
+  code();
 }
-
-IsolatedRand::IsolatedRand() : hosts_(::initstate(1, reinterpret_cast<char*>(own_.data()), sizeof(own_))) {}
-IsolatedRand::~IsolatedRand() { ::setstate(hosts_); }
 
 }  // namespace fulgur::detail

@@ -1,41 +1,16 @@
 // What belongs to the program that calls, and that training would otherwise change.
 #pragma once
 
-#include <array>
-#include <cfenv>
-#include <cstdint>
+#include <c10/util/FunctionRef.h>
 
 #include "device/random_state.h"
 #include "device/turn.h"
 
 namespace fulgur::detail {
 
-/// For the length of one call, this thread has Fulgur's number of OpenMP threads rather than the host's, and the
-/// default floating-point environment. Solvers often trap overflow and NaN, with which kernels compute as usual.
-class ThreadSettingsScope {
- public:
-  ThreadSettingsScope();
-  ThreadSettingsScope(const ThreadSettingsScope&) = delete;
-  ThreadSettingsScope& operator=(const ThreadSettingsScope&) = delete;
-  ~ThreadSettingsScope();
-
- private:
-  std::fenv_t hosts_environment_{};
-  int hosts_threads_ = 0;
-};
-
-/// Within the scope, seeding doesn't reach the stream of the host's `rand` and `random`.
-class IsolatedRand {
- public:
-  IsolatedRand();
-  IsolatedRand(const IsolatedRand&) = delete;
-  IsolatedRand& operator=(const IsolatedRand&) = delete;
-  ~IsolatedRand();
-
- private:
-  std::array<std::int32_t, 32> own_{};
-  char* hosts_;
-};
+/// Runs `code` while this thread has Fulgur's number of OpenMP threads rather than the host's, and the default
+/// floating-point environment. Solvers often trap overflow and NaN, with which kernels compute as usual.
+void with_own_thread_settings(c10::function_ref<void()> code);
 
 /// One trainer's states of LibTorch's generators, so that what it learns doesn't depend on other trainers. They stay
 /// in the generators until another trainer needs those. After the last trainer, the host has its own back.

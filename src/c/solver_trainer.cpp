@@ -1,12 +1,13 @@
 #include "c/solver_trainer.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <map>
 #include <ranges>
 
 #include "base/location.h"
 #include "base/messages.h"
-#include "c/borrowed_array.h"
 #include "cli/errors.h"
 #include "device/streams.h"
 #include "runs/search.h"
@@ -58,7 +59,7 @@ std::string required_text(const char* given, std::string_view name) {
 
 std::vector<at::Tensor> tensors_over(ArrayList list, std::string_view role, at::Device device) {
   std::vector<at::Tensor> tensors;
-  for (const BorrowedArray& array : borrow(list.arrays, list.count, role, device)) tensors.push_back(array.tensor());
+  for (const BorrowedArray& array : borrow(list, role, device)) tensors.push_back(array.tensor());
   return tensors;
 }
 
@@ -103,7 +104,10 @@ SolverTrainer::SolverTrainer(const std::filesystem::path& config_path, RunConfig
       trainer_(std::move(options)),
       impl_(TrainerImpl::of(trainer_)),
       random_(device()) {
-  const IsolatedRand hosts_rand;
+  // Seeding must not reach the stream of the host's `rand` and `random`.
+  std::array<std::int32_t, 32> own_rand{};
+  char* const hosts_rand = ::initstate(1, reinterpret_cast<char*>(own_rand.data()), sizeof(own_rand));
+  const AtExit restore_rand([&] { ::setstate(hosts_rand); });
   // The config stands for the solver's data. A run's own config names it better than that.
   if (!has_log(config_path.parent_path()))
     impl_.state.hosts_files = {Ingredient::named("config", *name_, Ingredient::Kind::Data)};
@@ -142,7 +146,7 @@ void SolverTrainer::train(ArrayList inputs, ArrayList targets) {
 
 void SolverTrainer::predict(ArrayList inputs, ArrayList outputs) {
   Training<SupervisedBatch>& running = training();
-  const std::vector<BorrowedArray> places = borrow(outputs.arrays, outputs.count, "output", device());
+  const std::vector<BorrowedArray> places = borrow(outputs, "output", device());
   const std::vector<at::Tensor> results =
       running.predict<SupervisedPrediction>({.inputs = tensors_over(inputs, "input", device())}).outputs;
   require(!places.empty() && places.size() <= results.size(),

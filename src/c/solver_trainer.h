@@ -6,20 +6,14 @@
 #include <optional>
 #include <string>
 
-#include <fulgur/c.h>
 #include <fulgur/supervised/supervised_module.h>
 
+#include "c/borrowed_array.h"
 #include "c/host_state.h"
 #include "cli/run_config.h"
 #include "trainer/trainer_impl.h"
 
 namespace fulgur::detail {
-
-/// A list of arrays as the caller has passed it, unchecked.
-struct ArrayList {
-  const fulgur_array* arrays;
-  std::int32_t count;
-};
 
 /// What a `fulgur_trainer` names: a Trainer, its model and its `Training`. The methods are the functions of `c.h`.
 /// No two calls may overlap, even of different objects.
