@@ -20,9 +20,6 @@ class ShardedGradients final : public GradientReducer {
     }
   }
 
-  ShardedGradients(const ShardedGradients&) = delete;
-  ShardedGradients& operator=(const ShardedGradients&) = delete;
-
   ~ShardedGradients() override {
     for (const std::vector<Member>& members : members_) {
       for (const Member& member : members) {
