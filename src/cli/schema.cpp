@@ -10,6 +10,7 @@
 namespace fulgur::detail {
 namespace {
 
+using Classes = std::vector<std::pair<CliClass, Option>>;
 using SchedulerMaker = Maker<optim::Scheduler>;
 
 constexpr std::array<std::string_view, 5> strategies{"auto", "ddp", "ddp_find_unused_parameters_false",
@@ -86,27 +87,7 @@ const Value::List& items_of(const Value& value) {
   return value.get_if<Value::List>() ? *value.get_if<Value::List>() : none;
 }
 
-}  // namespace
-
-Schema::Schema(const Program& program, const std::vector<CliClass>& own_classes) {
-  for (const CliClass& built_in : built_in_classes()) add_class(built_in, /*is_built_in=*/true);
-  for (const CliClass& own : own_classes) add_class(own, /*is_built_in=*/false);
-  add_field(root_, "seed_everything", scalar_option(true, "bool or int", check_seed));
-  add_field(root_, "ckpt_path", describe(std::optional<std::filesystem::path>()));
-  add_field(root_, "weights_path", describe(std::optional<std::filesystem::path>()));
-  add_field(root_, "strict", describe(true));
-  Option restore = describe(RestoreOptions());
-  add_notes(restore, "Restore");
-  add_field(root_, "restore", std::move(restore));
-  add_field(root_, "optimizer", nullable_option(choice<OptimizerMaker>(), /*is_set=*/false));
-  add_field(root_, "lr_scheduler", nullable_option(choice<SchedulerMaker>(), /*is_set=*/false));
-  add_field(root_, "model", of_class(program.model(), program.model_type));
-  add_field(root_, "data", of_class(program.data(), program.data_type));
-  add_field(root_, "trainer", describe_trainer(choice<Maker<Callback>>(), choice<Maker<Logger>>()));
-  add_notes(root_, "Config");
-}
-
-void Schema::add_class(CliClass added, bool is_built_in) {
+void add_class(Classes& all, CliClass added, bool is_built_in) {
   Option options = added.options();
   options.name = added.name.empty() ? short_type_name(*added.type) : added.name;
   options.nulls_reset = true;
@@ -124,23 +105,43 @@ void Schema::add_class(CliClass added, bool is_built_in) {
     }
     options.lacking.insert(options.lacking.end(), schedule.lacking.begin(), schedule.lacking.end());
   }
-  std::erase_if(classes_, [&](const auto& known) { return known.second.name == options.name; });
-  classes_.emplace_back(std::move(added), std::move(options));
+  std::erase_if(all, [&](const auto& known) { return known.second.name == options.name; });
+  all.emplace_back(std::move(added), std::move(options));
 }
 
 template <class Make>
-Option Schema::choice() const {
+Option choice(const Classes& all) {
   Option classes{.kind = Option::Kind::Class, .type = "class"};
-  for (const auto& [known, options] : classes_) {
+  for (const auto& [known, options] : all) {
     if (std::holds_alternative<Make>(known.make)) classes.parts.push_back(options);
   }
   return classes;
 }
 
 template <class Make>
-Make Schema::maker(const Value& chosen) const {
+Make maker(const Classes& all, const Value& chosen) {
   const auto is_chosen = [&](const auto& known) { return *chosen.find("class_path") == known.second.name; };
-  return std::get<Make>(std::ranges::find_if(classes_, is_chosen)->first.make);
+  return std::get<Make>(std::ranges::find_if(all, is_chosen)->first.make);
+}
+
+}  // namespace
+
+Schema::Schema(const Program& program, const std::vector<CliClass>& own_classes) {
+  for (const CliClass& built_in : built_in_classes()) add_class(classes_, built_in, /*is_built_in=*/true);
+  for (const CliClass& own : own_classes) add_class(classes_, own, /*is_built_in=*/false);
+  add_field(root_, "seed_everything", scalar_option(true, "bool or int", check_seed));
+  add_field(root_, "ckpt_path", describe(std::optional<std::filesystem::path>()));
+  add_field(root_, "weights_path", describe(std::optional<std::filesystem::path>()));
+  add_field(root_, "strict", describe(true));
+  Option restore = describe(RestoreOptions());
+  add_notes(restore, "Restore");
+  add_field(root_, "restore", std::move(restore));
+  add_field(root_, "optimizer", nullable_option(choice<OptimizerMaker>(classes_), /*is_set=*/false));
+  add_field(root_, "lr_scheduler", nullable_option(choice<SchedulerMaker>(classes_), /*is_set=*/false));
+  add_field(root_, "model", of_class(program.model(), program.model_type));
+  add_field(root_, "data", of_class(program.data(), program.data_type));
+  add_field(root_, "trainer", describe_trainer(choice<Maker<Callback>>(classes_), choice<Maker<Logger>>(classes_)));
+  add_notes(root_, "Config");
 }
 
 TrainerOptions Schema::trainer_options(const Value& config) {
@@ -158,10 +159,10 @@ TrainerOptions Schema::trainer_options(const Value& config) {
 void Schema::add_callbacks_and_loggers(const Value& config, Trainer& trainer) const {
   const Value& fields = *config.find("trainer");
   for (const Value& chosen : items_of(*fields.find("callbacks"))) {
-    trainer.add(maker<Maker<Callback>>(chosen)(*chosen.find("init_args")));
+    trainer.add(maker<Maker<Callback>>(classes_, chosen)(*chosen.find("init_args")));
   }
   for (const Value& chosen : items_of(*fields.find("logger"))) {
-    trainer.add(maker<Maker<Logger>>(chosen)(*chosen.find("init_args")));
+    trainer.add(maker<Maker<Logger>>(classes_, chosen)(*chosen.find("init_args")));
   }
 }
 
@@ -175,10 +176,10 @@ Optimize Schema::optimize(const Value& config) const {
   std::shared_ptr<optim::Scheduler> schedule;
   ScheduleOptions when;
   if (!scheduler.is_null()) {
-    schedule = maker<SchedulerMaker>(scheduler)(*scheduler.find("init_args"));
+    schedule = maker<SchedulerMaker>(classes_, scheduler)(*scheduler.find("init_args"));
     read_option(*scheduler.find("init_args"), when);
   }
-  return [=, make = maker<OptimizerMaker>(optimizer)](const std::vector<at::Tensor>& parameters) {
+  return [=, make = maker<OptimizerMaker>(classes_, optimizer)](const std::vector<at::Tensor>& parameters) {
     Optimization optimization(make(*optimizer.find("init_args"), parameters));
     if (schedule) optimization.add_scheduler(schedule, when);
     return optimization;

@@ -23,13 +23,6 @@ class Schema {
   Optimize optimize(const Value& config) const;
 
  private:
-  void add_class(CliClass added, bool is_built_in);
-
-  template <class Make>
-  Option choice() const;
-  template <class Make>
-  Make maker(const Value& chosen) const;
-
   /// Each with its described options.
   std::vector<std::pair<CliClass, Option>> classes_;
   Option root_ = struct_option();

@@ -30,8 +30,8 @@ Option describe_options_of() {
 }
 
 /// Makes a `T` from `leading` and then its options, if it has any.
-template <class T, class... Leading>
-std::shared_ptr<T> construct([[maybe_unused]] const Value& options, const Leading&... leading) {
+template <class T, class Base = T, class... Leading>
+std::shared_ptr<Base> construct([[maybe_unused]] const Value& options, const Leading&... leading) {
   if constexpr (HasOptions<T>) {
     return std::make_shared<T>(leading..., read_options<typename T::Options>(options));
   } else {
@@ -41,11 +41,6 @@ std::shared_ptr<T> construct([[maybe_unused]] const Value& options, const Leadin
 
 template <class Base, class... Leading>
 using Maker = std::shared_ptr<Base> (*)(const Value& options, const Leading&...);
-
-template <class Base, class T, class... Leading>
-std::shared_ptr<Base> construct_as(const Value& options, const Leading&... leading) {
-  return construct<T>(options, leading...);
-}
 
 using OptimizerMaker = Maker<optim::Optimizer, std::vector<at::Tensor>>;
 
@@ -66,20 +61,18 @@ using CliClass = detail::ClassEntry;
 /// `init_args` are the fields of `T::Options`, which its constructor takes: an optimizer's after the parameters.
 template <class T>
 CliClass cli_class(std::string name = {}) {
-  const auto entry = [&](auto make) -> CliClass {
-    return {make, std::move(name), detail::describe_options_of<T>, &typeid(T)};
-  };
+  CliClass entry{{}, std::move(name), detail::describe_options_of<T>, &typeid(T)};
   if constexpr (std::derived_from<T, Callback>) {
-    return entry(&detail::construct_as<Callback, T>);
+    entry.make = detail::Maker<Callback>{detail::construct<T, Callback>};
   } else if constexpr (std::derived_from<T, Logger>) {
-    return entry(&detail::construct_as<Logger, T>);
+    entry.make = detail::Maker<Logger>{detail::construct<T, Logger>};
   } else if constexpr (std::derived_from<T, optim::Scheduler>) {
-    return entry(&detail::construct_as<optim::Scheduler, T>);
+    entry.make = detail::Maker<optim::Scheduler>{detail::construct<T, optim::Scheduler>};
   } else {
     static_assert(std::derived_from<T, optim::Optimizer>, "Register a callback, logger, optimizer or scheduler.");
-    const detail::OptimizerMaker make = detail::construct_as<optim::Optimizer, T, std::vector<at::Tensor>>;
-    return entry(make);
+    entry.make = detail::OptimizerMaker{detail::construct<T, optim::Optimizer>};
   }
+  return entry;
 }
 
 }  // namespace fulgur
