@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/messages.h"
 #include "launch/processes.h"
 
 namespace fulgur::detail {
@@ -31,12 +32,15 @@ std::optional<int> wait_for_exit(int process, double seconds) {
   return status;
 }
 
+[[noreturn]] void fail_to_start(const ChildCommand& command, int error) {
+  fail("can't start {:?}: {}", command.words.front(), std::generic_category().message(error));
+}
+
 }  // namespace
 
 ChildProcess::ChildProcess(ChildCommand command) {
   auto [own_end, other_end] = port::open_socket_pair();
-  if (!own_end || ::fcntl(own_end.get(), F_SETFL, O_NONBLOCK) != 0)
-    throw std::system_error(errno, std::generic_category());
+  if (!own_end || ::fcntl(own_end.get(), F_SETFL, O_NONBLOCK) != 0) fail_to_start(command, errno);
   socket_ = std::move(own_end);
   const std::vector<char*> words = null_terminated(command.words);
   const std::vector<char*> environment = null_terminated(command.environment);
@@ -54,7 +58,7 @@ ChildProcess::ChildProcess(ChildCommand command) {
   const int error = ::posix_spawnp(&process_, words.front(), &actions, &attributes, words.data(), environment.data());
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw std::system_error(error, std::generic_category());
+  if (error != 0) fail_to_start(command, error);
 }
 
 std::optional<std::string> ChildProcess::ask(std::string_view request, const std::function<bool()>& give_up) {

@@ -17,14 +17,11 @@ struct ChildCommand {
   std::vector<std::string> environment{};
 };
 
-/// This process's variables as they are now. Another thread can use the copy while they change.
-inline std::vector<std::string> copy_of_environment() { return port::environment(); }
-
 /// A program that answers each request with a line, over a socket that is its standard input. It starts with
 /// signals blocked, and in a process group of its own, which a Ctrl-C in the terminal doesn't reach.
 class ChildProcess {
  public:
-  /// Throws `std::system_error` if the program can't be started.
+  /// Throws if the program can't be started.
   explicit ChildProcess(ChildCommand command);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;

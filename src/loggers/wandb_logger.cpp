@@ -41,123 +41,104 @@ std::string wandb_run_chosen_by(const WandbLoggerOptions& options) {
   return detail::to_json(detail::to_value(std::tuple(options.entity, options.id, options.name, options.project)));
 }
 
+/// Runs with an ID or a name have a folder each, so that one doesn't resume from another's last checkpoint.
+std::string wandb_experiment(const WandbLoggerOptions& options) {
+  return detail::experiment_path(*options.project, options.id ? options.id : options.name);
+}
+
 }  // namespace
 
-struct WandbLogger::Impl {
-  explicit Impl(Options given) : options(detail::resolved(std::move(given))) {}
-
-  /// Runs with an ID or a name have a folder each, so that one doesn't resume from another's last checkpoint.
-  std::filesystem::path experiment() const {
-    return detail::experiment_path(*options.project, options.id ? options.id : options.name);
-  }
-
-  detail::WandbSender& started() {
-    if (sender) return *sender;
-    const double seconds = std::min(options.flush_timeout.seconds(), detail::forever_seconds);
-    detail::ChildCommand command = detail::wandb_command(options.python, seconds);
-    detail::require_wandb(command);
-    return sender.emplace(detail::WandbSenderSettings{.arguments = detail::wandb_arguments(options, id),
-                                                      .command = std::move(command),
-                                                      .flush_seconds = seconds,
-                                                      .resume = resume});
-  }
-
-  void log_media(const char* kind, std::string_view key, std::int64_t step, Value::Dict fields,
-                 std::string_view payload = {}) {
-    fields.insert(fields.end(), {{"call", kind}, {"key", detail::prefixed(options.prefix, key)}, {"step", step}});
-    started().add(detail::wandb_request(std::move(fields), payload));
-  }
-
-  void switch_to(std::string run, std::string may_exist) {
-    if (run != id) sender.reset();
-    id = std::move(run);
-    resume = std::move(may_exist);
-  }
-
-  Options options;
-  std::string id = options.id.value_or(new_wandb_id());
-  std::string resume = options.resume.value_or("allow");
-  std::optional<detail::WandbSender> sender;
-};
-
-WandbLogger::WandbLogger(Options options) : WandbLogger(std::make_unique<Impl>(std::move(options))) {}
-
-WandbLogger::WandbLogger(std::unique_ptr<Impl> impl)
-    : FolderLogger(impl->options.save_dir, impl->experiment(), std::nullopt), impl_(std::move(impl)) {
-  impl_->options.save_dir = save_dir();
-}
-
-void WandbLogger::set_default_root_dir(const std::filesystem::path& folder) {
-  FolderLogger::set_default_root_dir(folder);
-  impl_->options.save_dir = save_dir();
-}
+WandbLogger::WandbLogger(Options options)
+    : FolderLogger(options.save_dir, wandb_experiment(detail::resolved(options)), std::nullopt),
+      options_(detail::resolved(std::move(options))),
+      id_(options_.id.value_or(new_wandb_id())) {}
 
 WandbLogger::~WandbLogger() = default;
 
 void WandbLogger::log_metrics(const Scalars& metrics, std::int64_t step) {
   Value::Dict values;
-  for (const auto& [key, value] : metrics) values.emplace_back(detail::prefixed(impl_->options.prefix, key), value);
-  impl_->started().add(detail::wandb_request({{"call", "metrics"}, {"step", step}, {"values", std::move(values)}}));
+  for (const auto& [key, value] : metrics) values.emplace_back(detail::prefixed(options_.prefix, key), value);
+  started().add(detail::wandb_request({{"call", "metrics"}, {"step", step}, {"values", std::move(values)}}));
 }
 
 void WandbLogger::log_hyperparams(const Value& hparams) {
   // First, so that a call that is refused for a missing package leaves no file.
-  detail::WandbSender& sender = impl_->started();
+  detail::WandbSender& sender = started();
   FolderLogger::log_hyperparams(hparams);
   sender.set_config(this->hparams());
 }
 
 void WandbLogger::log_text(std::string_view key, std::string_view text, std::int64_t step) {
-  impl_->log_media("text", key, step, {{"text", std::string(text)}});
+  log_media("text", key, step, {{"text", std::string(text)}});
 }
 
 void WandbLogger::log_histogram(std::string_view key, std::span<const double> values, std::int64_t step) {
   const detail::Histogram histogram = detail::histogram_of(values);
   if (histogram.counts.empty()) return;
-  impl_->log_media("histogram", key, step,
-                   {{"counts", detail::to_value(histogram.counts)}, {"edges", detail::to_value(histogram.edges)}});
+  log_media("histogram", key, step,
+            {{"counts", detail::to_value(histogram.counts)}, {"edges", detail::to_value(histogram.edges)}});
 }
 
 void WandbLogger::log_image(std::string_view key, const Image& image, std::int64_t step) {
-  impl_->log_media("image", key, step, {}, detail::encode_png(image));
+  log_media("image", key, step, {}, detail::encode_png(image));
 }
 
 void WandbLogger::finalize(Status status) {
   FolderLogger::finalize(status);
-  if (!impl_->sender) return;
-  if (status == Status::Success) return impl_->sender->flush();
-  // The program may be about to end without running destructors.
-  impl_->sender->finish(status == Status::Failed ? failed_exit_code : interrupted_exit_code);
+  const int exit_code = status == Status::Failed ? failed_exit_code : interrupted_exit_code;
+  if (sender_) sender_->finalize(status == Status::Success ? 0 : exit_code);
 }
 
 Value WandbLogger::state_dict() {
   const std::filesystem::path folder = *log_dir();
-  if (!has_id(folder, impl_->id))
-    detail::replace_file(folder / wandb_id_file, [&](detail::OutputFile& file) { file.write(impl_->id + '\n'); });
-  return Value::Dict{{"folder", folder.string()}, {"id", impl_->id}, {"run", wandb_run_chosen_by(impl_->options)}};
+  if (!has_id(folder, id_))
+    detail::replace_file(folder / wandb_id_file, [&](detail::OutputFile& file) { file.write(id_ + '\n'); });
+  return Value::Dict{{"folder", folder.string()}, {"id", id_}, {"run", wandb_run_chosen_by(options_)}};
 }
 
 void WandbLogger::load_state_dict(const Value& state) {
   const detail::SavedState saved(state, "WandbLogger");
   const auto saved_folder = saved.get<std::filesystem::path>("folder");
   auto id = saved.get<std::string>("id");
-  const bool is_named = id == impl_->options.id;
-  if (!is_named && saved.get<std::string>("run") != wandb_run_chosen_by(impl_->options)) {
+  const bool is_named = id == options_.id;
+  if (!is_named && saved.get<std::string>("run") != wandb_run_chosen_by(options_)) {
     detail::inform("WandbLogger: entity, id, name or project has changed, so the checkpoint's run is left as it is.");
     start_anew();
     return;
   }
-  impl_->switch_to(std::move(id), "allow");
+  switch_to(std::move(id));
   for (const std::filesystem::path& folder : earlier_log_dirs()) {
-    if (folder.filename() == saved_folder.filename() && has_id(folder, impl_->id)) continue_in(folder);
+    if (folder.filename() == saved_folder.filename() && has_id(folder, id_)) continue_in(folder);
   }
 }
 
 void WandbLogger::branch_from(const Value& /*state*/) {
-  impl_->switch_to(impl_->options.id.value_or(new_wandb_id()), "allow");
+  switch_to(options_.id.value_or(new_wandb_id()));
   leave_folder();
 }
 
-std::string WandbLogger::id() const { return impl_->id; }
+detail::WandbSender& WandbLogger::started() {
+  if (sender_) return *sender_;
+  const double seconds = std::min(options_.flush_timeout.seconds(), detail::forever_seconds);
+  detail::WandbSenderSettings settings{.arguments = detail::wandb_arguments(options_, id_, save_dir()),
+                                       .command = detail::wandb_command(options_.python, seconds),
+                                       .flush_seconds = seconds,
+                                       .resume = options_.resume.value_or("allow")};
+  detail::require_wandb(settings.command);
+  sender_ = std::make_unique<detail::WandbSender>(std::move(settings));
+  return *sender_;
+}
+
+void WandbLogger::log_media(const char* kind, std::string_view key, std::int64_t step, Value::Dict fields,
+                            std::string_view payload) {
+  fields.insert(fields.end(), {{"call", kind}, {"key", detail::prefixed(options_.prefix, key)}, {"step", step}});
+  started().add(detail::wandb_request(std::move(fields), payload));
+}
+
+void WandbLogger::switch_to(std::string id) {
+  if (id != id_) sender_.reset();
+  id_ = std::move(id);
+  options_.resume = "allow";
+}
 
 }  // namespace fulgur

@@ -79,10 +79,10 @@ WandbLoggerOptions resolved(WandbLoggerOptions options) {
   return options;
 }
 
-Value::Dict wandb_arguments(const WandbLoggerOptions& options, const std::string& id) {
+Value::Dict wandb_arguments(const WandbLoggerOptions& options, const std::string& id, const std::string& dir) {
   // Where an argument is null, wandb looks at its own variables and settings.
   return {{"config", options.config},
-          {"dir", options.save_dir.string()},
+          {"dir", dir},
           {"entity", to_value(options.entity)},
           {"group", to_value(options.group)},
           {"id", id},

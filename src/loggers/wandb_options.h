@@ -10,6 +10,6 @@ namespace fulgur::detail {
 WandbLoggerOptions resolved(WandbLoggerOptions options);
 
 /// The arguments of `wandb.init` that resolved options give, but for `resume`.
-Value::Dict wandb_arguments(const WandbLoggerOptions& options, const std::string& id);
+Value::Dict wandb_arguments(const WandbLoggerOptions& options, const std::string& id, const std::string& dir);
 
 }  // namespace fulgur::detail

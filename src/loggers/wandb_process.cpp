@@ -1,7 +1,6 @@
 #include "loggers/wandb_process.h"
 
 #include <cmath>
-#include <system_error>
 
 #include "base/clock.h"
 #include "base/messages.h"
@@ -16,8 +15,6 @@ constexpr const char* wandb_script =
     ;
 
 constexpr double check_seconds = 10;
-/// For a process that is on its way out.
-constexpr double exit_seconds = 2;
 
 /// JSON as Python reads it, which has NaN and infinities.
 std::string python_json(const Value& value) {
@@ -35,26 +32,20 @@ std::string python_json(const Value& value) {
   return to_json(value);
 }
 
-ChildProcess start_python(const ChildCommand& command) try {
-  return ChildProcess(command);
-} catch (const std::system_error& error) {
-  fail("can't start {:?}: {}", command.words.front(), error.code().message());
-}
-
 }  // namespace
 
 ChildCommand wandb_command(const std::string& python, double seconds_after_parent) {
-  return {.words = {python, "-c", wandb_script, decimal(seconds_after_parent)}, .environment = copy_of_environment()};
+  return {.words = {python, "-c", wandb_script, decimal(seconds_after_parent)}, .environment = port::environment()};
 }
 
 void require_wandb(const ChildCommand& command) {
   const double deadline = now() + check_seconds;
   std::optional<std::string> answer;
   try {
-    ChildProcess child = start_python(command);
+    ChildProcess child(command);
     answer = child.ask(wandb_request({{"call", "check"}}), [&] { return now() > deadline; });
     if (!answer && now() > deadline) return;
-    if (!answer) fail("{:?} {}", command.words.front(), child.end(exit_seconds));
+    if (!answer) fail("{:?} {}", command.words.front(), child.end(wandb_exit_seconds));
   } catch (const Error& error) {
     fail("WandbLogger: {}. Set the option python to a Python, 3.9 or later, that has the wandb package.", error.what());
   }
@@ -69,23 +60,17 @@ std::string wandb_request(Value::Dict fields, std::string_view payload) {
   return python_json(std::move(fields)).append("\n").append(payload);
 }
 
-WandbProcess::WandbProcess(const ChildCommand& command, double patience_seconds, std::function<bool()> cancelled)
-    : child_(start_python(command)), patience_seconds_(patience_seconds), cancelled_(std::move(cancelled)) {}
-
-WandbProcess::Answer WandbProcess::ask(std::string_view request) {
-  const auto give_up = [this, deadline = now() + patience_seconds_] { return cancelled_() || now() > deadline; };
-  const std::optional<std::string> line = child_.ask(request, give_up);
-  if (!line) fail("its process {}", child_.end(give_up() ? 0 : exit_seconds));
+WandbAnswer ask_wandb(ChildProcess& child, std::string_view request, const std::function<bool()>& give_up) {
+  const std::optional<std::string> line = child.ask(request, give_up);
+  if (!line) fail("its process {}", child.end(give_up() ? 0 : wandb_exit_seconds));
   const std::size_t space = line->find(' ');
   std::string rest = space == std::string::npos ? "" : printable(line->substr(space + 1));
   if (rest.ends_with('.')) rest.pop_back();
   if (line->starts_with("failed")) {
-    let_exit();
+    child.end(wandb_exit_seconds);
     throw Error(rest);
   }
   return {.is_refusal = line->starts_with("refused"), .text = std::move(rest)};
 }
-
-void WandbProcess::let_exit() { child_.end(exit_seconds); }
 
 }  // namespace fulgur::detail

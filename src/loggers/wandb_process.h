@@ -10,6 +10,9 @@
 
 namespace fulgur::detail {
 
+/// How long to wait for a process that is on its way out.
+inline constexpr double wandb_exit_seconds = 2;
+
 /// Runs wandb_child.py, which describes the requests and answers. If this process dies, that one goes on for up to
 /// `seconds_after_parent`.
 ChildCommand wandb_command(const std::string& python, double seconds_after_parent);
@@ -20,27 +23,12 @@ void require_wandb(const ChildCommand& command);
 /// The bytes of a request.
 std::string wandb_request(Value::Dict fields, std::string_view payload = {});
 
-/// A running wandb_child.py.
-class WandbProcess {
- public:
-  struct Answer {
-    bool is_refusal = false;
-    std::string text{};
-  };
-
-  /// A request is abandoned when `cancelled` turns true, or after `patience_seconds`.
-  WandbProcess(const ChildCommand& command, double patience_seconds, std::function<bool()> cancelled);
-
-  /// Throws an `Error` with the cause if the process fails, dies or hangs. It is of no use after that.
-  Answer ask(std::string_view request);
-
-  /// After the request "finish".
-  void let_exit();
-
- private:
-  ChildProcess child_;
-  double patience_seconds_;
-  std::function<bool()> cancelled_;
+struct WandbAnswer {
+  bool is_refusal = false;
+  std::string text{};
 };
+
+/// Throws an `Error` with the cause if the process fails or dies, or if `give_up` turns true. It has ended then.
+WandbAnswer ask_wandb(ChildProcess& child, std::string_view request, const std::function<bool()>& give_up);
 
 }  // namespace fulgur::detail

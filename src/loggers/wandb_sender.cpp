@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/clock.h"
 #include "base/messages.h"
 #include "port/port.h"
 
@@ -38,7 +39,9 @@ WandbSender::~WandbSender() {
 
 void WandbSender::add(std::string request) {
   const Lock held = lock();
-  enqueue(std::move(request));
+  should_finish_ = false;
+  requests_.push(std::move(request));
+  wake();
 }
 
 void WandbSender::set_config(const Value::Dict& config) {
@@ -49,18 +52,11 @@ void WandbSender::set_config(const Value::Dict& config) {
   wake();
 }
 
-void WandbSender::flush() {
-  Lock held = lock();
-  exit_code_ = 0;
-  enqueue(success_request());
-  wait(held);
-  if (!is_done()) warn("WandbLogger: wandb has not yet taken {}.", backlog());
-}
-
-void WandbSender::finish(int exit_code) {
+void WandbSender::finalize(int exit_code) {
   Lock held = lock();
   exit_code_ = exit_code;
-  should_finish_ = true;
+  should_finish_ = exit_code != 0;
+  if (!should_finish_) requests_.push(success_request());
   wait(held);
   if (!is_done()) warn("WandbLogger: wandb has not yet taken {}.", backlog());
 }
@@ -82,7 +78,7 @@ void WandbSender::send_next(Lock& lock) {
     attempts_ = 0;
   } else {
     deliver(lock, wandb_request({{"call", "finish"}, {"exit_code", exit_code_}}));
-    unlocked(lock, [this] { process_->let_exit(); });
+    unlocked(lock, [this] { process_->end(wandb_exit_seconds); });
     process_.reset();
     is_open_ = false;
   }
@@ -104,9 +100,7 @@ void WandbSender::on_failure(const std::exception& error) {
 void WandbSender::open(Lock& lock) try {
   Value::Dict arguments = settings_.arguments;
   arguments.emplace_back("resume", settings_.resume);
-  unlocked(lock, [this] {
-    process_.emplace(settings_.command, settings_.patience_seconds, [this] { return is_stopping(); });
-  });
+  unlocked(lock, [this] { process_.emplace(settings_.command); });
   folder_ =
       deliver(lock, wandb_request({{"call", "open"}, {"arguments", arguments}, {"program", port::program_name()}}));
   is_open_ = true;
@@ -119,15 +113,11 @@ void WandbSender::open(Lock& lock) try {
 }
 
 std::string WandbSender::deliver(Lock& lock, const std::string& request) {
-  WandbProcess::Answer answer = unlocked(lock, [&] { return process_->ask(request); });
+  const double deadline = now() + settings_.patience_seconds;
+  const auto give_up = [&] { return is_stopping() || now() > deadline; };
+  WandbAnswer answer = unlocked(lock, [&] { return ask_wandb(*process_, request, give_up); });
   if (answer.is_refusal && refused_++ == 0) warn("WandbLogger: wandb refused {}. Training goes on.", answer.text);
   return std::move(answer.text);
-}
-
-void WandbSender::enqueue(std::string request) {
-  should_finish_ = false;
-  requests_.push(std::move(request));
-  wake();
 }
 
 void WandbSender::note_drop() {

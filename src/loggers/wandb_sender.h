@@ -21,8 +21,7 @@ struct WandbSenderSettings {
   Value resume{};
 };
 
-/// Hands requests to wandb's process, and replaces one that fails. Only `flush`, `finish` and the destructor wait for
-/// it.
+/// Hands requests to wandb's process, and replaces one that fails. Only `finalize` and the destructor wait for it.
 class WandbSender final : Sender {
  public:
   explicit WandbSender(WandbSenderSettings settings);
@@ -33,10 +32,10 @@ class WandbSender final : Sender {
   void add(std::string request);
   void set_config(const Value::Dict& config);
 
-  /// Both wait as `WandbLogger::finalize` says, and report what is missing. `flush` leaves the run open, and makes it
-  /// count as a success if this process ends now.
-  void flush();
-  void finish(int exit_code);
+  /// Waits as `WandbLogger::finalize` says, and reports what is missing. The exit code 0 leaves the run open, and makes
+  /// it count as a success if this process ends now. Any other finishes it, as the program may be about to end without
+  /// running destructors.
+  void finalize(int exit_code);
 
  private:
   // The caller of all these holds the lock.
@@ -46,7 +45,6 @@ class WandbSender final : Sender {
 
   void open(Lock& lock);
   std::string deliver(Lock& lock, const std::string& request);
-  void enqueue(std::string request);
   void note_drop();
   void wait(Lock& lock);
   std::string backlog() const;
@@ -71,7 +69,7 @@ class WandbSender final : Sender {
   std::size_t refused_ = 0;
 
   /// Only the thread uses it, for as long as that runs.
-  std::optional<WandbProcess> process_;
+  std::optional<ChildProcess> process_;
 };
 
 }  // namespace fulgur::detail

@@ -12,6 +12,10 @@
 
 namespace fulgur {
 
+namespace detail {
+class WandbSender;
+}
+
 struct WandbLoggerOptions {
   /// A dict of entries for the run's config, besides the hyperparameters.
   Value config{};
@@ -61,7 +65,6 @@ class WandbLogger final : public detail::FolderLogger {
   /// Finishes the run, waits for that for up to `flush_timeout`, and reports what wandb never got.
   ~WandbLogger() override;
 
-  void set_default_root_dir(const std::filesystem::path& folder) override;
   void log_metrics(const Scalars& metrics, std::int64_t step) override;
   void log_hyperparams(const Value& hparams) override;
 
@@ -83,13 +86,17 @@ class WandbLogger final : public detail::FolderLogger {
   void branch_from(const Value& state) override;
 
   /// The ID of the run that is logged to.
-  std::string id() const;
+  std::string id() const { return id_; }
 
  private:
-  struct Impl;
-  explicit WandbLogger(std::unique_ptr<Impl> impl);
+  detail::WandbSender& started();
+  void log_media(const char* kind, std::string_view key, std::int64_t step, Value::Dict fields,
+                 std::string_view payload = {});
+  void switch_to(std::string id);
 
-  std::unique_ptr<Impl> impl_;
+  Options options_;
+  std::string id_;
+  std::unique_ptr<detail::WandbSender> sender_;
 };
 
 }  // namespace fulgur
