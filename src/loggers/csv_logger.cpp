@@ -29,9 +29,8 @@ void CSVLogger::finalize(Status status) {
 }
 
 Value CSVLogger::state_dict() {
-  const detail::MetricsFile::Mark mark = metrics_file().mark();
-  return Value::Dict{{"folder", log_dir()->string()},
-                     {"metrics", Value::Dict{{"checksum", mark.checksum}, {"rows", mark.rows}}}};
+  const Value mark = detail::to_value(metrics_file().mark());
+  return Value::Dict{{"folder", log_dir()->string()}, {"metrics", mark}};
 }
 
 void CSVLogger::load_state_dict(const Value& state) {

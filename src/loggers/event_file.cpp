@@ -88,33 +88,33 @@ bool EventFile::reaches(const fs::path& folder, const Mark& mark) {
   return std::ranges::count(event_files(folder), folder / mark.file) > 0 && starts_with(folder / mark.file, mark);
 }
 
-void EventFile::rewind(const fs::path& folder, const Mark& mark) {
-  const fs::path marked = folder / mark.file;
-  if (std::cmp_greater(fs::file_size(marked), mark.bytes)) {
-    fs::copy_file(marked, superseded_name(folder));
-    fs::resize_file(marked, mark.bytes);
+std::unique_ptr<EventFile> EventFile::resume(const fs::path& origin, const Mark& mark, const fs::path& folder) {
+  const fs::path marked = origin / mark.file;
+  if (origin != folder) {
+    for (const fs::path& file : event_files(origin)) {
+      if (file <= marked) fs::copy_file(file, folder / file.filename());
+    }
+    fs::resize_file(folder / mark.file, mark.bytes);
+  } else {
+    if (std::cmp_greater(fs::file_size(marked), mark.bytes)) {
+      fs::copy_file(marked, superseded_name(folder));
+      fs::resize_file(marked, mark.bytes);
+    }
+    for (const fs::path& file : event_files(folder)) {
+      if (file > marked && file.extension() == own_ending) fs::rename(file, superseded_name(folder));
+    }
   }
-  for (const fs::path& file : event_files(folder)) {
-    if (file > marked && file.extension() == own_ending) fs::rename(file, superseded_name(folder));
-  }
-}
-
-void EventFile::copy(const fs::path& folder, const Mark& mark, const fs::path& destination) {
-  for (const fs::path& file : event_files(folder)) {
-    if (file <= folder / mark.file) fs::copy_file(file, destination / file.filename());
-  }
-  fs::resize_file(destination / mark.file, mark.bytes);
-}
-
-void EventFile::announce_restart(const Mark& mark) {
-  written_.highest_step = mark.highest_step;
-  if (mark.highest_step == INT64_MAX) return;
+  auto events = std::make_unique<EventFile>(folder);
+  events->written_.highest_step = mark.highest_step;
+  if (mark.highest_step == INT64_MAX) return events;
+  // A TensorBoard that is already running is to forget the later steps. It takes the first start that it reads for that
+  // of the run, and only later ones for restarts.
   Message start;
   start.integer(event::step, mark.highest_step + 1);
   start.message(event::session_log, Message().integer(session_log::status, status_start));
-  // TensorBoard takes the first that it reads for the start of the run, and only later ones for restarts.
-  write(start);
-  write(start);
+  events->write(start);
+  events->write(start);
+  return events;
 }
 
 void EventFile::write(Message event) {

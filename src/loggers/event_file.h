@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,13 +33,10 @@ class EventFile {
 
   /// Whether `folder` has the events of `mark`.
   static bool reaches(const std::filesystem::path& folder, const Mark& mark);
-  /// Takes a folder that does back to `mark`. Files that have later events are kept under names that TensorBoard
-  /// ignores.
-  static void rewind(const std::filesystem::path& folder, const Mark& mark);
-  /// Or copies its events up to there into another.
-  static void copy(const std::filesystem::path& folder, const Mark& mark, const std::filesystem::path& destination);
-  /// Tells a TensorBoard that is already running to forget the steps after `mark`.
-  void announce_restart(const Mark& mark);
+  /// A new file in `folder` that follows the events of `mark`, which `origin` has. From another folder, they are
+  /// copied. In the same one, files that have later events are kept under names that TensorBoard ignores.
+  static std::unique_ptr<EventFile> resume(const std::filesystem::path& origin, const Mark& mark,
+                                           const std::filesystem::path& folder);
 
  private:
   void write(Message event);

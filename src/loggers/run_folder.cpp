@@ -16,11 +16,9 @@ namespace fs = std::filesystem;
 constexpr std::string_view version_prefix = "version_";
 constexpr const char* branch_infix = ".branch_";
 
-std::optional<std::uint32_t> as_number(std::string_view digits) { return parse_number<std::uint32_t>(digits); }
-
 std::optional<std::uint32_t> number_after(std::string_view prefix, const fs::path& folder) {
   const std::string name = folder.filename();
-  return name.starts_with(prefix) ? as_number(name.substr(prefix.size())) : std::nullopt;
+  return name.starts_with(prefix) ? parse_number<std::uint32_t>(name.substr(prefix.size())) : std::nullopt;
 }
 
 /// Of several processes that race for a number, each gets its own.
@@ -56,7 +54,7 @@ std::string experiment_path(const std::string& experiment, const std::optional<s
 std::vector<fs::path> run_folders(const fs::path& experiment, const std::optional<std::string>& version) {
   std::vector<fs::path> folders;
   if (version)
-    folders.push_back(experiment / (as_number(*version) ? text("{}{}", version_prefix, *version) : *version));
+    folders.push_back(experiment / text("{}{}", parse_number<std::uint32_t>(*version) ? version_prefix : "", *version));
   const fs::path parent = version ? folders.front().parent_path() : experiment;
   const std::string branch_prefix = version ? folders.front().filename().string() + branch_infix : "";
   if (!fs::is_directory(parent)) return folders;

@@ -51,10 +51,7 @@ void TensorBoardLogger::log_image(std::string_view key, const Image& image, std:
 }
 
 Value TensorBoardLogger::state_dict() {
-  const detail::EventFile::Mark mark = event_file().mark();
-  const Value::Dict events{
-      {"bytes", mark.bytes}, {"checksum", mark.checksum}, {"file", mark.file}, {"highest_step", mark.highest_step}};
-  return Value::Dict{{"events", events}, {"folder", log_dir()->string()}};
+  return Value::Dict{{"events", detail::to_value(event_file().mark())}, {"folder", log_dir()->string()}};
 }
 
 void TensorBoardLogger::load_state_dict(const Value& state) {
@@ -91,10 +88,8 @@ detail::EventFile& TensorBoardLogger::event_file() {
   if (events_ && !origin_) return *events_;
   const std::filesystem::path folder = *log_dir();
   const std::unique_ptr<Origin> origin = std::move(origin_);
-  if (origin && origin->folder == folder) detail::EventFile::rewind(folder, origin->mark);
-  if (origin && origin->folder != folder) detail::EventFile::copy(origin->folder, origin->mark, folder);
-  events_ = std::make_unique<detail::EventFile>(folder);
-  if (origin) events_->announce_restart(origin->mark);
+  events_ = origin ? detail::EventFile::resume(origin->folder, origin->mark, folder)
+                   : std::make_unique<detail::EventFile>(folder);
   return *events_;
 }
 
