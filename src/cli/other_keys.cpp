@@ -6,7 +6,7 @@
 #include "base/messages.h"
 #include "cli/saved_run.h"
 #include "config/json.h"
-#include "config/yaml_scalar.h"
+#include "config/yaml_reader.h"
 
 namespace fulgur::detail {
 namespace {

@@ -8,7 +8,6 @@
 #include "base/messages.h"
 #include "base/scope.h"
 #include "config/json.h"
-#include "config/yaml_scalar.h"
 
 namespace fulgur::detail {
 namespace {
@@ -52,23 +51,30 @@ std::size_t end_of_reference(const std::string& source, std::size_t start) {
   fail(R"(its "${{" is never closed. Add the brace, or write \${{ for the two characters themselves.)");
 }
 
-/// `tree` with `replace` applied to each text that has a `${`, which it is told the path of.
-Value map_references(const Value& tree, const std::string& path,
-                     const std::function<Value(const std::string&, const std::string&)>& replace) {
+/// A list or dict with `change` applied to each of its parts, which it is told the path of. Anything else stays as it
+/// is.
+Value map_parts(const Value& tree, const std::string& path,
+                const std::function<Value(const Value&, const std::string&)>& change) {
   const auto below = [&](const std::string& key) { return path.empty() ? key : text("{}.{}", path, key); };
   if (const auto* items = tree.get_if<Value::List>()) {
     Value::List mapped;
-    for (const Value& item : *items)
-      mapped.push_back(map_references(item, below(std::to_string(mapped.size())), replace));
+    for (const Value& item : *items) mapped.push_back(change(item, below(std::to_string(mapped.size()))));
     return mapped;
   }
   if (const auto* entries = tree.get_if<Value::Dict>()) {
     Value::Dict mapped;
-    for (const auto& [key, value] : *entries) mapped.emplace_back(key, map_references(value, below(key), replace));
+    for (const auto& [key, value] : *entries) mapped.emplace_back(key, change(value, below(key)));
     return mapped;
   }
+  return tree;
+}
+
+/// `tree` with `replace` applied to each text that has a `${`.
+Value map_references(const Value& tree, const std::string& path,
+                     const std::function<Value(const std::string&, const std::string&)>& replace) {
   const auto* words = tree.get_if<std::string>();
-  return words && words->find("${") != std::string::npos ? replace(*words, path) : tree;
+  if (words && words->find("${") != std::string::npos) return replace(*words, path);
+  return map_parts(tree, path, [&](const Value& part, const auto& at) { return map_references(part, at, replace); });
 }
 
 std::string escaped(std::string source) {
@@ -150,9 +156,7 @@ class Interpolator {
     std::string target = base.empty() ? reference.substr(dots) : text("{}.{}", base, reference.substr(dots));
     std::ranges::replace(target, '[', '.');
     std::erase(target, ']');
-    const auto [value, is_literal] = look_up(target);
-    if (is_literal) return value;
-    return map_references(value, target, [&](const auto& source, const auto& path) { return expand(source, path); });
+    return look_up(target);
   }
 
   static Value variable(const std::string& arguments) {
@@ -163,18 +167,17 @@ class Interpolator {
     return parse_yaml(arguments.substr(comma + 1), "its default").value;
   }
 
-  std::pair<Value, bool> look_up(const std::string& target) const {
+  /// A default is taken literally.
+  Value look_up(const std::string& target) {
     const Path path = path_of(target);
     for (const Layer& layer : std::views::reverse(layers_)) {
-      if (std::optional<Value> found = value_in(layer, path, section_)) return {*std::move(found), false};
+      if (const std::optional<Value> found = value_in(layer, path, section_))
+        return map_references(*found, target, std::bind_front(&Interpolator::expand, this));
     }
-    const Value* initial = value_at(&defaults_, path);
-    if (initial == nullptr) {
-      fail(
-          R"(${{{:.100}}} refers to nothing in the config. Correct it, or write \${{ for the two characters themselves.)",
-          target);
-    }
-    return {*initial, true};
+    if (const Value* initial = value_at(&defaults_, path)) return *initial;
+    fail(
+        R"(${{{:.100}}} refers to nothing in the config. Correct it, or write \${{ for the two characters themselves.)",
+        target);
   }
 
   std::span<const Layer> layers_;
@@ -241,18 +244,8 @@ Value VariableUses::restored(const Value& value, const std::string& route, bool 
     const Value read = plain_yaml_scalar(use.value);
     if (words ? *words == use.value : read == value || spelled(read) == spelled(value)) return use.reference;
   }
-  if (const auto* items = value.get_if<Value::List>()) {
-    Value::List result;
-    for (const Value& item : *items) result.push_back(restored(item, route, only_texts));
-    return result;
-  }
-  if (const auto* entries = value.get_if<Value::Dict>()) {
-    Value::Dict result;
-    for (const auto& [key, entry] : *entries)
-      result.emplace_back(key, restored(entry, text("{}.{}", route, key), only_texts));
-    return result;
-  }
-  return words ? with_parts_restored(*words, option) : value;
+  if (words) return with_parts_restored(*words, option);
+  return map_parts(value, route, [&](const Value& part, const auto& path) { return restored(part, path, only_texts); });
 }
 
 // A flag's text may stand for a whole list or dict.

@@ -7,7 +7,6 @@
 #include "base/terminal.h"
 #include "config/interpolation.h"
 #include "config/json.h"
-#include "config/yaml_scalar.h"
 
 namespace fulgur::detail {
 namespace {
@@ -101,13 +100,11 @@ void merge_class(const Option& classes, Value& current, const Given& given) {
   for (const auto& [key, value] : *entries) {
     const Given part = given.child(key, value);
     if (key == "class_path") continue;
-    if (key == "dict_kwargs") {
-      assign(classes, current, "init_args", part);
-      continue;
-    }
-    require(is_flat || key == "init_args" || key.starts_with("init_args."), "{} is neither class_path nor init_args.{}",
-            part.where(), did_you_mean(key, keys).empty() ? " Put it under init_args." : did_you_mean(key, keys));
-    assign(classes, current, key, part);
+    const std::string route = key == "dict_kwargs" ? "init_args" : key;
+    require(is_flat || route == "init_args" || route.starts_with("init_args."),
+            "{} is neither class_path nor init_args.{}", part.where(),
+            did_you_mean(key, keys).empty() ? " Put it under init_args." : did_you_mean(key, keys));
+    assign(classes, current, route, part);
   }
 }
 
@@ -225,24 +222,18 @@ void arrive(const Option& option, Value& current, bool appends, const Given& giv
   apply(option, current, {parsed, parsed.document.value});
 }
 
-/// For the model and the data, which the program has fixed. Returns whether `name` is a key of a class.
-bool assign_own_class(const Option& options, Value& current, std::string_view name, std::string_view rest,
-                      const Given& given) {
-  if (name == "class_path") {
-    require(class_name(read_text(given.value, given.where())) == options.class_name,
-            "{} is {:.200}, but this program has a {} there. Name that, or remove class_path.", given.where(),
-            to_json(given.value), options.class_name);
-  }
-  // Lightning passes both on as arguments.
-  const bool has_arguments = name == "init_args" || name == "dict_kwargs";
-  if (has_arguments) assign(options, current, rest, given);
-  return has_arguments || name == "class_path";
-}
-
 void assign_field(const Option& options, Value& current, std::string_view name, std::string_view rest,
                   const Given& given) {
   const Option* field = find_part(options, name);
-  if (!field && !options.class_name.empty() && assign_own_class(options, current, name, rest, given)) return;
+  // The program has fixed the classes of the model and the data.
+  const bool has_own_class = !field && !options.class_name.empty();
+  if (has_own_class && name == "class_path") {
+    return require(class_name(read_text(given.value, given.where())) == options.class_name,
+                   "{} is {:.200}, but this program has a {} there. Name that, or remove class_path.", given.where(),
+                   to_json(given.value), options.class_name);
+  }
+  // Lightning passes both on as arguments.
+  if (has_own_class && (name == "init_args" || name == "dict_kwargs")) return assign(options, current, rest, given);
   if (!field) return pass_over(options, name, given);
   if (current.is_null()) current = initial_fields(options);
   if (rest.empty() && given.is_null() && options.nulls_reset && !field->nullable) {

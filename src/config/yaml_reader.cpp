@@ -1,8 +1,11 @@
 #include "config/yaml_reader.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <deque>
 #include <fstream>
+#include <limits>
+#include <optional>
 #include <set>
 #include <sstream>
 #include <system_error>
@@ -16,7 +19,6 @@
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "config/json.h"
-#include "config/yaml_scalar.h"
 
 namespace fulgur::detail {
 namespace {
@@ -25,14 +27,10 @@ namespace {
 constexpr std::string_view plain_tag = "?";
 constexpr std::string_view quoted_tag = "!";
 
-struct Problem : std::runtime_error {
-  Problem(int at, const std::string& what) : std::runtime_error(what), line(at) {}
-  int line;
-};
-
+/// The error starts with the line, and `parse_yaml` puts the source before it.
 template <class... Args>
 void check(bool condition, int line, fmt::format_string<const Args&...> pattern, const Args&... args) {
-  if (!condition) throw Problem(line, text(pattern, args...));
+  if (!condition) fail("{}: {}", line, text(pattern, args...));
 }
 
 void check_depth(std::size_t depth, int line) {
@@ -64,6 +62,24 @@ struct Node {
   std::vector<Child> children{};
 };
 
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> choices) {
+  return std::ranges::find(choices, word) != choices.end();
+}
+
+std::optional<Value> number_of(std::string digits) {
+  const std::string sign = digits.starts_with('-') ? "-" : "";
+  if (digits.find_first_of("+-") == 0) digits.erase(0, 1);
+  if (is_one_of(digits, {".inf", ".Inf", ".INF"})) return *parse_number<double>(sign + "inf");
+  if (digits.find_first_of("0123456789.") != 0 || digits.starts_with("._")) return std::nullopt;
+  std::erase(digits, '_');
+  if (digits.starts_with("0x") || digits.starts_with("0o")) {
+    if (digits.find('-') != std::string::npos) return std::nullopt;
+    return parse_number<std::int64_t>(sign + digits.substr(2), digits[1] == 'x' ? 16 : 8);
+  }
+  if (const auto whole = parse_number<std::int64_t>(sign + digits)) return *whole;
+  return parse_number<double>(sign + digits);
+}
+
 std::string short_tag(const std::string& tag) {
   constexpr std::string_view standard = "tag:yaml.org,2002:";
   return tag.starts_with(standard) ? "!!" + tag.substr(standard.size()) : tag;
@@ -88,10 +104,10 @@ Value tagged_scalar(const std::string& tag, const std::string& spelling, int lin
 /// Turns the parser's events into nodes. yaml-cpp's own tree would hide duplicate keys.
 class TreeBuilder : public YAML::EventHandler {
  public:
-  const std::optional<Child>& root() const { return root_; }
+  const Child* root() const { return top_.children.empty() ? nullptr : &top_.children.front(); }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
-    check(!root_, mark.line + 1, "a second document starts here. Keep one in each file.");
+    check(root() == nullptr, mark.line + 1, "a second document starts here. Keep one in each file.");
   }
   void OnDocumentEnd() override {}
 
@@ -140,7 +156,7 @@ class TreeBuilder : public YAML::EventHandler {
   };
 
   void open(Node::Kind kind, int line, YAML::anchor_t anchor) {
-    check_depth(open_.size() + 1, line);
+    check_depth(open_.size(), line);
     open_.push_back({line, &nodes_.emplace_back(Node{.kind = kind}), anchor});
   }
 
@@ -153,11 +169,7 @@ class TreeBuilder : public YAML::EventHandler {
   void add(Child child, YAML::anchor_t anchor) {
     check_count(nodes_.size() / 2, child.line);  // Up to half of the nodes are keys.
     if (anchor != YAML::NullAnchor) anchors_[anchor] = child.node;
-    if (open_.empty()) {
-      root_ = child;
-    } else {
-      open_.back().node->children.push_back(child);
-    }
+    open_.back().node->children.push_back(child);
   }
 
   /// A dict's entries, from its keys and values in turn.
@@ -201,9 +213,10 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   std::deque<Node> nodes_;
-  std::vector<Open> open_;
+  /// Its only child is the document.
+  Node top_;
+  std::vector<Open> open_{{0, &top_, YAML::NullAnchor}};
   std::map<YAML::anchor_t, const Node*> anchors_;
-  std::optional<Child> root_;
   std::size_t merged_values_ = 0;
 };
 
@@ -268,22 +281,32 @@ std::string diagnosis(const YAML::Exception& error, std::string_view content) {
 
 }  // namespace
 
-YamlDocument parse_yaml(std::string_view content, std::string_view source) try {
+Value plain_yaml_scalar(const std::string& word) {
+  if (is_one_of(word, {"", "~", "null", "Null", "NULL"})) return {};
+  if (is_one_of(word, {"true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON"})) return true;
+  if (is_one_of(word, {"false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"})) return false;
+  if (is_one_of(word, {".nan", ".NaN", ".NAN"})) return std::numeric_limits<double>::quiet_NaN();
+  return number_of(word).value_or(word);
+}
+
+YamlDocument parse_yaml(std::string_view content, std::string_view source) {
   require(content.size() <= max_yaml_bytes,
           "{}: it is larger than the limit of {} MiB for YAML. Check that this is the right file.", printable(source),
           max_yaml_bytes >> 20U);
-  std::istringstream stream(prepared(std::string(content)));
-  YAML::Parser parser(stream);
-  TreeBuilder builder;
-  while (parser.HandleNextDocument(builder)) {
+  try {
+    std::istringstream stream(prepared(std::string(content)));
+    YAML::Parser parser(stream);
+    TreeBuilder builder;
+    while (parser.HandleNextDocument(builder)) {
+    }
+    YamlDocument document;
+    if (builder.root()) document.value = Expansion{document}.expand(*builder.root(), "", 0);
+    return document;
+  } catch (const Error& error) {
+    fail("{}:{}", printable(source), error.what());
+  } catch (const YAML::Exception& error) {
+    fail("{}:{}: this is not valid YAML: {}", printable(source), error.mark.line + 1, diagnosis(error, content));
   }
-  YamlDocument document;
-  if (builder.root()) document.value = Expansion{document}.expand(*builder.root(), "", 0);
-  return document;
-} catch (const Problem& problem) {
-  fail("{}:{}: {}", printable(source), problem.line, problem.what());
-} catch (const YAML::Exception& error) {
-  fail("{}:{}: this is not valid YAML: {}", printable(source), error.mark.line + 1, diagnosis(error, content));
 }
 
 YamlDocument read_yaml_file(const std::filesystem::path& path) {

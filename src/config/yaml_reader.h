@@ -27,6 +27,9 @@ struct YamlDocument {
   std::map<std::string, std::string, std::less<>> spellings{};
 };
 
+/// What `word` means in YAML when it has no quotes: null, a bool, a number, or else itself.
+Value plain_yaml_scalar(const std::string& word);
+
 /// Numbers are YAML 1.2's, and may have underscores; `yes`, `no`, `on` and `off` are bools, as they are to PyYAML.
 /// Times and dates stay text. Errors start with `source:line:`.
 YamlDocument parse_yaml(std::string_view content, std::string_view source);

@@ -8,7 +8,6 @@
 
 #include "base/messages.h"
 #include "config/yaml_reader.h"
-#include "config/yaml_scalar.h"
 #include "formats/whole_file.h"
 #include "loggers/keys.h"
 

@@ -56,18 +56,6 @@ Value container_to_value(const T& container) {
   }
 }
 
-template <class T>
-Value struct_to_value(const T& object) {
-  static_assert(std::is_aggregate_v<T>,
-                "A hyperparameter is a number, bool, string, path, enum, Amount or Duration, or an optional, container "
-                "or plain struct of those. Keep other members out of the struct.");
-  Value::Dict fields;
-  boost::pfr::for_each_field(object, [&]<std::size_t I>(const auto& field, std::integral_constant<std::size_t, I>) {
-    fields.emplace_back(boost::pfr::get_name<I, T>(), to_value(field));
-  });
-  return fields;
-}
-
 /// Describes `object` as a tree. A plain struct becomes a `Dict` under the names of its fields.
 template <class T>
 Value to_value(const T& object) {
@@ -91,7 +79,15 @@ Value to_value(const T& object) {
   } else if constexpr (std::ranges::range<T> || TupleLike<T>) {
     return container_to_value(object);
   } else {
-    return struct_to_value(object);
+    static_assert(
+        std::is_aggregate_v<T>,
+        "A hyperparameter is a number, bool, string, path, enum, Amount or Duration, or an optional, container "
+        "or plain struct of those. Keep other members out of the struct.");
+    Value::Dict fields;
+    boost::pfr::for_each_field(object, [&]<std::size_t I>(const auto& field, std::integral_constant<std::size_t, I>) {
+      fields.emplace_back(boost::pfr::get_name<I, T>(), to_value(field));
+    });
+    return fields;
   }
 }
 
