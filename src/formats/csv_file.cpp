@@ -59,17 +59,8 @@ void warn_of_lookalikes(const std::string& path, const std::vector<std::string>&
 
 }  // namespace
 
-CsvFile::CsvFile(const std::filesystem::path& path, CsvOptions options)
+CsvFile::CsvFile(const std::filesystem::path& path, std::optional<std::string> bytes, CsvOptions options)
     : path_(path.string()), options_(std::move(options)) {
-  read([&] { return read_whole_file(path, max_csv_bytes); });
-}
-
-CsvFile::CsvFile(const std::filesystem::path& path, std::string bytes, CsvOptions options)
-    : path_(path.string()), options_(std::move(options)) {
-  read([&] { return std::move(bytes); });
-}
-
-void CsvFile::read(const std::function<std::string()>& bytes) {
   const char decimal = options_.decimal.value_or('.');
   require(decimal == '.' || decimal == ',', "Table: decimal is {:?}. Set it to '.' or ','.", decimal);
   const char delimiter = options_.delimiter.value_or(',');
@@ -77,7 +68,7 @@ void CsvFile::read(const std::function<std::string()>& bytes) {
           "Table: delimiter is {:?}, which has another meaning. Set it to what stands between cells.", delimiter);
   require_at_least("Table", "skip_lines", options_.skip_lines.value_or(0), 0);
   try {
-    layout_ = read_layout(bytes(), options_);
+    layout_ = read_layout(bytes ? *std::move(bytes) : read_whole_file(path, max_csv_bytes), options_);
   } catch (const Error& error) {
     fail("Can't read {:?}: {}", path_, error.what());
   }

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -27,9 +26,9 @@ class CsvFile {
     long double highest;
   };
 
-  CsvFile(const std::filesystem::path& path, CsvOptions options);
-  /// For a file that has been read already. `path` only names it.
-  CsvFile(const std::filesystem::path& path, std::string bytes, CsvOptions options);
+  CsvFile(const std::filesystem::path& path, CsvOptions options) : CsvFile(path, std::nullopt, std::move(options)) {}
+  /// Given the `bytes` of a file that has been read already, `path` only names it.
+  CsvFile(const std::filesystem::path& path, std::optional<std::string> bytes, CsvOptions options);
 
   std::size_t size() const { return layout_.rows.size(); }
   const std::vector<std::string>& named_columns() const { return named_columns_; }
@@ -59,7 +58,6 @@ class CsvFile {
     std::optional<std::size_t> ambiguous_row;
   };
 
-  void read(const std::function<std::string()>& bytes);
   std::vector<std::size_t> columns_named(std::string_view name) const;
   std::string_view cell(std::size_t row, std::size_t column) const;
   /// A cell that names a class.

@@ -22,10 +22,7 @@ class Machine {
 
   Pickle run() {
     for (auto opcode = input_.read<std::uint8_t>(); opcode != '.'; opcode = input_.read<std::uint8_t>()) {
-      if (!push_atom(opcode) && !build_container(opcode) && !build_object(opcode) && !manage_stack(opcode)) {
-        fail("its pickle is damaged: 0x{:02x} at byte {} is no opcode that torch.save writes.", opcode,
-             input_.position() - 1);
-      }
+      perform(opcode);
       require(pickle_.nodes.size() <= pickle_.max_values && ++steps_ <= 4 * pickle_.max_values,
               "its pickle has more than {} values, which is the limit.", pickle_.max_values);
       take(0);
@@ -35,9 +32,10 @@ class Machine {
   }
 
  private:
-  bool push_atom(std::uint8_t opcode) {
+  void perform(std::uint8_t opcode) {
     switch (opcode) {
         // clang-format off
+      // Atoms
       case 'N':  return push(none);
       case 0x88: return push({.kind = Kind::Bool, .integer = 1});
       case 0x89: return push({.kind = Kind::Bool, .integer = 0});
@@ -60,14 +58,8 @@ class Machine {
       case 'B':  return push({.kind = Kind::Bytes, .bytes = counted<std::uint32_t>()});
       case 0x8E:
       case 0x96: return push({.kind = Kind::Bytes, .bytes = counted<std::uint64_t>()});
-      default:   return false;
-        // clang-format on
-    }
-  }
 
-  bool build_container(std::uint8_t opcode) {
-    switch (opcode) {
-        // clang-format off
+      // Containers
       case ']':
       case 0x8F: return push({.kind = Kind::List});
       case ')':  return push({.kind = Kind::Tuple});
@@ -84,13 +76,24 @@ class Machine {
       case 0x90: return extend(Kind::List, pop_to_mark());
       case 's':  return extend(Kind::Dict, pop(2));
       case 'u':  return extend(Kind::Dict, pairs(pop_to_mark()));
-      default:   return false;
-        // clang-format on
-    }
-  }
 
-  bool build_object(std::uint8_t opcode) {
-    switch (opcode) {
+      // The stack and the memo
+      case 0x80: return expect(input_.read<std::uint8_t>() <= 5);
+      case 0x95: input_.read<std::uint64_t>(); return;  // A frame is only a hint for buffering.
+      case '(':  return marks_.push_back(stack_.size());
+      case '0':  if (!marks_.empty() && marks_.back() == stack_.size()) { marks_.pop_back(); } else { pop(); } return;
+      case '1':  pop_to_mark(); return;
+      case '2':  return push(top());
+      case 'p':  return remember(number<std::uint32_t>(line()));
+      case 'q':  return remember(input_.read<std::uint8_t>());
+      case 'r':  return remember(input_.read<std::uint32_t>());
+      case 0x94: return remember(static_cast<std::uint32_t>(memo_.size()));
+      case 'g':  return recall(number<std::uint32_t>(line()));
+      case 'h':  return recall(input_.read<std::uint8_t>());
+      case 'j':  return recall(input_.read<std::uint32_t>());
+        // clang-format on
+
+      // Objects
       case 'c': {
         const std::string module = line();
         return push_global(module, line());
@@ -111,35 +114,15 @@ class Machine {
         const Id attributes = pop();
         expect(pickle_[top()].kind == Kind::Object);
         pickle_.nodes[top()].items[PickleNode::Attributes] = attributes;
-        return true;
+        return;
       }
       case 'Q':
         return push({.kind = Kind::Foreign, .items = {pop()}});
       case 'P':
         return push({.kind = Kind::Foreign, .items = {add({.kind = Kind::Text, .bytes = line()})}});
       default:
-        return false;
-    }
-  }
-
-  bool manage_stack(std::uint8_t opcode) {
-    switch (opcode) {
-        // clang-format off
-      case 0x80: expect(input_.read<std::uint8_t>() <= 5); return true;
-      case 0x95: input_.read<std::uint64_t>(); return true;  // A frame is only a hint for buffering.
-      case '(':  marks_.push_back(stack_.size()); return true;
-      case '0':  if (!marks_.empty() && marks_.back() == stack_.size()) { marks_.pop_back(); } else { pop(); } return true;
-      case '1':  pop_to_mark(); return true;
-      case '2':  return push(top());
-      case 'p':  return remember(number<std::uint32_t>(line()));
-      case 'q':  return remember(input_.read<std::uint8_t>());
-      case 'r':  return remember(input_.read<std::uint32_t>());
-      case 0x94: return remember(static_cast<std::uint32_t>(memo_.size()));
-      case 'g':  return recall(number<std::uint32_t>(line()));
-      case 'h':  return recall(input_.read<std::uint8_t>());
-      case 'j':  return recall(input_.read<std::uint32_t>());
-      default:   return false;
-        // clang-format on
+        fail("its pickle is damaged: 0x{:02x} at byte {} is no opcode that torch.save writes.", opcode,
+             input_.position() - 1);
     }
   }
 
@@ -183,49 +166,45 @@ class Machine {
     return static_cast<Id>(pickle_.nodes.size() - 1);
   }
 
-  bool push(Id id) {
-    stack_.push_back(id);
-    return true;
-  }
-
-  bool push(PickleNode node) { return push(add(std::move(node))); }
-  bool push_integer(std::int64_t value) { return push({.kind = Kind::Integer, .integer = value}); }
+  void push(Id id) { stack_.push_back(id); }
+  void push(PickleNode node) { push(add(std::move(node))); }
+  void push_integer(std::int64_t value) { push({.kind = Kind::Integer, .integer = value}); }
 
   /// An integer beyond 64 bits is kept as the call that would make it.
-  bool push_large_integer(PickleNode digits) {
+  void push_large_integer(PickleNode digits) {
     const Id arguments = add({.kind = Kind::Tuple, .items = {add(std::move(digits))}});
-    return push_object(add({.kind = Kind::Global, .bytes = "builtins.int"}), arguments);
+    push_object(add({.kind = Kind::Global, .bytes = "builtins.int"}), arguments);
   }
 
-  bool push_long(std::string bytes) {
+  void push_long(std::string bytes) {
     if (bytes.size() > 8) return push_large_integer({.kind = Kind::Bytes, .bytes = std::move(bytes)});
     bytes.resize(8, !bytes.empty() && static_cast<unsigned char>(bytes.back()) >= 0x80 ? '\xFF' : '\0');
     std::int64_t value = 0;
     std::memcpy(&value, bytes.data(), sizeof value);
-    return push_integer(value);
+    push_integer(value);
   }
 
-  bool push_decimal(std::string digits) {
+  void push_decimal(std::string digits) {
     if (digits == "00" || digits == "01") return push({.kind = Kind::Bool, .integer = digits[1] - '0'});
     if (digits.ends_with('L')) digits.pop_back();
     if (const auto value = parse_number<std::int64_t>(digits)) return push_integer(*value);
-    return push_large_integer({.kind = Kind::Text, .bytes = std::move(digits)});
+    push_large_integer({.kind = Kind::Text, .bytes = std::move(digits)});
   }
 
-  bool push_global(std::string_view module, std::string_view name) {
+  void push_global(std::string_view module, std::string_view name) {
     expect(module.size() + name.size() <= 256);
     if (module == "__builtin__") module = "builtins";  // Protocols before 3 use Python 2's names.
     if (module == "copy_reg") module = "copyreg";
-    return push({.kind = Kind::Global, .bytes = text("{}.{}", module, name)});
+    push({.kind = Kind::Global, .bytes = text("{}.{}", module, name)});
   }
 
-  bool push_object(Id callable, Id arguments) {
+  void push_object(Id callable, Id arguments) {
     expect(pickle_[arguments].kind == Kind::Tuple);
-    return push({.kind = Kind::Object, .items = {callable, arguments, none, none, none}});
+    push({.kind = Kind::Object, .items = {callable, arguments, none, none, none}});
   }
 
   /// Adds to the container on top of the stack, or to that part of an object such as an OrderedDict.
-  bool extend(Kind kind, const std::vector<Id>& items) {
+  void extend(Kind kind, const std::vector<Id>& items) {
     Id target = top();
     if (pickle_[target].kind == Kind::Object) {
       const auto part = kind == Kind::List ? PickleNode::Elements : PickleNode::Entries;
@@ -237,7 +216,6 @@ class Machine {
     }
     expect(pickle_[target].kind == kind);
     std::ranges::copy(items, std::back_inserter(pickle_.nodes[target].items));
-    return true;
   }
 
   std::vector<Id> pairs(std::vector<Id> items) const {
@@ -270,16 +248,15 @@ class Machine {
     return pop(count);
   }
 
-  bool remember(std::uint32_t key) {
+  void remember(std::uint32_t key) {
     expect(memo_.size() <= pickle_.max_values);
     memo_[key] = top();
-    return true;
   }
 
-  bool recall(std::uint32_t key) {
+  void recall(std::uint32_t key) {
     const auto found = memo_.find(key);
     expect(found != memo_.end());
-    return push(found->second);
+    push(found->second);
   }
 
   static constexpr Id none = 0;
