@@ -188,15 +188,13 @@ class TreeBuilder : public YAML::EventHandler {
     return entries;
   }
 
-  static bool is_merge(const Child& entry) { return entry.key->plain && entry.key->spelling == "<<"; }
-
   /// A dict's own keys win over merged ones, and of those the earlier win.
   std::vector<Child> merged(const std::vector<Child>& entries) {
     std::set<std::string_view> taken;
     for (const Child& entry : entries) taken.insert(entry.key->spelling);
     std::vector<Child> result;
     for (const Child& entry : entries) {
-      if (!is_merge(entry)) {
+      if (!entry.key->plain || entry.key->spelling != "<<") {
         result.push_back(entry);
         continue;
       }

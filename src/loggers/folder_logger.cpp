@@ -53,16 +53,12 @@ void FolderLogger::log_hyperparams(const Value& hparams) {
     (known == hparams_.end() ? hparams_.emplace_back() : *known) = entry;
   }
   is_tentative_ = false;
-  write_hparams();
-}
-
-// Other values that are in the file describe the folder's earlier rows and checkpoints, and so are kept.
-void FolderLogger::write_hparams() {
   const std::filesystem::path folder = *log_dir();
   const std::string content = to_yaml(hparams_);
   const std::optional<std::string> own = std::exchange(written_hparams_, content);
   make_folder(folder);
   std::filesystem::path path = folder / "hparams.yaml";
+  // Other values that are in the file describe the folder's earlier rows and checkpoints, and so are kept.
   if (exists(path) && !has_content(path, content) && !(own && has_content(path, *own))) {
     if (is_evaluating_) {
       for (int number = 0; exists(path) && !has_content(path, content); ++number)

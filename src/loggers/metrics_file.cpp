@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 #include <utility>
+#include <vector>
 
 #include "base/checksum.h"
 #include "base/messages.h"
@@ -87,11 +88,11 @@ MetricsFile::MetricsFile(fs::path path, const fs::path& source, std::int64_t row
 
 void MetricsFile::append(const CsvRow& row) {
   repair();
-  std::vector<std::string> unknown;
+  std::string addition;
   for (const auto& [column, cell] : row) {
-    if (!places_.contains(column)) unknown.push_back(column);
+    if (places_.try_emplace(column, places_.size()).second) addition += ',' + quoted_if_needed(column);
   }
-  if (!unknown.empty()) add_columns(unknown);
+  if (!addition.empty()) extend_header(addition);
   file_->write(line_of(row));
   journal_.append(row);
   written_.add(row);
@@ -99,13 +100,8 @@ void MetricsFile::append(const CsvRow& row) {
 
 // Writing the file again for each new column would take quadratic time. If they come that fast, the header grows in
 // place, and the earlier rows stay short until `tidy`.
-void MetricsFile::add_columns(const std::vector<std::string>& columns) {
+void MetricsFile::extend_header(const std::string& addition) {
   constexpr std::int64_t small = 4096;
-  std::string addition;
-  for (const std::string& column : columns) {
-    places_.emplace(column, places_.size());
-    addition += ',' + quoted_if_needed(column);
-  }
   if (!file_ || file_->size() < small || file_->size() >= 2 * rewritten_size_) return rewrite();
   if (std::ssize(addition) > room_) return rewrite(std::max(header_size_, small));
   std::fstream header(path_, std::ios::binary | std::ios::in | std::ios::out);

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "base/file.h"
 #include "loggers/row_journal.h"
@@ -40,7 +39,7 @@ class MetricsFile {
   bool is_untouched() const { return !file_ || file_->is_untouched(); }
 
  private:
-  void add_columns(const std::vector<std::string>& columns);
+  void extend_header(const std::string& addition);
   /// Leaves `room` blank lines after the header, for it to grow into.
   void rewrite(std::int64_t room = 0);
   void repair();

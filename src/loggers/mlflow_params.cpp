@@ -52,11 +52,6 @@ std::string python_repr(const Value& value) {
   return "None";
 }
 
-std::string python_str(const Value& value) {
-  const auto* string = value.get_if<std::string>();
-  return string ? as_utf8(*string) : python_repr(value);
-}
-
 }  // namespace
 
 std::vector<std::pair<std::string, std::string>> mlflow_params(const Value::Dict& hparams) {
@@ -65,7 +60,8 @@ std::vector<std::pair<std::string, std::string>> mlflow_params(const Value::Dict
   for (const auto& [key, value] : flattened(hparams)) {
     const auto* items = value.get_if<Value::List>();
     if (!items || items->empty() || !std::ranges::all_of(*items, is_dict)) {
-      params.emplace_back(key, python_str(value));
+      const auto* string = value.get_if<std::string>();
+      params.emplace_back(key, string ? as_utf8(*string) : python_repr(value));
       continue;
     }
     Value::Dict numbered;

@@ -28,20 +28,16 @@ std::optional<std::uint64_t> take_varint(std::string_view& bytes) {
 
 }  // namespace
 
-Message& Message::integer(int field, std::int64_t number) {
-  add_varint(key_of(field, wire::varint));
-  add_varint(number);
-  return *this;
-}
+Message& Message::integer(int field, std::int64_t number) { return varint(key_of(field, wire::varint)).varint(number); }
 
 Message& Message::float32(int field, float number) {
-  add_varint(key_of(field, wire::fixed32));
+  varint(key_of(field, wire::fixed32));
   append_bytes(bytes_, number);
   return *this;
 }
 
 Message& Message::float64(int field, double number) {
-  add_varint(key_of(field, wire::fixed64));
+  varint(key_of(field, wire::fixed64));
   append_bytes(bytes_, number);
   return *this;
 }
@@ -51,15 +47,15 @@ Message& Message::packed(int field, std::span<const double> numbers) {
 }
 
 Message& Message::string(int field, std::string_view content) {
-  add_varint(key_of(field, wire::sized));
-  add_varint(content.size());
+  varint(key_of(field, wire::sized)).varint(content.size());
   bytes_ += content;
   return *this;
 }
 
-void Message::add_varint(std::uint64_t number) {
+Message& Message::varint(std::uint64_t number) {
   for (; number >= 0x80; number >>= 7U) bytes_ += static_cast<char>(number | 0x80U);
   bytes_ += static_cast<char>(number);
+  return *this;
 }
 
 std::optional<Field> take_field(std::string_view& message) {

@@ -23,7 +23,7 @@ class Message {
   const std::string& bytes() const { return bytes_; }
 
  private:
-  void add_varint(std::uint64_t number);
+  Message& varint(std::uint64_t number);
 
   std::string bytes_;
 };

@@ -11,13 +11,6 @@ constexpr Seconds first_pause(0.25);
 /// How long a flush waits for one more attempt at a service that it had given up on.
 constexpr Seconds second_chance(2);
 
-/// The program's handlers stay on its own threads, and a closed connection raises no SIGPIPE.
-void block_signals() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-}
-
 }  // namespace
 
 void Sender::start() {
@@ -53,7 +46,11 @@ bool Sender::note_success() {
 }
 
 void Sender::work() {
-  block_signals();
+  // The program's handlers stay on its own threads, and a closed connection raises no SIGPIPE.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+
   Lock lock(mutex_);
   for (Seconds pause = first_pause;;) {
     changed_.wait(lock, [this] { return stopping_ || !is_done(); });

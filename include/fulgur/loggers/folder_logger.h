@@ -49,8 +49,6 @@ class FolderLogger : public Logger {
   friend void look_first_into(Logger& logger, const std::filesystem::path& folder);
   friend void share_run_folder(Logger& logger, std::span<const std::shared_ptr<Logger>> others);
 
-  void write_hparams();
-
   bool follows_trainer_;
   std::filesystem::path save_dir_;
   std::filesystem::path name_;
