@@ -23,20 +23,24 @@ Unreadable::Unreadable(int error_number) : Error(cause_and_remedy(error_number))
 // On NFS, a file that is deleted while it is open turns stale.
 bool Unreadable::is_missing() const { return error_number_ == ENOENT || error_number_ == ESTALE; }
 
-Input::Input(std::istream& stream) : stream_(stream), size_(stream.seekg(0, std::ios::end).tellg()) {
-  require(!stream_.seekg(0).fail(), "it is not a regular file.");
+Input::Input(std::istream& stream) : size_(stream.seekg(0, std::ios::end).tellg()) {
+  require(!stream.seekg(0).fail(), "it is not a regular file.");
+  fetch_ = [&stream, next = std::uint64_t{0}](std::uint64_t position, std::span<char> bytes) mutable {
+    if (position != next) stream.seekg(static_cast<std::streamoff>(position));
+    if (stream.read(bytes.data(), std::ssize(bytes)).bad()) throw Unreadable(errno);
+    require(!stream.fail(), "it has become shorter while it was read, at byte {}.", position);
+    next = position + bytes.size();
+  };
 }
 
 void Input::seek(std::uint64_t position) {
   require(position <= size_, "it is truncated or damaged: it points to byte {}, but has only {}.", position, size_);
-  stream_.seekg(static_cast<std::streamoff>(position_ = position));
+  position_ = position;
 }
 
 void Input::read_into(void* destination, std::uint64_t count) {
   require_available(count);
-  stream_.read(static_cast<char*>(destination), static_cast<std::streamsize>(count));
-  if (stream_.bad()) throw Unreadable(errno);
-  require(!stream_.fail(), "it has become shorter while it was read, at byte {}.", position_);
+  fetch_(position_, {static_cast<char*>(destination), count});
   position_ += count;
 }
 

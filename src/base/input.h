@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <istream>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -33,6 +34,10 @@ class Unreadable : public Error {
 /// Bytes that can't be trusted. No read goes past the end or allocates more than there is; it throws instead.
 class Input {
  public:
+  /// Fills all of `bytes` with those from `position` on, or throws.
+  using Fetch = std::function<void(std::uint64_t position, std::span<char> bytes)>;
+
+  Input(std::uint64_t size, Fetch fetch) : size_(size), fetch_(std::move(fetch)) {}
   explicit Input(std::istream& stream);
 
   std::uint64_t size() const { return size_; }
@@ -59,8 +64,8 @@ class Input {
   MappedFile* mapping = nullptr;
 
  private:
-  std::istream& stream_;
   std::uint64_t size_;
+  Fetch fetch_;
   std::uint64_t position_ = 0;
 };
 

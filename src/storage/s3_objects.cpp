@@ -27,6 +27,7 @@ std::int64_t seconds_of(const std::string& http_date) {
 
 struct Block {
   S3Object object;
+  std::uint64_t start = 0;
   std::string bytes{};
 };
 
@@ -47,66 +48,8 @@ std::optional<Block> fetch_block(const S3Name& name, std::uint64_t start, std::u
   const bool starts_there = range.empty() ? start == 0 : range.starts_with(text("bytes {}-", start));
   if (!starts_there || reply.body.size() != std::min(count, object.size - start))
     fail_s3(request, {{.body = "it sent other bytes than those asked for"}});
-  return Block{object, std::move(reply.body)};
+  return Block{object, start, std::move(reply.body)};
 }
-
-/// An object as a stream. Its blocks grow for as long as it is read in order.
-class ObjectBuffer final : public std::streambuf {
- public:
-  ObjectBuffer(S3Name name, Block first) : name_(std::move(name)), object_(first.object) {
-    show(0, std::move(first.bytes));
-  }
-
- protected:
-  std::streamsize xsgetn(char* destination, std::streamsize count) override {
-    wanted_until_ = position() + count;
-    return std::streambuf::xsgetn(destination, count);
-  }
-
-  int_type underflow() override {
-    const std::uint64_t start = position();
-    if (start >= object_.size) return traits_type::eof();
-    const std::uint64_t wanted = std::max(wanted_until_, start) - start;
-    auto block =
-        fetch_block(name_, start, std::clamp(std::max(wanted, 2 * bytes_.size()), first_block_bytes, transfer_bytes));
-    if (!block || block->object.etag != object_.etag || block->object.size != object_.size)
-      throw Unreadable(Unreadable(ENOENT), "it was replaced or deleted while it was read. Try again.");
-    show(start, std::move(block->bytes));
-    return traits_type::to_int_type(bytes_.front());
-  }
-
-  pos_type seekoff(off_type offset, std::ios::seekdir from, std::ios::openmode mode) override {
-    if (from != std::ios::beg) offset += static_cast<off_type>(from == std::ios::cur ? position() : object_.size);
-    return seekpos(offset, mode);
-  }
-
-  // The block stays, since a reader first looks for the end and then comes back.
-  pos_type seekpos(pos_type target, std::ios::openmode) override {
-    const auto place = static_cast<std::uint64_t>(static_cast<off_type>(target));
-    const bool is_in_block = place >= start_ && place < start_ + bytes_.size();
-    elsewhere_ = is_in_block ? std::nullopt : std::optional(place);
-    setg(eback(), is_in_block ? eback() + (place - start_) : egptr(), egptr());
-    return target;
-  }
-
- private:
-  std::uint64_t position() const { return elsewhere_.value_or(start_ + (gptr() - eback())); }
-
-  void show(std::uint64_t start, std::string bytes) {
-    start_ = start;
-    bytes_ = std::move(bytes);
-    elsewhere_.reset();
-    setg(bytes_.data(), bytes_.data(), bytes_.data() + bytes_.size());
-  }
-
-  S3Name name_;
-  S3Object object_;
-  std::uint64_t start_ = 0;
-  std::string bytes_;
-  /// The position, if that is outside the block.
-  std::optional<std::uint64_t> elsewhere_;
-  std::uint64_t wanted_until_ = 0;
-};
 
 /// XML can't hold every key, so listings encode them as forms do.
 std::string decoded_key(std::string key) {
@@ -144,15 +87,26 @@ std::optional<S3Object> find_object(const S3Name& name) {
 }
 
 void read_object(const S3Name& name, const std::function<void(Input&)>& use) {
-  std::optional<Block> first = fetch_block(name, 0, first_block_bytes);
-  if (!first && has_objects(name))
+  std::optional<Block> block = fetch_block(name, 0, first_block_bytes);
+  if (!block && has_objects(name))
     throw Unreadable(Unreadable(ENOENT),
                      "it is a folder, and neither a whole checkpoint nor a model. Name a file in it.");
-  if (!first) throw Unreadable(ENOENT);
-  ObjectBuffer buffer(name, std::move(*first));
-  std::istream stream(&buffer);
-  stream.exceptions(std::ios::badbit);  // The stream would swallow the buffer's errors.
-  Input input(stream);
+  if (!block) throw Unreadable(ENOENT);
+  Input input(block->object.size, [&](std::uint64_t position, std::span<char> rest) {
+    while (!rest.empty()) {
+      if (position < block->start || position >= block->start + block->bytes.size()) {
+        // Blocks grow for as long as the object is read.
+        const std::uint64_t wanted = std::max(rest.size(), 2 * block->bytes.size());
+        std::optional<Block> next = fetch_block(name, position, std::clamp(wanted, first_block_bytes, transfer_bytes));
+        if (!next || next->object.etag != block->object.etag || next->object.size != block->object.size)
+          throw Unreadable(Unreadable(ENOENT), "it was replaced or deleted while it was read. Try again.");
+        block = std::move(next);
+      }
+      const std::size_t copied = block->bytes.copy(rest.data(), rest.size(), position - block->start);
+      position += copied;
+      rest = rest.subspan(copied);
+    }
+  });
   use(input);
 }
 
