@@ -199,14 +199,9 @@ void S3Upload::send_buffer() {
   buffer_.clear();
 }
 
-bool S3Upload::finish(Existing existing) {
-  return existing == Existing::Refuse ? finish_if({"If-None-Match: *"}) : finish_if({});
-}
-
-bool S3Upload::finish_in_place_of(const S3Object& earlier) { return finish_if({"If-Match: " + earlier.etag}); }
-
-bool S3Upload::finish_if(std::vector<std::string> conditions) {
-  S3Request request{.method = "PUT", .name = name_, .headers = std::move(conditions)};
+bool S3Upload::finish(Existing existing, const std::optional<S3Object>& expected) {
+  S3Request request{.method = "PUT", .name = name_};
+  if (existing == Existing::Refuse) request.headers = {expected ? "If-Match: " + expected->etag : "If-None-Match: *"};
   if (upload_id_.empty()) {
     request.headers.push_back(text("{}: {}", write_id_header, write_id_));
   } else {

@@ -50,17 +50,14 @@ class S3Upload {
   /// In place of `write`. The server copies the bytes itself.
   void copy_from(const S3Name& source);
 
-  /// False if the name is taken, and `existing` refuses that.
-  [[nodiscard]] bool finish(Existing existing);
-  /// False unless the name still has that object.
-  [[nodiscard]] bool finish_in_place_of(const S3Object& earlier);
+  /// With `Existing::Refuse`, false unless the name has just what is `expected`: that object, or none.
+  [[nodiscard]] bool finish(Existing existing, const std::optional<S3Object>& expected = {});
 
   const std::string& write_id() const { return write_id_; }
 
  private:
   S3Request next_part();
   void send_buffer();
-  bool finish_if(std::vector<std::string> conditions);
 
   S3Name name_;
   std::string write_id_;

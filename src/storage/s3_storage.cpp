@@ -90,7 +90,7 @@ void S3Storage::replace(const Location& file, const std::function<void(const Sin
   const S3Name name = S3Name::of(file);
   S3Upload upload(name);
   fill([&](std::string_view bytes) { upload.write(bytes); });
-  S3Claim::renew_around(name);
+  renew_claims_around(name);
   require_free(existing == Existing::Replace || !is_file(file));
   const bool replaces_folder = is_whole_folder(name);
   if (replaces_folder) move_aside(name);
@@ -100,7 +100,7 @@ void S3Storage::replace(const Location& file, const std::function<void(const Sin
 
 void S3Storage::publish(const Location& partial, const Location& folder, Existing existing) const {
   const S3Name name = S3Name::of(folder);
-  S3Claim::renew_around(name);
+  renew_claims_around(name);
   if (is_file(folder)) {
     require_free(existing == Existing::Replace);
     move_aside(name);
@@ -116,14 +116,14 @@ void S3Storage::publish(const Location& partial, const Location& folder, Existin
 
 void S3Storage::remove(const Location& file, const Location& /*root*/) const {
   const S3Name name = S3Name::of(file);
-  S3Claim::renew_around(name);
+  renew_claims_around(name);
   erase(name);
 }
 
 std::shared_ptr<void> S3Storage::lock(const Location& folder, Sharing sharing) const {
   const S3Name name = S3Name::of(folder);
   has_objects(name);  // A wrong bucket or missing right to list shows before the training rather than after it.
-  return S3Claim::try_to_take(name, sharing);
+  return try_to_claim(name, sharing);
 }
 
 std::vector<Storage::Location> S3Storage::list(const Location& folder, std::int64_t depth) const {
