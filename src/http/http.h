@@ -40,7 +40,7 @@ struct HttpSettings {
 };
 
 struct HttpRequest {
-  std::string method = "GET";
+  std::string method = "GET";  ///< Or POST, PUT or DELETE.
   std::string url{};
   /// Each as "Name: value".
   std::vector<std::string> headers{};
@@ -70,7 +70,8 @@ struct CurlPlugin {
   std::optional<Url> (*parse)(const std::string& url);
   std::string (*escape)(std::string_view word);
   std::string (*unescape)(const std::string& word);
-  bool (*is_same_server)(const std::string& from, const std::string& to);
+  /// Whether credentials for the address `from` may follow a redirect to `to`.
+  bool (*keeps_credentials)(const std::string& from, const std::string& to);
 };
 
 /// None unless `url` is a well-formed http or https address without a query or a fragment.
@@ -79,11 +80,6 @@ inline std::optional<Url> parse_http_url(const std::string& url) { return plugin
 /// `word` as a value in a query.
 inline std::string url_encoded(std::string_view word) { return plugin<CurlPlugin>().escape(word); }
 inline std::string url_decoded(const std::string& word) { return plugin<CurlPlugin>().unescape(word); }
-
-/// Whether credentials for the address `from` may follow a redirect to `to`.
-inline bool keeps_credentials(const std::string& from, const std::string& to) {
-  return plugin<CurlPlugin>().is_same_server(from, to);
-}
 
 /// One connection, kept open between requests, for one thread at a time. It goes through the proxy that the
 /// environment names.

@@ -1,11 +1,13 @@
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
+#include <cctype>
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/messages.h"
 #include "http/http.h"
-#include "http/proxy.h"
 
 namespace fulgur::detail {
 namespace {
@@ -61,6 +63,34 @@ void trust_only(CURL* handle, const std::string& path) {
     curl_easy_setopt(handle, file, is_folder ? nullptr : path.c_str());
   for (const CURLoption folder : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH})
     curl_easy_setopt(handle, folder, is_folder ? path.c_str() : nullptr);
+}
+
+/// The name in lower case goes first, even if its value is empty.
+std::string proxy_variable(std::string name) {
+  if (const char* value = std::getenv(name.c_str())) return value;
+  // A web server sets HTTP_PROXY for its scripts from a header of the request.
+  if (name == "http_proxy" && std::getenv("REQUEST_METHOD") != nullptr) return "";
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  const char* value = std::getenv(name.c_str());
+  return value ? value : "";
+}
+
+/// Reads the environment by the rules of Python's clients. Returns the proxy's address, or nothing if there is none.
+std::string set_proxy(CURL* handle, const Origin& origin) {
+  const std::string own = proxy_variable(origin.scheme + "_proxy");
+  std::string address = own.empty() ? proxy_variable("all_proxy") : own;
+  const std::string listed = proxy_variable("no_proxy");
+  // libcurl matches hosts only, so an entry with a port matches nothing unless that is taken off.
+  const std::string suffix = ':' + origin.port;
+  std::vector<std::string> hosts;
+  for (std::string_view entry : split(listed, ',')) {
+    entry = trim(entry);
+    if (entry.ends_with(suffix) && std::ranges::count(entry, ':') == 1) entry.remove_suffix(suffix.size());
+    hosts.emplace_back(entry);
+  }
+  curl_easy_setopt(handle, CURLOPT_PROXY, address.c_str());
+  curl_easy_setopt(handle, CURLOPT_NOPROXY, join(hosts, ",").c_str());
+  return address;
 }
 
 CURL* new_handle() {
@@ -119,7 +149,7 @@ std::string escape(std::string_view word) {
 
 std::string unescape(const std::string& word) { return adopt(curl_easy_unescape(nullptr, word.c_str(), 0, nullptr)); }
 
-bool is_same_server(const std::string& from, const std::string& to) {
+bool keeps_credentials(const std::string& from, const std::string& to) {
   const Origin old = origin_of(from);
   const Origin next = origin_of(to);
   if (lowercase(old.host) != lowercase(next.host)) return false;
@@ -182,7 +212,7 @@ HttpReply CurlConnection::send(const HttpRequest& request) {
     curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &location);
     if (!settings_.follows_redirects || reply.status / 100 != 3 || location == nullptr) return reply;
     if (const std::string scheme = origin_of(location).scheme; scheme != "http" && scheme != "https") return reply;
-    if (!is_same_server(next.url, location)) set_credentials(handle, {});
+    if (!keeps_credentials(next.url, location)) set_credentials(handle, {});
     next.url = location;
     // Only this status says that the request has been carried out. After the others, a GET would lose its body.
     if (reply.status == 303) {
@@ -196,10 +226,7 @@ HttpReply CurlConnection::send(const HttpRequest& request) {
 HttpReply CurlConnection::send_once(const HttpRequest& request) {
   CURL* handle = handle_.get();
   HttpReply reply;
-  const Origin origin = origin_of(request.url);
-  const ProxyChoice proxy = proxy_for(origin.scheme, origin.port);
-  curl_easy_setopt(handle, CURLOPT_PROXY, proxy.address.c_str());
-  curl_easy_setopt(handle, CURLOPT_NOPROXY, proxy.exceptions.c_str());
+  const std::string proxy = set_proxy(handle, origin_of(request.url));
   headers_.reset();
   for (const std::string& header : request.headers)
     headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
@@ -211,15 +238,13 @@ HttpReply CurlConnection::send_once(const HttpRequest& request) {
   // A signature covers the last body that was set, even for a GET.
   curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
   curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
-  curl_easy_setopt(handle, CURLOPT_NOBODY, request.method == "HEAD" ? 1L : 0L);
-  if (request.method != "HEAD") curl_easy_setopt(handle, has_body ? CURLOPT_POST : CURLOPT_HTTPGET, 1L);
+  curl_easy_setopt(handle, has_body ? CURLOPT_POST : CURLOPT_HTTPGET, 1L);
   const bool is_custom = request.method == "PUT" || request.method == "DELETE";
   curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, is_custom ? request.method.c_str() : nullptr);
   if (const CURLcode code = curl_easy_perform(handle); code != CURLE_OK) {
     const std::string cause = error_.front() != '\0' ? error_.data() : curl_easy_strerror(code);
     // libcurl quotes an address that it can't use, with its password.
-    const bool has_secret =
-        !proxy.address.empty() && cause.find("'" + proxy.address.substr(0, 100)) != std::string::npos;
+    const bool has_secret = !proxy.empty() && cause.find("'" + proxy.substr(0, 100)) != std::string::npos;
     return {.body = has_secret ? "the proxy's address is not of the form http://name:password@host:port" : cause};
   }
   curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply.status);
@@ -235,6 +260,6 @@ std::unique_ptr<CurlPlugin::Connection> new_connection(const HttpSettings& setti
 
 }  // namespace
 
-extern "C" const CurlPlugin fulgur_curl{new_connection, parse, escape, unescape, is_same_server};
+extern "C" const CurlPlugin fulgur_curl{new_connection, parse, escape, unescape, keeps_credentials};
 
 }  // namespace fulgur::detail

@@ -73,11 +73,12 @@ TEST_F(MLFlowLoggerTest, CredentialsDontFollowARedirectToAnotherServer) {
 }
 
 TEST_F(MLFlowLoggerTest, CredentialsFollowOnlyWithinAHost) {
+  const auto keeps_credentials = detail::plugin<detail::CurlPlugin>().keeps_credentials;
   for (const char* to : {"http://a.test/b", "http://A.test:80/", "https://a.test/", "https://a.test:443/"})
-    EXPECT_TRUE(detail::keeps_credentials("http://a.test/", to)) << to;
+    EXPECT_TRUE(keeps_credentials("http://a.test/", to)) << to;
   for (const char* to : {"http://b.test/", "http://b.a.test/", "http://a.test:81/", "https://a.test:80/"})
-    EXPECT_FALSE(detail::keeps_credentials("http://a.test/", to)) << to;
-  EXPECT_FALSE(detail::keeps_credentials("https://a.test/", "http://a.test/"));
+    EXPECT_FALSE(keeps_credentials("http://a.test/", to)) << to;
+  EXPECT_FALSE(keeps_credentials("https://a.test/", "http://a.test/"));
 }
 
 TEST_F(MLFlowLoggerTest, ARedirectInACircleOrToAFileIsNotFollowed) {
