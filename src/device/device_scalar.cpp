@@ -1,19 +1,14 @@
 #include "device/device_scalar.h"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include <ATen/ATen.h>
 
 #include "device/capabilities.h"
 
 namespace fulgur::detail {
-namespace {
-
-bool are_on_host(const DeviceScalar& left, const DeviceScalar& right) {
-  return !left.on_device().defined() && !right.on_device().defined();
-}
-
-}  // namespace
 
 DeviceScalar DeviceScalar::of(const at::Tensor& tensor) {
   if (tensor.is_cpu()) return tensor.item<double>();
@@ -39,24 +34,23 @@ DeviceScalar DeviceScalar::sent_to_host() const {
 
 // A number becomes a tensor too, since CUDA divides by a number by multiplying with its inverse. The result would then
 // depend on where a value happens to be, as it is on the host after a resume.
-DeviceScalar DeviceScalar::on_either_device(const DeviceScalar& left, const DeviceScalar& right,
-                                            at::Tensor (*op)(const at::Tensor&, const at::Tensor&)) {
-  const at::Tensor& like = left.tensor_.defined() ? left.tensor_ : right.tensor_;
+DeviceScalar DeviceScalar::with(const DeviceScalar& other, const auto& host_op, TensorOp op) const {
+  const at::Tensor& like = tensor_.defined() ? tensor_ : other.tensor_;
+  if (!like.defined()) return host_op(number_, other.number_);
   return DeviceScalar(
-      op(left.as_tensor(like.device(), like.scalar_type()), right.as_tensor(like.device(), like.scalar_type())));
+      op(as_tensor(like.device(), like.scalar_type()), other.as_tensor(like.device(), like.scalar_type())));
 }
 
 DeviceScalar operator+(const DeviceScalar& left, const DeviceScalar& right) {
-  return are_on_host(left, right) ? left.number_ + right.number_
-                                  : DeviceScalar::on_either_device(left, right, at::operator+);
+  return left.with(right, std::plus(), at::operator+);
 }
 
 DeviceScalar operator*(const DeviceScalar& left, const DeviceScalar& right) {
-  return are_on_host(left, right) ? left.number_ * right.number_ : DeviceScalar::on_either_device(left, right, at::mul);
+  return left.with(right, std::multiplies(), at::mul);
 }
 
 DeviceScalar operator/(const DeviceScalar& left, const DeviceScalar& right) {
-  return are_on_host(left, right) ? left.number_ / right.number_ : DeviceScalar::on_either_device(left, right, at::div);
+  return left.with(right, std::divides(), at::div);
 }
 
 DeviceScalar DeviceScalar::is_zero() const {
@@ -66,10 +60,9 @@ DeviceScalar DeviceScalar::is_zero() const {
 
 DeviceScalar DeviceScalar::combined(const DeviceScalar& other, Reduce reduce) const {
   if (reduce == Reduce::Mean || reduce == Reduce::Sum) return *this + other;
-  if (!are_on_host(*this, other))
-    return on_either_device(*this, other, reduce == Reduce::Min ? at::minimum : at::maximum);
-  if (std::isnan(other.number_)) return other;
-  return reduce == Reduce::Min ? std::min(number_, other.number_) : std::max(number_, other.number_);
+  if (!tensor_.defined() && !other.tensor_.defined() && std::isnan(other.number_)) return other;
+  return reduce == Reduce::Min ? with(other, std::ranges::min, at::minimum)
+                               : with(other, std::ranges::max, at::maximum);
 }
 
 }  // namespace fulgur::detail

@@ -43,9 +43,9 @@ class DeviceScalar {
  private:
   explicit DeviceScalar(at::Tensor tensor) : tensor_(std::move(tensor)) {}
 
-  /// For two of which at least one is on a device.
-  static DeviceScalar on_either_device(const DeviceScalar& left, const DeviceScalar& right,
-                                       at::Tensor (*op)(const at::Tensor&, const at::Tensor&));
+  using TensorOp = at::Tensor (*)(const at::Tensor&, const at::Tensor&);
+  /// `host_op` of the two if the host has both, and otherwise `op` on a device.
+  DeviceScalar with(const DeviceScalar& other, const auto& host_op, TensorOp op) const;
 
   mutable double number_ = 0;
   mutable at::Tensor tensor_;

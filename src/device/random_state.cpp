@@ -30,6 +30,14 @@ void set_state_of(at::Device device, const at::Tensor& state) {
   with_generator(device, [&](at::Generator& generator) { generator.set_state(state); });
 }
 
+/// The ranks that Fulgur starts begin with their leader's, so that `main` draws the same on all even without a seed.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it has to come before main draws
+const std::uint64_t first_seed = with_generator(at::kCPU, [](at::Generator generator) {
+  if (const std::uint64_t common = detail::seed_of_job(generator.current_seed()); common != generator.current_seed())
+    generator.set_current_seed(common);
+  return generator.current_seed();
+});
+
 }  // namespace
 
 void seed_everything(std::uint64_t seed) {
@@ -42,17 +50,6 @@ std::uint64_t global_seed() {
 }
 
 namespace detail {
-namespace {
-
-/// The ranks that Fulgur starts begin with their leader's, so that `main` draws the same on all even without a seed.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it has to come before main draws
-const std::uint64_t first_seed = with_generator(at::kCPU, [](at::Generator generator) {
-  if (const std::uint64_t common = seed_of_job(generator.current_seed()); common != generator.current_seed())
-    generator.set_current_seed(common);
-  return generator.current_seed();
-});
-
-}  // namespace
 
 bool is_seeded() { return global_seed() != first_seed; }
 
