@@ -159,12 +159,87 @@ bool keeps_credentials(const std::string& from, const std::string& to) {
 
 class CurlConnection final : public CurlPlugin::Connection {
  public:
-  CurlConnection(const HttpSettings& settings, std::function<bool()> cancelled);
+  CurlConnection(const HttpSettings& settings, std::function<bool()> cancelled)
+      : settings_(settings), cancelled_(std::move(cancelled)) {
+    CURL* handle = handle_.get();
+    curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(handle, CURLOPT_USERAGENT, "fulgur");
+    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, error_.data());
+    curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, collect_header);
+    curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, ask_to_cancel);
+    curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &cancelled_);
+    curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, connect_timeout_seconds);
+    curl_easy_setopt(handle, CURLOPT_TIMEOUT, static_cast<long>(settings.timeout_seconds));
+    curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_seconds));
 
-  HttpReply send(const HttpRequest& request) override;
+    if (!settings.aws_region.empty()) sign_for_s3(handle, settings.aws_region);
+    if (!settings.authority_file.empty()) trust_only(handle, settings.authority_file);
+    if (!settings.client_certificate_file.empty()) {
+      curl_easy_setopt(handle, CURLOPT_SSLCERT, settings.client_certificate_file.c_str());
+    }
+    if (!settings.verify_server) {
+      curl_easy_setopt(handle, CURLOPT_SSL_VERIFYPEER, 0L);
+      curl_easy_setopt(handle, CURLOPT_SSL_VERIFYHOST, 0L);
+    }
+  }
+
+  // libcurl could follow redirects itself, but would drop the credentials on the way from http to https, and before
+  // version 7.83 keep them for another port.
+  HttpReply send(const HttpRequest& request) override {
+    CURL* handle = handle_.get();
+    set_credentials(handle, settings_);
+    HttpRequest next = request;
+    for (int redirects = 0; redirects <= max_redirects; ++redirects) {
+      HttpReply reply = send_once(next);
+      const char* location = nullptr;
+      curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &location);
+      if (!settings_.follows_redirects || reply.status / 100 != 3 || location == nullptr) return reply;
+      if (const std::string scheme = origin_of(location).scheme; scheme != "http" && scheme != "https") return reply;
+      if (!keeps_credentials(next.url, location)) set_credentials(handle, {});
+      next.url = location;
+      // Only this status says that the request has been carried out. After the others, a GET would lose its body.
+      if (reply.status == 303) {
+        next.method = "GET";
+        next.body = {};
+      }
+    }
+    return {.body = text("more than {} redirects in a row", max_redirects)};
+  }
 
  private:
-  HttpReply send_once(const HttpRequest& request);
+  HttpReply send_once(const HttpRequest& request) {
+    CURL* handle = handle_.get();
+    HttpReply reply;
+    const std::string proxy = set_proxy(handle, origin_of(request.url));
+    headers_.reset();
+    for (const std::string& header : request.headers)
+      headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
+    curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers_.get());
+    curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
+    curl_easy_setopt(handle, CURLOPT_WRITEDATA, &reply.body);
+    curl_easy_setopt(handle, CURLOPT_HEADERDATA, &reply);
+    const bool has_body = request.method == "POST" || request.method == "PUT";
+    // A signature covers the last body that was set, even for a GET.
+    curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+    curl_easy_setopt(handle, has_body ? CURLOPT_POST : CURLOPT_HTTPGET, 1L);
+    const bool is_custom = request.method == "PUT" || request.method == "DELETE";
+    curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, is_custom ? request.method.c_str() : nullptr);
+    if (const CURLcode code = curl_easy_perform(handle); code != CURLE_OK) {
+      const std::string cause = error_.front() != '\0' ? error_.data() : curl_easy_strerror(code);
+      // libcurl quotes an address that it can't use, with its password.
+      const bool has_secret = !proxy.empty() && cause.find("'" + proxy.substr(0, 100)) != std::string::npos;
+      return {.body = has_secret ? "the proxy's address is not of the form http://name:password@host:port" : cause};
+    }
+    curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply.status);
+    curl_off_t retry_after = 0;
+    curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
+    reply.retry_after = std::chrono::seconds(retry_after);
+    return reply;
+  }
 
   HttpSettings settings_;
   std::function<bool()> cancelled_;
@@ -172,87 +247,6 @@ class CurlConnection final : public CurlPlugin::Connection {
   Owned<curl_slist> headers_{nullptr, curl_slist_free_all};
   Owned<CURL> handle_{new_handle(), curl_easy_cleanup};
 };
-
-CurlConnection::CurlConnection(const HttpSettings& settings, std::function<bool()> cancelled)
-    : settings_(settings), cancelled_(std::move(cancelled)) {
-  CURL* handle = handle_.get();
-  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(handle, CURLOPT_USERAGENT, "fulgur");
-  curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, error_.data());
-  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect);
-  curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, collect_header);
-  curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
-  curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, ask_to_cancel);
-  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &cancelled_);
-  curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, connect_timeout_seconds);
-  curl_easy_setopt(handle, CURLOPT_TIMEOUT, static_cast<long>(settings.timeout_seconds));
-  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_seconds));
-
-  if (!settings.aws_region.empty()) sign_for_s3(handle, settings.aws_region);
-  if (!settings.authority_file.empty()) trust_only(handle, settings.authority_file);
-  if (!settings.client_certificate_file.empty()) {
-    curl_easy_setopt(handle, CURLOPT_SSLCERT, settings.client_certificate_file.c_str());
-  }
-  if (!settings.verify_server) {
-    curl_easy_setopt(handle, CURLOPT_SSL_VERIFYPEER, 0L);
-    curl_easy_setopt(handle, CURLOPT_SSL_VERIFYHOST, 0L);
-  }
-}
-
-// libcurl could follow redirects itself, but would drop the credentials on the way from http to https, and before
-// version 7.83 keep them for another port.
-HttpReply CurlConnection::send(const HttpRequest& request) {
-  CURL* handle = handle_.get();
-  set_credentials(handle, settings_);
-  HttpRequest next = request;
-  for (int redirects = 0; redirects <= max_redirects; ++redirects) {
-    HttpReply reply = send_once(next);
-    const char* location = nullptr;
-    curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &location);
-    if (!settings_.follows_redirects || reply.status / 100 != 3 || location == nullptr) return reply;
-    if (const std::string scheme = origin_of(location).scheme; scheme != "http" && scheme != "https") return reply;
-    if (!keeps_credentials(next.url, location)) set_credentials(handle, {});
-    next.url = location;
-    // Only this status says that the request has been carried out. After the others, a GET would lose its body.
-    if (reply.status == 303) {
-      next.method = "GET";
-      next.body = {};
-    }
-  }
-  return {.body = text("more than {} redirects in a row", max_redirects)};
-}
-
-HttpReply CurlConnection::send_once(const HttpRequest& request) {
-  CURL* handle = handle_.get();
-  HttpReply reply;
-  const std::string proxy = set_proxy(handle, origin_of(request.url));
-  headers_.reset();
-  for (const std::string& header : request.headers)
-    headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
-  curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers_.get());
-  curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
-  curl_easy_setopt(handle, CURLOPT_WRITEDATA, &reply.body);
-  curl_easy_setopt(handle, CURLOPT_HEADERDATA, &reply);
-  const bool has_body = request.method == "POST" || request.method == "PUT";
-  // A signature covers the last body that was set, even for a GET.
-  curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
-  curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
-  curl_easy_setopt(handle, has_body ? CURLOPT_POST : CURLOPT_HTTPGET, 1L);
-  const bool is_custom = request.method == "PUT" || request.method == "DELETE";
-  curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, is_custom ? request.method.c_str() : nullptr);
-  if (const CURLcode code = curl_easy_perform(handle); code != CURLE_OK) {
-    const std::string cause = error_.front() != '\0' ? error_.data() : curl_easy_strerror(code);
-    // libcurl quotes an address that it can't use, with its password.
-    const bool has_secret = !proxy.empty() && cause.find("'" + proxy.substr(0, 100)) != std::string::npos;
-    return {.body = has_secret ? "the proxy's address is not of the form http://name:password@host:port" : cause};
-  }
-  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply.status);
-  curl_off_t retry_after = 0;
-  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
-  reply.retry_after = std::chrono::seconds(retry_after);
-  return reply;
-}
 
 std::unique_ptr<CurlPlugin::Connection> new_connection(const HttpSettings& settings, std::function<bool()> cancelled) {
   return std::make_unique<CurlConnection>(settings, std::move(cancelled));
