@@ -1,6 +1,5 @@
 #include <fulgur/base/amount.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/text.h"

@@ -3,6 +3,7 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include "base/scope.h"
 #include "device/random_state.h"
 #include "device/turn.h"
 
@@ -14,15 +15,13 @@ void with_own_thread_settings(c10::function_ref<void()> code);
 
 /// One trainer's states of LibTorch's generators, so that what it learns doesn't depend on other trainers. They stay
 /// in the generators until another trainer needs those. After the last trainer, the host has its own back.
-class OwnRandomState {
+class OwnRandomState : NonCopyable {
  public:
   /// Starts from the host's states.
   explicit OwnRandomState(at::Device device)
       : turn_([device] { return RandomState(device); }, /*on_all_threads=*/true), hosts_(device) {
     turn_.pause();
   }
-  OwnRandomState(const OwnRandomState&) = delete;
-  OwnRandomState& operator=(const OwnRandomState&) = delete;
   ~OwnRandomState() { turn_.resume(); }
 
   /// Puts them into the generators.

@@ -2,6 +2,7 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include "base/scope.h"
 #include "capture/recording.h"
 
 namespace fulgur::detail {
@@ -10,11 +11,8 @@ namespace fulgur::detail {
 using Receiver = c10::function_ref<void(const Entry&, std::span<at::Tensor>)>;
 
 /// One way to run a recording. The backward pass comes right after the forward pass, or not at all.
-class Executor {
+class Executor : NonCopyable {
  public:
-  Executor() = default;
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
   virtual ~Executor() = default;
 
   /// Does what must come before `run`, and computes nothing. Returns false if another executor has to run this phase.

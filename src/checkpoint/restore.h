@@ -7,6 +7,7 @@
 #include <fulgur/optim/optimization.h>
 #include <fulgur/state/state_dict.h>
 
+#include "base/scope.h"
 #include "checkpoint/checkpoint.h"
 #include "device/random_state.h"
 #include "distributed/replica.h"
@@ -39,11 +40,9 @@ void restore_loggers(const FitState& fit, const std::vector<std::shared_ptr<Logg
 
 /// A resume has to set the seed and the weights before `configure_optimizers`, and only then can it tell whether the
 /// optimizers fit. Unless it gets to `commit`, the end of this puts both back.
-class Rollback {
+class Rollback : NonCopyable {
  public:
   explicit Rollback(at::Device device) : random_state_(std::in_place, device) {}
-  Rollback(const Rollback&) = delete;
-  Rollback& operator=(const Rollback&) = delete;
   ~Rollback();
 
   /// Copies the module's tensors into the CPU's memory.

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/messages.h"
+#include "base/scope.h"
 #include "distributed/access.h"
 #include "distributed/file_transfer.h"
 #include "launch/environment.h"
@@ -17,15 +18,13 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A temporary folder for the ranks of one machine. The one that has made it fills it, and removes it.
-class Inbox {
+class Inbox : NonCopyable {
  public:
   explicit Inbox(const std::string& name)
       : path(fs::path(variable("TMPDIR").value_or("/tmp")) / name), is_own(::mkdir(path.c_str(), S_IRWXU) == 0) {
     require(is_own || errno == EEXIST, "Could not create the folder {:?}: {}.", path.string(),
             std::generic_category().message(errno));
   }
-  Inbox(const Inbox&) = delete;
-  Inbox& operator=(const Inbox&) = delete;
   ~Inbox() {
     std::error_code only_a_leftover;
     if (is_own) fs::remove_all(path, only_a_leftover);

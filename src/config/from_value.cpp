@@ -1,7 +1,5 @@
 #include <fulgur/config/from_value.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cmath>
 
 #include "base/messages.h"

@@ -18,7 +18,6 @@
 #include "base/location.h"
 #include "base/messages.h"
 #include "base/terminal.h"
-#include "config/json.h"
 
 namespace fulgur::detail {
 namespace {

@@ -9,18 +9,18 @@
 
 #include <fulgur/device/modes.h>
 
+#include "base/scope.h"
+
 namespace fulgur::detail {
 
 inline constexpr const char* cublas_workspace_variable = "CUBLAS_WORKSPACE_CONFIG";
 
 /// Sets LibTorch's determinism flags for as long as it lives, and words what LibTorch then reports.
-class DeterminismScope final : private c10::WarningHandler {
+class DeterminismScope final : private c10::WarningHandler, private NonCopyable {
  public:
   /// `where` describes the running hook and step. Flags whose option is unset are left alone.
   DeterminismScope(std::optional<Deterministic> mode, std::optional<bool> benchmark,
                    std::function<std::string()> where);
-  DeterminismScope(const DeterminismScope&) = delete;
-  DeterminismScope& operator=(const DeterminismScope&) = delete;
   ~DeterminismScope() override;
 
   /// Throws Fulgur's account of `error` if it is Strict mode's refusal of an op.

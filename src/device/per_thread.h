@@ -4,19 +4,18 @@
 #include <thread>
 #include <vector>
 
+#include "base/scope.h"
+
 namespace fulgur::detail {
 
 /// A member that lists its owner among the living objects of that type: for the thread that has made it, or for all.
 template <class Owner>
-class PerThread {
+class PerThread : NonCopyable {
  public:
   explicit PerThread(Owner* owner, bool on_all_threads = false) : owner_(owner), on_all_threads_(on_all_threads) {
     const std::scoped_lock lock(list().mutex);
     list().entries.push_back(this);
   }
-
-  PerThread(const PerThread&) = delete;
-  PerThread& operator=(const PerThread&) = delete;
 
   ~PerThread() {
     const std::scoped_lock lock(list().mutex);

@@ -6,6 +6,8 @@
 
 #include <fulgur/device/modes.h>
 
+#include "base/scope.h"
+
 namespace torch::nn {
 class Module;
 }
@@ -13,11 +15,9 @@ class Module;
 namespace fulgur::detail {
 
 /// Turns autocast on this thread to `type`, or off, for as long as it lives.
-class Autocast {
+class Autocast : NonCopyable {
  public:
   Autocast(at::DeviceType device, std::optional<at::ScalarType> type);
-  Autocast(const Autocast&) = delete;
-  Autocast& operator=(const Autocast&) = delete;
   ~Autocast();
 
  private:
@@ -30,11 +30,9 @@ class Autocast {
 void keep_wide(const at::Tensor& tensor);
 
 /// Carries out a `Precision` for as long as it lives.
-class PrecisionScope {
+class PrecisionScope : NonCopyable {
  public:
   PrecisionScope(Precision precision, at::DeviceType device);
-  PrecisionScope(const PrecisionScope&) = delete;
-  PrecisionScope& operator=(const PrecisionScope&) = delete;
   ~PrecisionScope();
 
   /// What floating-point tensors are converted to, if anything.

@@ -4,6 +4,8 @@
 
 #include <fulgur/state/state.h>
 
+#include "base/scope.h"
+
 namespace fulgur::detail {
 
 /// The states of LibTorch's default generators for the CPU and for one other device.
@@ -40,11 +42,9 @@ std::uint64_t peek_random();
 void branch_random_state(std::uint64_t key);
 
 /// Random numbers drawn within the scope don't move the streams that continue after it.
-class IsolatedRandomState {
+class IsolatedRandomState : NonCopyable {
  public:
   explicit IsolatedRandomState(at::Device device) : state_(device) {}
-  IsolatedRandomState(const IsolatedRandomState&) = delete;
-  IsolatedRandomState& operator=(const IsolatedRandomState&) = delete;
   ~IsolatedRandomState() { state_.apply(); }  // NOLINT(bugprone-exception-escape): a generator takes its own state back
 
  private:

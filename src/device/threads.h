@@ -3,17 +3,16 @@
 #include <cstdint>
 #include <optional>
 
+#include "base/scope.h"
 #include "launch/placement.h"
 
 namespace fulgur::detail {
 
 /// Sets the number of LibTorch's threads for as long as it lives.
-class ThreadScope {
+class ThreadScope : NonCopyable {
  public:
   /// Unless `threads` or the environment says how many, a rank gets at most its part of its node's cores.
   ThreadScope(std::optional<std::int64_t> threads, const Placement& placement);
-  ThreadScope(const ThreadScope&) = delete;
-  ThreadScope& operator=(const ThreadScope&) = delete;
   ~ThreadScope();
 
  private:

@@ -11,6 +11,8 @@
 #include <fulgur/device/modes.h>
 #include <fulgur/state/state.h>
 
+#include "base/scope.h"
+
 namespace torch::nn {
 class Module;
 }
@@ -19,11 +21,9 @@ namespace fulgur::detail {
 
 /// Brings a module and its batches to a device, and into a memory format. When it ends, the module goes back to the
 /// device that it came from.
-class Transfer {
+class Transfer : NonCopyable {
  public:
   Transfer(at::Device device, MemoryFormat format);
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
   ~Transfer();
 
   /// Comes first.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/scope.h"
 #include "device/per_thread.h"
 
 namespace fulgur::detail {
@@ -14,7 +15,7 @@ namespace fulgur::detail {
 /// starting order. So a user that waits has its values taken away while another runs. Each then finds the program's own
 /// at its start. Make this before the scopes, and `resume` it before they end.
 template <class Values>
-class Turn {
+class Turn : NonCopyable {
  public:
   /// Starts as running. `read` gives the values that are in force. It takes turns with the others of this thread, or
   /// else with those of all threads, whose calls must then not overlap.
@@ -25,9 +26,6 @@ class Turn {
     before_ = read_();
     resume();
   }
-
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
 
   ~Turn() {  // NOLINT(bugprone-exception-escape): the state takes back what it has given
     is_running_ = is_in_force_ = false;

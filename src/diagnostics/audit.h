@@ -8,6 +8,7 @@
 #include <fulgur/core/context.h>
 
 #include "base/file.h"
+#include "base/scope.h"
 #include "core/cursor.h"
 #include "distributed/replica.h"
 #include "libtorch/profiling.h"
@@ -16,12 +17,10 @@ namespace fulgur::detail {
 
 /// Writes fingerprints of what training does into `audit/`, in the form that docs/reference/reproducibility.md
 /// describes.
-class Audit {
+class Audit : NonCopyable {
  public:
   /// Collective.
   Audit(Context& context, const Cursor& cursor, NamedTensors parameters);
-  Audit(const Audit&) = delete;
-  Audit& operator=(const Audit&) = delete;
 
   /// In this order, for the rank whose turn it is.
   void step_begins(const AnyBatch& batch);

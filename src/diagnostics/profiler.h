@@ -10,21 +10,20 @@
 #include <fulgur/core/options.h>
 #include <fulgur/distributed/group.h>
 
+#include "base/scope.h"
 #include "libtorch/profiling.h"
 
 namespace fulgur::detail {
 
 /// Carries out the option `profiler` for one call of the Trainer.
-class Profiler {
+class Profiler : NonCopyable {
  public:
   /// Counts the time for which it lives towards `action`, less that of the spans within it. `profiler` may be null.
-  class Span {
+  class Span : NonCopyable {
    public:
     Span(Profiler* profiler, std::string_view action) : profiler_(profiler) {
       if (profiler_) profiler_->enter(action);
     }
-    Span(const Span&) = delete;
-    Span& operator=(const Span&) = delete;
     ~Span() {
       if (profiler_) profiler_->leave();
     }
@@ -35,8 +34,6 @@ class Profiler {
 
   Profiler(const TrainerOptions& options, Group group, at::Device device,
            std::function<std::filesystem::path()> trace_file);
-  Profiler(const Profiler&) = delete;
-  Profiler& operator=(const Profiler&) = delete;
 
   /// Between two batches, a trace starts or ends.
   void next_batch();

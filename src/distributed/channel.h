@@ -13,6 +13,7 @@
 
 #include <fulgur/base/choices.h>
 
+#include "base/scope.h"
 #include "distributed/shared_collectives.h"
 
 namespace fulgur::detail {
@@ -45,13 +46,11 @@ struct Pending {
 ///
 /// Tensors on the ranks' own devices travel by NCCL where there is one, and all others through the CPU, by Gloo, MPI or
 /// shared memory. So the tensors of one collective must be on the rank's own device on all ranks, or on none.
-class Channel {
+class Channel : NonCopyable {
  public:
   /// Collective. `members` are ranks in the job. Channels with the same members and `use` share an NCCL communicator.
   Channel(std::shared_ptr<ChannelContext> context, const ConnectOptions& connection, std::vector<std::int64_t> members,
           std::string_view use);
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
   ~Channel();
 
   std::int64_t rank() const;

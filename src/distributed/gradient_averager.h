@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/scope.h"
 #include "distributed/channel.h"
 #include "distributed/replica.h"
 
@@ -16,14 +17,12 @@ namespace fulgur::detail {
 ///
 /// c10d's own reducer rearranges its buckets after the first step, which changes the order of sums in a resumed run,
 /// and can't follow parameters that are frozen and thawed. Here the buckets depend only on which need a gradient.
-class GradientAverager {
+class GradientAverager : NonCopyable {
  public:
   /// Numbers that travel with the last bucket, and so cost no collective.
   static constexpr std::size_t extra_count = 5;
 
   GradientAverager(Group group, NamedTensors parameters);
-  GradientAverager(const GradientAverager&) = delete;
-  GradientAverager& operator=(const GradientAverager&) = delete;
   ~GradientAverager();
 
   /// Collective. Call it between backward passes.

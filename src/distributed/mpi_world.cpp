@@ -3,6 +3,7 @@
 #include <future>
 #include <numeric>
 
+#include "base/scope.h"
 #include "device/streams.h"
 #include "distributed/access.h"
 #include "distributed/channel.h"
@@ -28,7 +29,7 @@ c10::intrusive_ptr<c10d::Backend> connect_nccl_through(MpiStore& store, const Co
 
 }  // namespace
 
-struct MpiWorld::Parts {
+struct MpiWorld::Parts : private NonCopyable {
   Parts(const MpiCommunicator& communicator, Duration timeout)
       : mailbox(communicator, timeout.seconds()),
         context{.supervisor = mailbox,
@@ -38,8 +39,6 @@ struct MpiWorld::Parts {
                 .mailbox = &mailbox},
         store(c10::make_intrusive<MpiStore>(mailbox, context.timeout)) {}
 
-  Parts(const Parts&) = delete;
-  Parts& operator=(const Parts&) = delete;
   ~Parts() { store->close(); }
 
   /// Shared with the link, which may close later than these parts go.

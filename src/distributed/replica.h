@@ -8,6 +8,8 @@
 
 #include <fulgur/distributed/group.h>
 
+#include "base/scope.h"
+
 namespace torch::nn {
 class Module;
 }
@@ -31,12 +33,10 @@ void adopt_rank_zeros(const Group& group, NamedTensors tensors);
 
 /// While it lives, all ranks have rank 0's buffers, so that they evaluate the model that a checkpoint would hold. A
 /// buffer that is written to meanwhile stays as it then is.
-class BorrowedBuffers {
+class BorrowedBuffers : NonCopyable {
  public:
   /// Collective.
   BorrowedBuffers(const Group& group, const torch::nn::Module& module);
-  BorrowedBuffers(const BorrowedBuffers&) = delete;
-  BorrowedBuffers& operator=(const BorrowedBuffers&) = delete;
   ~BorrowedBuffers();
 
  private:

@@ -3,7 +3,6 @@
 // Numbers as spreadsheets and programs write them in a cell. `decimal` is '.' or ','.
 
 #include <optional>
-#include <string>
 #include <string_view>
 
 namespace fulgur::detail {

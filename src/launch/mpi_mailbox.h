@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/scope.h"
 #include "launch/mpi_link.h"
 #include "launch/supervisor.h"
 
@@ -16,15 +17,13 @@ namespace fulgur::detail {
 ///
 /// It has no thread of its own, since the program may not allow that one to call MPI. So a rank learns of a failure
 /// only within Fulgur's calls, where it looks whenever it waits.
-class MpiMailbox final : public Supervisor {
+class MpiMailbox final : public Supervisor, private NonCopyable {
  public:
   /// Tags below this one are the caller's.
   static constexpr int note_tag = MpiLink::last_tag;
 
   /// Collective. `timeout` is the most seconds to wait for another rank, here and later.
   MpiMailbox(const MpiCommunicator& communicator, double timeout);
-  MpiMailbox(const MpiMailbox&) = delete;
-  MpiMailbox& operator=(const MpiMailbox&) = delete;
   ~MpiMailbox() override { link_->release(); }
 
   MpiLink& link() { return *link_; }

@@ -5,20 +5,19 @@
 #include <functional>
 #include <string>
 
+#include "base/scope.h"
 #include "port/port.h"
 
 namespace fulgur::detail {
 
 /// Memory through which the processes of one machine show each other bytes, in rounds. In each, every member fills its
 /// slot, all meet, and each may read all slots until it next meets the others.
-class SharedSlots {
+class SharedSlots : NonCopyable {
  public:
   static constexpr std::size_t slot_bytes = 128U << 10U;
 
   /// Member 0 creates it, and the others join at its `address`. Throws an `Error` with the cause if that fails.
   SharedSlots(int member, int members, const std::string& address);
-  SharedSlots(const SharedSlots&) = delete;
-  SharedSlots& operator=(const SharedSlots&) = delete;
   ~SharedSlots();
   const std::string& address() const { return file_.address; }
 

@@ -8,6 +8,8 @@
 #include <ATen/core/Tensor.h>
 #include <torch/csrc/autograd/edge.h>
 
+#include "base/scope.h"
+
 namespace torch::autograd {
 struct AccumulateGrad;
 }
@@ -15,11 +17,9 @@ struct AccumulateGrad;
 namespace fulgur::detail {
 
 /// While it lives, a backward pass that this thread begins stays on it. Autograd would hand a GPU's part to another.
-class BackwardOnThisThread {
+class BackwardOnThisThread : NonCopyable {
  public:
   BackwardOnThisThread();
-  BackwardOnThisThread(const BackwardOnThisThread&) = delete;
-  BackwardOnThisThread& operator=(const BackwardOnThisThread&) = delete;
   ~BackwardOnThisThread();
 
  private:

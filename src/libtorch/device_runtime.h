@@ -3,6 +3,8 @@
 
 #include <c10/core/StreamGuard.h>
 
+#include "base/scope.h"
+
 namespace fulgur::detail {
 
 /// This thread's current stream on `device`.
@@ -18,11 +20,9 @@ void wait_for(c10::Device device);
 
 /// While it lives, `stream` and its device are current. Its work is ordered between what the stream that it displaces
 /// is given before and after.
-class StreamScope {
+class StreamScope : NonCopyable {
  public:
   explicit StreamScope(c10::Stream stream);
-  StreamScope(const StreamScope&) = delete;
-  StreamScope& operator=(const StreamScope&) = delete;
   ~StreamScope();
 
  private:

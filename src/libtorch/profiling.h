@@ -8,17 +8,17 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "base/scope.h"
+
 namespace fulgur::detail {
 
 /// Notes the outermost ops of this thread, and of the threads that run its backward pass. What an op calls in turn may
 /// return memory that is yet to be written.
-class OpLog {
+class OpLog : NonCopyable {
  public:
   using Describe = std::string (*)(const std::vector<at::Tensor>& results);
 
   explicit OpLog(Describe describe);
-  OpLog(const OpLog&) = delete;
-  OpLog& operator=(const OpLog&) = delete;
   ~OpLog();
 
   /// A name and a description for each op so far.
@@ -29,11 +29,9 @@ class OpLog {
 };
 
 /// Kineto's trace of all ops from now on, in Chrome's format.
-class KinetoTrace {
+class KinetoTrace : NonCopyable {
  public:
   explicit KinetoTrace(bool with_cuda_kernels);
-  KinetoTrace(const KinetoTrace&) = delete;
-  KinetoTrace& operator=(const KinetoTrace&) = delete;
   ~KinetoTrace();
 
   /// Named ranges, which nest.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/scope.h"
 #include "port/port.h"
 
 namespace fulgur::detail {
@@ -19,12 +20,10 @@ struct ChildCommand {
 
 /// A program that answers each request with a line, over a socket that is its standard input. It starts with
 /// signals blocked, and in a process group of its own, which a Ctrl-C in the terminal doesn't reach.
-class ChildProcess {
+class ChildProcess : NonCopyable {
  public:
   /// Throws if the program can't be started.
   explicit ChildProcess(ChildCommand command);
-  ChildProcess(const ChildProcess&) = delete;
-  ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess() { end(0); }
 
   /// The answer, without its line end. There is none if the process ends or `give_up` turns true before.

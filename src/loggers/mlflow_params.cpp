@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/messages.h"
-#include "config/json.h"
 #include "loggers/keys.h"
 
 namespace fulgur::detail {

@@ -1,6 +1,5 @@
 #include "loggers/mlflow_run.h"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 

@@ -1,10 +1,7 @@
 #include "loggers/summaries.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <ranges>
-#include <vector>
 
 #include "base/clock.h"
 #include "base/text.h"

@@ -1,7 +1,6 @@
 #include <fulgur/loggers/tensorboard_logger.h>
 
 #include "base/messages.h"
-#include "config/json.h"
 #include "loggers/event_file.h"
 #include "loggers/keys.h"
 #include "loggers/saved_state.h"

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "base/scope.h"
 #include "loops/device_settings.h"
 #include "loops/feed.h"
 #include "loops/log_router.h"
@@ -33,12 +34,10 @@ class BatchRunner {
 };
 
 /// Makes a batch the subject of hooks and of `log` for as long as it lives. Training has one for each own rank.
-class BatchScope {
+class BatchScope : NonCopyable {
  public:
   /// Shows the first of `items`. See `Tracker::begin_batch` for the rest.
   BatchScope(Event& event, LogRouter& logs, std::span<const Feed::Item> items, LoaderIndex loader, std::int64_t stamp);
-  BatchScope(const BatchScope&) = delete;
-  BatchScope& operator=(const BatchScope&) = delete;
   ~BatchScope();
 
   void show(std::int64_t index);

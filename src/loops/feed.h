@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include <fulgur/core/event.h>
 #include <fulgur/core/options.h>

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/scope.h"
 #include "diagnostics/audit.h"
 #include "diagnostics/stray_leaves.h"
 #include "loops/call_parts.h"
@@ -14,13 +15,11 @@
 namespace fulgur::detail {
 
 /// Turns the batch in scope into updates: the training step, the backward pass, optimizers and schedulers.
-class Updater final : private BatchWork, private ManualBackward, private StepObserver {
+class Updater final : private BatchWork, private ManualBackward, private StepObserver, private NonCopyable {
  public:
   /// Asks the module for its optimizers, and throws if they don't fit the options.
   /// It calls `count_step` after each step of an optimizer.
   Updater(CallParts& parts, std::function<void()> count_step);
-  Updater(const Updater&) = delete;
-  Updater& operator=(const Updater&) = delete;
   ~Updater();
 
   /// Collective. From now on, the gradients go through the reducer of the run's parallelism.

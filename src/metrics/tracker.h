@@ -5,12 +5,12 @@
 #include <map>
 #include <optional>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include <fulgur/data/any_batch.h>
 #include <fulgur/metrics/log_options.h>
 
+#include "base/scope.h"
 #include "distributed/own_ranks.h"
 #include "metrics/latest_values.h"
 #include "metrics/rank_reduction.h"
@@ -22,13 +22,11 @@ namespace fulgur::detail {
 /// Collects what one loop logs during one epoch, and keeps the `LatestValues` up to date with it.
 ///
 /// `log` never talks to other ranks. The loop calls the collective methods where something is about to read.
-class Tracker {
+class Tracker : NonCopyable {
  public:
   /// Callbacks see step values only from training. `latest` must not be cleared while the tracker has values.
   Tracker(LatestValues& latest, Group group, const OwnRanks& ranks, bool training)
       : latest_(latest), group_(std::move(group)), ranks_(ranks), training_(training) {}
-  Tracker(const Tracker&) = delete;
-  Tracker& operator=(const Tracker&) = delete;
   ~Tracker() { clear(); }
 
   bool is_for_training() const { return training_; }

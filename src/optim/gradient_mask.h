@@ -11,11 +11,9 @@ namespace fulgur::detail {
 /// Discards the gradients of a backward pass on a condition that only the device knows.
 ///
 /// A loss over no samples is NaN, and multiplying it by its weight of 0 would leave NaN in the gradients.
-class GradientMask {
+class GradientMask : NonCopyable {
  public:
   explicit GradientMask(std::vector<at::Tensor> parameters) : parameters_(std::move(parameters)) {}
-  GradientMask(const GradientMask&) = delete;
-  GradientMask& operator=(const GradientMask&) = delete;
   ~GradientMask();
 
   /// While the result lives, each gradient that reaches a parameter is zero if `discards`, a boolean, is true.

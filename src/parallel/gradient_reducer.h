@@ -4,6 +4,7 @@
 
 #include <fulgur/core/module_base.h>
 
+#include "base/scope.h"
 #include "device/device_scalar.h"
 #include "distributed/replica.h"
 
@@ -27,11 +28,8 @@ class BatchWork {
 
 /// Makes the gradients of all ranks into one during a `fit`. By itself it serves a process that trains alone. The
 /// methods are collective.
-class GradientReducer {
+class GradientReducer : NonCopyable {
  public:
-  GradientReducer() = default;
-  GradientReducer(const GradientReducer&) = delete;
-  GradientReducer& operator=(const GradientReducer&) = delete;
   virtual ~GradientReducer() = default;
 
   /// An optimizer has gained these. All ranks get the values of rank 0, and keep them alike from now on.

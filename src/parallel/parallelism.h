@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/scope.h"
 #include "checkpoint/format.h"
 #include "device/hardware.h"
 #include "distributed/own_ranks.h"
@@ -24,7 +25,7 @@ struct GradientSource {
 
 /// How the model and its gradients are spread over the ranks, for one call of the Trainer. The loops do the same
 /// whichever way that is. By itself it makes each process a rank with the whole model, and one process a group of one.
-class Parallelism {
+class Parallelism : NonCopyable {
  public:
   using Module = torch::nn::Module;
   using Code = c10::function_ref<void()>;
@@ -34,8 +35,6 @@ class Parallelism {
                                            const Hardware& hardware);
 
   Parallelism(const TrainerOptions& options, Group group, at::Device device);
-  Parallelism(const Parallelism&) = delete;
-  Parallelism& operator=(const Parallelism&) = delete;
   virtual ~Parallelism() = default;
 
   const OwnRanks& ranks() const { return ranks_; }

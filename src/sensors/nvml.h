@@ -5,6 +5,7 @@
 
 #include <fulgur/base/value.h>
 
+#include "base/scope.h"
 #include "sensors/driver_library.h"
 #include "sensors/nvml_types.h"
 
@@ -17,7 +18,7 @@ struct GpuIdentity {
 };
 
 /// NVIDIA's management library, started for as long as this lives. NVML counts its users, so others may use it too.
-class Nvml {
+class Nvml : NonCopyable {
  public:
   struct Gpu {
     nvml::Device device;  ///< Has the memory: a GPU, or a MIG instance of one.
@@ -25,8 +26,6 @@ class Nvml {
   };
 
   explicit Nvml(const std::string& library) : library_(library), error_(library_.start("nvmlInit_v2")) {}
-  Nvml(const Nvml&) = delete;
-  Nvml& operator=(const Nvml&) = delete;
   ~Nvml();
 
   /// Why NVML can't be used. Empty if it can.

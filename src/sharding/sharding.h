@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/scope.h"
 #include "libtorch/interceptor.h"
 #include "libtorch/tensors.h"
 #include "sharding/units.h"
@@ -10,12 +11,10 @@ namespace fulgur::detail {
 ///
 /// In a model's step, an op gets its arguments gathered. Elsewhere, as in an optimizer, an op that works element by
 /// element runs on this rank's rows, and only the others gather. Gathering is collective.
-class Sharding final : private Interceptor, private ShardedStorage::Gatherer {
+class Sharding final : private Interceptor, private ShardedStorage::Gatherer, private NonCopyable {
  public:
   /// Collective. The rows are spread over each `ranks_per_copy` of the ranks of `all`.
   Sharding(const Group& all, std::int64_t ranks_per_copy);
-  Sharding(const Sharding&) = delete;
-  Sharding& operator=(const Sharding&) = delete;
   ~Sharding();
 
   const Mesh& mesh() const { return mesh_; }

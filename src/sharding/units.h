@@ -3,6 +3,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "base/scope.h"
 #include "sharding/collectives.h"
 #include "sharding/unit_plan.h"
 
@@ -12,7 +13,7 @@ namespace fulgur::detail {
 ///
 /// Before any rows move, each rank says what it wants. Ranks that want different things get an error. A rank that has
 /// no work of its own, such as one that has run out of validation batches, does whatever the others want.
-class Units {
+class Units : NonCopyable {
  public:
   /// Where the next unit lies, if there is any telling.
   enum class Direction { None, Forward, Backward };
@@ -21,8 +22,6 @@ class Units {
 
   /// If it `keeps_all`, a unit stays whole until its weights change.
   Units(Mesh mesh, std::vector<PlannedUnit> plan, bool keeps_all);
-  Units(const Units&) = delete;
-  Units& operator=(const Units&) = delete;
 
   std::size_t size() const { return units_.size(); }
   const NamedTensors& parameters_of(std::size_t unit) const { return units_[unit].plan.parameters; }

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/scope.h"
+
 namespace torch::nn {
 class Module;
 }
@@ -18,11 +20,9 @@ LayerModes modes_of(torch::nn::Module& root);
 void set_modes(const LayerModes& modes);
 
 /// Puts a module in eval mode, and later gives each layer its own mode back: a frozen backbone stays frozen.
-class EvalScope {
+class EvalScope : NonCopyable {
  public:
   explicit EvalScope(torch::nn::Module& module);
-  EvalScope(const EvalScope&) = delete;
-  EvalScope& operator=(const EvalScope&) = delete;
   ~EvalScope() { set_modes(earlier_); }
 
  private:

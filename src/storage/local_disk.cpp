@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/messages.h"
+#include "base/scope.h"
 #include "port/port.h"
 
 namespace fulgur::detail {
@@ -20,7 +21,7 @@ namespace fs = std::filesystem;
 namespace {
 
 /// For a lock on a folder itself, so that it needs no file. The kernel ends it with its process.
-class LockableFolder {
+class LockableFolder : NonCopyable {
  public:
   /// Creates the folder if need be.
   explicit LockableFolder(const fs::path& folder) {
@@ -36,8 +37,6 @@ class LockableFolder {
       fail("Can't write into {:?}: {}. Check the folder's permissions, or choose another.", folder.string(), cause);
     }
   }
-  LockableFolder(const LockableFolder&) = delete;
-  LockableFolder& operator=(const LockableFolder&) = delete;
 
   /// Removes the folders that it has created, if they are still empty.
   ~LockableFolder() {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/scope.h"
 #include "storage/mapping_guard.h"
 
 namespace fulgur::detail {
@@ -15,7 +16,7 @@ namespace fulgur::detail {
 class Input;
 
 /// A file's bytes as memory, for going over more than there is room for.
-class MappedFile {
+class MappedFile : NonCopyable {
  public:
   /// With `CopyOnWrite`, a write makes a private copy of its page, which `has_read` would discard.
   enum class Access { ReadOnly, CopyOnWrite };
@@ -23,8 +24,6 @@ class MappedFile {
   /// The file is opened when its bytes are first asked for.
   explicit MappedFile(std::filesystem::path path, Access access = Access::ReadOnly)
       : path_(std::move(path)), access_(access) {}
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
   /// Makes this the `mapping` of `input`, which reads the same file. If that is at a URL, a copy of it is mapped, which

@@ -3,17 +3,16 @@
 #include <cstddef>
 #include <filesystem>
 
+#include "base/scope.h"
 #include "port/descriptor.h"
 
 namespace fulgur::detail {
 
 /// Another program may write over a file that is mapped. Its pages then change, and reading one past its new end would
 /// end the process with SIGBUS. While this lives, such a page reads as zeros, and `check_mapped_files` notices.
-class MappingGuard {
+class MappingGuard : NonCopyable {
  public:
   MappingGuard(const std::filesystem::path& path, port::Descriptor file, void* start, std::size_t size);
-  MappingGuard(const MappingGuard&) = delete;
-  MappingGuard& operator=(const MappingGuard&) = delete;
   ~MappingGuard();
 
   struct Entry;

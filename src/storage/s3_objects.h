@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/input.h"
+#include "base/scope.h"
 #include "storage/s3_client.h"
 
 namespace fulgur::detail {
@@ -38,11 +39,9 @@ bool has_objects(const S3Name& folder);
 void delete_object(const S3Name& name);
 
 /// An object that is being written. Nobody sees any of it before `finish`, and only one part of it is in memory.
-class S3Upload {
+class S3Upload : NonCopyable {
  public:
   explicit S3Upload(S3Name name);
-  S3Upload(const S3Upload&) = delete;
-  S3Upload& operator=(const S3Upload&) = delete;
   /// Discards what is unfinished.
   ~S3Upload();
 

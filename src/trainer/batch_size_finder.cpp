@@ -1,7 +1,6 @@
 // The Tuner's search for a batch size.
 
 #include <algorithm>
-#include <array>
 #include <new>
 
 #include <fulgur/trainer/tuner.h>

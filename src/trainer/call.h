@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/scope.h"
 #include "device/flag_turns.h"
 #include "loops/fit_loop.h"
 #include "runs/run_folders.h"
@@ -8,13 +9,11 @@
 namespace fulgur::detail {
 
 /// What comes before and after the loop in one call of the Trainer, which is busy for as long as this lives.
-class Call {
+class Call : NonCopyable {
  public:
   /// Joins the other ranks, and finds and checks the checkpoint. Only a fit heeds `options.restore`.
   Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
        const std::set<Stage>& missing_steps, FitOptions options);
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
   ~Call() { flags.resume(); }
 
   /// A whole call. Runs `loop` between the setup and teardown hooks, and sees to `on_exception` and the loggers however

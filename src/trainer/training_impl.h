@@ -2,18 +2,17 @@
 
 #include <optional>
 
+#include "base/scope.h"
 #include "device/per_thread.h"
 #include "trainer/call.h"
 
 namespace fulgur::detail {
 
 /// A fit whose batches the caller brings: what is behind a `Training`.
-class TrainingImpl final : public AnyTraining {
+class TrainingImpl final : public AnyTraining, private NonCopyable {
  public:
   TrainingImpl(TrainerImpl& trainer, ModuleBase& module, const std::set<Stage>& missing_steps, Sources val,
                const StartOptions& options);
-  TrainingImpl(const TrainingImpl&) = delete;
-  TrainingImpl& operator=(const TrainingImpl&) = delete;
   ~TrainingImpl() override;
 
   bool done() const override { return !loop_ || loop_->done(); }

@@ -1,4 +1,4 @@
-"""Write the small models in tests/unit/models/files/, which the C++ tests load. tests/support/loaded.h has their twin."""
+"""Write the small models in tests/unit/models/files/ for the C++ tests. tests/support/loaded.h has their twin."""
 
 import json
 import zipfile

@@ -1,7 +1,5 @@
 #include "libtorch/models/size_expression.h"
 
-#include <algorithm>
-
 #include <torch/csrc/jit/frontend/parser.h>
 #include <torch/csrc/jit/frontend/tree_views.h>
 
