@@ -58,7 +58,7 @@ def host(steps):
 
 class PythonHost(InScratchFolder):
     def run_host(self, *steps):
-        self.run_program(sys.executable, "-B", "-W", "ignore", __file__, "host", *steps)
+        self.run_program(sys.executable, "-W", "ignore", __file__, "host", *steps)
 
     def test_capture_and_recompute_work_after_the_import(self):
         self.run_host("torch", "Captures", "Recomputes", "torch")

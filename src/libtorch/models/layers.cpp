@@ -1,5 +1,7 @@
 #include "libtorch/models/layers.h"
 
+#include <fmt/ranges.h>
+
 #include "base/messages.h"
 
 namespace fulgur::detail {

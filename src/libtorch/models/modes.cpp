@@ -4,6 +4,7 @@
 #include <array>
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <fmt/ranges.h>
 
 #include "base/messages.h"
 

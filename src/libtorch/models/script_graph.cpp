@@ -1,6 +1,7 @@
 #include "libtorch/models/script_graph.h"
 
 #include <caffe2/serialize/read_adapter_interface.h>
+#include <fmt/ranges.h>
 #include <torch/csrc/jit/frontend/error_report.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
