@@ -61,13 +61,12 @@ void StochasticWeightAveraging::set_learning_rates(Context& context) {
       options_.annealing_strategy == optim::AnnealStrategy::Cos ? (1 - std::cos(std::numbers::pi * time)) / 2 : time;
   for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
     if (group == first_lrs_.size()) first_lrs_.push_back(optimizer.lr(group));
-    const double last = options_.swa_lrs[group];
-    optimizer.set_lr(group, std::lerp(first_lrs_[group], last, share));
+    optimizer.set_lr(group, std::lerp(first_lrs_[group], options_.swa_lrs[group], share));
   }
 }
 
 void StochasticWeightAveraging::on_train_epoch_start(Context& context, const Event& /*event*/) {
-  if (context.current_epoch() < first_epoch(context)) return;
+  if (updates_ == 0 && context.current_epoch() < first_epoch(context)) return;
   context.stop_schedulers();
   set_learning_rates(context);
   const at::NoGradGuard no_grad;
@@ -80,6 +79,11 @@ void StochasticWeightAveraging::on_train_epoch_start(Context& context, const Eve
     averages_[i] =
         updates_ == 1 ? now : at::lerp(averages_[i].to(now.device()), now, 1 / static_cast<double>(updates_));
   }
+}
+
+// As a scheduler would, so that all hooks at the next epoch's start see its rate.
+void StochasticWeightAveraging::on_train_batch_end(Context& context, const Event& event) {
+  if (updates_ > 0 && event.step.is_last_batch) set_learning_rates(context);
 }
 
 // Lightning leaves the average only in the module, where a command line would lose it.

@@ -66,7 +66,7 @@
 {"SpikeDetection", "window", R"~(Losses in the running mean)~"},
 {"StochasticWeightAveraging", "annealing_epochs", R"~(Epochs in which the learning rate goes to swa_lrs)~"},
 {"StochasticWeightAveraging", "annealing_strategy", R"~(The curve that it follows on the way)~"},
-{"StochasticWeightAveraging", "swa_epoch_start", R"~(The first epoch to average, counted from 1, or its share of max_epochs)~"},
+{"StochasticWeightAveraging", "swa_epoch_start", R"~(The first epoch to average, counted from 1, or its share of max_epochs. Once begun, averaging goes on)~"},
 {"StochasticWeightAveraging", "swa_lrs", R"~(The learning rate while averaging. Required)~"},
 {"ThroughputMonitor", "batch_size_fn", R"~(A batch's samples, or its tokens. Empty, it is the length of the batch's first tensor)~"},
 {"Timer", "duration", R"~(Ask to stop after training for this long. Unset, the timer only measures)~"},

@@ -35,7 +35,8 @@ constexpr auto features = std::to_array<FeatureRow>({
   {Feature::EarlyStopping, "EarlyStopping", "leave it out", nothing, real_run},
   {Feature::ExceptionCheckpoint, "OnExceptionCheckpoint", "save more often with a ModelCheckpoint instead",
    whole_model, real_run},
-  {Feature::ExtraPass, "update_bn or replay_training_data", "average batch norm's statistics with use_buffers instead",
+  {Feature::ExtraPass, "update_bn, StochasticWeightAveraging of batch norms, or replay_training_data",
+   "average with WeightAveraging and use_buffers instead",
    automatic_steps},
   {Feature::FastDevRun, "fast_dev_run", "unset fast_dev_run", nothing, nothing, real_run},
   {Feature::GradientScaler, "the gradient scaler of 16-mixed", "use another precision", one_pass},
@@ -63,14 +64,13 @@ const FeatureRow& row_of(Feature feature) { return features.at(static_cast<std::
 
 /// For the lowest of these bits.
 std::string_view reason_for(unsigned needs) {
-  constexpr std::array reasons{
-      "the Trainer has to step the optimizer for that, so the model can't be optimized manually",
-      "ranks that take turns can't share a stream, or choose their own samples",
-      "it runs each batch several times in one step",
-      "they take turns rather than meet in the step",
-      "a trial stores nothing and runs to its end",
-      "it has to see the step's ops",
-      "no process has the whole model"};
+  constexpr std::array reasons{"what needs the Trainer to step the optimizer can't be optimized manually",
+                               "ranks that take turns can't share a stream, or choose their own samples",
+                               "it runs each batch several times in one step",
+                               "they take turns rather than meet in the step",
+                               "a trial stores nothing and runs to its end",
+                               "it has to see the step's ops",
+                               "no process has the whole model"};
   return reasons.at(std::countr_zero(needs));
 }
 

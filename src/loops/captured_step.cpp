@@ -10,7 +10,7 @@ CapturedStep::CapturedStep(Context& context, const Cursor& cursor, UserCode& use
     : cursor_(cursor), max_steps_(context.options().max_steps), user_(user), batches_(batches) {
   if (!context.options().capture) return;
   if (const Features features(context); features.leaves_out(Feature::Capture)) {
-    warn("capture: training_step is run as usual, because {}", features.why_left_out(Feature::Capture));
+    warn("capture: training_step is run as usual: {}", features.why_left_out(Feature::Capture));
   } else {
     capture_.emplace(context.module(), context.device());
   }

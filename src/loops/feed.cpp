@@ -63,6 +63,8 @@ LimitedLoader::LimitedLoader(SourcePtr source, Stage stage, std::int64_t index, 
                          ? std::vector{source_->size({.in_order = in_order_, .shard = {shard_.by, 0, shard_.ranks}})}
                          : from_all(group, "opening a loader", own);
   const std::optional<std::int64_t> whole = stage == Stage::Fit ? std::ranges::min(sizes) : std::ranges::max(sizes);
+  if (const auto most = std::ranges::max(sizes); stage == Stage::Fit && whole && limit.of(*whole) < limit.of(*most))
+    warn("an epoch ends after the shortest rank's {} batches, and another rank has {}. Even them out.", *whole, *most);
   samples_per_batch_ = source_->samples_per_batch(shard_);
   if (stage == Stage::Fit) layout_ = source_->layout(shard_);
   if (!options.use_distributed_sampler) {

@@ -14,10 +14,6 @@ namespace {
 /// A larger model is copied only once its hooks are known to change it.
 constexpr std::size_t most_bytes_to_copy_in_case = 256U << 20U;
 
-bool ranks_by_score(const TrainerState& trainer) {
-  return std::ranges::any_of(trainer.keepers(), [](const auto& one) { return !one.second->files().monitor.empty(); });
-}
-
 }  // namespace
 
 WeightSurvey survey_weights(Context& context) {
@@ -25,7 +21,7 @@ WeightSurvey survey_weights(Context& context) {
 }
 
 ScoredWeights::ScoredWeights(Context& context, TrainerState& trainer) : context_(context), trainer_(trainer) {
-  if (!context.has_validation() || !ranks_by_score(trainer)) return;
+  if (!context.has_validation()) return;
   digest_ = survey_weights(context).digest;
   for (const auto& [key, batches] : trainer.latest.measured_after) {
     if (batches == trainer.latest.batches) keys_.push_back(key);
@@ -38,7 +34,7 @@ void ScoredWeights::check(bool may_have) const {
 }
 
 ValidatedWeights::ValidatedWeights(Context& context, TrainerState& trainer) : context_(context), trainer_(trainer) {
-  if (context.stage() != Stage::Fit || context.sanity_checking() || !ranks_by_score(trainer) ||
+  if (context.stage() != Stage::Fit || context.sanity_checking() ||
       std::ranges::any_of(trainer.callbacks, [](const auto& one) { return one->lends_weights(); }))
     return;
   const bool has_changed_before = std::exchange(trainer.validated, std::nullopt).has_value();
@@ -46,16 +42,18 @@ ValidatedWeights::ValidatedWeights(Context& context, TrainerState& trainer) : co
   std::size_t bytes = 0;
   for (const at::Tensor& parameter : context.module().parameters())
     bytes += parameter.defined() ? parameter.numel() * parameter.element_size() : 0;
-  if (Features(context).offers(need::whole_model) && (has_changed_before || bytes <= most_bytes_to_copy_in_case))
+  const bool ranks =
+      std::ranges::any_of(trainer.keepers(), [](const auto& one) { return !one.second->files().monitor.empty(); });
+  if (ranks && Features(context).offers(need::whole_model) &&
+      (has_changed_before || bytes <= most_bytes_to_copy_in_case))
     copy_ = snapshot(state_dict(context.module()));
 }
 
 void ValidatedWeights::check() const {
   if (!digest_ || digest_of_parameters() == digest_) return;
-  LatestValues& latest = trainer_.latest;
   trainer_.validated = {copy_.is_null() ? -1 : trainer_.cursor->total_batches, copy_};
   if (!copy_.is_null()) return;
-  for (auto& [key, batches] : latest.measured_after) batches = -1;
+  for (auto& [key, batches] : trainer_.latest.measured_after) batches = -1;
 }
 
 std::uint32_t ValidatedWeights::digest_of_parameters() const {

@@ -8,7 +8,7 @@ namespace fulgur::detail {
 WeightSurvey survey_weights(Context& context);
 
 /// Hooks may change the weights after a validation has scored them. Its values then no longer describe them, and must
-/// not rank a checkpoint. Both methods are collective.
+/// neither rank nor label a checkpoint. Both methods are collective.
 class ScoredWeights {
  public:
   /// Takes note of the weights, and of the values that are current.
@@ -21,7 +21,7 @@ class ScoredWeights {
   Context& context_;
   TrainerState& trainer_;
   std::vector<std::string> keys_;
-  /// Unset if nothing ranks by a score.
+  /// Unset if there is nothing to check.
   std::optional<std::uint32_t> digest_;
 };
 
@@ -41,7 +41,7 @@ class ValidatedWeights {
 
   Context& context_;
   TrainerState& trainer_;
-  /// Unset if nothing ranks by a score.
+  /// Unset if there is nothing to check.
   std::optional<std::uint32_t> digest_;
   State copy_;
 };

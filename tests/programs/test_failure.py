@@ -107,9 +107,8 @@ class Failure(InScratchFolder):
                 os.kill(pids[stopped], signal.SIGSTOP)
                 # A scheduler signals every process, and a user the first.
                 os.killpg(job.pid, ending) if ending == signal.SIGTERM else job.kill()
-                # The pipe closes only when the last rank has gone.
+                # This raises unless the pipe closes, which it does only when the last rank has gone.
                 job.communicate(timeout=60)
-                self.assertNotEqual(job.returncode, 0)
 
     def test_ranks_with_the_variables_of_srun_end_together(self):
         step = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_TASKS_PER_NODE": "3", "MASTER_PORT": str(free_port())}

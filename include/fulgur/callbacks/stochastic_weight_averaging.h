@@ -14,7 +14,7 @@ struct StochasticWeightAveragingOptions {
   std::int64_t annealing_epochs = 10;
   /// The curve that it follows on the way.
   optim::AnnealStrategy annealing_strategy = optim::AnnealStrategy::Cos;
-  /// The first epoch to average, counted from 1, or its share of `max_epochs`.
+  /// The first epoch to average, counted from 1, or its share of `max_epochs`. Once begun, averaging goes on.
   Amount swa_epoch_start = 0.8;
   /// The learning rate while averaging. Required.
   optim::PerGroup<double> swa_lrs = 0.0;
@@ -31,6 +31,7 @@ class StochasticWeightAveraging : public Callback {
 
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
+  void on_train_batch_end(Context& context, const Event& event) override;
   void on_train_end(Context& context, const Event& event) override;
   void on_save_checkpoint(Context& context, const Event& event) override;
 

@@ -118,5 +118,13 @@ TEST(RankLoaders, PredictionsComeBackWithTheirIds) {
   EXPECT_EQ(ids, rows.second);
 }
 
+TEST(Ranks, SayWhenTheirOwnDataIsUnequal) {
+  Trainer trainer(on_ranks(2, {.max_epochs = 1, .use_distributed_sampler = false}));
+  Probe model;
+  const std::string said = stderr_of([&] { trainer.fit(model, numbers_loader(trainer.is_global_zero() ? 8 : 3)); });
+  EXPECT_EQ(trainer.global_step(), 3);
+  EXPECT_EQ(said.find("3 batches, and another rank has 8") != std::string::npos, trainer.is_global_zero()) << said;
+}
+
 }  // namespace
 }  // namespace fulgur::test
