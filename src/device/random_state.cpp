@@ -1,6 +1,5 @@
 #include "device/random_state.h"
 
-#include <cstdlib>
 #include <mutex>
 
 #include <ATen/ATen.h>

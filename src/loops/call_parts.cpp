@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/messages.h"
+#include "base/text.h"
 #include "device/random_state.h"
 #include "libtorch/errors.h"
 
