@@ -1,4 +1,4 @@
-"""Compare ImageFolder with PIL and Table with NumPy, and train on 10 GB of arrays: the figures of docs/reference/performance.md.
+"""Compare ImageFolder with PIL and Table with NumPy, and train on 10 GB of arrays, for the manual.
 
 Usage: data_files.py PATH_OF_DATA_FILES [images] [table] [arrays]
 """

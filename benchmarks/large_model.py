@@ -1,4 +1,4 @@
-"""Compare large_model with PyTorch's FSDP2 on the same transformer, and print the table of docs/reference/performance.md.
+"""Compare large_model with PyTorch's FSDP2 on the same transformer, and print the manual's table of memory.
 
 Usage: large_model.py PATH_OF_LARGE_MODEL
 """

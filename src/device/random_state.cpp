@@ -1,5 +1,6 @@
 #include "device/random_state.h"
 
+#include <cstdlib>
 #include <mutex>
 
 #include <ATen/ATen.h>
