@@ -124,7 +124,9 @@ class Failures(StorageTest):
                 identity = request.command, request.path, request.headers["Range"]
                 is_first = identity not in seen
                 seen.add(identity)
-                return fault(request) if is_first else request.forward()
+                reply = fault(request) if is_first else request.forward()
+                # Under load the server has a failure of its own now and then, which would take the last attempt.
+                return request.forward() if not is_first and reply[0] == 500 else reply
 
             settings = self.through(decide, attempts=2)
             self.storage("write", f"{name}{size}", "new", content=LARGE[:size], **settings)

@@ -82,7 +82,7 @@ constexpr auto number_functions = std::to_array<NumberFunction>({
     {"and_", 2, bitwise<std::bit_and{}>},
     {"or_", 2, bitwise<std::bit_or{}>},
     {"lshift", 2, bitwise<[](auto left, auto right) { return left << std::min<std::uint64_t>(right, 64); }>},
-    {"rshift", 2, bitwise<[](auto left, auto right) { return left >> std::min<std::uint64_t>(right, 64); }>},
+    {"rshift", 2, bitwise<[](auto left, auto right) { return (left >> std::min<std::uint64_t>(right, 64)); }>},
     {"neg", 1, [](Number number, Number) { return either<std::minus{}>(0, number); }},
     {"pos", 1, [](Number number, Number) { return number; }},
     {"abs", 1, [](Number number, Number) { return real(number) < 0 ? either<std::minus{}>(0, number) : number; }},
