@@ -2,6 +2,8 @@
 
 #include <exception>
 
+#include <fulgur/core/callback.h>
+
 #include "core/access.h"
 #include "core/sites.h"
 #include "data/split_seeds.h"
