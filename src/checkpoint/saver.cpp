@@ -22,6 +22,11 @@ fs::path common_folder(const fs::path& file, const fs::path& other) {
   return folder;
 }
 
+State content_for(const SaveRequest& request, const State& checkpoint, const State& frozen) {
+  const State whole = request.trained_only ? trained_only(checkpoint, frozen) : checkpoint;
+  return request.weights_only ? weights_only(whole) : whole;
+}
+
 }  // namespace
 
 void Saver::request(SaveRequest request) {
@@ -86,8 +91,7 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
   State::List contents;
   for (const SaveRequest& request : requests_) {
     paths.emplace_back(request.path, free_names_.erase(request.path) > 0 ? Existing::Refuse : Existing::Replace);
-    const State whole = request.trained_only ? trained_only(checkpoint, frozen) : checkpoint;
-    contents.push_back(request.weights_only ? weights_only(whole) : whole);
+    contents.push_back(content_for(request, checkpoint, frozen));
   }
   free_names_.clear();
   std::vector<fs::path> old = obsolete();

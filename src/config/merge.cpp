@@ -226,7 +226,7 @@ void assign_field(const Option& options, Value& current, std::string_view name, 
                   const Given& given) {
   const Option* field = find_part(options, name);
   // The program has fixed the classes of the model and the data.
-  const bool has_own_class = !field && !options.class_name.empty();
+  const bool has_own_class = field == nullptr && !options.class_name.empty();
   if (has_own_class && name == "class_path") {
     return require(class_name(read_text(given.value, given.where())) == options.class_name,
                    "{} is {:.200}, but this program has a {} there. Name that, or remove class_path.", given.where(),

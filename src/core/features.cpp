@@ -134,11 +134,9 @@ void Features::check(Feature added) const {
   }
 }
 
-bool Features::leaves_out(Feature feature) const { return !offers(row_of(feature).wants); }
-
-std::string Features::why_left_out(Feature feature) const {
+std::optional<std::string> Features::why_left_out(Feature feature) const {
   const FeatureRow& row = row_of(feature);
-  return conflict_between(*obstacle_to(row.wants), row, row.wants);
+  return offers(row.wants) ? std::nullopt : std::optional(conflict_between(*obstacle_to(row.wants), row, row.wants));
 }
 
 }  // namespace fulgur::detail

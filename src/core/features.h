@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -81,9 +82,8 @@ class Features {
   void check(Feature added) const;
 
   bool offers(unsigned needs) const { return obstacle_to(needs) == nullptr; }
-  bool leaves_out(Feature feature) const;
-  /// If it does, says why and what to do.
-  std::string why_left_out(Feature feature) const;
+  /// Says why and what to do, if it is left out.
+  std::optional<std::string> why_left_out(Feature feature) const;
 
  private:
   bool has(const FeatureRow& row) const { return (used_ >> static_cast<unsigned>(row.feature) & 1U) != 0; }
@@ -94,7 +94,7 @@ class Features {
 };
 
 inline bool is_left_out(Feature feature, const TrainerOptions& options) {
-  return Features(options).leaves_out(feature);
+  return !Features(options).offers(feature_table()[static_cast<std::size_t>(feature)].wants);
 }
 
 }  // namespace fulgur::detail

@@ -155,7 +155,8 @@ class Machine {
     while (!raw.empty()) {
       const std::size_t digits = raw.starts_with("\\u") ? 4 : 8 * static_cast<std::size_t>(raw.starts_with("\\U"));
       expect(digits == 0 || raw.size() >= 2 + digits);
-      result += digits == 0 ? static_cast<unsigned char>(raw[0]) : number<std::uint32_t>(raw.substr(2, digits), 16);
+      result.push_back(digits == 0 ? static_cast<unsigned char>(raw[0])
+                                   : number<std::uint32_t>(raw.substr(2, digits), 16));
       raw.remove_prefix(digits == 0 ? 1 : 2 + digits);
     }
     return encode_utf8(result);

@@ -9,8 +9,8 @@ namespace fulgur::detail {
 CapturedStep::CapturedStep(Context& context, const Cursor& cursor, UserCode& user, BatchRunner& batches)
     : cursor_(cursor), max_steps_(context.options().max_steps), user_(user), batches_(batches) {
   if (!context.options().capture) return;
-  if (const Features features(context); features.leaves_out(Feature::Capture)) {
-    warn("capture: training_step is run as usual: {}", features.why_left_out(Feature::Capture));
+  if (const auto why_not = Features(context).why_left_out(Feature::Capture)) {
+    warn("capture: training_step is run as usual: {}", *why_not);
   } else {
     capture_.emplace(context.module(), context.device());
   }

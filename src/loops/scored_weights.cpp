@@ -9,13 +9,6 @@
 
 namespace fulgur::detail {
 
-namespace {
-
-/// A larger model is copied only once its hooks are known to change it.
-constexpr std::size_t most_bytes_to_copy_in_case = 256U << 20U;
-
-}  // namespace
-
 WeightSurvey survey_weights(Context& context) {
   return WeightSurvey::of(state_dict(context.module()), context.group());
 }
@@ -39,6 +32,8 @@ ValidatedWeights::ValidatedWeights(Context& context, TrainerState& trainer) : co
     return;
   const bool has_changed_before = std::exchange(trainer.validated, std::nullopt).has_value();
   digest_ = digest_of_parameters();
+  // A larger model is copied only once its hooks are known to change it.
+  constexpr std::size_t most_bytes_to_copy_in_case = 256U << 20U;
   std::size_t bytes = 0;
   for (const at::Tensor& parameter : context.module().parameters())
     bytes += parameter.defined() ? parameter.numel() * parameter.element_size() : 0;

@@ -14,11 +14,9 @@ namespace fulgur::detail {
 /// The only way into the module, the data module and the callbacks. So it always knows which of their code is running.
 class UserCode {
  public:
-  using Callbacks = std::vector<std::shared_ptr<Callback>>;
-
   /// `profiler` may be null. `explain` adds to LibTorch's errors what Fulgur knows of their cause.
-  UserCode(Context& context, ModuleBase& model, const Callbacks& callbacks, Profiler* profiler,
-           std::function<void(c10::Error&)> explain)
+  UserCode(Context& context, ModuleBase& model, const std::vector<std::shared_ptr<Callback>>& callbacks,
+           Profiler* profiler, std::function<void(c10::Error&)> explain)
       : context_(context), model_(model), callbacks_(callbacks), profiler_(profiler), explain_(std::move(explain)) {}
 
   /// Runs `code`, which may call user code, as `site`.
@@ -51,7 +49,7 @@ class UserCode {
  private:
   Context& context_;
   ModuleBase& model_;
-  const Callbacks& callbacks_;
+  const std::vector<std::shared_ptr<Callback>>& callbacks_;
   Profiler* profiler_;
   std::function<void(c10::Error&)> explain_;
   const Site* site_ = &site::trainer;

@@ -40,6 +40,8 @@ std::vector<fs::path> partial_files(const CheckpointFinder::Folder& folder) {
   return files;
 }
 
+std::string with_this(const std::string& role) { return role.empty() ? "" : text(" with this {}", role); }
+
 struct Sighting {
   fs::path path{};
   std::string revision{};
@@ -82,8 +84,7 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   if (is_from_last_ && !trainer_.hardware.placement.is_one_node()) look_on_other_disks(checkpoint);
   if (!checkpoint) {
     other_role_ = from_rank_zero(context_.group(), "choosing a checkpoint", other_role_);
-    inform("there is no checkpoint to resume from{}, so training starts afresh.",
-           other_role_.empty() ? "" : text(" with this {}", other_role_));
+    inform("there is no checkpoint to resume from{}, so training starts afresh.", with_this(other_role_));
     if (!other_role_.empty()) branch_off();
     return checkpoint;
   }
@@ -179,7 +180,7 @@ std::optional<Checkpoint> RunFolders::search(const fs::path& wanted, const Check
   if (checkpoint || (query.to_resume && wanted == "last")) return checkpoint;
   const std::string of_run =
       search.run_folder().empty() ? "" : text(" of the run in {:?}", search.run_folder().string());
-  const std::string with = other_role_.empty() ? "" : text(" with this {}", other_role_);
+  const std::string with = with_this(other_role_);
   require(is_search_word(wanted), "Trainer: there is no checkpoint{}. Name another run, or a file.", of_run);
   require(wanted == "last",
           R"(Trainer: the path is "best", but the ModelCheckpoint{} has saved nothing that it could rank{}. Call fit )"
