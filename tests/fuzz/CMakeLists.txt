@@ -21,6 +21,5 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   target_include_directories(fuzzed_parsers SYSTEM PRIVATE $<TARGET_PROPERTY:fulgur_plain,INCLUDE_DIRECTORIES>)
   target_compile_definitions(fuzzer PRIVATE FULGUR_TESTS="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(fuzzer PRIVATE fuzzed_parsers)
-  # Of a function that a static library has too, the linker takes the first, which is the instrumented one.
-  target_link_options(fuzzer PRIVATE ${sanitize} LINKER:--allow-multiple-definition)
+  target_link_options(fuzzer PRIVATE ${sanitize})
 endif()

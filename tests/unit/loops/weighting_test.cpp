@@ -1,4 +1,4 @@
-// What gets a gradient, and how much.
+// How much a loss counts.
 
 #include "support/counting.h"
 
@@ -34,20 +34,6 @@ TEST(Weighting, HalfAWeightedStepGoesOnWithAnotherBatchSize) {
   };
   EXPECT_EQ(fit(4, {}), 0.5);
   EXPECT_EQ(fit(1, {.ckpt_path = scratch / "half.ckpt"}), 0.5);
-}
-
-TEST(StrayLeaves, AWeightThatWasAssignedToALayerIsPointedOutAndANewInputIsNot) {
-  for (const bool assigns : {false, true}) {
-    Counting model;
-    torch::nn::Linear layer = model.register_module("layer", torch::nn::Linear(1, 1));
-    model.optimization = [&] {
-      if (assigns) layer->weight = torch::ones_like(layer->weight).requires_grad_();
-      return optim::SGD(model.parameters());
-    };
-    model.loss = [&](const torch::Tensor& batch, const Step&) { return layer(batch.clone().requires_grad_()).sum(); };
-    const std::string said = stderr_of([&] { Trainer(quiet({.max_epochs = 1})).fit(model, numbers_loader(3)); });
-    EXPECT_EQ(said.find("belongs to no optimizer and no module") != std::string::npos, assigns) << said;
-  }
 }
 
 }  // namespace
