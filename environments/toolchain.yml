@@ -8,10 +8,13 @@ dependencies:
   - fast_float=8.1.0
   - libboost-headers=1.91.0
   - libcurl=8.23.0
+  - libdeflate=1.26
+  - libhwy=1.4.0
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
   - libutf8proc=2.11.0
   - nlohmann_json=3.12.0
+  - onednn=3.13.4
   - pugixml=1.15
   - yaml-cpp=0.8.0
   - zlib=1.3.2
