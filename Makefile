@@ -9,6 +9,7 @@ BUILD_CUDA = .env/bin/cmake --build build/cuda --parallel $(JOBS)
 # What the scripts of tests need: the programs, and the folders of their shared code.
 TEST_ENV = FULGUR_BIN="$(CURDIR)/build/bin" PYTHONPATH="$(CURDIR)/tests/parity:$(CURDIR)/tests/programs:$(CURDIR)/tests/interop_s3"
 DISCOVER = -m unittest discover --start-directory
+MODEL_STEPS = .env/interop/bin/python -B -W ignore benchmarks/model_steps.py build/bin/fulgur --folder build/models
 CXX_FILES = $(shell find include src tests tools examples benchmarks -path tests/release -prune -o -name '*.h' -print \
   -o -name '*.c' -print -o -name '*.cpp' -print)
 
@@ -92,7 +93,8 @@ bench: build/build.ninja .env/interop/.installed .env/jax/.installed .env/solver
 	.env/interop/bin/python -B benchmarks/compare.py build/bin --jax .env/jax/bin/python --mpich .env/solvers
 	.env/interop/bin/python -B benchmarks/large_model.py build/bin/large_model
 	.env/interop/bin/python -B benchmarks/data_files.py build/bin/data_files
-	.env/interop/bin/python -B -W ignore benchmarks/exported_models.py build/bin/fulgur
+	$(MODEL_STEPS) --compile --jax .env/jax/bin/python
+	$(MODEL_STEPS) --validate
 	build/bin/c_call build/c_call
 	build/bin/scaling build/scaling_runs
 	.env/bin/python -B benchmarks/compile_time.py .env .env/bin/clang++
