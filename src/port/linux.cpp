@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <fstream>
 #include <linux/futex.h>
+#include <memory>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -99,6 +100,12 @@ bool is_own_descriptor(const std::string& path) {
 int private_mapping_flags() { return MAP_PRIVATE | MAP_NORESERVE; }
 
 void release_pages(void* start, std::size_t size) { ::madvise(start, size, MADV_DONTNEED); }
+
+// Advice splits a mapping, of which a process may have only so many. So it is given only where it can take effect.
+void prefer_huge_pages(void* start, std::size_t size) {
+  constexpr std::size_t huge_page = 2U << 20U;
+  if (std::align(huge_page, huge_page, start, size)) ::madvise(start, size - size % huge_page, MADV_HUGEPAGE);
+}
 
 // The file never has a name. Others reach it through this process's descriptor.
 SharedFile create_shared_file(std::size_t size) {
