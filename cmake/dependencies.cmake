@@ -57,6 +57,8 @@ fulgur_dependency(fulgur_json HEADER nlohmann/json.hpp GITHUB nlohmann/json v3.1
 fulgur_dependency(fulgur_parser HEADER boost/parser/parser.hpp GITHUB boostorg/parser boost-1.91.0)
 # Field names came with Boost 1.84, so the header that has them stands for the version.
 fulgur_dependency(fulgur_pfr HEADER boost/pfr/core_name.hpp GITHUB boostorg/pfr boost-1.91.0)
+fulgur_dependency(libdeflate::libdeflate_shared PACKAGE libdeflate 1.15 GITHUB ebiggers/libdeflate v1.26
+                  OWN_NAME libdeflate_static SETTINGS LIBDEFLATE_BUILD_GZIP=OFF LIBDEFLATE_BUILD_SHARED_LIB=OFF)
 fulgur_dependency(PNG::PNG PACKAGE PNG 1.6.29 GITHUB pnggroup/libpng v1.6.59 OWN_NAME png_static
                   SETTINGS PNG_SHARED=OFF PNG_TESTS=OFF SKIP_INSTALL_ALL=ON)
 fulgur_dependency(pugixml::pugixml PACKAGE pugixml 1.11 GITHUB zeux/pugixml v1.15)

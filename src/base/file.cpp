@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <fcntl.h>
@@ -44,11 +45,14 @@ void OutputFile::open(Start start) {
 }
 
 void OutputFile::write(std::string_view bytes) {
+  // The disk takes one piece while the next is copied, which leaves `sync` little to wait for.
+  constexpr std::size_t piece = 8U << 20U;
   while (!bytes.empty()) {
-    const auto written = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    const auto written = ::write(descriptor_.get(), bytes.data(), std::min(bytes.size(), piece - size_ % piece));
     if (written >= 0) {
       bytes.remove_prefix(written);
       size_ += written;
+      if (size_ % piece == 0) port::start_sync(descriptor_.get());
     } else if (errno != EINTR) {
       fail_to("write", path_);
     }

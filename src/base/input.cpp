@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "base/messages.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -40,13 +41,17 @@ void Input::seek(std::uint64_t position) {
 
 void Input::read_into(void* destination, std::uint64_t count) {
   require_available(count);
+  port::prepare_to_fill(destination, count);
   fetch_(position_, {static_cast<char*>(destination), count});
   position_ += count;
 }
 
 std::string Input::read(std::uint64_t count) {
   require_available(count);
-  std::string bytes(count, '\0');
+  std::string bytes;
+  bytes.reserve(count);
+  port::prepare_to_fill(bytes.data(), count);  // Resizing writes zeros.
+  bytes.resize(count);
   read_into(bytes.data(), count);
   return bytes;
 }

@@ -24,6 +24,15 @@
 namespace fulgur::detail::port {
 namespace {
 
+/// A virtual machine may hand its large free blocks back to its host. Fetching one again takes five times as long as
+/// faulting in as many small pages, which it keeps.
+bool host_takes_free_huge_pages() {
+  constexpr unsigned order_of_huge_pages = 9;
+  unsigned smallest_order = 0;
+  std::ifstream setting("/sys/module/page_reporting/parameters/page_reporting_order");
+  return setting >> smallest_order && smallest_order <= order_of_huge_pages;
+}
+
 namespace fs = std::filesystem;
 
 FileStatus summary_of(const struct stat& status) {
@@ -89,6 +98,8 @@ std::optional<FileStatus> status_of(int descriptor) {
 
 bool sync(int descriptor) { return ::fsync(descriptor) == 0; }
 
+void start_sync(int descriptor) { ::sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 bool swap_names(const fs::path& one, const fs::path& other) {
   return ::renameat2(AT_FDCWD, one.c_str(), AT_FDCWD, other.c_str(), RENAME_EXCHANGE) == 0;
 }
@@ -105,6 +116,15 @@ void release_pages(void* start, std::size_t size) { ::madvise(start, size, MADV_
 void prefer_huge_pages(void* start, std::size_t size) {
   constexpr std::size_t huge_page = 2U << 20U;
   if (std::align(huge_page, huge_page, start, size)) ::madvise(start, size - size % huge_page, MADV_HUGEPAGE);
+}
+
+void prepare_to_fill(void* start, std::size_t size) {
+  constexpr std::size_t page = 64U << 10U;  // A multiple of every machine's
+  constexpr int populate_write = 23;        // MADV_POPULATE_WRITE, which the headers have only since glibc 2.35
+  if (size < 16 * page) return;
+  static const bool are_huge_pages_at_hand = !host_takes_free_huge_pages();
+  if (are_huge_pages_at_hand) prefer_huge_pages(start, size);
+  if (std::align(page, page, start, size)) ::madvise(start, size - size % page, populate_write);
 }
 
 // The file never has a name. Others reach it through this process's descriptor.

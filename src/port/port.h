@@ -53,6 +53,9 @@ std::optional<FileStatus> status_of(int descriptor);
 
 /// Returns once a file's bytes, or a folder's names, would outlast a loss of power. If false, `errno` says why.
 bool sync(int descriptor);
+/// Optional. Starts to put a file's bytes on the disk, and doesn't wait for that. Failures are left for `sync` to
+/// report.
+void start_sync(int descriptor);
 /// Optional. Swaps the names of two files or folders in one step. If false, nothing has changed.
 bool swap_names(const std::filesystem::path& one, const std::filesystem::path& other);
 /// Whether `path` leads through this process's own open files, as /dev/stdin does, and so means nothing to another.
@@ -67,6 +70,8 @@ void release_pages(void* start, std::size_t size);
 /// Optional. Asks for large pages where they fit into this range, which needs no alignment. Memory that is yet to be
 /// touched then comes in far fewer faults.
 void prefer_huge_pages(void* start, std::size_t size);
+/// Optional. Gets the pages of a range that is about to be written, in the way that is fastest for writing it once.
+void prepare_to_fill(void* start, std::size_t size);
 
 /// A file in memory, to be mapped and locked. Nothing is left of it once its processes have ended, however they end.
 struct SharedFile {

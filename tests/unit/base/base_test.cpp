@@ -79,6 +79,17 @@ TEST(ReplaceFile, AFailureLeavesTheOldFileAndNothingElse) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST(OutputFile, WhatGoesToTheDiskInPiecesArrivesWhole) {
+  const Scratch folder;
+  std::string large;
+  while (large.size() < 20U << 20U) large += std::to_string(large.size());
+  replace_file(folder / "file", [&](OutputFile& file) {
+    file.write("head");
+    file.write(large);
+  });
+  EXPECT_TRUE(read_file(folder / "file") == "head" + large);
+}
+
 TEST(OutputFile, AFullDiskIsAnError) {
   EXPECT_ERROR(R"("/dev/full": No space left)", OutputFile("/dev/full", OutputFile::Start::AtEnd).write("x"));
 }
