@@ -6,12 +6,14 @@
 #include <map>
 #include <type_traits>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/messages.h"
 #include "config/json.h"
 #include "formats/numerals.h"
 #include "formats/unicode.h"
 #include "formats/whole_file.h"
+#include "port/port.h"
 
 namespace fulgur::detail {
 namespace {
@@ -24,6 +26,16 @@ std::string quoted_cell(std::string_view cell) {
 std::string quoted_cells(std::vector<std::string> cells) {
   for (std::string& cell : cells) cell = quoted_cell(cell);
   return some_of(cells, 20);
+}
+
+bool has_mark(std::string_view text) {
+  return text.find('.') != std::string_view::npos || text.find(',') != std::string_view::npos;
+}
+
+/// A quick look, which spares whole numbers and most text from being parsed.
+bool may_show_mark(std::string_view cell) {
+  const auto is_letter = [](char one) { return (one >= 'a' && one <= 'z') || (one >= 'A' && one <= 'Z'); };
+  return has_mark(cell) && !is_letter(cell.front());
 }
 
 /// The position of each class by its value, if all are numbers.
@@ -122,11 +134,12 @@ std::string_view CsvFile::cell(std::size_t row, std::size_t column) const {
 void CsvFile::note_marks() {
   marks_.resize(layout_.names.size());
   for (std::size_t row = 0; row < size(); ++row) {
+    if (!has_mark(layout_.records.joined_cells(layout_.rows[row]))) continue;
     for (std::size_t column = 0; column < std::min(marks_.size(), layout_.records.width(layout_.rows[row])); ++column) {
       Marks& marks = marks_[column];
+      if (marks.shown) continue;
       const std::string_view content = cell(row, column);
-      if (marks.shown || std::ranges::none_of(content, [](char letter) { return letter == '.' || letter == ','; }))
-        continue;
+      if (!may_show_mark(content)) continue;
       marks.shown = decimal_shown_by(content);
       marks.shown_row = row;
       if (!marks.shown && !marks.ambiguous_row && is_numeral(content)) marks.ambiguous_row = row;
@@ -168,8 +181,13 @@ template <class Real>
 Real CsvFile::number(std::size_t row, std::size_t column, char decimal) const {
   const std::string_view content = cell(row, column);
   if (const auto value = parse_numeral<Real>(content, decimal)) return *value;
+  if (options_.missing && is_missing_cell(content)) return *options_.missing;
+  refuse_number(row, column, decimal);
+}
+
+void CsvFile::refuse_number(std::size_t row, std::size_t column, char decimal) const {
+  const std::string_view content = cell(row, column);
   if (is_missing_cell(content)) {
-    if (options_.missing) return *options_.missing;
     fail("{}: {}. Fill it in, or set the option missing to the number that stands for it.", where(row, column),
          content.empty() ? "the cell is empty" : text("{:?} is a missing value", content));
   }
@@ -189,12 +207,15 @@ template <class Number>
 void CsvFile::read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const {
   // A double doesn't hold every 64-bit integer.
   using Real = std::conditional_t<std::is_integral_v<Number>, long double, double>;
+  const auto lowest = static_cast<Real>(range.lowest);
+  const auto highest = static_cast<Real>(range.highest);
   std::vector<char> decimals;
   for (const std::size_t column : columns) decimals.push_back(decimal_of(column));
+  port::prepare_to_fill(numbers, size() * columns.size() * sizeof(Number));
   for (std::size_t row = 0; row < size(); ++row) {
     for (std::size_t i = 0; i < columns.size(); ++i) {
       const Real value = number<Real>(row, columns[i], decimals[i]);
-      const bool in_range = value >= range.lowest && value <= range.highest;
+      const bool in_range = value >= lowest && value <= highest;
       if (std::is_integral_v<Number> ? !in_range || value != std::floor(value) : !in_range && std::isfinite(value)) {
         const std::string_view content = cell(row, columns[i]);
         fail("{}: {} doesn't fit {}. Correct it, or ask for another dtype.", where(row, columns[i]),
@@ -265,7 +286,11 @@ std::string_view CsvFile::class_cell(std::size_t row, std::size_t column) const 
 
 std::vector<std::string> CsvFile::classes(std::size_t column) const {
   std::map<std::string, std::size_t> first_rows;
-  for (std::size_t row = 0; row < size(); ++row) first_rows.try_emplace(composed(class_cell(row, column)), row);
+  std::unordered_set<std::string_view> seen;
+  for (std::size_t row = 0; row < size(); ++row) {
+    const std::string_view content = class_cell(row, column);
+    if (seen.insert(content).second) first_rows.try_emplace(composed(content), row);
+  }
   std::vector<std::string> classes;
   for (const auto& [content, row] : first_rows) {
     require_utf8(row, column, classes.emplace_back(content));
@@ -285,8 +310,7 @@ std::vector<std::string> CsvFile::classes(std::size_t column) const {
       fail("{}: {:?} is a missing value. Give the row a class, or remove it.", where(row, column), content);
     const auto value = number<long double>(row, column, decimal);
     // `labels` takes classes from other files, whose decimal mark it can't know.
-    const bool has_mark = content.find_first_of(".,") != std::string_view::npos;
-    spellings.try_emplace(value, has_mark ? text("{}", value) : content);
+    spellings.try_emplace(value, has_mark(content) ? text("{}", value) : content);
   }
   classes.clear();
   for (auto& [value, spelling] : spellings) classes.push_back(std::move(spelling));
@@ -301,22 +325,23 @@ std::vector<std::int64_t> CsvFile::labels(std::size_t column, const std::vector<
   const std::map<long double, std::int64_t> values = by_value(classes);
   const bool goes_by_value = !classes.empty() && values.size() == classes.size();
   const char decimal = goes_by_value ? decimal_of(column) : '.';
-  if (goes_by_value) known.clear();
+  const auto label_in = [&](std::size_t row) {
+    const std::string content = composed(cell(row, column));
+    if (!goes_by_value && known.contains(content)) return known.at(content);
+    const auto value = goes_by_value ? parse_numeral<long double>(content, decimal) : std::nullopt;
+    if (value && values.contains(*value)) return values.at(*value);
+    require_utf8(row, column, content);
+    fail("{}: {} is none of the classes {}. Correct it, or add it to them.", where(row, column), quoted_cell(content),
+         quoted_cells(classes));
+  };
 
+  std::unordered_map<std::string_view, std::int64_t> seen;
   std::vector<std::int64_t> labels;
   labels.reserve(size());
   for (std::size_t row = 0; row < size(); ++row) {
-    const std::string content = composed(class_cell(row, column));
-    if (!known.contains(content)) {
-      const auto value = goes_by_value ? parse_numeral<long double>(content, decimal) : std::nullopt;
-      if (!value || !values.contains(*value)) {
-        require_utf8(row, column, content);
-        fail("{}: {} is none of the classes {}. Correct it, or add it to them.", where(row, column),
-             quoted_cell(content), quoted_cells(classes));
-      }
-      known.emplace(content, values.at(*value));
-    }
-    labels.push_back(known.at(content));
+    const auto [label, is_new] = seen.try_emplace(class_cell(row, column));
+    if (is_new) label->second = label_in(row);
+    labels.push_back(label->second);
   }
   return labels;
 }

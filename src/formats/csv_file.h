@@ -68,6 +68,7 @@ class CsvFile {
   char decimal_of(std::size_t column) const;
   template <class Real>
   Real number(std::size_t row, std::size_t column, char decimal) const;
+  [[noreturn]] void refuse_number(std::size_t row, std::size_t column, char decimal) const;
   void require_utf8(std::size_t row, std::size_t column, const std::string& content) const;
 
   std::string path_;

@@ -1,6 +1,7 @@
 #include "formats/csv_layout.h"
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 #include <set>
 
@@ -14,6 +15,19 @@ namespace {
 /// So many records tell the delimiter, and the header is one of them.
 constexpr std::size_t sample_records = 50;
 
+void unify_line_ends(std::string& text) {
+  std::size_t kept = std::min(text.find('\r'), text.size());
+  for (std::size_t start = kept; start < text.size();) {
+    text[start] = '\n';
+    if (text[start + 1] == '\n') ++start;
+    const std::size_t end = std::min(text.find('\r', start), text.size());
+    std::memmove(&text[kept], &text[start], end - start);
+    kept += end - start;
+    start = end;
+  }
+  text.resize(kept);
+}
+
 /// UTF-8 without a byte order mark, with "\n" at the ends of lines.
 std::string as_text(std::string bytes) {
   require(!bytes.starts_with("PK\3\4") && !bytes.starts_with("\xD0\xCF\x11\xE0"),
@@ -24,12 +38,7 @@ std::string as_text(std::string bytes) {
           "it has zero bytes, and so is neither UTF-8 nor UTF-16 with a byte order mark. Save it as CSV in UTF-8.");
   if (bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
   if (bytes.ends_with('\x1A')) bytes.pop_back();  // The end of a file, to DOS and Windows' `copy`
-
-  std::size_t kept = 0;
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes[i] != '\r' || bytes[i + 1] != '\n') bytes[kept++] = bytes[i] == '\r' ? '\n' : bytes[i];
-  }
-  bytes.resize(kept);
+  unify_line_ends(bytes);
   return bytes;
 }
 
@@ -148,7 +157,7 @@ void find_rows(CsvLayout& layout, const CsvOptions& options) {
 }  // namespace
 
 CsvLayout read_layout(std::string bytes, const CsvOptions& options) {
-  const std::string whole = as_text(std::move(bytes));
+  std::string whole = as_text(std::move(bytes));
   std::string_view rest = whole;
   std::optional<char> delimiter = options.delimiter;
   std::int64_t skipped = 0;
@@ -159,8 +168,10 @@ CsvLayout read_layout(std::string bytes, const CsvOptions& options) {
 
   CsvLayout layout;
   layout.delimiter = delimiter ? *delimiter : find_delimiter(rest, !options.skip_lines);
-  layout.records =
-      Records(rest, {.delimiter = layout.delimiter, .first_line = skipped + 1, .keeps_blank = options.keep_blank_rows});
+  whole.erase(0, whole.size() - rest.size());
+  layout.records = Records::in_place_of(
+      std::move(whole),
+      {.delimiter = layout.delimiter, .first_line = skipped + 1, .keeps_blank = options.keep_blank_rows});
   require(layout.records.problem().empty(), "{}", layout.records.problem());
   find_rows(layout, options);
   return layout;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <fast_float/fast_float.h>
 #include <string>
+#include <type_traits>
 
 #include "base/text.h"
 
@@ -14,10 +16,11 @@ char small_letter(char letter) {
   return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter + 'a' - 'A') : letter;
 }
 
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
 /// Moves the digits at the start of `rest` to the end of `plain`, and returns how many there were.
 std::size_t move_digits(std::string_view& rest, std::string& plain) {
-  const auto count = static_cast<std::size_t>(
-      std::ranges::find_if(rest, [](char letter) { return letter < '0' || letter > '9'; }) - rest.begin());
+  const auto count = static_cast<std::size_t>(std::ranges::find_if_not(rest, is_digit) - rest.begin());
   plain += rest.substr(0, count);
   rest.remove_prefix(count);
   return count;
@@ -74,6 +77,45 @@ std::optional<Real> parse_c_notation(std::string_view plain) {
   return number && std::isnan(*number) ? std::nullopt : number;
 }
 
+template <class Real>
+std::optional<Real> parse_any_notation(std::string_view cell, char decimal) {
+  if (const auto whole = parse_number<std::int64_t>(cell); whole && (*whole != 0 || cell[0] != '-'))
+    return static_cast<Real>(*whole);
+  if (const auto number = decimal == '.' ? parse_c_notation<Real>(cell) : std::nullopt) return number;
+  const std::optional<std::string> plain = in_c_notation(cell, decimal);
+  return plain ? parse_c_notation<Real>(*plain) : std::nullopt;
+}
+
+/// A number without separators between thousands, or else NaN.
+double parse_plainly(std::string_view cell, char decimal) {
+  const char* const end = cell.data() + cell.size();
+  double number = 0;
+  const fast_float::parse_options options(fast_float::chars_format::general, decimal);
+  const auto [stop, error] = fast_float::from_chars_advanced(cell.data(), end, number, options);
+  return error == std::errc() && stop == end ? number : std::nan("");
+}
+
+/// What most tables consist of: a few digits, perhaps with a minus and a decimal mark. NaN for anything else. Both
+/// sides of the division are exact, so it rounds as fast_float does, in half the time.
+double parse_short(std::string_view cell, char decimal) {
+  static constexpr std::array powers{1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+  if (cell.empty() || cell.size() > powers.size() || !is_digit(cell.back())) return std::nan("");
+  // Signs come at random, so a branch on them would be mispredicted.
+  const int minuses = cell.front() == '-' ? 1 : 0;
+  std::int64_t digits = 0;
+  std::size_t decimals = 0;
+  for (std::size_t i = minuses; i < cell.size(); ++i) {
+    if (is_digit(cell[i])) {
+      digits = 10 * digits + (cell[i] - '0');
+    } else if (cell[i] == decimal && decimals == 0) {
+      decimals = cell.size() - 1 - i;
+    } else {
+      return std::nan("");
+    }
+  }
+  return static_cast<double>(digits) / (powers[decimals] * (1 - 2 * minuses));
+}
+
 }  // namespace
 
 bool equal_ignoring_case(std::string_view one, std::string_view other) {
@@ -81,17 +123,18 @@ bool equal_ignoring_case(std::string_view one, std::string_view other) {
 }
 
 bool is_missing_cell(std::string_view cell) {
+  if (!cell.empty() && is_digit(cell.back())) return false;
   constexpr auto words = std::to_array<std::string_view>({"", "NA", "N/A", "#N/A", "NaN", "-NaN", "None", "null"});
   return std::ranges::any_of(words, [cell](std::string_view word) { return equal_ignoring_case(cell, word); });
 }
 
 template <class Real>
 std::optional<Real> parse_numeral(std::string_view cell, char decimal) {
-  if (const auto whole = parse_number<std::int64_t>(cell); whole && (*whole != 0 || cell[0] != '-'))
-    return static_cast<Real>(*whole);
-  if (const auto number = decimal == '.' ? parse_c_notation<Real>(cell) : std::nullopt) return number;
-  const std::optional<std::string> plain = in_c_notation(cell, decimal);
-  return plain ? parse_c_notation<Real>(*plain) : std::nullopt;
+  if constexpr (std::is_same_v<Real, double>) {
+    if (const double number = parse_short(cell, decimal); !std::isnan(number)) return number;
+    if (const double number = parse_plainly(cell, decimal); std::isfinite(number)) return number;
+  }
+  return parse_any_notation<Real>(cell, decimal);
 }
 
 template std::optional<double> parse_numeral(std::string_view, char);

@@ -11,7 +11,13 @@
 namespace fulgur::detail {
 
 /// Without the white space at its ends, which includes the no-break spaces of spreadsheets.
-std::string_view trim_cell(std::string_view cell);
+std::string_view without_spaces(std::string_view cell);
+
+/// The same, but at next to no cost for a cell that has none.
+inline std::string_view trim_cell(std::string_view cell) {
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  return cell.empty() || (is_visible(cell.front()) && is_visible(cell.back())) ? cell : without_spaces(cell);
+}
 
 /// Records whose cells are all blank are left out, unless the options keep them.
 class Records {
@@ -30,6 +36,8 @@ class Records {
   Records() = default;
   /// `text` has less than 4 GiB, and its lines end in "\n".
   Records(std::string_view text, const Options& options);
+  /// The same for a large text, whose memory then holds the cells.
+  static Records in_place_of(std::string text, const Options& options);
 
   /// Why the text could not be read to its end, and where. The records before that place are there.
   const std::string& problem() const { return problem_; }
@@ -40,6 +48,8 @@ class Records {
   std::size_t filled_width(std::size_t record) const;
   /// Without its quotes or, if it had none, trimmed. A record has empty cells beyond its width.
   std::string_view cell(std::size_t record, std::size_t column) const;
+  /// With nothing between them.
+  std::string_view joined_cells(std::size_t record) const;
   /// The line on which a cell starts.
   std::int64_t line(std::size_t record, std::size_t column = 0) const;
 
@@ -49,10 +59,12 @@ class Records {
     std::uint32_t line;
   };
 
-  void add_cell(std::string_view content, bool quoted);
+  void scan(std::string_view text, const Options& options);
+  void add_cell(std::string_view content, bool has_quotes);
+  void give_up_at_open_quote();
   void drop_last_record();
 
-  /// All cells, one after another, and where each begins.
+  /// All cells, one after another, with room to spare after them, and where each begins.
   std::string cells_;
   std::vector<std::uint32_t> offsets_{0};
   std::vector<Start> starts_;

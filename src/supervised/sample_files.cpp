@@ -37,6 +37,14 @@ bool is_same_column(const Table& table, const std::string& one, const std::strin
   return table.has(one) && table.has(other) && table.position(one) == table.position(other);
 }
 
+bool has_only_numbers(const Table& table, const std::string& column) try {
+  table.column(column, at::kDouble);
+  table.check_filled(column);
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
 class ImageSamples final : public Dataset<SupervisedBatch> {
  public:
   ImageSamples(ImageFolder images, bool with_ids) : images_(std::move(images)), with_ids_(with_ids) {}
@@ -134,7 +142,8 @@ std::vector<std::string> input_columns(const Table& table, const FileDataModuleO
 }
 
 std::vector<std::string> target_classes(const Table& table, const FileDataModuleOptions& options) {
-  if (!table.has(options.target)) return {};
+  // A column of amounts has as many classes as rows, which take long to sort.
+  if (!table.has(options.target) || has_only_numbers(table, options.target)) return {};
   std::vector<std::string> classes = table.classes(options.target);
   // A single number among them makes the others bad cells, rather than each number a class.
   if (std::ranges::any_of(classes, is_numeral)) classes.clear();

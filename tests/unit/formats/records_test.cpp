@@ -41,6 +41,13 @@ TEST(Records, AnOpenQuoteEndsThemExceptInTsv) {
   EXPECT_EQ(rows_of(Records("1\t\"2\n3\t4\n", {.delimiter = '\t'})), (Rows{{"1", "\"2"}, {"3", "4"}}));
 }
 
+TEST(Records, OnlySpacesMayStandBetweenAQuoteAndTheDelimiter) {
+  EXPECT_EQ(rows_of(Records("  \"a\"  ,b\"c\",", {})), (Rows{{"a", "b\"c\"", ""}}));
+  EXPECT_EQ(rows_of(Records(" \"a\"  \"b\"", {.delimiter = ' '})), (Rows{{"", "a", "", "b"}}));
+  EXPECT_THAT(Records("\"a\n\",\"b\" c\n", {}).problem(), HasSubstr("line 2, column 2: the quote"));
+  EXPECT_EQ(rows_of(Records("\"a\nb\" c\td\n", {.delimiter = '\t'})), (Rows{{"\"a"}, {"b\" c", "d"}}));
+}
+
 TEST(Records, AnyCellsThatALogHoldsReadBack) {
   const auto cell = rc::gen::container<std::string>(rc::gen::elementOf(std::string("a ,;\"\r\n\t")));
   const auto row = rc::gen::nonEmpty(rc::gen::container<std::vector<std::string>>(cell));
