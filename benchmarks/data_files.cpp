@@ -1,7 +1,8 @@
 // Fulgur's side of data_files.py. Each mode prints one number. Usage:
 //   data_files decode FOLDER   milliseconds of processor time to decode an image
 //   data_files sample FOLDER   the same to make a normalized sample of 224 by 224 pixels
-//   data_files table FILE      seconds of processor time to read all columns
+//   data_files table FILE      seconds of processor time to make a table the training data of `fulgur fit`, for target
+//   y data_files load FILE       seconds to load a checkpoint data_files save FILE       seconds to save a copy of it
 //   data_files train FILE      the most megabytes of private memory in a shuffled epoch over the arrays x and y
 
 #include <ctime>
@@ -12,6 +13,7 @@
 
 #include <fulgur/fulgur.h>
 
+#include "base/clock.h"
 #include "formats/image_codecs.h"
 
 namespace {
@@ -33,6 +35,21 @@ double milliseconds_an_image(const std::string& root, bool decode_only) {
     }
   });
   return 1000 * seconds / static_cast<double>(folder.size());
+}
+
+double seconds_to_read(const std::string& table) {
+  return seconds_for([&] { fulgur::FileDataModule({.id = "id", .target = "y", .train = table}).train_dataloader(); });
+}
+
+/// On the wall clock, since saving waits for the disk.
+double seconds_for_checkpoint(const std::string& file, bool saves) {
+  double start = fulgur::detail::now();
+  const fulgur::State state = fulgur::load_file(file);
+  if (saves) {
+    start = fulgur::detail::now();
+    fulgur::save_file(state, file + ".copy");
+  }
+  return fulgur::detail::now() - start;
 }
 
 double private_megabytes() {
@@ -79,15 +96,14 @@ double megabytes_to_train(const std::string& file) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::runtime_error("usage: data_files decode|sample|table|train PATH");
+  if (argc != 3) throw std::runtime_error("usage: data_files decode|sample|table|load|save|train PATH");
   const std::string mode = argv[1];
   if (mode == "train") {
     std::cout << megabytes_to_train(argv[2]) << '\n';
   } else if (mode == "table") {
-    std::cout << seconds_for([&] {
-      const fulgur::Table table(argv[2]);
-      table.matrix(table.columns());
-    }) << '\n';
+    std::cout << seconds_to_read(argv[2]) << '\n';
+  } else if (mode == "load" || mode == "save") {
+    std::cout << seconds_for_checkpoint(argv[2], mode == "save") << '\n';
   } else {
     std::cout << milliseconds_an_image(argv[2], mode == "decode") << '\n';
   }

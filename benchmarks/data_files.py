@@ -1,8 +1,9 @@
-"""Compare ImageFolder with PIL and Table with NumPy, and train on 10 GB of arrays, for the manual.
+"""Compare Fulgur's reading and writing of files with PIL, pandas and PyTorch, and train on 10 GB of arrays.
 
-Usage: data_files.py PATH_OF_DATA_FILES [images] [table] [arrays]
+Usage: data_files.py PATH_OF_DATA_FILES [images] [tables] [checkpoints] [arrays]
 """
 
+import csv
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image, ImageDraw
 
@@ -19,6 +21,16 @@ IMAGES = 100
 ROUNDS = 7
 MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+# Like Fulgur, it runs in a process of its own, which has no freed memory to use again.
+TORCH_CHECKPOINT = """
+import sys, time, torch
+start = time.perf_counter()
+state = torch.load(sys.argv[2])
+if sys.argv[1] == "save":
+    start = time.perf_counter()
+    torch.save(state, sys.argv[2] + ".torch")
+print(time.perf_counter() - start)
+"""
 
 
 def fulgur(mode: str, path: Path) -> float:
@@ -34,7 +46,7 @@ def seconds_for(work: Callable[[], object]) -> float:
 def best_of_both(ours: Callable[[], float], theirs: Callable[[], float]) -> str:
     """They take turns, so that a busy moment hits both."""
     rounds = [(ours(), theirs()) for _ in range(ROUNDS)]
-    return " | ".join(f"{min(times):.2f}" for times in zip(*rounds, strict=True))
+    return " | ".join(f"{min(times):.3g}" for times in zip(*rounds, strict=True))
 
 
 def picture(seed: int) -> Image.Image:
@@ -83,13 +95,46 @@ def images(folder: Path) -> None:
             print(f"| {kind}, {mode} | {times} |")
 
 
-def table(folder: Path) -> None:
+def numbers(rows: int, columns: int) -> pd.DataFrame:
+    values = np.random.default_rng(0).normal(size=(rows, columns)).round(6)
+    return pd.DataFrame(values, columns=["y", *(f"x{i}" for i in range(1, columns))])
+
+
+def with_text(table: pd.DataFrame) -> pd.DataFrame:
+    kinds = np.random.default_rng(0).choice(["setosa", "versicolor", "virginica"], len(table))
+    return table.assign(id=[f"Plant {row}, from St. Ives" for row in range(len(table))], y=kinds)
+
+
+def tables(folder: Path) -> None:
     file = folder / "table.csv"
-    numbers = np.random.default_rng(0).normal(size=(100_000, 100))
-    np.savetxt(file, numbers, "%.6f", ",", header=",".join(f"c{i}" for i in range(100)), comments="")
-    loadtxt = partial(np.loadtxt, file, np.float32, delimiter=",", skiprows=1)
-    times = best_of_both(partial(fulgur, "table", file), partial(seconds_for, loadtxt))
-    print(f"Seconds for a table of {file.stat().st_size / 1e6:.0f} MB, Fulgur | numpy.loadtxt: {times}")
+    writers = {
+        "10,000 by 1,000 numbers": numbers(10_000, 1000).to_csv,
+        "1,000,000 by 5 numbers": numbers(1_000_000, 5).to_csv,
+        "The same, all quoted": partial(numbers(1_000_000, 5).to_csv, quoting=csv.QUOTE_ALL),
+        "The same, with decimal commas": partial(numbers(1_000_000, 5).to_csv, sep=";", decimal=","),
+        "1,000,000 by 10 whole numbers": (100 * numbers(1_000_000, 10)).astype(int).to_csv,
+        "1,000,000 by 4 numbers, a class and an id": with_text(numbers(1_000_000, 5)).to_csv,
+    }
+    print("| Seconds for a table | MB | Fulgur | pandas |\n|---|---|---|---|")
+    for name, write in writers.items():
+        write(file, index=False)
+        read = partial(pd.read_csv, file, **({"sep": ";", "decimal": ","} if "commas" in name else {}))
+        times = best_of_both(partial(fulgur, "table", file), partial(seconds_for, read))
+        print(f"| {name} | {file.stat().st_size / 1e6:.0f} | {times} |")
+
+
+def checkpoints(folder: Path) -> None:
+    """The weights have distilgpt2's shapes. Only Fulgur checks checksums, and waits until the disk has the file."""
+    file = folder / "weights.pt"
+    rows = [50257, 1024, *[2304, 768, 3072, 3072] * 6]
+    torch.save({str(index): torch.randn(count, 768) for index, count in enumerate(rows)}, file)
+
+    def pytorch(mode: str) -> float:
+        return float(subprocess.check_output([sys.executable, "-c", TORCH_CHECKPOINT, mode, file]))
+
+    print(f"| Seconds for {file.stat().st_size / 1e6:.0f} MB | Fulgur | PyTorch |\n|---|---|---|")
+    for mode in ["load", "save"]:
+        print(f"| {mode} | {best_of_both(partial(fulgur, mode, file), partial(pytorch, mode))} |")
 
 
 def arrays(folder: Path) -> None:
@@ -101,7 +146,7 @@ def arrays(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for part in [images, table, arrays]:
+    for part in [images, tables, checkpoints, arrays]:
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))

@@ -7,6 +7,7 @@ dependencies:
   - lightning=2.6.6
   - mpich=5.0.2
   - numpy=2.5.4
+  - pandas=3.0.6
   - pillow=12.3.0
   - pip=26.2.1
   - psutil=7.2.2
