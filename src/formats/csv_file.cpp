@@ -133,7 +133,8 @@ std::string_view CsvFile::cell(std::size_t row, std::size_t column) const {
 
 void CsvFile::note_marks() {
   marks_.resize(layout_.names.size());
-  for (std::size_t row = 0; row < size(); ++row) {
+  std::size_t undecided = marks_.size();
+  for (std::size_t row = 0; row < size() && undecided > 0; ++row) {
     if (!has_mark(layout_.records.joined_cells(layout_.rows[row]))) continue;
     for (std::size_t column = 0; column < std::min(marks_.size(), layout_.records.width(layout_.rows[row])); ++column) {
       Marks& marks = marks_[column];
@@ -142,6 +143,7 @@ void CsvFile::note_marks() {
       if (!may_show_mark(content)) continue;
       marks.shown = decimal_shown_by(content);
       marks.shown_row = row;
+      if (marks.shown) --undecided;
       if (!marks.shown && !marks.ambiguous_row && is_numeral(content)) marks.ambiguous_row = row;
     }
   }

@@ -136,6 +136,7 @@ void find_rows(CsvLayout& layout, const CsvOptions& options) {
           options.are_offered ? ", or give the names as the option columns" : "");
 
   if (has_header && has_row_names(records, header)) layout.names.emplace(layout.names.begin());
+  layout.rows.reserve(records.size());
   for (std::size_t record = has_header ? header + 1 : 0; record < records.size(); ++record) {
     const std::size_t width = records.filled_width(record);
     if (width > layout.names.size()) {

@@ -88,11 +88,10 @@ std::optional<Real> parse_any_notation(std::string_view cell, char decimal) {
 
 /// A number without separators between thousands, or else NaN.
 double parse_plainly(std::string_view cell, char decimal) {
-  const char* const end = cell.data() + cell.size();
   double number = 0;
   const fast_float::parse_options options(fast_float::chars_format::general, decimal);
-  const auto [stop, error] = fast_float::from_chars_advanced(cell.data(), end, number, options);
-  return error == std::errc() && stop == end ? number : std::nan("");
+  const auto [stop, error] = fast_float::from_chars_advanced(cell.data(), cell.data() + cell.size(), number, options);
+  return error == std::errc() && stop == cell.data() + cell.size() ? number : std::nan("");
 }
 
 /// What most tables consist of: a few digits, perhaps with a minus and a decimal mark. NaN for anything else. Both

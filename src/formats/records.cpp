@@ -76,11 +76,16 @@ class Scanner {
   std::int64_t lines_ = 0;
 };
 
-/// Going by the start of `text`, and with some to spare: growing would touch twice the memory.
-std::size_t likely_cell_count(std::string_view text, char delimiter) {
+/// Makes room for an item for each of `separators` in `text`, going by its start and with some to spare. Growing would
+/// touch twice the memory, and fresh memory is slow.
+template <class Item>
+void make_room(std::vector<Item>& items, std::string_view text, std::initializer_list<char> separators) {
   const std::string_view sample = text.substr(0, 1U << 20U);
-  const std::size_t cells = std::ranges::count(sample, delimiter) + std::ranges::count(sample, '\n') + 2;
-  return sample.size() == text.size() ? cells : cells * text.size() / sample.size() * 9 / 8;
+  if (sample.size() == text.size()) return;
+  std::size_t count = 0;
+  for (const char separator : separators) count += std::ranges::count(sample, separator);
+  items.reserve(count * text.size() / sample.size() * 17 / 16);
+  port::prepare_to_fill(items.data(), items.capacity() * sizeof(Item));
 }
 
 }  // namespace
@@ -101,8 +106,8 @@ Records::Records(std::string_view text, const Options& options) { scan(text, opt
 
 Records Records::in_place_of(std::string text, const Options& options) {
   Records records;
-  records.offsets_.reserve(likely_cell_count(text, options.delimiter));
-  port::prepare_to_fill(records.offsets_.data(), records.offsets_.capacity() * sizeof(std::uint32_t));
+  make_room(records.offsets_, text, {options.delimiter, '\n'});
+  make_room(records.starts_, text, {'\n'});
   // No cell is longer than its text, so the writing never overtakes the scanner.
   records.cells_ = std::move(text);
   records.scan(records.cells_, options);
