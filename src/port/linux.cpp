@@ -35,6 +35,12 @@ bool host_takes_free_huge_pages() {
 
 namespace fs = std::filesystem;
 
+// Advice splits a mapping, of which a process may have only so many. So it is given only where it can take effect.
+void prefer_huge_pages(void* start, std::size_t size) {
+  constexpr std::size_t huge_page = 2U << 20U;
+  if (std::align(huge_page, huge_page, start, size)) ::madvise(start, size - size % huge_page, MADV_HUGEPAGE);
+}
+
 FileStatus summary_of(const struct stat& status) {
   const auto nanoseconds = [](const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; };
   return {status.st_ino, status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
@@ -111,12 +117,6 @@ bool is_own_descriptor(const std::string& path) {
 int private_mapping_flags() { return MAP_PRIVATE | MAP_NORESERVE; }
 
 void release_pages(void* start, std::size_t size) { ::madvise(start, size, MADV_DONTNEED); }
-
-// Advice splits a mapping, of which a process may have only so many. So it is given only where it can take effect.
-void prefer_huge_pages(void* start, std::size_t size) {
-  constexpr std::size_t huge_page = 2U << 20U;
-  if (std::align(huge_page, huge_page, start, size)) ::madvise(start, size - size % huge_page, MADV_HUGEPAGE);
-}
 
 void prepare_to_fill(void* start, std::size_t size) {
   constexpr std::size_t page = 64U << 10U;  // A multiple of every machine's

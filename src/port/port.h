@@ -67,9 +67,6 @@ bool is_own_descriptor(const std::string& path);
 int private_mapping_flags();
 /// Optional. Gives back the memory that a mapped file takes up. Private changes may be lost.
 void release_pages(void* start, std::size_t size);
-/// Optional. Asks for large pages where they fit into this range, which needs no alignment. Memory that is yet to be
-/// touched then comes in far fewer faults.
-void prefer_huge_pages(void* start, std::size_t size);
 /// Optional. Gets the pages of a range that is about to be written, in the way that is fastest for writing it once.
 void prepare_to_fill(void* start, std::size_t size);
 

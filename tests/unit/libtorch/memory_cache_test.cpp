@@ -5,6 +5,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include "port/port.h"
 #include "support/models.h"
 
 namespace fulgur::test {
@@ -20,6 +21,37 @@ TEST(MemoryCache, GivesAFreedBlockToTheNextTensorOfAboutItsSize) {
   const Tensor similar = torch::empty({990});
   EXPECT_EQ(similar.data_ptr(), freed);
   EXPECT_NE(torch::empty({990}).data_ptr(), freed);
+}
+
+TEST(MemoryCache, KeepsABlockOfAnySize) {
+  const MemoryCache cache;
+  const auto block = [] { return torch::empty({300 << 20}, torch::kByte); };
+  block().data_ptr<std::uint8_t>()[1 << 20] = 42;
+  // The system's pages would be zeros.
+  EXPECT_EQ(block().data_ptr<std::uint8_t>()[1 << 20], 42);
+}
+
+TEST(MemoryCache, KeepsLittleMoreThanWasInUseAtOnce) {
+  const auto read = detail::port::host_reader("/");
+  const std::uint64_t before = read().resident.value_or(0);
+  const MemoryCache cache;
+  for (const std::int64_t mebibytes : {40, 60, 80, 110, 150}) torch::ones({mebibytes << 20}, torch::kByte);
+  // AddressSanitizer holds freed memory back.
+#if !C10_ASAN_ENABLED
+  EXPECT_LT(read().resident.value_or(0) - before, 230U << 20U);
+#endif
+}
+
+TEST(MemoryCache, LetsRawMemoryOutliveIt) {
+  std::vector<void*> blocks;
+  {
+    const MemoryCache cache;
+    for (const std::size_t bytes : {100, 1 << 20}) blocks.push_back(c10::GetCPUAllocator()->raw_allocate(bytes));
+    void* const freed = c10::GetCPUAllocator()->raw_allocate(1 << 20);
+    c10::GetCPUAllocator()->raw_deallocate(freed);
+    EXPECT_EQ(torch::empty({1 << 20}, torch::kByte).data_ptr(), freed);
+  }
+  for (void* block : blocks) c10::GetCPUAllocator()->raw_deallocate(block);
 }
 
 TEST(MemoryCache, KeepsLiveTensorsApartWhereverAndWheneverTheyAreFreed) {
