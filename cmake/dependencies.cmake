@@ -29,6 +29,9 @@ function(fulgur_dependency target)
                          SOURCE_SUBDIR none)
     FetchContent_MakeAvailable(${name})
     set(headers ${${name}_SOURCE_DIR}/include)
+    if(NOT EXISTS ${headers})
+      set(headers ${${name}_SOURCE_DIR})
+    endif()
     if(the_PACKAGE)
       foreach(setting IN LISTS the_SETTINGS ITEMS BUILD_SHARED_LIBS=OFF CMAKE_COMPILE_WARNING_AS_ERROR=OFF
               CMAKE_POLICY_DEFAULT_CMP0077=NEW CMAKE_POLICY_VERSION_MINIMUM=3.10 CMAKE_UNITY_BUILD=OFF)
@@ -53,6 +56,8 @@ find_package(ZLIB REQUIRED)
 
 fulgur_dependency(fulgur_crc HEADER boost/crc.hpp GITHUB boostorg/crc boost-1.91.0)
 fulgur_dependency(fulgur_fast_float HEADER fast_float/fast_float.h GITHUB fastfloat/fast_float v8.1.0)
+# This header came with Highway 1.3, and stands for the version.
+fulgur_dependency(fulgur_highway HEADER hwy/auto_tune.h GITHUB google/highway 1.4.0)
 fulgur_dependency(fulgur_json HEADER nlohmann/json.hpp GITHUB nlohmann/json v3.12.0)
 fulgur_dependency(fulgur_parser HEADER boost/parser/parser.hpp GITHUB boostorg/parser boost-1.91.0)
 # Field names came with Boost 1.84, so the header that has them stands for the version.
@@ -68,4 +73,5 @@ fulgur_dependency(yaml-cpp::yaml-cpp PACKAGE yaml-cpp 0.7 GITHUB jbeder/yaml-cpp
                   SETTINGS YAML_CPP_FORMAT_SOURCE=OFF "CMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS} -include cstdint")
 
 fulgur_dependency(CURL::libcurl PACKAGE CURL 7.68)
+fulgur_dependency(DNNL::dnnl PACKAGE dnnl 3.4 CONFIG)
 fulgur_dependency(JPEG::JPEG PACKAGE JPEG)

@@ -14,6 +14,7 @@ from pathlib import Path
 WITHOUT_LIBTORCH = ["port", "base", "http", "storage", "config", "formats", "launch", "loggers", "sensors"]
 WITH_LIBTORCH = [
     "libtorch",
+    "kernels",
     "state",
     "device",
     "data",

@@ -72,8 +72,8 @@ build_and_test() {
     -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF -DCMAKE_{EXE,MODULE,SHARED}_LINKER_FLAGS="-L$tools/lib -Wl,-rpath,$tools/lib,-rpath-link,$tools/lib")
   cmake --preset pinned -B "$build" "${compiler[@]}" -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG \
     -DCMAKE_PREFIX_PATH="$wheel/torch;$tools" -DCMAKE_IGNORE_PREFIX_PATH="$env" -DTorch_DIR="$PWD/cmake/wheel" >/dev/null
-  cmake --build "$build" --parallel "$jobs" --target c_tests gpu_tests parity_runner plain_tests python_guest \
-    rank_tests tensor_tests
+  cmake --build "$build" --parallel "$jobs" --target c_tests gpu_tests kernel_tests parity_runner plain_tests \
+    python_guest rank_tests tensor_tests
   export CUDA_VISIBLE_DEVICES=
   local left_out='^programs\.|^gpu\.digits|AddressSanitizer'
   # The recorded outcomes in 16 bits are those of an earlier torch. With this one, Lightning's are others too.

@@ -15,6 +15,7 @@ add_library(fulgur::fulgur ALIAS fulgur)
 target_link_libraries(fulgur PUBLIC fulgur_plain torch)
 set_property(SOURCE diagnostics/conditions.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_VERSION="${PROJECT_VERSION}")
 include(${PROJECT_SOURCE_DIR}/cmake/backends.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/precompile.cmake)
 
 # The libtorch.so of PyPI's CUDA wheel exports a std::filesystem::remove_all that crashes. The first library wins.
@@ -27,6 +28,7 @@ add_library(fulgur_plugins INTERFACE)
 target_link_libraries(fulgur_plain INTERFACE
                       $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:FULGUR_LIBRARY>>>:fulgur_plugins>>)
 fulgur_plugin(curl http/plugins/curl.cpp CURL::libcurl)
+fulgur_plugin(onednn kernels/plugins/onednn.cpp DNNL::dnnl)
 fulgur_plugin(png loggers/plugins/png.cpp PNG::PNG)
 fulgur_plugin(xml storage/plugins/xml.cpp pugixml::pugixml)
 if(FULGUR_IMAGES)

@@ -37,9 +37,9 @@ std::byte* Arena::reserve(std::size_t bytes) {
   return static_cast<std::byte*>(memory_.mutable_data());
 }
 
-OpList::OpList(const Recording& recording, Arena& arena, bool tuned) : recording_(recording), arena_(arena) {
+OpList::OpList(const Recording& recording, Arena& arena, bool out_forms) : recording_(recording), arena_(arena) {
   for (const Buffer& buffer : recording.buffers) slots_.push_back({borrowed(nullptr, buffer.bytes, buffer.device)});
-  for (const Entry& entry : recording.entries) calls_.push_back(call_for(entry, tuned));
+  for (const Entry& entry : recording.entries) calls_.push_back(call_for(entry, out_forms));
   plan();
 }
 
@@ -55,7 +55,7 @@ c10::IValue OpList::value_of(const Operand& operand) const {
   return list;
 }
 
-OpList::Call OpList::call_for(const Entry& entry, bool tuned) const {
+OpList::Call OpList::call_for(const Entry& entry, bool out_forms) const {
   Call call{.entry = &entry, .op = entry.op};
   if (!entry.op) {
     for (const View& view : entry.given()) call.arguments.push_back(value_of({.views = {view}}));
@@ -63,14 +63,12 @@ OpList::Call OpList::call_for(const Entry& entry, bool tuned) const {
   }
   for (const Operand& argument : entry.arguments) call.arguments.push_back(value_of(argument));
   call.adopts = true;
-  if (!tuned) return call;
+  if (!out_forms || !has_plain_results(entry)) return call;
   torch::jit::Stack with_results = call.arguments;
   for (const Operand& result : entry.results) with_results.push_back(value_of(result));
-  call.kernel = kernel_for(*entry.op, with_results);
-  if (call.kernel) return {.entry = &entry, .kernel = std::move(call.kernel)};
-  if (!has_plain_results(entry)) return call;
   const std::optional<c10::OperatorHandle> out = out_form_of(*entry.op, with_results.back().toTensor().device());
-  return out ? Call{.entry = &entry, .op = out, .arguments = std::move(with_results)} : call;
+  if (!out) return call;
+  return {.entry = &entry, .op = out, .arguments = with_results, .direct = direct_call_for(*out, with_results)};
 }
 
 void OpList::plan() {
@@ -124,9 +122,7 @@ void OpList::run(Phase phase, const Addresses& addresses, Receiver receive) {
       slots_[id].memory = allocate(recording_.buffers[id].bytes, recording_.buffers[id].device);
       point_at(slots_[id].window, slots_[id].memory.mutable_data());
     }
-    if (call.kernel) {
-      call.kernel();
-    } else if (call.op) {
+    if (call.op) {
       run_op(call);
     } else {
       const auto as_usual = as_recorded.lift();
@@ -138,6 +134,7 @@ void OpList::run(Phase phase, const Addresses& addresses, Receiver receive) {
 
 void OpList::run_op(const Call& call) {
   const at::AutoGradMode as_recorded(call.entry->grad_mode);
+  if (call.direct && call.direct(call.arguments)) return;
   stack_.assign(call.arguments.begin(), call.arguments.end());
   call.op->callBoxed(&stack_);
   for (std::size_t i = 0; call.adopts && i < stack_.size(); ++i) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "capture/executor.h"
-#include "capture/kernels.h"
+#include "libtorch/overrides.h"
 
 namespace fulgur::detail {
 
@@ -23,8 +23,8 @@ class Arena {
 /// planned place in the arena, or else a block from the device's allocator.
 class OpList final : public Executor {
  public:
-  /// One that isn't `tuned` calls the very ops that were recorded.
-  OpList(const Recording& recording, Arena& arena, bool tuned);
+  /// Without `out_forms` it calls the very ops that were recorded, which allocate their results.
+  OpList(const Recording& recording, Arena& arena, bool out_forms);
 
   /// Takes its part of the arena now rather than in `run`. It never declines.
   bool prepare(Phase /*phase*/, const Addresses& /*addresses*/) override {
@@ -43,10 +43,10 @@ class OpList final : public Executor {
   };
   struct Call {
     const Entry* entry;
-    /// At most one of the two is set.
-    Kernel kernel{};
     std::optional<c10::OperatorHandle> op{};
     torch::jit::Stack arguments{};
+    /// If there is one, it is tried first.
+    DirectCall direct{};
     /// Whether the op allocates its results.
     bool adopts = false;
     /// Buffers to allocate before it, and to free after it.
@@ -54,7 +54,7 @@ class OpList final : public Executor {
     std::vector<int> last_uses{};
   };
 
-  Call call_for(const Entry& entry, bool tuned) const;
+  Call call_for(const Entry& entry, bool out_forms) const;
   c10::IValue value_of(const Operand& operand) const;
   void plan();
   void run_op(const Call& call);

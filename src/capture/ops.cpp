@@ -25,19 +25,6 @@ bool is_tensors(const c10::Argument& formal) {
   return formal.type()->isSubtypeOf(*c10::OptionalType::ofTensor()) || *formal.type() == *c10::ListType::ofTensors();
 }
 
-bool is_out_form(const c10::FunctionSchema& candidate, const c10::FunctionSchema& plain) {
-  const std::span arguments(candidate.arguments());
-  const auto are_alike = [](const c10::Argument& a, const c10::Argument& b) {
-    return a.name() == b.name() && *a.type() == *b.type() && !a.is_out();
-  };
-  const auto is_output = [](const c10::Argument& one) {
-    return one.is_out() && *one.type() == *c10::TensorType::get();
-  };
-  return arguments.size() == plain.arguments().size() + plain.returns().size() &&
-         std::ranges::equal(arguments.first(plain.arguments().size()), plain.arguments(), are_alike) &&
-         std::ranges::all_of(arguments.last(plain.returns().size()), is_output);
-}
-
 }  // namespace
 
 bool only_allocates(const OperatorHandle& op) {
@@ -63,16 +50,6 @@ std::optional<std::string> objection_to(const OperatorHandle& op, std::span<cons
   return text(
       "the shape of {}'s result depends on the data. Keep the shape fixed, and multiply by a mask or use torch::where",
       op.schema().name());
-}
-
-std::optional<OperatorHandle> out_form_of(const OperatorHandle& op, at::Device device) {
-  // These first resize their result to hold the loss of each element, and warn that they do.
-  if (is_one_of(op, {"binary_cross_entropy", "huber_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"}))
-    return std::nullopt;
-  for (const OperatorHandle& other : overloads_of(op)) {
-    if (has_kernel(other, device) && is_out_form(other.schema(), op.schema())) return other;
-  }
-  return std::nullopt;
 }
 
 }  // namespace fulgur::detail

@@ -16,9 +16,9 @@ namespace {
 
 constinit thread_local Replayer* awaiting_backward = nullptr;
 
-std::vector<std::unique_ptr<Executor>> executors_for(const Recording& recording, Arena& arena, bool tuned) {
+std::vector<std::unique_ptr<Executor>> executors_for(const Recording& recording, Arena& arena, bool out_forms) {
   std::vector<std::unique_ptr<Executor>> executors;
-  Executor& ops = *executors.emplace_back(std::make_unique<OpList>(recording, arena, tuned));
+  Executor& ops = *executors.emplace_back(std::make_unique<OpList>(recording, arena, out_forms));
   if (DeviceGraph::exists_on(arena.device()))
     executors.push_back(std::make_unique<Graphs>(recording, ops, arena.device()));
   return executors;
@@ -27,7 +27,7 @@ std::vector<std::unique_ptr<Executor>> executors_for(const Recording& recording,
 }  // namespace
 
 Replayer::Replayer(Recording recording, Arena& arena)
-    : recording_(std::move(recording)), arena_(arena), executors_(executors_for(recording_, arena, is_tuned_)) {
+    : recording_(std::move(recording)), arena_(arena), executors_(executors_for(recording_, arena, uses_out_forms_)) {
   const auto seed = std::ranges::find(recording_.buffers, Buffer::Kind::Seed, &Buffer::kind);
   if (seed != recording_.buffers.end()) seed_buffer_ = static_cast<int>(seed - recording_.buffers.begin());
   for (const Entry& entry : recording_.entries) {
@@ -47,8 +47,8 @@ std::optional<std::string> Replayer::check(RecordedStep& step) {
     }
   };
   std::optional<std::string> found = rehearse();
-  if (!found || has_replayed_ || !std::exchange(is_tuned_, false)) return found;
-  executors_ = executors_for(recording_, arena_, is_tuned_);
+  if (!found || has_replayed_ || !std::exchange(uses_out_forms_, false)) return found;
+  executors_ = executors_for(recording_, arena_, uses_out_forms_);
   return rehearse();
 }
 

@@ -35,7 +35,7 @@ class Replayer {
 
   Recording recording_;
   Arena& arena_;
-  bool is_tuned_ = true;
+  bool uses_out_forms_ = true;
   /// Each builds on those before it, and the last that is ready runs a phase.
   std::vector<std::unique_ptr<Executor>> executors_;
   bool has_replayed_ = false;

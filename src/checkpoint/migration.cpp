@@ -60,6 +60,7 @@ Origin migrate(Checkpoint& checkpoint) {
   State& state = checkpoint.state();
   Origin origin{.keepers = keepers_in(state)};
   if (!state.find("fulgur")) return origin;
+  if (state["fulgur"].find("training")) state["fulgur"]["training"]["environment"]["kernels"] = "libtorch";
   const Value config = config_of_run(checkpoint);
   for (const char* key : {"optimizer", "lr_scheduler"}) {
     if (config.find(key)) entry(origin.settings, key) = *config.find(key);

@@ -8,6 +8,7 @@
 
 #include "base/messages.h"
 #include "distributed/replica.h"
+#include "libtorch/overrides.h"
 #include "libtorch/tensors.h"
 #include "state/tree.h"
 
@@ -19,6 +20,7 @@ constexpr std::array weight_keys{"state_dict", "current_model_state"};
 
 Fingerprint fingerprint_of(const at::Tensor& parameter) {
   if (parameter.numel() == 0 || parameter.is_meta()) return {};
+  const OverrideScope same_within_and_between_calls(false);
   at::Tensor values = at::atleast_1d(parameter.detach().to_dense());
   values = values.is_complex() ? at::real(values) : values;
   values = values.to(at::promote_types(values.scalar_type(), at::kFloat));

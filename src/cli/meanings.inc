@@ -109,6 +109,7 @@
 {"Trainer", "gradient_clip_val", R"~(The largest norm of all gradients, or value of each element. Unset or 0, nothing is clipped)~"},
 {"Trainer", "handle_signals", R"~(While training, answer SIGTERM, SIGINT, SIGHUP and SIGUSR1 by saving a checkpoint and throwing Interrupted)~"},
 {"Trainer", "inference_mode", R"~(Run validate, test and predict in inference mode rather than just without gradients. Validation within fit never uses it)~"},
+{"Trainer", "kernels", R"~(The CPU's kernels. libtorch is slower, and gives PyTorch's very rounding)~"},
 {"Trainer", "limit_predict_batches", R"~(How much of each prediction loader to use: 1 is one batch, and 1.0 is all. 0 skips the loop)~"},
 {"Trainer", "limit_test_batches", R"~(How much of each test loader to use. 0 skips the loop)~"},
 {"Trainer", "limit_train_batches", R"~(How much of the training loader to use in an epoch. 0 skips training)~"},

@@ -11,6 +11,7 @@
 #include "data/passes.h"
 #include "device/capabilities.h"
 #include "device/streams.h"
+#include "libtorch/overrides.h"
 
 namespace fulgur::detail {
 namespace {
@@ -21,6 +22,7 @@ class InlineReader final : public Reader {
 
   Fetched next() override {
     if (next_ >= plan_.end) return {};
+    const OverrideScope like_a_worker(false);
     Fetched fetched = plan_.make(next_++);
     if (!fetched.batch) plan_.end = next_;
     return fetched;

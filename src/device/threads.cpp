@@ -5,6 +5,7 @@
 #include <ATen/Parallel.h>
 
 #include "launch/environment.h"
+#include "libtorch/crowding.h"
 #include "port/port.h"
 
 namespace fulgur::detail {
@@ -31,6 +32,7 @@ ThreadScope::ThreadScope(std::optional<std::int64_t> threads, const Placement& p
 }
 
 ThreadScope::~ThreadScope() {
+  Crowding::get().end();
   if (earlier_) at::set_num_threads(*earlier_);
 }
 

@@ -2,8 +2,25 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 namespace fulgur::detail {
+namespace {
+
+bool is_out_form(const c10::FunctionSchema& candidate, const c10::FunctionSchema& plain) {
+  const std::span arguments(candidate.arguments());
+  const auto are_alike = [](const c10::Argument& a, const c10::Argument& b) {
+    return a.name() == b.name() && *a.type() == *b.type() && !a.is_out();
+  };
+  const auto is_output = [](const c10::Argument& one) {
+    return one.is_out() && *one.type() == *c10::TensorType::get();
+  };
+  return arguments.size() == plain.arguments().size() + plain.returns().size() &&
+         std::ranges::equal(arguments.first(plain.arguments().size()), plain.arguments(), are_alike) &&
+         std::ranges::all_of(arguments.last(plain.returns().size()), is_output);
+}
+
+}  // namespace
 
 std::string_view short_name(const c10::OperatorHandle& op) {
   const std::string_view name = op.schema().name();
@@ -40,6 +57,16 @@ std::vector<c10::OperatorHandle> overloads_of(const c10::OperatorHandle& op) {
     if (const auto overload = dispatcher.findSchema({name->first, name->second})) overloads.push_back(*overload);
   }
   return overloads;
+}
+
+std::optional<c10::OperatorHandle> out_form_of(const c10::OperatorHandle& op, at::Device device) {
+  // These first resize their result to hold the loss of each element, and warn that they do.
+  if (is_one_of(op, {"binary_cross_entropy", "huber_loss", "mse_loss", "smooth_l1_loss", "soft_margin_loss"}))
+    return std::nullopt;
+  for (const c10::OperatorHandle& other : overloads_of(op)) {
+    if (has_kernel(other, device) && is_out_form(other.schema(), op.schema())) return other;
+  }
+  return std::nullopt;
 }
 
 }  // namespace fulgur::detail

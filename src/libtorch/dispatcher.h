@@ -22,6 +22,9 @@ bool is_composite(const c10::OperatorHandle& op);
 bool has_kernel(const c10::OperatorHandle& op, at::Device device);
 /// The ops of the same name, itself included.
 std::vector<c10::OperatorHandle> overloads_of(const c10::OperatorHandle& op);
+/// The overload that puts its results into tensors that follow the arguments, if that has a kernel of its own on
+/// `device`. The others would compute the results elsewhere, and copy them.
+std::optional<c10::OperatorHandle> out_form_of(const c10::OperatorHandle& op, at::Device device);
 
 /// While it lives, this thread's ops skip autocast.
 class WithoutAutocast {

@@ -34,6 +34,15 @@ std::size_t bytes_spanned(at::IntArrayRef sizes, at::IntArrayRef strides, std::s
   return at::detail::computeStorageNbytes(sizes, strides, item_size, offset);
 }
 
+bool is_laid_out_like(const at::Tensor& one, const at::Tensor& other) {
+  const at::IntArrayRef sizes = one.sizes();
+  if (sizes != other.sizes()) return false;
+  for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] != 1 && one.strides()[dim] != other.strides()[dim]) return false;
+  }
+  return true;
+}
+
 at::Tensor number_tensor(const at::Scalar& number) { return at::native::wrapped_scalar_tensor(number); }
 
 at::Tensor empty_on_cpu(at::IntArrayRef sizes, at::ScalarType dtype) { return at::detail::empty_cpu(sizes, dtype); }

@@ -58,6 +58,9 @@ at::Tensor tensor_on(const c10::Storage& storage, const View& view);
 std::size_t bytes_spanned(at::IntArrayRef sizes, at::IntArrayRef strides, std::size_t item_size,
                           std::size_t offset = 0);
 
+/// Whether both have one shape, and their elements in the same order in memory.
+bool is_laid_out_like(const at::Tensor& one, const at::Tensor& other);
+
 /// What an op makes of a plain number: a tensor whose type gives way to those of the others.
 at::Tensor number_tensor(const at::Scalar& number);
 /// `at::empty` without the dispatcher's time.

@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "distributed/world.h"
+#include "kernels/tuned_kernels.h"
 #include "launch/slurm.h"
 #include "loops/fit_loop.h"
 #include "trainer/resolve_options.h"
@@ -79,6 +80,7 @@ void TrainerImpl::stay_one_process() {
 }
 
 void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
+  const OverrideScope kernels = use_kernels(options.kernels == Kernels::Tuned);
   if (!mpi) return code();
   mpi->group();
   // A process may be rank 0 of one communicator, and not of another.

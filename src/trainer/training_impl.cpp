@@ -7,6 +7,7 @@
 #include "core/features.h"
 #include "device/streams.h"
 #include "distributed/access.h"
+#include "kernels/tuned_kernels.h"
 #include "loops/evaluation_loop.h"
 
 namespace fulgur::detail {
@@ -148,6 +149,7 @@ void TrainingImpl::take_turn(const std::function<void()>& code) {
   const AtExit pause([&] {
     if (call_) call_->flags.pause();
   });
+  const OverrideScope kernels = use_kernels(trainer_.options.kernels == Kernels::Tuned);
   // Between two calls the caller may have made another device or stream current.
   std::optional<StreamScope> on_own_stream;
   if (const auto& stream = call_->parts.settings.transfer.stream()) on_own_stream.emplace(*stream);

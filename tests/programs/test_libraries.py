@@ -24,7 +24,7 @@ class Loading(InScratchFolder):
         self.assertIn("/libfulgur.so", maps)
         return set(OPTIONAL.findall(maps))
 
-    def test_an_ordinary_run_loads_no_plugin_and_none_of_their_libraries(self):
+    def test_an_ordinary_run_loads_no_library_for_servers_or_images(self):
         self.assertEqual(self.loaded_by(), set())
 
     @unittest.skipUnless(any(LIB.glob("libfulgur_curl.*")), "This build has no libcurl.")
@@ -65,7 +65,8 @@ class WithoutPlugins(InScratchFolder):
         for command, status, plugin, library in [
             ([*FIT, "--trainer.logger", json.dumps(MLFLOW)], 2, "curl", "libcurl"),
             ([BIN / "fulgur", "inspect", "s3://runs/last.ckpt"], 1, "curl", "libcurl"),
-            ([BIN / "fulgur", "fit", *images], 1, "images", "libjpeg-turbo"),
+            ([BIN / "fulgur", "fit", *images, "--trainer.kernels=libtorch"], 1, "images", "libjpeg-turbo"),
+            (FIT, 1, "onednn", "oneDNN"),
         ]:
             with self.subTest(command[1:]):
                 file = re.escape(f"{self.copy.parent}/libfulgur_{plugin}.so")

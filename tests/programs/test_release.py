@@ -61,6 +61,7 @@ class Resumes(InScratchFolder):
         said = self.run_program(program, "fit", "--config", config, "--ckpt_path", "last", *options)
         self.assertIn("resuming from", said.stderr)
         self.assertNotIn("no longer exact", said.stderr)
+        self.assertIn('kernels was "libtorch" and is "tuned', said.stderr)
         self.check_metrics(tolerance)
 
 

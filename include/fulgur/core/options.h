@@ -94,6 +94,8 @@ struct TrainerOptions {
   /// Run `validate`, `test` and `predict` in inference mode rather than just without gradients. Validation within `fit`
   /// never uses it.
   bool inference_mode = true;
+  /// The CPU's kernels. `libtorch` is slower, and gives PyTorch's very rounding.
+  Kernels kernels = Kernels::Tuned;
   /// How much of each prediction loader to use: 1 is one batch, and 1.0 is all. 0 skips the loop.
   Amount limit_predict_batches = 1.0;
   /// How much of each test loader to use. 0 skips the loop.

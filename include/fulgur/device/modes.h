@@ -20,6 +20,12 @@ enum class Precision {
   MixedBf16,
 };
 
+/// Whose code computes on the CPU.
+enum class Kernels {
+  Tuned,     ///< Fulgur's, wherever it has a faster one.
+  Libtorch,  ///< LibTorch's alone, which round as PyTorch does.
+};
+
 enum class MemoryFormat {
   Preserve,
   ChannelsLast,  ///< For the model's and the batches' tensors of 4 or 5 dimensions. Often faster for convolutions.

@@ -1,0 +1,59 @@
+#include "kernels/instruction_set.h"
+
+#include <ATen/Version.h>
+
+#define HWY_TARGET_INCLUDE "kernels/simd/instruction_set.cpp"
+#include "kernels/simd/vectors.h"
+
+namespace fulgur::detail::HWY_NAMESPACE {
+
+// Each is in a source of its own.
+void add_activations();
+void add_adam();
+void add_attention();
+void add_batch_norm();
+void add_bernoulli();
+void add_convolution();
+void add_cross_entropy();
+void add_embedding();
+void add_masking();
+void add_max_pool();
+void add_resampling();
+void add_softmax();
+void add_sum();
+void multiply_small(const Product& product);
+
+static void add_kernels() {
+  add_activations();
+  add_adam();
+  add_attention();
+  add_batch_norm();
+  add_bernoulli();
+  add_convolution();
+  add_cross_entropy();
+  add_embedding();
+  add_masking();
+  add_max_pool();
+  add_resampling();
+  add_softmax();
+  add_sum();
+}
+
+}  // namespace fulgur::detail::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace fulgur::detail {
+
+std::optional<InstructionSet> instruction_set() {
+#if HWY_ARCH_X86
+  const std::string capability = at::get_cpu_capability();
+  if (capability == "AVX512") return InstructionSet{"AVX-512", N_AVX3::add_kernels, N_AVX3::multiply_small};
+  if (capability == "AVX2") return InstructionSet{"AVX2", N_AVX2::add_kernels, N_AVX2::multiply_small};
+  return std::nullopt;
+#else
+  return InstructionSet{hwy::TargetName(HWY_TARGET), HWY_NAMESPACE::add_kernels, HWY_NAMESPACE::multiply_small};
+#endif
+}
+
+}  // namespace fulgur::detail
+#endif
