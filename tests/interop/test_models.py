@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from unittest import mock
 
 import huggingface_hub
 import numpy as np
@@ -41,7 +42,7 @@ class Training(InScratchFolder):
         model.load_state_dict(weights)
         return [line for line in done.stderr.splitlines() if "warning" in line]
 
-    def check_classifier(self, model, x, y, saves=(export, trace, script), classes_last=False):
+    def check_classifier(self, model, x, y, saves=(export, trace, script), classes_last=False, kernels="tuned"):
         for save in saves:
             with self.subTest(save.__name__):
                 net = copy.deepcopy(model).train()
@@ -54,16 +55,23 @@ class Training(InScratchFolder):
                         else F.cross_entropy(net(x), y)
                     )
 
-                options = ["--model.loss", "cross_entropy", "--data.target", "y"]
+                options = ["--model.loss", "cross_entropy", "--data.target", "y", "--trainer.kernels", kernels]
                 self.assertEqual(self.check(net, loss_of, {"x": x, "y": y}, *options), [])
 
 
 class WellKnownModels(Training):
     def test_resnet18(self):
+        # It needs PyTorch's very rounding: one ReLU that flips changes the later steps.
         model = models.ResNet18()
         weights = huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
         model.load_state_dict(safetensors.torch.load_file(weights))
-        self.check_classifier(model, torch.randn(6, 3, 64, 64), torch.randint(1000, (6,)), saves=[export])
+        x, y = torch.randn(6, 3, 64, 64), torch.randint(1000, (6,))
+        self.check_classifier(model, x, y, saves=[export], kernels="libtorch")
+
+    def test_a_smooth_resnet18(self):
+        with mock.patch.object(F, "relu", F.silu), mock.patch.object(F, "max_pool2d", F.avg_pool2d):
+            x, y = torch.randn(8, 3, 64, 64), torch.randint(1000, (8,))
+            self.check_classifier(models.ResNet18(), x, y, saves=[export])
 
     def test_distilgpt2_with_its_own_loss(self):
         model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False).train()

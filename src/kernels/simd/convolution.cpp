@@ -27,7 +27,7 @@ struct Layer {
   /// another, from its output to its input, and has that one's shape.
   std::optional<Convolution> shape(bool goes_to_input) const {
     const Index dims = input.dim() - 2;
-    const auto is_for_each_side = [&](IntArrayRef sizes) { return std::ssize(sizes) == dims; };
+    const auto is_for_each_side = [&](IntArrayRef sizes) { return std::ssize(sizes) == dims || sizes.size() == 1; };
     if (!have_tuned_type(input, weight) || dims < 1 || dims > 2 || weight.dim() != input.dim() || groups < 1 ||
         weight.size(0) % groups != 0 || input.size(1) != (is_transposed ? weight.size(0) : weight.size(1) * groups) ||
         !std::ranges::all_of(std::array{stride, padding, dilation, output_padding}, is_for_each_side))
@@ -35,10 +35,11 @@ struct Layer {
     std::array<Axis, 2> axes{Axis{1, 1, 1, 0, 1}};
     for (Index dim = 0; dim < dims; ++dim) {
       Axis& axis = axes[2 - dims + dim];
-      axis = {input.size(2 + dim), weight.size(2 + dim), stride[dim], padding[dim], dilation[dim]};
-      if (is_transposed) axis.input = axis.span(axis.input) - 2 * axis.padding + output_padding[dim];
-      if (!axis.is_valid() || output_padding[dim] < 0 || output_padding[dim] >= (is_transposed ? axis.stride : 1))
-        return std::nullopt;
+      const auto at = [&](IntArrayRef sizes) { return sizes[dim % sizes.size()]; };
+      axis = {input.size(2 + dim), weight.size(2 + dim), at(stride), at(padding), at(dilation)};
+      const Index extra = at(output_padding);
+      if (is_transposed) axis.input = axis.span(axis.input) - 2 * axis.padding + extra;
+      if (!axis.is_valid() || extra < 0 || extra >= (is_transposed ? axis.stride : 1)) return std::nullopt;
     }
     if (dims == 1 && weight.unsqueeze(2).suggest_memory_format() == MemoryFormat::ChannelsLast) return std::nullopt;
     const bool is_last = input.suggest_memory_format() == MemoryFormat::ChannelsLast ||

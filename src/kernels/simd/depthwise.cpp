@@ -18,7 +18,7 @@ Tensor by_taps(const Tensor& weight) {
   return rows;
 }
 
-/// The backward pass multiplies by the zeros around the gradient, and so would find NaN in the wrong places.
+/// Each pass multiplies by the zeros around an image, and so would find NaN in more places than LibTorch does.
 bool is_finite(const Tensor& tensor) { return std::isfinite(tensor.sum().item<float>()); }
 
 /// What one output reads: at `place` from its own corner in the input's patch, with the weights of `tap`.
@@ -76,6 +76,7 @@ class Depthwise final : public ConvolutionAlgorithm {
   bool forward(const Convolution& shape, const Tensor& input, const Tensor& weight, const Tensor& bias,
                const Tensor& output) const override {
     const Tensor weights = by_taps(weight);
+    if (!is_finite(weights)) return false;
     const Index width = output.size(3);
     for_patches(output, width + shape.down.stride * input.size(3), [&](Rows rows, const auto& for_each) {
       const Window from(shape, input, rows);

@@ -49,6 +49,13 @@ TEST(TunedConvolution, AgreesForFiltersOfThreeByThree) {
   });
 }
 
+TEST(TunedConvolution, AgreesWithOneNumberForBothSides) {
+  compare_kernels(6, 32, [](Choices& draw) {
+    return Case{{draw.contiguous({2, 32, 12, 12}), draw.contiguous({32, 32, 3, 3})},
+                [](const Tensors& x) { return conv2d(x[0], x[1], {}, 1, 1); }};
+  });
+}
+
 TEST(TunedConvolution, AgreesForFiltersOfFiveByFive) {
   compare_kernels(20, 32, [](Choices& draw) {
     const Sizes sizes{draw.size(4), draw.between(16, 70), draw.between(5, 20), draw.between(5, 20)};
