@@ -5,6 +5,7 @@
 
 #include <fulgur/device/accelerator.h>
 #include <fulgur/device/devices.h>
+#include <fulgur/device/modes.h>
 
 #include "device/accelerators.h"
 #include "launch/placement.h"
@@ -26,5 +27,8 @@ Hardware choose_hardware(const AcceleratorChoice& choice, const Devices& devices
 
 /// The same for ranks that are there already. A list of one device is this rank's own.
 Hardware hardware_within_mpi(const AcceleratorChoice& choice, const Devices& devices, const Placement& placement);
+
+/// A run on another device has next to no ops on the CPU.
+inline bool are_tuned(Kernels kernels, at::Device device) { return kernels == Kernels::Tuned && device.is_cpu(); }
 
 }  // namespace fulgur::detail

@@ -10,6 +10,7 @@
 #include "base/messages.h"
 #include "config/json.h"
 #include "config/yaml.h"
+#include "device/hardware.h"
 #include "kernels/tuned_kernels.h"
 #include "libtorch/version.h"
 
@@ -22,7 +23,7 @@ Value conditions_of(Context& context, std::uint64_t seed) {
                      {"libtorch", libtorch_version},
                      {"compiler", __VERSION__},
                      {"cpu_capability", at::get_cpu_capability()},
-                     {"kernels", describe_kernels(options.kernels == Kernels::Tuned)},
+                     {"kernels", describe_kernels(are_tuned(options.kernels, context.device()))},
                      {"accelerator", context.accelerator().name()},
                      {"threads", at::get_num_threads()},
                      {"processes", context.world_size()},

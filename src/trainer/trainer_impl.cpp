@@ -80,7 +80,7 @@ void TrainerImpl::stay_one_process() {
 }
 
 void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
-  const OverrideScope kernels = use_kernels(options.kernels == Kernels::Tuned);
+  const OverrideScope kernels = use_kernels(are_tuned(options.kernels, state.hardware.device()));
   if (!mpi) return code();
   mpi->group();
   // A process may be rank 0 of one communicator, and not of another.

@@ -149,7 +149,7 @@ void TrainingImpl::take_turn(const std::function<void()>& code) {
   const AtExit pause([&] {
     if (call_) call_->flags.pause();
   });
-  const OverrideScope kernels = use_kernels(trainer_.options.kernels == Kernels::Tuned);
+  const OverrideScope kernels = use_kernels(are_tuned(trainer_.options.kernels, call_->parts.settings.device));
   // Between two calls the caller may have made another device or stream current.
   std::optional<StreamScope> on_own_stream;
   if (const auto& stream = call_->parts.settings.transfer.stream()) on_own_stream.emplace(*stream);
