@@ -131,8 +131,9 @@ Matrices matrices_of(const at::Tensor& tensor) {
   const std::int64_t columns = tensor.size(-1);
   const bool has_rows = tensor.dim() > 1 && tensor.size(-2) > 1;
   const std::int64_t across = columns > 1 ? tensor.stride(-1) : 1;
+  const std::int64_t usual = across == 1 ? columns : 1;
   return {.data = const_cast<void*>(tensor.const_data_ptr()),
-          .row_stride = has_rows ? tensor.stride(-2) : (across == 1 ? columns : 1),
+          .row_stride = has_rows ? tensor.stride(-2) : usual,
           .column_stride = across,
           .batch_stride = tensor.dim() > 2 ? tensor.stride(-3) : 0,
           .is_bf16 = tensor.scalar_type() == at::kBFloat16};

@@ -51,7 +51,7 @@ class Kernel final : public c10::OperatorKernel {
 
   bool run(Results& results, std::span<const c10::IValue> all) const {
     const bool has_run = kernel_(results, all);
-    uses += has_run;
+    if (has_run) ++uses;
     return has_run;
   }
 

@@ -110,14 +110,15 @@ class Plan {
 using Key = std::array<std::int64_t, 21>;
 
 Key key_of(const Product& product) {
-  Key key{product.rows, product.columns, product.depth, product.batch, product.accumulates};
+  Key key{product.rows, product.columns, product.depth, product.batch, product.accumulates ? 1 : 0};
   auto* next = &key[5];
   for (const Matrices* one : {&product.left, &product.right, &product.result, &product.bias}) {
     if (!one->data) continue;
     const std::int64_t batch_stride = product.batch > 1 ? one->batch_stride : 0;
-    next = std::ranges::copy(
-               std::array<std::int64_t, 4>{one->row_stride, one->column_stride, batch_stride, one->is_bf16}, next)
-               .out;
+    next =
+        std::ranges::copy(
+            std::array<std::int64_t, 4>{one->row_stride, one->column_stride, batch_stride, one->is_bf16 ? 1 : 0}, next)
+            .out;
   }
   return key;
 }

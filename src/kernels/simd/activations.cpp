@@ -3,6 +3,7 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/activations.cpp"
 
 #include "kernels/simd/elementwise.h"
+#include "kernels/simd/entries.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace fulgur::detail::HWY_NAMESPACE {

@@ -5,6 +5,7 @@
 #include "libtorch/tensors.h"
 
 #define HWY_TARGET_INCLUDE "kernels/simd/adam.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();

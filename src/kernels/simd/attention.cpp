@@ -6,6 +6,7 @@
 #include "kernels/scratch.h"
 
 #define HWY_TARGET_INCLUDE "kernels/simd/attention.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/softmax.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -92,12 +93,14 @@ class Attention {
   void sum_over_keys(const Block& block, float* scores, const Tensor& of_keys, const Tensor& result) const {
     multiply({1, block.queries, width, block.keys, {scores, stride}, by_key(of_keys, block), by_query(result, block)});
   }
+  // NOLINTNEXTLINE(readability-non-const-parameter): `Matrices` may be written to
   void add_over_queries(const Block& block, float* scores, const Tensor& of_queries, const Tensor& result) const {
+    const Matrices by_queries{scores, stride};
     multiply({1,
               block.keys,
               width,
               block.queries,
-              Matrices{scores, stride}.transposed(),
+              by_queries.transposed(),
               by_query(of_queries, block),
               by_key(result, block),
               {},

@@ -1,5 +1,6 @@
 // Batch norm of contiguous tensors, one channel at a time, so that the later passes find it in the cache.
 #define HWY_TARGET_INCLUDE "kernels/simd/batch_norm.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -69,8 +70,8 @@ bool batch_norm(Results& results, const Tensor& x, const Tensor& weight, const T
       (!trains && !running_mean.defined()))
     return false;
   const Tensor y = results.add(x.sizes(), x.scalar_type());
-  float* const means = writing<float>(results.add({trains ? x.size(1) : 0}, at::kFloat));
-  float* const inverses = writing<float>(results.add({trains ? x.size(1) : 0}, at::kFloat));
+  auto* const means = writing<float>(results.add({trains ? x.size(1) : 0}, at::kFloat));
+  auto* const inverses = writing<float>(results.add({trains ? x.size(1) : 0}, at::kFloat));
   if (!results.fit()) return false;
   float* const running_means = trains ? writing<float>(running_mean) : nullptr;
   float* const running_variances = trains ? writing<float>(running_var) : nullptr;

@@ -7,6 +7,7 @@
 #include "libtorch/generators.h"
 
 #define HWY_TARGET_INCLUDE "kernels/simd/bernoulli.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -100,9 +101,9 @@ bool draws_as_libtorch() {
 bool bernoulli(Results& results, const Tensor& mask, double p, const std::optional<at::Generator>& given) {
   const at::Generator& generator = given && given->defined() ? *given : default_cpu_generator();
   // For few elements, copying the generator's state takes longer than drawing.
-  if (mask.numel() < 100 || !(have_tuned_type(mask) || mask.scalar_type() == at::kBool) ||
-      !mask.is_non_overlapping_and_dense() || !(p >= 0 && p <= 1) || !generator.device().is_cpu())
-    return false;
+  const bool is_right = p >= 0 && p <= 1 && generator.device().is_cpu();
+  const bool has_type = have_tuned_type(mask) || mask.scalar_type() == at::kBool;
+  if (mask.numel() < 100 || !is_right || !has_type || !mask.is_non_overlapping_and_dense()) return false;
   fill(mask, p, generator);
   results.add_ready(mask);
   return true;

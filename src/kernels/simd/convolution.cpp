@@ -3,6 +3,7 @@
 
 #define HWY_TARGET_INCLUDE "kernels/simd/convolution.cpp"
 #include "kernels/simd/convolution.h"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/transpose.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -99,7 +100,7 @@ bool convolution(Results& results, const Tensor& input, const Tensor& weight, co
   const Layer layer{input, weight, stride, padding, dilation, is_transposed, output_padding, groups};
   const std::optional<Convolution> shape = layer.shape(is_transposed);
   const ConvolutionAlgorithm* algorithm = shape ? algorithm_for(*shape) : nullptr;
-  if (!algorithm || !have_tuned_type(input, bias)) return false;
+  if (algorithm == nullptr || !have_tuned_type(input, bias)) return false;
   const at::DimVector sizes = layer.output_sizes(*shape);
   if (bias.defined() && bias.sizes() != IntArrayRef{sizes[1]}) return false;
   const Tensor output = as_images(results.add(sizes, input.scalar_type(), shape->format), shape->format);
@@ -120,7 +121,8 @@ bool convolution_backward(Results& results, const Tensor& grad, const Tensor& in
   const Layer layer{input, weight, stride, padding, dilation, is_transposed, output_padding, groups};
   const std::optional<Convolution> shape = layer.shape(!is_transposed && wanted[0]);
   const ConvolutionAlgorithm* algorithm = shape ? algorithm_for(*shape) : nullptr;
-  if (!algorithm || !have_tuned_type(input, grad) || !grad.sizes().equals(layer.output_sizes(*shape))) return false;
+  if (algorithm == nullptr || !have_tuned_type(input, grad) || !grad.sizes().equals(layer.output_sizes(*shape)))
+    return false;
   const MemoryFormat format = shape->format;
   const Tensor grads = as_images(grad, format);
   const Tensor input_grad = wanted[0] ? at::empty_like(input, format) : Tensor();

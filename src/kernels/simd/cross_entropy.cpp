@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #define HWY_TARGET_INCLUDE "kernels/simd/cross_entropy.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,6 +1,7 @@
 // The gradient of an embedding. LibTorch calls an op for each index.
 #define HWY_TARGET_INCLUDE "kernels/simd/embedding.cpp"
 
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();

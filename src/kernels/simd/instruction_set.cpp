@@ -3,27 +3,13 @@
 #include <ATen/Version.h>
 
 #define HWY_TARGET_INCLUDE "kernels/simd/instruction_set.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 namespace fulgur::detail::HWY_NAMESPACE {
+namespace {
 
-// Each is in a source of its own.
-void add_activations();
-void add_adam();
-void add_attention();
-void add_batch_norm();
-void add_bernoulli();
-void add_convolution();
-void add_cross_entropy();
-void add_embedding();
-void add_masking();
-void add_max_pool();
-void add_resampling();
-void add_softmax();
-void add_sum();
-void multiply_small(const Product& product);
-
-static void add_kernels() {
+void add_kernels() {
   add_activations();
   add_adam();
   add_attention();
@@ -39,6 +25,7 @@ static void add_kernels() {
   add_sum();
 }
 
+}  // namespace
 }  // namespace fulgur::detail::HWY_NAMESPACE
 
 #if HWY_ONCE

@@ -2,6 +2,7 @@
 #include <ATen/ExpandUtils.h>
 
 #define HWY_TARGET_INCLUDE "kernels/simd/masking.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();

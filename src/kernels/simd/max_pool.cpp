@@ -2,6 +2,7 @@
 #include "kernels/axis.h"
 
 #define HWY_TARGET_INCLUDE "kernels/simd/max_pool.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/patch.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -2,6 +2,7 @@
 #include "kernels/resampling.h"
 
 #define HWY_TARGET_INCLUDE "kernels/simd/resampling.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/patch.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -2,6 +2,7 @@
 #include "kernels/matrices.h"
 
 #define HWY_TARGET_INCLUDE "kernels/simd/small_product.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/transpose.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -72,8 +73,8 @@ void multiply_small(const Product& product) {
   alignas(Vector) std::array<float, panel_depth * panel_width> turned;
   for (Index matrix = 0; matrix < product.batch; ++matrix) {
     const Product one = product.part(&Product::batch, matrix, 1);
-    for (Index column = 0; column < one.columns; column += panel_width) {
-      const Product columns = one.part(&Product::columns, column, panel_width);
+    for (Index first = 0; first < one.columns; first += panel_width) {
+      const Product columns = one.part(&Product::columns, first, panel_width);
       for (Index k = 0; k < one.depth; k += panel_depth) {
         Product panel = columns.part(&Product::depth, k, panel_depth);
         if (panel.right.column_stride != 1) {

@@ -2,6 +2,8 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/softmax.cpp"
 #include "kernels/simd/softmax.h"
 
+#include "kernels/simd/entries.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace fulgur::detail::HWY_NAMESPACE {
 namespace {

@@ -1,5 +1,6 @@
 // The sum of a small matrix's rows, which is the gradient of a bias. LibTorch takes longer to prepare it than to add.
 #define HWY_TARGET_INCLUDE "kernels/simd/sum.cpp"
+#include "kernels/simd/entries.h"
 #include "kernels/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -44,6 +44,7 @@ class Batch {
     write(output_, output);
   }
 
+  // NOLINTNEXTLINE(readability-non-const-parameter): `Matrices` may be written to
   void to_input(const Tensor& grad, float* weight, const Tensor& input_grad) const {
     read(grad, output_);
     multiply({.rows = depth_,

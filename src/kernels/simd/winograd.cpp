@@ -235,19 +235,19 @@ class Winograd final : public ConvolutionAlgorithm {
     return true;
   }
 
-  bool convolve(const Tensor& input, Extent padding, const Tensor& weight, bool is_turned, const Tensor& bias,
-                const Tensor& output) const {
-    const Channels inputs{0, input.size(1)};
-    const std::vector<Band> bands = bands_of(output);
-    const Index slices = slice_count(bands, output.size(1));
+  bool convolve(const Tensor& source, Extent padding, const Tensor& weight, bool is_turned, const Tensor& bias,
+                const Tensor& target) const {
+    const Channels inputs{0, source.size(1)};
+    const std::vector<Band> bands = bands_of(target);
+    const Index slices = slice_count(bands, target.size(1));
     std::atomic<bool> is_finite = true;
     for_rows(std::ssize(bands) * slices, elements_for_a_thread, [&](Index task) {
       const Band& band = bands[task / slices];
-      const Channels outputs = slice_at(task % slices, slices, output.size(1));
+      const Channels outputs = slice_at(task % slices, slices, target.size(1));
       const Planes tiles(tiling_.planes, band.tiles(), inputs.count);
       const Planes filters(tiling_.planes, std::min(block, inputs.count), std::min(block, outputs.count));
       const Planes sums(tiling_.planes, band.tiles(), std::min(block, outputs.count));
-      map_tiles(tiling_.image, input, band, tiling_.planes, padding, inputs, tiles);
+      map_tiles(tiling_.image, source, band, tiling_.planes, padding, inputs, tiles);
       const auto make = [&](Channels to) {
         for_blocks(inputs, [&](Channels from) {
           with_type_of(weight, [&]<class T>() {
@@ -263,7 +263,7 @@ class Winograd final : public ConvolutionAlgorithm {
                     .accumulates = from.first > 0});
           return true;
         });
-        return write_tiles(sums, band, to, bias, output);
+        return write_tiles(sums, band, to, bias, target);
       };
       if (!for_blocks(outputs, make)) is_finite = false;
     });

@@ -126,7 +126,9 @@ inline Outcome outcome_of(const Case& one, torch::ScalarType type, torch::Scalar
 /// Apart from the strides of dimensions of one, which nothing reads.
 inline Sizes strides_of(const Tensor& tensor) {
   Sizes strides = tensor.strides().vec();
-  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) strides[dim] *= tensor.numel() > 0 && tensor.size(dim) > 1;
+  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.numel() == 0 || tensor.size(dim) == 1) strides[dim] = 0;
+  }
   return strides;
 }
 
@@ -150,7 +152,8 @@ inline void expect_as_good(const Tensor& tuned, const Tensor& libtorchs, const T
 
 /// It also demands that a tuned kernel computes the op in a good part of the cases.
 inline void compare_kernels(int cases, double ulps, const std::function<Case(Choices&)>& make) {
-  if (!detail::onednn() || detail::describe_kernels(true) == "libtorch") GTEST_SKIP() << "there are no tuned kernels";
+  if (detail::onednn() == nullptr || detail::describe_kernels(true) == "libtorch")
+    GTEST_SKIP() << "there are no tuned kernels";
   int tuned_cases = 0;
   for (int seed = 0; seed < cases && !testing::Test::HasFailure(); ++seed) {
     torch::manual_seed(seed);

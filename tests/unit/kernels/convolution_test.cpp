@@ -24,17 +24,16 @@ Case case_of(Choices& draw, Layer layer) {
   if (layer.is_transposed) weight = {layer.sizes[1], layer.outputs / layer.groups};
   weight.insert(weight.end(), layer.filter.begin(), layer.filter.end());
   const auto tensor = [&](const Sizes& sizes) {
-    return dims == 2 && draw.one_in(6) ? draw.channels_last(sizes)
-           : draw.one_in(3)            ? draw.tensor(sizes)
-                                       : draw.contiguous(sizes);
+    if (dims == 2 && draw.one_in(6)) return draw.channels_last(sizes);
+    return draw.one_in(3) ? draw.tensor(sizes) : draw.contiguous(sizes);
   };
   const Sizes extra(dims, layer.is_transposed ? draw.between(0, std::ranges::min(layer.stride) - 1) : 0);
-  return {
-      {tensor(layer.sizes), tensor(weight), draw.one_in(2) ? draw.tensor({layer.outputs + draw.one_in(30)}) : Tensor()},
-      [=](const Tensors& x) {
-        return convolution(x[0], x[1], x[2], layer.stride, layer.padding, layer.dilation, layer.is_transposed, extra,
-                           layer.groups);
-      }};
+  return {{tensor(layer.sizes), tensor(weight),
+           draw.one_in(2) ? draw.tensor({layer.outputs + (draw.one_in(30) ? 1 : 0)}) : Tensor()},
+          [=](const Tensors& x) {
+            return convolution(x[0], x[1], x[2], layer.stride, layer.padding, layer.dilation, layer.is_transposed,
+                               extra, layer.groups);
+          }};
 }
 
 Sizes pair_between(Choices& draw, std::int64_t least, std::int64_t most) {

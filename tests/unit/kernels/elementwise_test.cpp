@@ -28,7 +28,7 @@ TEST(TunedActivations, Agree) {
   for (const auto& [name, function] : functions()) {
     SCOPED_TRACE(name);
     compare_kernels(30, 4, [&](Choices& draw) {
-      const Sizes sizes = draw.pick<Sizes>({{}, {draw.size(100'000)}, {draw.size(9), draw.size(9), 5, draw.size(40)}});
+      const auto sizes = draw.pick<Sizes>({{}, {draw.size(100'000)}, {draw.size(9), draw.size(9), 5, draw.size(40)}});
       return Case{{draw.tensor(sizes, draw.pick({0.01, 1., 5.}))}, [&](const Tensors& x) { return function(x[0]); }};
     });
   }

@@ -6,7 +6,7 @@ namespace {
 TEST(TunedMatmul, AgreesForMatrices) {
   compare_kernels(150, 8, [](Choices& draw) {
     const auto [rows, columns, depth] = std::array{draw.size(200), draw.size(200), draw.size(200)};
-    const Sizes added = draw.pick<Sizes>({{columns}, {columns}, {rows, columns}, {rows, 1}, {}, {columns + 1}});
+    const auto added = draw.pick<Sizes>({{columns}, {columns}, {rows, columns}, {rows, 1}, {}, {columns + 1}});
     const double beta = draw.pick({1., 1., 1., 0., 0.5});
     return Case{{draw.tensor({rows, depth}), draw.tensor({depth + draw.one_in(30), columns}),
                  draw.one_in(2) ? draw.tensor(added) : Tensor()},
@@ -17,7 +17,7 @@ TEST(TunedMatmul, AgreesForMatrices) {
 TEST(TunedMatmul, AgreesForBatches) {
   compare_kernels(100, 8, [](Choices& draw) {
     const auto [batch, rows, columns, depth] = std::array{draw.size(12), draw.size(90), draw.size(90), draw.size(90)};
-    const Sizes added = draw.pick<Sizes>({{columns}, {batch, rows, columns}, {1, rows, columns}});
+    const auto added = draw.pick<Sizes>({{columns}, {batch, rows, columns}, {1, rows, columns}});
     return Case{{draw.tensor({batch, rows, depth}), draw.tensor({batch, depth, columns}),
                  draw.one_in(3) ? draw.tensor(added) : Tensor()},
                 [](const Tensors& x) { return x[2].defined() ? baddbmm(x[2], x[0], x[1]) : bmm(x[0], x[1]); }};

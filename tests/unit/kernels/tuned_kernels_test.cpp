@@ -83,7 +83,7 @@ struct Mixed : Probe {
   }
   Optimization configure_optimizers() override { return optim::AdamW(parameters()); }
 
-  static torch::nn::Conv2d conv(int inputs, int size, int stride = 1, int groups = 1) {
+  static auto conv(int inputs, int size, int stride = 1, int groups = 1) {
     return torch::nn::Conv2d(
         torch::nn::Conv2dOptions(inputs, 32, size).padding(size / 2).stride(stride).groups(groups));
   }
