@@ -73,6 +73,10 @@ TEST_F(TunedKernels, LeaveToLibTorchAResultThatDoesNotFit) {
   EXPECT_TRUE(torch::_neg_view(x).relu().eq(0).all().item<bool>());
 }
 
+auto conv(int inputs, int size, int stride = 1, int groups = 1) {
+  return torch::nn::Conv2d(torch::nn::Conv2dOptions(inputs, 32, size).padding(size / 2).stride(stride).groups(groups));
+}
+
 /// It has most kinds of layer that have a kernel.
 struct Mixed : Probe {
   Loss training_step(const Tensor& batch, const Step&) override {
@@ -82,11 +86,6 @@ struct Mixed : Probe {
     return cross_entropy_loss(scores, torch::arange(scores.size(0)) % 500);
   }
   Optimization configure_optimizers() override { return optim::AdamW(parameters()); }
-
-  static auto conv(int inputs, int size, int stride = 1, int groups = 1) {
-    return torch::nn::Conv2d(
-        torch::nn::Conv2dOptions(inputs, 32, size).padding(size / 2).stride(stride).groups(groups));
-  }
 
   torch::nn::Sequential front = register_module(
       "front", torch::nn::Sequential(conv(3, 1), torch::nn::BatchNorm2d(32), torch::nn::SiLU(), conv(32, 3)));
