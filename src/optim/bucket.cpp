@@ -31,11 +31,8 @@ bool can_fuse(const at::Tensor& param, Fusion fusion) {
 /// The fused kernels walk memory without looking at strides, so another layout gives silently wrong updates.
 at::Tensor laid_out_like(const at::Tensor& param, const at::Tensor& tensor) {
   if (!is_regular(param) || tensor.layout() != at::kStrided) return tensor;
-  bool fits = are_of_one_kind(param, tensor);
-  if (fits && tensor.strides() == param.strides()) return tensor;
-  for (std::int64_t dim = 0; dim < param.dim(); ++dim)
-    fits = fits && (param.size(dim) == 1 || tensor.stride(dim) == param.stride(dim));
-  return fits ? tensor.as_strided(param.sizes(), param.strides()) : at::empty_like(param).copy_(tensor);
+  if (!are_of_one_kind(param, tensor) || !is_laid_out_like(tensor, param)) return at::empty_like(param).copy_(tensor);
+  return tensor.strides() == param.strides() ? tensor : tensor.as_strided(param.sizes(), param.strides());
 }
 
 at::Tensor as_real(const at::Tensor& tensor) {
