@@ -182,8 +182,11 @@ Rollback::~Rollback() {  // NOLINT(bugprone-exception-escape): a generator takes
 
 void Rollback::keep(const torch::nn::Module& module) {
   for (const NamedTensors& tensors : {distinct_parameters(module), distinct_buffers(module)}) {
-    for (const auto& [name, tensor] : tensors)
-      tensors_.push_back({name, tensor, tensor.detach().to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true)});
+    for (const auto& [name, tensor] : tensors) {
+      // One without elements may yet get its shape from the checkpoint.
+      if (tensor.numel() > 0)
+        tensors_.push_back({name, tensor, tensor.detach().to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true)});
+    }
   }
 }
 

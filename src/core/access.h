@@ -32,6 +32,8 @@ struct ModuleAccess {
   }
 
   static torch::nn::Module& network(ModuleBase& module) { return module.erased_network(); }
+  /// Null for most.
+  static DataShaped* data_shaped(ModuleBase& module) { return module.data_shaped(); }
   static std::int64_t metrics_before(const ModuleBase& module) { return module.metrics_before_; }
   static Sources sources(DataModuleBase& data, Stage stage) { return data.erased_sources(stage); }
 

@@ -44,6 +44,7 @@ constexpr auto features = std::to_array<FeatureRow>({
   {Feature::Loggers, "a logger", "turn logger off", nothing, real_run},
   {Feature::ManualOptimization, "a module that optimizes manually", "optimize automatically",
    nothing, nothing, automatic_steps},
+  {Feature::Mlp, "model.mlp", "give the model as a file", whole_model},
   {Feature::OwnSampling, "turning use_distributed_sampler off", "leave that on", nothing, nothing, divided_data},
   {Feature::Pruning, "ModelPruning", "leave it out", whole_model},
   {Feature::Reports, "the files of PredictionWriter and SpikeDetection", "leave those out", nothing, real_run},

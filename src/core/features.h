@@ -29,6 +29,7 @@ enum class Feature {
   LineSearch,
   Loggers,
   ManualOptimization,
+  Mlp,
   OwnSampling,
   Pruning,
   Reports,

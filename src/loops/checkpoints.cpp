@@ -4,6 +4,7 @@
 
 #include "base/messages.h"
 #include "checkpoint/compose.h"
+#include "core/data_shaped.h"
 #include "data/split_seeds.h"
 #include "distributed/access.h"
 #include "libtorch/tensors.h"
@@ -164,6 +165,8 @@ void load_weights(CallParts& parts, Checkpoint& checkpoint, const LoadOptions& o
     if (purpose.continues_training && state.find("current_model_state"))
       state["state_dict"] = State(state.at("current_model_state"));
     state.erase("current_model_state");
+    if (DataShaped* shaped = ModuleAccess::data_shaped(parts.model))
+      shaped->take_shapes(state.at("state_dict"), parts.context);
     restore_weights(checkpoint, parts.module(), options);
     if (purpose.restore.position) restore_data_module(checkpoint, parts.data, /*with_position=*/true);
   });

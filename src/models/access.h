@@ -8,6 +8,8 @@ namespace fulgur::detail {
 
 struct LoadedModelAccess {
   static std::shared_ptr<LoadedModel> load(const std::filesystem::path& path, const LoadModelOptions& options);
+  /// One whose graph is an `Mlp`.
+  static std::shared_ptr<LoadedModel> mlp(const std::vector<std::int64_t>& hidden, const std::string& activation);
   /// What tells its ops and the shapes of its weights.
   static std::uint32_t structure(const LoadedModel& model);
   /// Those that its code writes to even in eval mode, since it has only one file.

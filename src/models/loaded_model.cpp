@@ -8,6 +8,7 @@
 #include "base/messages.h"
 #include "libtorch/models/script_graph.h"
 #include "models/access.h"
+#include "models/mlp.h"
 #include "models/pt2_graph.h"
 #include "state/other_formats.h"
 #include "storage/storage.h"
@@ -106,6 +107,15 @@ std::shared_ptr<LoadedModel> LoadedModelAccess::load(const std::filesystem::path
     warn("load_model: {:?} {} If it shouldn't, export it a second time after eval(), and give that as eval_path.",
          path.string(), *fixed);
   }
+  return model;
+}
+
+std::shared_ptr<LoadedModel> LoadedModelAccess::mlp(const std::vector<std::int64_t>& hidden,
+                                                    const std::string& activation) {
+  const c10::InferenceMode ordinary_tensors(false);
+  std::shared_ptr<LoadedModel> model(new LoadedModel);
+  LayerTree layers(*model);
+  model->graphs_->main.graph = std::make_unique<Mlp>(layers, hidden, activation);
   return model;
 }
 

@@ -63,6 +63,23 @@ std::vector<at::Tensor> placed_beside_several_targets(const SupervisedBatch& bat
 
 }  // namespace
 
+std::int64_t samples_in(const SupervisedBatch& batch) {
+  return batch.inputs.empty() || batch.inputs.front().dim() == 0 ? 1 : batch.inputs.front().size(0);
+}
+
+at::Tensor without_padding(const at::Tensor& rows, std::int64_t samples, std::int64_t padding) {
+  const bool has_rows = rows.defined() && rows.dim() > 0 && rows.size(0) == samples;
+  return has_rows && padding > 0 ? rows.narrow(0, 0, samples - padding) : rows;
+}
+
+SupervisedBatch without_padding(SupervisedBatch batch, std::int64_t padding) {
+  const std::int64_t samples = samples_in(batch);
+  batch.target = without_padding(batch.target, samples, padding);
+  for (at::Tensor& input : batch.inputs) input = without_padding(input, samples, padding);
+  for (at::Tensor& target : batch.more_targets) target = without_padding(target, samples, padding);
+  return batch;
+}
+
 std::vector<at::Tensor> targets_of(const SupervisedBatch& batch) {
   if (!batch.target.defined()) return {};
   std::vector<at::Tensor> targets{batch.target};

@@ -4,6 +4,12 @@
 
 namespace fulgur::detail {
 
+std::int64_t samples_in(const SupervisedBatch& batch);
+
+/// Without the last `padding` of its rows, if it has one for each of the `samples`.
+at::Tensor without_padding(const at::Tensor& rows, std::int64_t samples, std::int64_t padding);
+SupervisedBatch without_padding(SupervisedBatch batch, std::int64_t padding);
+
 /// Its target, if it has one, and then the further ones.
 std::vector<at::Tensor> targets_of(const SupervisedBatch& batch);
 

@@ -6,6 +6,7 @@
 #include "checkpoint/check.h"
 #include "core/features.h"
 #include "distributed/access.h"
+#include "loops/shaping.h"
 
 namespace fulgur::detail {
 
@@ -136,8 +137,9 @@ void Call::check_splits() const {
           "on. Call seed_everything with the same seed on all, or give random_split the same one.");
 }
 
-std::unique_ptr<FitLoop> Call::begin_fit(Stateful* source) {
+std::unique_ptr<FitLoop> Call::begin_fit(Stateful* source, const AnyBatch& first) {
   if (lacks_validation_step_ && parts.context.has_validation()) fail_for_missing_step(Stage::Validate);
+  adapt_to_data(parts, first);
   auto loop = std::make_unique<FitLoop>(parts, folders_, source);
   loop->begin(std::move(start_));
   return loop;

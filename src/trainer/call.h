@@ -28,7 +28,7 @@ class Call : NonCopyable {
   void report_failure();
 
   /// After `prepare`: the loop of a `fit`, ready for its first piece of work.
-  std::unique_ptr<FitLoop> begin_fit(Stateful* source = nullptr);
+  std::unique_ptr<FitLoop> begin_fit(Stateful* source = nullptr, const AnyBatch& first = {});
 
   FlagTurns flags;
   CallParts parts;

@@ -11,8 +11,9 @@
 namespace fulgur {
 
 namespace detail {
+class DataShaped;
 class ManualBackward;
-}
+}  // namespace detail
 
 /// What `training_step` returns: a tensor with one element, or `{}` to skip the batch's backward pass.
 class Loss {
@@ -101,6 +102,7 @@ class ModuleBase : public Hooks, public detail::Participant {
  private:
   friend detail::ModuleAccess;
 
+  virtual detail::DataShaped* data_shaped() { return nullptr; }
   virtual torch::nn::Module& erased_network() = 0;
   virtual void erased_before_transfer(const AnyBatch& batch, const Step& step) = 0;
   virtual void erased_after_transfer(const AnyBatch& batch, const Step& step) = 0;

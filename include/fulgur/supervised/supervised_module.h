@@ -13,17 +13,30 @@
 
 namespace fulgur {
 
+namespace detail {
+class Network;
+}
+
 struct SupervisedModuleOptions {
+  /// What comes between the layers of mlp: gelu, relu, silu or tanh.
+  std::string activation = "silu";
   /// The output's dimension that has the classes: 1, or -1 for the last. Unset, the one that fits the target.
   std::optional<std::int64_t> class_dim{};
   /// The same model, exported after eval(). Only a model whose own code asks for self.training needs it.
   std::filesystem::path eval_path{};
   /// The class that cross_entropy, nll_loss and the metrics leave out, such as that of padding.
   std::int64_t ignore_index = -100;
-  /// A loss of torch.nn.functional, such as cross_entropy or mse_loss, or "model" if the model returns its own.
+  /// A loss of torch.nn.functional, such as cross_entropy or mse_loss, or "model" if the model returns its own. That of
+  /// mlp is cross_entropy for classes, and otherwise mse_loss.
   std::string loss = "model";
   /// What to log in validation and test: accuracy, precision, recall, f1, auroc, perplexity, mse, mae or r2.
   std::vector<std::string> metrics{};
+  /// In place of a model's file: the hidden widths of a plain network, which takes its other sizes from the data.
+  std::optional<std::vector<std::int64_t>> mlp{};
+  /// Scale inputs and targets by the mean and deviation of the training data. Unset, it is on for mlp.
+  std::optional<bool> normalize{};
+  /// How many classes mlp tells apart. Unset, the training data shows it.
+  std::optional<std::int64_t> num_classes{};
   /// The model: a file of torch.export.save or torch.jit.save.
   std::filesystem::path path{};
   /// Put every layer into training mode, whatever mode the file gives it.
@@ -36,8 +49,8 @@ struct SupervisedPrediction {
   std::vector<std::string> ids{};
 };
 
-/// Trains a model from Python with a loss and metrics that are chosen by name. It is the model of `fulgur fit`,
-/// and of the C interface.
+/// Trains a model from Python, or a plain network, with a loss and metrics that are chosen by name. It is the model of
+/// `fulgur fit`, and of the C interface.
 ///
 /// It logs `train_loss`, `val_loss` and `test_loss`, and metrics as `val_accuracy` and `test_accuracy`. Each
 /// loss counts by its elements, so no value depends on how the samples are divided. A sum over several targets counts
@@ -50,12 +63,13 @@ class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
   explicit SupervisedModule(const Options& options);
   ~SupervisedModule() override;
 
+  /// Without the normalization.
   LoadedModel& model() const;
 
   /// Targets keep their precision. The model converts its inputs itself.
   bool converts_batches() const override { return false; }
 
-  /// Checks the targets' values, while reading them costs no wait for a device.
+  /// Reads the batch, while that costs no wait for a device.
   void on_before_batch_transfer(SupervisedBatch& batch, const Step& step) override;
 
   Loss training_step(const SupervisedBatch& batch, const Step& step) override;
@@ -69,8 +83,10 @@ class SupervisedModule : public Module<SupervisedBatch, SupervisedPrediction> {
   void train(bool on = true) override;
 
  private:
+  friend detail::Network;
   struct Parts;
 
+  detail::DataShaped* data_shaped() override;
   void evaluate(const SupervisedBatch& batch, const Step& step, const std::string& prefix);
 
   std::unique_ptr<Parts> parts_;
