@@ -16,11 +16,9 @@ namespace fs = std::filesystem;
 /// A run's folder stands for its best checkpoint.
 fs::path file_at(const fs::path& source) {
   if (!detail::is_run_folder(source)) return source;
-  const detail::TrainerState no_trainer{.options = {.default_root_dir = source}};
-  const auto best = detail::Search(no_trainer, source, {.contents = detail::Contents::WithoutTensors}).run();
-  detail::require(best.has_value(), "the run in {:?} has no best checkpoint. Name a file.", source.string());
-  detail::inform("converting {}.", best->description());
-  return best->path();
+  const detail::Checkpoint best = detail::best_of_run(source, detail::Contents::WithoutTensors);
+  detail::inform("converting {}.", best.description());
+  return best.path();
 }
 
 }  // namespace

@@ -32,10 +32,11 @@ const Activation& find_activation(const std::string& name) {
 }
 
 /// On the CPU and in 32 bits, so that a seed gives the same network everywhere.
-void draw(const at::Tensor& parameter, at::IntArrayRef sizes, std::int64_t fan_in) {
+void draw(const at::Tensor& parameter, at::IntArrayRef sizes, std::int64_t fan_in,
+          const std::optional<at::Generator>& generator) {
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
   parameter.mutable_grad().reset();
-  parameter.set_data(at::empty(sizes, at::kFloat).uniform_(-bound, bound).to(parameter.options()));
+  parameter.set_data(at::empty(sizes, at::kFloat).uniform_(-bound, bound, generator).to(parameter.options()));
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ Mlp::Mlp(LayerTree& tree, std::vector<std::int64_t> hidden, const std::string& a
   outputs_ = tree.root().register_buffer(outputs_key, at::zeros({0, described_columns}, at::kLong));
 }
 
-void Mlp::resize(Sizes sizes) {
+void Mlp::resize(Sizes sizes, const std::optional<at::Generator>& generator) {
   const c10::InferenceMode ordinary_tensors(false);
   const at::NoGradGuard no_grad;
   const at::Tensor described = at::zeros({std::ssize(sizes.outputs), described_columns}, at::kLong);
@@ -75,8 +76,8 @@ void Mlp::resize(Sizes sizes) {
   std::int64_t fan_in = sizes.inputs;
   for (std::size_t i = 0; i < layers_.size(); fan_in = widths[i++]) {
     if (layers_[i].weight.sizes() == at::IntArrayRef{widths[i], fan_in}) continue;
-    draw(layers_[i].weight, {widths[i], fan_in}, fan_in);
-    draw(layers_[i].bias, {widths[i]}, fan_in);
+    draw(layers_[i].weight, {widths[i], fan_in}, fan_in, generator);
+    draw(layers_[i].bias, {widths[i]}, fan_in, generator);
   }
   sizes_ = std::move(sizes);
 }

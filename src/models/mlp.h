@@ -39,7 +39,7 @@ class Mlp final : public ModelGraph {
   const std::string& activation() const { return activation_; }
 
   /// Draws, as PyTorch does, the weights of each layer whose shape changes.
-  void resize(Sizes sizes);
+  void resize(Sizes sizes, const std::optional<at::Generator>& generator = {});
   /// Those of the network that has this `state_dict`. Nothing if that is no such network.
   std::optional<Sizes> sizes_in(const State& weights) const;
 

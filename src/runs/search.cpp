@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/location.h"
+#include "base/messages.h"
 #include "config/yaml_reader.h"
 #include "runs/experiment.h"
 #include "state/shard_index.h"
@@ -49,6 +50,13 @@ bool is_run_folder(const fs::path& path) {
     return std::ranges::count(storage.list(folder, 0), ".ckpt", &fs::path::extension) > 0;
   };
   return has_log(path) || has_checkpoints(path) || has_checkpoints(path / "checkpoints");
+}
+
+Checkpoint best_of_run(const fs::path& folder, Contents contents) {
+  const TrainerState no_trainer{.options = {.default_root_dir = folder}};
+  std::optional<Checkpoint> best = Search(no_trainer, folder, {.contents = contents}).run();
+  require(best.has_value(), "the run in {:?} has no best checkpoint. Name a file.", folder.string());
+  return *std::move(best);
 }
 
 Search::Search(const TrainerState& trainer, fs::path wanted, CheckpointFinder::Query query)

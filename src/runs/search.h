@@ -14,6 +14,9 @@ bool has_log(const std::filesystem::path& folder);
 /// Whether `path` is the folder of a run, or one that has checkpoints.
 bool is_run_folder(const std::filesystem::path& path);
 
+/// What the folder of a run stands for outside of any Trainer. Throws if it has no checkpoint.
+Checkpoint best_of_run(const std::filesystem::path& folder, Contents contents);
+
 /// One search, among the runs of the Trainer's `experiment`, and of its `run_config` if that is a run's.
 class Search {
  public:

@@ -6,8 +6,8 @@
 
 #include "base/messages.h"
 #include "core/features.h"
-#include "device/random_state.h"
 #include "distributed/access.h"
+#include "libtorch/generators.h"
 #include "models/access.h"
 #include "supervised/placing.h"
 
@@ -211,10 +211,7 @@ bool Network::has_shapes() const {
 void Network::take_shapes(const State& weights, Context& context) {
   if (mlp_) Features(context).check(Feature::Mlp);
   if (normalizes_ && weights.get_if<State::Dict>()) normalization_.take_shapes(weights, context.device());
-  if (const auto sizes = mlp_ ? mlp_->sizes_in(weights) : std::nullopt) {
-    const IsolatedRandomState overwritten_anyway(context.device());
-    mlp_->resize(*sizes);
-  }
+  if (const auto sizes = mlp_ ? mlp_->sizes_in(weights) : std::nullopt) mlp_->resize(*sizes, cpu_generator());
 }
 
 void Network::adapt_to(const TrainingSample& sample, Context& context) {

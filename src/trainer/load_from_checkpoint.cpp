@@ -2,8 +2,18 @@
 
 #include "base/messages.h"
 #include "loops/checkpoints.h"
+#include "trainer/load_module.h"
 
 namespace fulgur::detail {
+
+void load_into(ModuleBase& module, Checkpoint& checkpoint, const LoadOptions& options) {
+  // on_load_checkpoint needs a context.
+  TrainerState state{.options = {}};
+  GivenLoaders no_data({});
+  CallParts parts(Stage::Predict, state, module, no_data);
+  parts.lineage.checkpoint = checkpoint.path();
+  load_weights(parts, checkpoint, options);
+}
 
 void load_module(const std::filesystem::path& path, const std::function<ModuleBase&(const Value&)>& make,
                  const LoadOptions& options) {
@@ -20,13 +30,7 @@ void load_module(const std::filesystem::path& path, const std::function<ModuleBa
       if (!hparams.find(name)) warn("{:?} has no hyperparameter {:?}, so that keeps its default.", path.string(), name);
     }
   }
-
-  // on_load_checkpoint needs a context.
-  TrainerState state{.options = {}};
-  GivenLoaders no_data({});
-  CallParts parts(Stage::Predict, state, *module, no_data);
-  parts.lineage.checkpoint = checkpoint.path();
-  load_weights(parts, checkpoint, options);
+  load_into(*module, checkpoint, options);
 }
 
 }  // namespace fulgur::detail
