@@ -53,8 +53,7 @@ test-mpi: build/build.ninja .env/solvers/.installed .env/openmpi/.installed
 	$(TEST_ENV) .env/bin/python -B $(DISCOVER) tests/mpi
 
 solvers: build/build.ninja .env/solvers/.installed
-	$(BUILD) --target fulgur_c heat_model
-	build/bin/heat_model build/heat.pt
+	$(BUILD) --target fulgur_c
 	mkdir -p build/solvers
 	PATH="$(CURDIR)/.env/solvers/bin:$$PATH" PKG_CONFIG_PATH="$(CURDIR)/build/lib/pkgconfig" \
 	  $(MAKE) -C build/solvers -f ../../examples/heat/Makefile BIN=../bin PKG_CONFIG=pkgconf
@@ -89,13 +88,14 @@ check-all: lint interop test-mpi test-solvers test-package test test-fetch test-
 	.env/bin/python scripts/tidy.py build $(JOBS) --all
 
 bench: build/build.ninja .env/interop/.installed .env/jax/.installed .env/solvers/.installed
-	$(BUILD) --target c_call costs data_files fulgur_tool large_model scaling step_time
+	$(BUILD) --target c_call costs data_files fulgur_tool large_model predict scaling step_time
 	.env/interop/bin/python -B benchmarks/compare.py build/bin --jax .env/jax/bin/python --mpich .env/solvers
 	.env/interop/bin/python -B benchmarks/large_model.py build/bin/large_model
 	.env/interop/bin/python -B benchmarks/data_files.py build/bin/data_files
 	$(MODEL_STEPS) --compile --jax .env/jax/bin/python
 	$(MODEL_STEPS) --validate
 	build/bin/c_call build/c_call
+	build/bin/predict build/predict
 	build/bin/scaling build/scaling_runs
 	.env/bin/python -B benchmarks/compile_time.py .env .env/bin/clang++
 

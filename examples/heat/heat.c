@@ -1,5 +1,6 @@
-/* Heat spreads in a ring that is warmed and cooled at random, and of which each rank has an arc. A network learns on
- * the side to leap over four time steps. At the end it runs on its own, and is compared with the solver.
+/* Heat spreads in a ring that is warmed and cooled at random, and of which each rank has an arc of another length.
+ * A network learns on the side to leap over four time steps. A production run then loads it, lets it run on its own,
+ * and compares it with the solver.
  *
  * Usage: mpiexec -n 2 heat_c [CONFIG] */
 
@@ -18,6 +19,7 @@ typedef struct {
   double u[CELLS + 2 * REACH];
 } Arc;
 
+static const char* const trained = "fulgur_logs/heat.ckpt";
 static int rank, ranks, first, n;
 
 /* The solver is worth more than the model, so a failure is only reported. */
@@ -82,7 +84,31 @@ static void show(const char* name, double value) {
   if (rank == 0) printf("%s: %.6f\n", name, value);
 }
 
-static void try_surrogate(fulgur_trainer trainer, Arc start) {
+/* Returns whether there is a trained model. */
+static bool solve_and_learn(Arc* arc, const char* config) {
+  fulgur_trainer trainer = 0;
+  const MPI_Fint communicator = MPI_Comm_c2f(MPI_COMM_WORLD);
+  bool learning = succeeds(fulgur_create(&trainer, config, &communicator, NULL));
+  for (int leap = 1; leap <= LEAPS; ++leap) {
+    stir(arc, leap);
+    Arc before = *arc;
+    const fulgur_array input = windows_on(&before);
+    solve(arc);
+    double change[CELLS];
+    for (int i = 0; i < n; ++i) change[i] = arc->u[REACH + i] - before.u[REACH + i];
+    const fulgur_array target = for_each_cell(change);
+    /* The network has not seen this leap yet. */
+    if (learning && leap % 100 == 0) learning = succeeds(fulgur_validate(trainer, &input, 1, &target, 1));
+    if (learning) learning = succeeds(fulgur_train(trainer, &input, 1, &target, 1));
+  }
+  if (learning) learning = succeeds(fulgur_save(trainer, trained));
+  const int32_t ending = fulgur_destroy(trainer);
+  return learning && succeeds(ending);
+}
+
+static void run_in_production(Arc start) {
+  fulgur_trainer model = 0;
+  bool predicting = succeeds(fulgur_load(&model, trained));
   stir(&start, LEAPS + 1);
   Arc solved = start;
   Arc learned = start;
@@ -91,49 +117,35 @@ static void try_surrogate(fulgur_trainer trainer, Arc start) {
     double change[CELLS];
     const fulgur_array input = windows_on(&learned);
     const fulgur_array output = for_each_cell(change);
-    /* A prediction may fail on one rank alone. */
-    bool has_predicted = succeeds(fulgur_predict(trainer, &input, 1, &output, 1));
-    MPI_Allreduce(MPI_IN_PLACE, &has_predicted, 1, MPI_C_BOOL, MPI_LAND, MPI_COMM_WORLD);
-    if (!has_predicted) return;
-    for (int i = 0; i < n; ++i) learned.u[REACH + i] += change[i];
+    if (predicting) predicting = succeeds(fulgur_predict(model, &input, 1, &output, 1));
+    for (int i = 0; predicting && i < n; ++i) learned.u[REACH + i] += change[i];
   }
+  fulgur_destroy(model);
+  /* Loading and predicting are each rank's own business. */
+  MPI_Allreduce(MPI_IN_PLACE, &predicting, 1, MPI_C_BOOL, MPI_LAND, MPI_COMM_WORLD);
   const double missed = distance(&learned, &solved);
-  const double error = missed / distance(&solved, &start);
-  show("error of the surrogate, as a share of the change", error);
-  succeeds(fulgur_log(trainer, "surrogate_error", error));
+  if (predicting) show("error of the surrogate, as a share of the change", missed / distance(&solved, &start));
 }
+
+/* The arcs grow with the rank. */
+static int first_cell_of(int of_rank) { return CELLS * of_rank * (of_rank + 1) / (ranks * (ranks + 1)); }
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (CELLS / ranks < REACH) {
+  if (first_cell_of(1) < REACH) {
     fputs("the ring is too small for so many ranks\n", stderr);
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
-  first = CELLS * rank / ranks;
-  n = CELLS * (rank + 1) / ranks - first;
-
-  fulgur_trainer trainer = 0;
-  const MPI_Fint communicator = MPI_Comm_c2f(MPI_COMM_WORLD);
-  bool learning =
-      succeeds(fulgur_create(&trainer, argc > 1 ? argv[1] : "examples/heat/heat.yaml", &communicator, NULL));
+  first = first_cell_of(rank);
+  n = first_cell_of(rank + 1) - first;
 
   const Arc cold = {{0}};
   Arc arc = cold;
-  for (int leap = 1; leap <= LEAPS; ++leap) {
-    stir(&arc, leap);
-    Arc before = arc;
-    const fulgur_array input = windows_on(&before);
-    solve(&arc);
-    double change[CELLS];
-    for (int i = 0; i < n; ++i) change[i] = arc.u[REACH + i] - before.u[REACH + i];
-    const fulgur_array target = for_each_cell(change);
-    if (learning) learning = succeeds(fulgur_train(trainer, &input, 1, &target, 1));
-  }
+  const bool has_model = solve_and_learn(&arc, argc > 1 ? argv[1] : "examples/heat/heat.yaml");
   show("root mean square of the temperature", distance(&arc, &cold));
-  if (learning) try_surrogate(trainer, arc);
-  succeeds(fulgur_destroy(trainer));
+  if (has_model) run_in_production(arc);
   MPI_Finalize();
   return 0;
 }

@@ -1,5 +1,6 @@
-! Heat spreads in a ring that is warmed and cooled at random, and of which each rank has an arc. A network learns on
-! the side to leap over four time steps. At the end it runs on its own, and is compared with the solver.
+! Heat spreads in a ring that is warmed and cooled at random, and of which each rank has an arc of another length.
+! A network learns on the side to leap over four time steps. A production run then loads it, lets it run on its own,
+! and compares it with the solver.
 !
 ! Usage: mpiexec -n 2 heat_fortran [CONFIG]
 program heat
@@ -11,20 +12,21 @@ program heat
   integer, parameter :: cells = 512, leaps = 2000, trial_leaps = 5
   ! The time steps in a leap, and so the cells that heat can travel in one.
   integer, parameter :: reach = 4
+  character(*), parameter :: trained = "fulgur_logs/heat.ckpt"
 
   real(dp), allocatable :: u(:), windows(:, :), change(:)
   character(4096) :: config = "examples/heat/heat.yaml"
   type(fulgur_trainer) :: trainer
   logical :: learning
-  integer :: rank, ranks, first, n, leap
+  integer :: rank, ranks, first, n, leap, ending
 
   call MPI_Init()
   call MPI_Comm_rank(MPI_COMM_WORLD, rank)
   call MPI_Comm_size(MPI_COMM_WORLD, ranks)
   if (command_argument_count() > 0) call get_command_argument(1, config)
-  if (cells / ranks < reach) error stop "the ring is too small for so many ranks"
-  first = cells * rank / ranks
-  n = cells * (rank + 1) / ranks - first
+  if (first_cell_of(1) < reach) error stop "the ring is too small for so many ranks"
+  first = first_cell_of(rank)
+  n = first_cell_of(rank + 1) - first
   allocate (u(1 - reach:n + reach), windows(n, -reach:reach), change(n), source=0.0_dp)
 
   learning = succeeds(fulgur_create(trainer, config, MPI_COMM_WORLD%MPI_VAL))
@@ -33,14 +35,25 @@ program heat
     call look(u, windows)
     call solve(u)
     change = u(1:n) - windows(:, 0)
+    ! The network has not seen this leap yet.
+    if (learning .and. mod(leap, 100) == 0) learning = succeeds(fulgur_validate(trainer, windows, change))
     if (learning) learning = succeeds(fulgur_train(trainer, windows, change))
   end do
+  if (learning) learning = succeeds(fulgur_save(trainer, trained))
+  ending = fulgur_destroy(trainer)
+  if (learning) learning = succeeds(ending)
   call show("root mean square of the temperature", root_mean_square(u(1:n)))
-  if (learning) call try_surrogate()
-  learning = succeeds(fulgur_destroy(trainer))
+  if (learning) call run_in_production()
   call MPI_Finalize()
 
 contains
+
+  ! The arcs grow with the rank.
+  integer function first_cell_of(of_rank)
+    integer, intent(in) :: of_rank
+
+    first_cell_of = cells * of_rank * (of_rank + 1) / (ranks * (ranks + 1))
+  end function
 
   ! The solver is worth more than the model, so a failure is only reported.
   logical function succeeds(status)
@@ -103,26 +116,28 @@ contains
     end do
   end subroutine
 
-  subroutine try_surrogate()
+  subroutine run_in_production()
     real(dp) :: solved(1 - reach:n + reach), learned(1 - reach:n + reach), error
+    type(fulgur_trainer) :: model
+    logical :: predicting
     integer :: trial
 
+    predicting = succeeds(fulgur_load(model, trained))
     call stir(u, leaps + 1)
     solved = u
     learned = u
     do trial = 1, trial_leaps
       call solve(solved)
       call look(learned, windows)
-      ! A prediction may fail on one rank alone.
-      learning = succeeds(fulgur_predict(trainer, windows, change))
-      call MPI_Allreduce(MPI_IN_PLACE, learning, 1, MPI_LOGICAL, MPI_LAND, MPI_COMM_WORLD)
-      if (.not. learning) return
-      learned(1:n) = learned(1:n) + change
+      if (predicting) predicting = succeeds(fulgur_predict(model, windows, change))
+      if (predicting) learned(1:n) = learned(1:n) + change
     end do
+    ending = fulgur_destroy(model)
+    ! Loading and predicting are each rank's own business.
+    call MPI_Allreduce(MPI_IN_PLACE, predicting, 1, MPI_LOGICAL, MPI_LAND, MPI_COMM_WORLD)
     error = root_mean_square(learned(1:n) - solved(1:n))
     error = error / root_mean_square(solved(1:n) - u(1:n))
-    call show("error of the surrogate, as a share of the change", error)
-    learning = succeeds(fulgur_log(trainer, "surrogate_error", error))
+    if (predicting) call show("error of the surrogate, as a share of the change", error)
   end subroutine
 
   real(dp) function root_mean_square(values)

@@ -3,6 +3,7 @@
 // All of Fulgur.
 
 #include <fulgur/base/error.h>
+#include <fulgur/base/messages.h>
 #include <fulgur/callbacks/backbone_finetuning.h>
 #include <fulgur/callbacks/device_stats_monitor.h>
 #include <fulgur/callbacks/early_stopping.h>
@@ -11,6 +12,7 @@
 #include <fulgur/callbacks/learning_rate_monitor.h>
 #include <fulgur/callbacks/model_checkpoint.h>
 #include <fulgur/callbacks/model_pruning.h>
+#include <fulgur/callbacks/model_snapshots.h>
 #include <fulgur/callbacks/model_summary.h>
 #include <fulgur/callbacks/on_exception_checkpoint.h>
 #include <fulgur/callbacks/prediction_writer.h>
@@ -51,6 +53,7 @@
 #include <fulgur/state/files.h>
 #include <fulgur/state/state_dict.h>
 #include <fulgur/supervised/file_data_module.h>
+#include <fulgur/supervised/predictor.h>
 #include <fulgur/supervised/supervised_module.h>
 #include <fulgur/trainer/load_from_checkpoint.h>
 #include <fulgur/trainer/trainer.h>

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include <fulgur/base/error.h>
+#include <fulgur/base/messages.h>
 
 #include "base/text.h"
 
@@ -31,17 +32,22 @@ void require_at_least(std::string_view owner, std::string_view name, Number valu
 /// Writes a line to standard error, in place of a progress bar if one is showing.
 void print_message(std::string_view prefix, std::string_view message);
 
+/// Returns false if the program has none.
+bool tell_handler(MessageLevel level, std::string_view message);
+/// To the program's handler, or else to standard error.
+void report(MessageLevel level, std::string_view message);
+
 /// Whether `warn` and `inform` print. Of a job's processes, only rank 0 does.
 extern std::atomic<bool> prints_messages;
 
 template <class... Args>
 void warn(fmt::format_string<const Args&...> pattern, const Args&... args) {
-  if (prints_messages) print_message("fulgur: warning: ", text(pattern, args...));
+  if (prints_messages) report(MessageLevel::Warning, text(pattern, args...));
 }
 
 template <class... Args>
 void inform(fmt::format_string<const Args&...> pattern, const Args&... args) {
-  if (prints_messages) print_message("fulgur: ", text(pattern, args...));
+  if (prints_messages) report(MessageLevel::Info, text(pattern, args...));
 }
 
 /// Runs `code` after a failure, and only warns if that fails too: it must neither hide the first failure nor keep the

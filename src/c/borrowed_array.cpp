@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <span>
 
 #include <ATen/ATen.h>
@@ -40,28 +41,45 @@ at::DimVector without_ones(at::IntArrayRef sizes) {
 }  // namespace
 
 BorrowedArray::BorrowedArray(const fulgur_array& array, std::string_view role, std::int64_t number, at::Device device)
-    : role_(role), number_(number) {
+    : role_(role),
+      number_(number),
+      data_(array.data),
+      type_(at::kFloat),
+      device_(array.on_device != 0 ? device : at::kCPU) {
   check(array, device);
-  const at::ScalarType type = element_types.at(array.type - 1);
-  const auto element_bytes = static_cast<std::int64_t>(at::elementSize(type));
+  type_ = element_types.at(array.type - 1);
+  sizes_.assign(array.shape, array.shape + array.rank);
+  if (is_empty()) return;
+  const auto element_bytes = static_cast<std::int64_t>(at::elementSize(type_));
   require(reinterpret_cast<std::uintptr_t>(array.data) % element_bytes == 0,
           "the address of {} {} is no multiple of {}, the size of its elements. Check its type.", role_, number_,
           element_bytes);
 
-  at::DimVector strides = strides_of(array, element_bytes);
+  strides_ = strides_of(array, element_bytes);
   for (std::int32_t dim = 0; dim < array.rank; ++dim) {
-    require(strides[dim] % element_bytes == 0 && strides[dim] > 0,
+    require(strides_[dim] % element_bytes == 0 && strides_[dim] > 0,
             "{} {} has the strides {}, and elements of {} bytes. Give each as a positive number of bytes, or leave all "
             "at 0.",
             role_, number_, std::span(array.strides, array.rank), element_bytes);
-    strides[dim] /= element_bytes;
+    strides_[dim] /= element_bytes;
   }
-  const at::Device place = array.on_device != 0 ? device : at::kCPU;
-  memory_ = at::for_blob(array.data, {array.shape, static_cast<std::size_t>(array.rank)})
-                .strides(strides)
-                .options(at::dtype(type).device(place))
-                .target_device(place)
-                .make_tensor();
+}
+
+at::Tensor BorrowedArray::tensor() const {
+  if (is_empty()) return at::empty(sizes_, at::dtype(type_).device(device_));
+  return at::for_blob(data_, sizes_)
+      .strides(strides_)
+      .options(at::dtype(type_).device(device_))
+      .target_device(device_)
+      .make_tensor();
+}
+
+bool BorrowedArray::is_contiguous() const {
+  std::int64_t stride = 1;
+  for (std::size_t dim = sizes_.size(); dim-- > 0; stride *= sizes_[dim]) {
+    if (sizes_[dim] != 1 && strides_[dim] != stride) return false;
+  }
+  return true;
 }
 
 void BorrowedArray::check(const fulgur_array& array, at::Device device) const {
@@ -69,16 +87,18 @@ void BorrowedArray::check(const fulgur_array& array, at::Device device) const {
           "{} {} has the rank {}. Give the number of its dimensions, which is at most {}.", role_, number_, array.rank,
           int{FULGUR_MAX_RANK});
   const std::span shape(array.shape, array.rank);
-  require(std::ranges::all_of(shape, [](std::int64_t size) { return size > 0; }),
-          "{} {} has the shape {}. Give it at least one element.", role_, number_, shape);
-  require(array.data != nullptr, "the data of {} {} is a null pointer. Allocate it first.", role_, number_);
+  const bool has_no_samples = !shape.empty() && shape.front() == 0;
+  require(std::ranges::all_of(shape.subspan(has_no_samples ? 1 : 0), [](std::int64_t size) { return size > 0; }),
+          "{} {} has the shape {}. Give it at least one element for each sample.", role_, number_, shape);
+  require(array.data != nullptr || has_no_samples, "the data of {} {} is a null pointer. Allocate it first.", role_,
+          number_);
   require(array.type >= 1 && array.type <= std::ssize(element_types),
           "{} {} has the type {}. Choose FULGUR_FLOAT32, FULGUR_FLOAT64, FULGUR_INT32 or FULGUR_INT64.", role_, number_,
           array.type);
   require(array.order == FULGUR_C_ORDER || array.order == FULGUR_FORTRAN_ORDER,
           "{} {} has the order {}. Choose FULGUR_C_ORDER or FULGUR_FORTRAN_ORDER.", role_, number_, array.order);
   require(array.on_device == 0 || (array.on_device == 1 && !device.is_cpu()),
-          "{} {} has on_device = {}, and the trainer runs on {}. Set it to 1 for the memory of the trainer's GPU, and "
+          "{} {} has on_device = {}, and the model runs on {}. Set it to 1 for the memory of a trainer's GPU, and "
           "otherwise to 0.",
           role_, number_, array.on_device, device.is_cpu() ? "the CPU" : "a GPU");
 
@@ -94,28 +114,43 @@ void BorrowedArray::check(const fulgur_array& array, at::Device device) const {
 }
 
 void BorrowedArray::check_takes(const at::Tensor& values) const {
-  require(without_ones(values.sizes()) == without_ones(memory_.sizes()),
-          "{} {} has the shape {}, and the model's has {}. Give it the model's shape.", role_, number_, memory_.sizes(),
-          values.sizes());
-  const bool holds_integers = at::promoteTypes(values.scalar_type(), memory_.scalar_type()) == memory_.scalar_type();
-  if (memory_.is_floating_point() ? values.is_floating_point() : holds_integers) return;
-  fail("{} {} is {}, and the model's is {}. Give it the model's type.", role_, number_,
-       python_name(memory_.scalar_type()), python_name(values.scalar_type()));
+  require(without_ones(values.sizes()) == without_ones(at::IntArrayRef(sizes_)),
+          "{} {} has the shape {}, and the model's has {}. Give it the model's shape.", role_, number_,
+          at::IntArrayRef(sizes_), values.sizes());
+  const bool holds_integers = at::promoteTypes(values.scalar_type(), type_) == type_;
+  if (at::isFloatingType(type_) ? values.is_floating_point() : holds_integers) return;
+  fail("{} {} is {}, and the model's is {}. Give it the model's type.", role_, number_, python_name(type_),
+       python_name(values.scalar_type()));
 }
 
 void BorrowedArray::write(const at::Tensor& values) const {
-  memory_.copy_(values.sizes() == memory_.sizes() ? values : values.reshape(memory_.sizes()));
+  if (is_empty()) return;
+  // For a few numbers, an op would take as long as the model has.
+  if (device_.is_cpu() && values.is_cpu() && values.is_contiguous() && !values.is_neg() && is_contiguous()) {
+    if (values.scalar_type() == type_)
+      return static_cast<void>(std::memmove(data_, values.const_data_ptr(), values.nbytes()));
+    if (values.scalar_type() == at::kFloat && type_ == at::kDouble)
+      return static_cast<void>(
+          std::copy_n(values.const_data_ptr<float>(), values.numel(), static_cast<double*>(data_)));
+  }
+  tensor().copy_(values.reshape(sizes_));
 }
 
-std::vector<BorrowedArray> borrow(ArrayList list, std::string_view role, at::Device device) {
+BorrowedArrays borrow(ArrayList list, std::string_view role, at::Device device) {
   const auto [arrays, count] = list;
   require(count >= 0, "the count of {}s is {}. Give the number of arrays.", role, count);
   require(arrays != nullptr || count == 0, "the {}s are a null pointer, and their count is {}. Pass the arrays.", role,
           count);
-  std::vector<BorrowedArray> borrowed;
+  BorrowedArrays borrowed;
   for (const fulgur_array& array : std::span(arrays, count))
     borrowed.emplace_back(array, role, std::ssize(borrowed) + 1, device);
   return borrowed;
+}
+
+Tensors tensors_over(ArrayList list, std::string_view role, at::Device device) {
+  Tensors tensors;
+  for (const BorrowedArray& array : borrow(list, role, device)) tensors.push_back(array.tensor());
+  return tensors;
 }
 
 }  // namespace fulgur::detail

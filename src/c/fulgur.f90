@@ -5,11 +5,13 @@ module fulgur
   implicit none
   private
 
-  public :: fulgur_array, fulgur_trainer
-  public :: fulgur_create, fulgur_train, fulgur_predict, fulgur_progress, fulgur_log, fulgur_metric, fulgur_save
-  public :: fulgur_destroy, fulgur_message
+  public :: fulgur_array, fulgur_trainer, fulgur_message_handler
+  public :: fulgur_load, fulgur_create, fulgur_predict, fulgur_vjp, fulgur_train, fulgur_validate, fulgur_progress
+  public :: fulgur_log, fulgur_metric, fulgur_learning_rate, fulgur_set_learning_rate, fulgur_save, fulgur_destroy
+  public :: fulgur_message, fulgur_set_message_handler
 
   integer, parameter, public :: FULGUR_OK = 0, FULGUR_ERROR = 1, FULGUR_INTERRUPTED = 2
+  integer, parameter, public :: FULGUR_LEVEL_INFO = 0, FULGUR_LEVEL_WARNING = 1, FULGUR_LEVEL_ERROR = 2
 
   integer, parameter :: max_rank = 7
   integer(c_int32_t), parameter :: float32 = 1, float64 = 2, int32 = 3, int64 = 4
@@ -28,13 +30,21 @@ module fulgur
     integer(c_int32_t) :: order = 0, on_device = 0
   end type
 
-  ! fulgur_train(trainer, x, y [, reversed]) and fulgur_predict(trainer, x, y [, reversed]) take two real arrays of one
-  ! kind and any ranks. Only a section with gaps is copied. The model sees their indices in the same order, so that the
-  ! first counts the samples, or with `reversed` from the last to the first.
+  ! These take (trainer, x, y [, reversed]), and fulgur_vjp (trainer, x, y_gradient, x_gradient [, reversed]): real arrays
+  ! of one kind and any ranks. Only a section with gaps is copied. The model sees their indices in the same order, so
+  ! that the first counts the samples, or with `reversed` from the last to the first.
   !
-  ! For anything else, x and y are each a fulgur_array, or a list of them.
+  ! For anything else, each is a fulgur_array, or a list of them.
   interface fulgur_train
     module procedure train_float32, train_float64, train_arrays
+  end interface
+
+  interface fulgur_validate
+    module procedure validate_float32, validate_float64, validate_arrays
+  end interface
+
+  interface fulgur_vjp
+    module procedure vjp_float32, vjp_float64, vjp_arrays
   end interface
 
   interface fulgur_predict
@@ -51,7 +61,37 @@ module fulgur
     module procedure log_float32, log_float64
   end interface
 
+  interface fulgur_set_learning_rate
+    module procedure set_rate_float32, set_rate_float64
+  end interface
+
+  abstract interface
+    subroutine fulgur_message_handler(level, message)
+      integer, intent(in) :: level
+      character(*), intent(in) :: message
+    end subroutine
+
+    integer(c_int32_t) function c_with_arrays(trainer, x, x_count, y, y_count) bind(c)
+      import
+      integer(c_int64_t), value :: trainer
+      type(c_ptr), value :: x, y
+      integer(c_int32_t), value :: x_count, y_count
+    end function
+  end interface
+
+  procedure(c_with_arrays), bind(c, name="fulgur_train") :: c_train
+  procedure(c_with_arrays), bind(c, name="fulgur_validate") :: c_validate
+  procedure(c_with_arrays), bind(c, name="fulgur_predict") :: c_predict
+
+  procedure(fulgur_message_handler), pointer :: message_handler => null()
+
   interface
+    integer(c_int32_t) function c_load(model, path) bind(c, name="fulgur_load")
+      import
+      integer(c_int64_t), intent(out) :: model
+      character(kind=c_char), intent(in) :: path(*)
+    end function
+
     integer(c_int32_t) function c_create(trainer, config_path, communicator, ckpt_path) bind(c, name="fulgur_create")
       import
       integer(c_int64_t), intent(out) :: trainer
@@ -59,18 +99,29 @@ module fulgur
       integer(c_int32_t), intent(in), optional :: communicator
     end function
 
-    integer(c_int32_t) function c_train(trainer, x, x_count, y, y_count) bind(c, name="fulgur_train")
+    integer(c_int32_t) function c_vjp(model, x, x_count, dy, dy_count, dx, dx_count) bind(c, name="fulgur_vjp")
       import
-      integer(c_int64_t), value :: trainer
-      type(c_ptr), value :: x, y
-      integer(c_int32_t), value :: x_count, y_count
+      integer(c_int64_t), value :: model
+      type(c_ptr), value :: x, dy, dx
+      integer(c_int32_t), value :: x_count, dy_count, dx_count
     end function
 
-    integer(c_int32_t) function c_predict(trainer, x, x_count, y, y_count) bind(c, name="fulgur_predict")
+    integer(c_int32_t) function c_learning_rate(trainer, rate) bind(c, name="fulgur_learning_rate")
       import
       integer(c_int64_t), value :: trainer
-      type(c_ptr), value :: x, y
-      integer(c_int32_t), value :: x_count, y_count
+      real(c_double), intent(out) :: rate
+    end function
+
+    integer(c_int32_t) function c_set_learning_rate(trainer, rate) bind(c, name="fulgur_set_learning_rate")
+      import
+      integer(c_int64_t), value :: trainer
+      real(c_double), value :: rate
+    end function
+
+    integer(c_int32_t) function c_set_message_handler(handler, context) bind(c, name="fulgur_set_message_handler")
+      import
+      type(c_funptr), value :: handler
+      type(c_ptr), value :: context
     end function
 
     integer(c_int32_t) function c_progress(trainer, step, done) bind(c, name="fulgur_progress")
@@ -117,6 +168,13 @@ module fulgur
 
 contains
 
+  integer function fulgur_load(model, path) result(status)
+    type(fulgur_trainer), intent(out) :: model
+    character(*), intent(in) :: path
+
+    status = c_load(model%handle, c_text(path))
+  end function
+
   ! `communicator` is the integer of `use mpi`, or the MPI_VAL of a type(MPI_Comm).
   integer function fulgur_create(trainer, config_path, communicator, ckpt_path) result(status)
     type(fulgur_trainer), intent(out) :: trainer
@@ -155,11 +213,31 @@ contains
     type(fulgur_array), intent(in), contiguous, target :: x(..)
     type(fulgur_array), intent(in), contiguous, target, optional :: y(..)
 
-    if (present(y)) then
-      status = c_train(trainer%handle, address_of(x), size(x, kind=c_int32_t), address_of(y), size(y, kind=c_int32_t))
-    else
-      status = c_train(trainer%handle, address_of(x), size(x, kind=c_int32_t), c_null_ptr, 0_c_int32_t)
-    end if
+    status = with_arrays(c_train, trainer, x, y)
+  end function
+
+  integer function validate_float32(trainer, x, y, reversed) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    real(c_float), intent(in), contiguous, target :: x(..), y(..)
+    logical, intent(in), optional :: reversed
+
+    status = validate_arrays(trainer, described(x, float32, reversed), described(y, float32, reversed))
+  end function
+
+  integer function validate_float64(trainer, x, y, reversed) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    real(c_double), intent(in), contiguous, target :: x(..), y(..)
+    logical, intent(in), optional :: reversed
+
+    status = validate_arrays(trainer, described(x, float64, reversed), described(y, float64, reversed))
+  end function
+
+  integer function validate_arrays(trainer, x, y) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    type(fulgur_array), intent(in), contiguous, target :: x(..)
+    type(fulgur_array), intent(in), contiguous, target, optional :: y(..)
+
+    status = with_arrays(c_validate, trainer, x, y)
   end function
 
   integer function predict_float32(trainer, x, y, reversed) result(status)
@@ -184,7 +262,48 @@ contains
     type(fulgur_trainer), intent(in) :: trainer
     type(fulgur_array), intent(in), contiguous, target :: x(..), y(..)
 
-    status = c_predict(trainer%handle, address_of(x), size(x, kind=c_int32_t), address_of(y), size(y, kind=c_int32_t))
+    status = with_arrays(c_predict, trainer, x, y)
+  end function
+
+  integer function with_arrays(c_function, trainer, x, y) result(status)
+    procedure(c_with_arrays) :: c_function
+    type(fulgur_trainer), intent(in) :: trainer
+    type(fulgur_array), intent(in), contiguous, target :: x(..)
+    type(fulgur_array), intent(in), contiguous, target, optional :: y(..)
+
+    if (present(y)) then
+      status = c_function(trainer%handle, address_of(x), size(x, kind=c_int32_t), address_of(y), size(y, kind=c_int32_t))
+    else
+      status = c_function(trainer%handle, address_of(x), size(x, kind=c_int32_t), c_null_ptr, 0_c_int32_t)
+    end if
+  end function
+
+  integer function vjp_float32(trainer, x, y_gradient, x_gradient, reversed) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    real(c_float), intent(in), contiguous, target :: x(..), y_gradient(..)
+    real(c_float), intent(inout), contiguous, target :: x_gradient(..)
+    logical, intent(in), optional :: reversed
+
+    status = vjp_arrays(trainer, described(x, float32, reversed), described(y_gradient, float32, reversed), &
+                        described(x_gradient, float32, reversed))
+  end function
+
+  integer function vjp_float64(trainer, x, y_gradient, x_gradient, reversed) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    real(c_double), intent(in), contiguous, target :: x(..), y_gradient(..)
+    real(c_double), intent(inout), contiguous, target :: x_gradient(..)
+    logical, intent(in), optional :: reversed
+
+    status = vjp_arrays(trainer, described(x, float64, reversed), described(y_gradient, float64, reversed), &
+                        described(x_gradient, float64, reversed))
+  end function
+
+  integer function vjp_arrays(trainer, x, y_gradient, x_gradient) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    type(fulgur_array), intent(in), contiguous, target :: x(..), y_gradient(..), x_gradient(..)
+
+    status = c_vjp(trainer%handle, address_of(x), size(x, kind=c_int32_t), address_of(y_gradient), &
+                   size(y_gradient, kind=c_int32_t), address_of(x_gradient), size(x_gradient, kind=c_int32_t))
   end function
 
   integer function fulgur_progress(trainer, step, done) result(status)
@@ -223,6 +342,27 @@ contains
     status = c_metric(trainer%handle, c_text(name), value)
   end function
 
+  integer function fulgur_learning_rate(trainer, rate) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    real(c_double), intent(out) :: rate
+
+    status = c_learning_rate(trainer%handle, rate)
+  end function
+
+  integer function set_rate_float32(trainer, rate) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    real(c_float), intent(in) :: rate
+
+    status = set_rate_float64(trainer, real(rate, c_double))
+  end function
+
+  integer function set_rate_float64(trainer, rate) result(status)
+    type(fulgur_trainer), intent(in) :: trainer
+    real(c_double), intent(in) :: rate
+
+    status = c_set_learning_rate(trainer%handle, rate)
+  end function
+
   integer function fulgur_save(trainer, path) result(status)
     type(fulgur_trainer), intent(in) :: trainer
     character(*), intent(in) :: path
@@ -238,10 +378,34 @@ contains
 
   function fulgur_message() result(message)
     character(:), allocatable :: message
+
+    message = text_at(c_message())
+  end function
+
+  ! Without a handler, messages go to standard error again.
+  integer function fulgur_set_message_handler(handler) result(status)
+    procedure(fulgur_message_handler), optional :: handler
+
+    status = c_set_message_handler(c_null_funptr, c_null_ptr)
+    if (.not. present(handler)) return
+    message_handler => handler
+    status = c_set_message_handler(c_funloc(pass_message_on), c_null_ptr)
+  end function
+
+  subroutine pass_message_on(level, message, context) bind(c, name="")
+    integer(c_int32_t), value :: level
+    type(c_ptr), value :: message, context
+
+    if (.not. c_associated(context)) call message_handler(int(level), text_at(message))
+  end subroutine
+
+  function text_at(address) result(text)
+    type(c_ptr), intent(in) :: address
+    character(:), allocatable :: text
     character(kind=c_char), pointer :: letters(:)
 
-    call c_f_pointer(c_message(), letters, [c_strlen(c_message())])
-    message = transfer(letters, repeat(" ", size(letters)))
+    call c_f_pointer(address, letters, [c_strlen(address)])
+    text = transfer(letters, repeat(" ", size(letters)))
   end function
 
   type(fulgur_array) function array_of_float32(x, reversed, on_device) result(array)

@@ -1,66 +1,36 @@
 #include "c/solver_trainer.h"
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
+#include <cmath>
 #include <map>
 #include <ranges>
 
+#include <fulgur/callbacks/model_checkpoint.h>
+
 #include "base/location.h"
 #include "base/messages.h"
+#include "c/host_state.h"
+#include "c/solver_config.h"
 #include "cli/errors.h"
 #include "device/streams.h"
+#include "distributed/access.h"
+#include "loops/extra_pass.h"
+#include "models/access.h"
 #include "runs/search.h"
+#include "supervised/network.h"
+#include "supervised/placing.h"
 
 namespace fulgur::detail {
 namespace {
 
-/// The terminal and the signals are the solver's.
-constexpr std::string_view solver_defaults = R"(
-optimizer: AdamW
-trainer:
-  auto_requeue: false
-  enable_model_summary: false
-  enable_progress_bar: false
-  handle_signals: false
-)";
-
-/// The config of `fulgur fit`, without its data. A `ckpt_path` takes the place of the file's.
-RunConfig read_config(const std::string& path, const char* ckpt_path) {
-  static const Schema schema(
-      {.data = struct_option, .model = describe_options_of<SupervisedModule>, .model_type = &typeid(SupervisedModule)},
-      {});
-  std::vector<Layer> given{{.document = read_yaml_file(path), .origin = path}};
-  require(!given.front().document.value.is_null(), "{:?} is empty. Name at least the model's file, in model.path.",
-          path);
-  if (ckpt_path != nullptr && *ckpt_path != '\0')
-    given.push_back({.document = {.value = escape_references(ckpt_path)}, .origin = "ckpt_path", .route = "ckpt_path"});
-  return {schema, {.document = parse_yaml(solver_defaults, "defaults"), .origin = "defaults"}, given, {"fit"}};
-}
-
-/// Without a communicator, they are for a single process whatever has launched it. Throws if the config wants more.
-TrainerOptions for_ranks(TrainerOptions options, std::optional<MpiCommunicator> communicator) {
-  options.auto_requeue = options.auto_requeue.value_or(false);
-  options.communicator = communicator;
-  if (communicator) return options;
-  require(options.devices.count().value_or(1) == 1 && options.num_nodes == 1,
-          "the config asks for several devices or nodes, but the C interface starts no processes. Start them with MPI "
-          "and pass a communicator, or remove trainer.devices and trainer.num_nodes.");
-  if (!options.devices.count()) options.devices = 1;
-  // The others would join a launcher's job, and are the same for one process.
-  options.strategy = Strategy::Auto;
-  return options;
-}
+/// What all ranks throw at once, having changed nothing.
+struct Refusal : Error {
+  using Error::Error;
+};
 
 std::string required_text(const char* given, std::string_view name) {
   require(given != nullptr && *given != '\0', "{} is {}. Pass some text.", name, given ? "empty" : "a null pointer");
   return given;
-}
-
-std::vector<at::Tensor> tensors_over(ArrayList list, std::string_view role, at::Device device) {
-  std::vector<at::Tensor> tensors;
-  for (const BorrowedArray& array : borrow(list, role, device)) tensors.push_back(array.tensor());
-  return tensors;
 }
 
 bool has_any_on_device(ArrayList list) {
@@ -80,7 +50,39 @@ std::shared_ptr<const std::string> unused_name(const std::filesystem::path& conf
   return held;
 }
 
+/// The first of the `arrays` are the inputs.
+SupervisedBatch batch_of(const std::vector<at::Tensor>& arrays, std::int32_t inputs) {
+  SupervisedBatch batch{.inputs = {arrays.begin(), arrays.begin() + inputs}};
+  for (const at::Tensor& target : std::span(arrays).subspan(inputs))
+    (batch.target.defined() ? batch.more_targets.emplace_back() : batch.target) = target;
+  return batch;
+}
+
+std::vector<at::Tensor> arrays_of(ArrayList inputs, ArrayList targets, at::Device device) {
+  Tensors arrays = tensors_over(inputs, "input", device);
+  require(!arrays.empty(), "there is no input. Pass at least one array.");
+  arrays.append(tensors_over(targets, "target", device));
+  const auto is_empty = [](const at::Tensor& array) { return array.numel() == 0; };
+  require(is_empty(arrays.front()) ? std::ranges::all_of(std::span(arrays).last(targets.count), is_empty)
+                                   : std::ranges::none_of(arrays, is_empty),
+          "some arrays have no samples, and others have. Give each a row for every sample.");
+  return {arrays.begin(), arrays.end()};
+}
+
+/// A `ModelCheckpoint` that ranks takes the place of the default one, and may save nothing for hours.
+void keep_the_newest_too(TrainerImpl& trainer) {
+  const auto ranks = [](const auto& keeper) { return !keeper.second->files().monitor.empty(); };
+  const auto keepers = trainer.state.keepers();
+  if (!trainer.options.enable_checkpointing || !std::ranges::all_of(keepers, ranks)) return;
+  trainer.additions.add(std::make_shared<ModelCheckpoint>(ModelCheckpointOptions{.filename = "newest-{step}"}));
+}
+
 }  // namespace
+
+std::mutex& one_call_at_a_time() {
+  static std::mutex mutex;
+  return mutex;
+}
 
 std::unique_ptr<SolverTrainer> SolverTrainer::create(const char* config_path,
                                                      std::optional<MpiCommunicator> communicator,
@@ -88,7 +90,7 @@ std::unique_ptr<SolverTrainer> SolverTrainer::create(const char* config_path,
   std::optional<RunConfig> config;
   TrainerOptions options;
   try {
-    config.emplace(read_config(required_text(config_path, "config_path"), ckpt_path));
+    config.emplace(read_solver_config(required_text(config_path, "config_path"), ckpt_path));
     options = for_ranks(config->trainer_options(), communicator);
   } catch (...) {
     // The ranks that could read theirs are waiting in the Trainer's constructor.
@@ -102,70 +104,244 @@ SolverTrainer::SolverTrainer(const std::filesystem::path& config_path, RunConfig
     : config_(std::move(config)),
       name_(unused_name(config_path, options.default_root_dir)),
       trainer_(std::move(options)),
-      impl_(TrainerImpl::of(trainer_)),
-      random_(device()) {
-  // Seeding must not reach the stream of the host's `rand` and `random`.
-  std::array<std::int32_t, 32> own_rand{};
-  char* const hosts_rand = ::initstate(1, reinterpret_cast<char*>(own_rand.data()), sizeof(own_rand));
-  const AtExit restore_rand([&] { ::setstate(hosts_rand); });
+      impl_(TrainerImpl::of(trainer_)) {
+  impl_.state.serves_solver = true;
+  impl_.own_random.emplace(device());
   // The config stands for the solver's data. A run's own config names it better than that.
   if (!has_log(config_path.parent_path()))
     impl_.state.hosts_files = {Ingredient::named("config", *name_, Ingredient::Kind::Data)};
+  Replay replay;
   impl_.as_one_call([&] {
     config_.set_up(trainer_);
+    keep_the_newest_too(impl_);
     model_ = construct_model<SupervisedModule>(config_.at("model"), config_.optimize());
+    replay = read_options<SolverData>(config_.at("data")).replay;
+    require_at_least("data.replay", "capacity", replay.capacity, replay.samples ? 1 : 0);
+    require_at_least("data.replay", "samples", replay.samples.value_or(1), 1);
   });
   const FitOptions from = config_.files_for("fit", trainer_);
-  training_.emplace(trainer_.start(*model_, {.ckpt_path = from.ckpt_path,
-                                             .restore = from.restore,
-                                             .source = this,
-                                             .strict = from.strict,
-                                             .weights_path = from.weights_path}));
-}
-
-// The step is all that the host needs to find its place again. A checkpoint asks for it just before the random state,
-// which must be this trainer's even if a signal has it saved during a call of another.
-State SolverTrainer::state_dict() const {
-  random_.take();
-  return step();
-}
-
-void SolverTrainer::train(ArrayList inputs, ArrayList targets) {
-  Training<SupervisedBatch>& running = training();
-  // One that a signal has stopped says so itself.
-  require(!running.done() || impl_.running == nullptr,
-          "training has ended at step {}, as the config asks. Ask fulgur_progress whether it is done.", step());
-  collectively([&] {
-    SupervisedBatch batch{.inputs = tensors_over(inputs, "input", device())};
-    for (at::Tensor& target : tensors_over(targets, "target", device()))
-      (batch.target.defined() ? batch.more_targets.emplace_back() : batch.target) = std::move(target);
-    running.step(std::move(batch));
-    wait_for_device(inputs, targets);
+  training_ = std::make_unique<TrainingImpl>(impl_, *model_, std::set<Stage>(), Sources(),
+                                             StartOptions{.ckpt_path = from.ckpt_path,
+                                                          .restore = from.restore,
+                                                          .source = this,
+                                                          .strict = from.strict,
+                                                          .weights_path = from.weights_path});
+  CallParts& parts = training_->parts();
+  parts.saver.outlive_failures([group = parts.group](std::string cause) {
+    return from_rank_zero(group, "saving a checkpoint", std::move(cause));
   });
+  has_whole_model_ = Features(parts.context).offers(need::whole_model);
+  if (replay.capacity > 0)
+    replay_.emplace(replay.capacity, replay.samples, derive_seed(impl_.state.seed, parts.group.rank()));
+  if (const FitState* saved = training_->loop().resumed()) restore(*saved);
+  renew_inference();
+}
+
+State SolverTrainer::state_dict() const {
+  return State::Dict{{"passed_over", passed_over_}, {"replay", replay_ ? replay_->state_dict() : State()}};
+}
+
+// Unlike `load_state_dict`, this has the states of all ranks, however many there are now.
+void SolverTrainer::restore(const FitState& saved) {
+  reported_skips_ = training_->parts().logs.metric(skipped_steps_key).value_or(0);
+  std::vector<State> buffers;
+  for (const RankState& rank : saved.ranks) {
+    if (const State* count = rank.stream.find("passed_over")) passed_over_ = count->as<std::int64_t>();
+    if (const State* buffer = rank.stream.find("replay"); buffer && !buffer->is_null()) buffers.push_back(*buffer);
+  }
+  if (replay_) replay_->restore(buffers, trainer_.global_rank(), trainer_.world_size());
+}
+
+void SolverTrainer::renew_inference() {
+  inference_.emplace(*model_, Inference::Options{.kernels = impl_.options.kernels,
+                                                 .mixed = training_->parts().settings.precision.mixed_type()});
+}
+
+// Predicting
+
+void SolverTrainer::with_inference(c10::function_ref<void()> code) {
+  const auto with_new_noise = [&] { with_noise(device(), [&] { return impl_.state.next_noise(); }, code); };
+  std::unique_lock turn(one_call_at_a_time(), std::defer_lock);
+  if (!device().is_cpu()) turn.lock();
+  std::unique_lock gate(turnstile_);
+  if (!evaluating_) evaluating_.emplace(*model_);
+  const std::shared_lock unchanged(model_mutex_);
+  gate.unlock();
+  turn&& training_ ? training_->take_turn(with_new_noise) : with_new_noise();
 }
 
 void SolverTrainer::predict(ArrayList inputs, ArrayList outputs) {
-  Training<SupervisedBatch>& running = training();
-  const std::vector<BorrowedArray> places = borrow(outputs, "output", device());
-  const std::vector<at::Tensor> results =
-      running.predict<SupervisedPrediction>({.inputs = tensors_over(inputs, "input", device())}).outputs;
-  require(!places.empty() && places.size() <= results.size(),
-          "there are {} outputs, and the model has {}. Pass an array for each, or for the first ones.", places.size(),
-          results.size());
-  for (std::size_t i = 0; i < places.size(); ++i) places[i].check_takes(results[i]);
-  for (std::size_t i = 0; i < places.size(); ++i) places[i].write(results[i]);
-  wait_for_device(inputs, outputs);
+  if (has_whole_model_) {
+    return with_inference([&] {
+      predict_into(inputs, outputs, device(), [&](auto given, auto receive) { inference_->predict(given, receive); });
+      wait_for_device({inputs, outputs});
+    });
+  }
+  const std::scoped_lock turn(one_call_at_a_time());
+  predict_into(inputs, outputs, device(), [&](auto given, auto receive) {
+    const SupervisedBatch batch{.inputs = {given.begin(), given.end()}};
+    receive(training().predict(AnyBatch(batch)).template as<SupervisedPrediction>().outputs);
+  });
+  wait_for_device({inputs, outputs});
+}
+
+void SolverTrainer::vjp(ArrayList inputs, ArrayList output_gradients, ArrayList input_gradients) {
+  require(has_whole_model_, "no rank has the whole of a sharded model. Save it, and open that with fulgur_load.");
+  with_inference([&] {
+    vjp_into(inputs, output_gradients, input_gradients, device(), *inference_);
+    wait_for_device({inputs, output_gradients, input_gradients});
+  });
 }
 
 // The host's kernels know nothing of LibTorch's stream.
-void SolverTrainer::wait_for_device(ArrayList first, ArrayList second) const {
-  if (has_any_on_device(first) || has_any_on_device(second)) current_stream(device()).synchronize();
+void SolverTrainer::wait_for_device(std::initializer_list<ArrayList> lists) const {
+  if (!device().is_cpu() && std::ranges::any_of(lists, has_any_on_device)) current_stream(device()).synchronize();
+}
+
+// The ranks' agreement
+
+TrainingImpl& SolverTrainer::training() const {
+  require(training_ != nullptr,
+          "training has ended, so this trainer can only predict. To go on, create another. The cause was: {}",
+          failure_);
+  return *training_;
+}
+
+void SolverTrainer::collectively(c10::function_ref<void()> code) {
+  TrainingImpl& running = training();
+  std::unique_lock gate(turnstile_);
+  const std::scoped_lock alone(model_mutex_);
+  evaluating_.reset();
+  inference_->note_change();
+  std::string refusal;
+  try {
+    running.throw_if_stopped();
+    running.attempt([&] {
+      try {
+        code();
+        refusal = running.parts().saver.take_failure();
+      } catch (const Refusal& refused) {
+        refusal = refused.what();
+      }
+    });
+  } catch (const std::exception& error) {
+    failure_ = message_of(error);
+    training_.reset();
+    throw;
+  }
+  require(refusal.empty(), "{}", refusal);
+}
+
+SolverTrainer::Offer SolverTrainer::agree(c10::function_ref<void(Offer&)> make) {
+  Offer own{.logged = std::exchange(unreviewed_, {})};
+  try {
+    make(own);
+  } catch (const std::exception& error) {
+    own.refusal = message_of(error);
+  }
+  Offer all{.refusal = own.refusal};
+  for (std::size_t rank = 0; Offer& offer : from_all(training_->parts().group, "a solver's call", own)) {
+    if (all.refusal.empty() && !offer.refusal.empty()) all.refusal = text("on rank {}, {}", rank, offer.refusal);
+    all.has_samples = all.has_samples || offer.has_samples;
+    all.is_finite = all.is_finite && offer.is_finite;
+    all.logged.merge(offer.logged);
+    ++rank;
+  }
+  // The weights are still those that the values describe.
+  if (!all.logged.empty() && training_->has_begun()) training_->loop().review(all.logged);
+  if (!all.refusal.empty()) throw Refusal(all.refusal);
+  return all;
+}
+
+// Training
+
+void SolverTrainer::screen(const SupervisedBatch& batch, Stage stage, Offer& offer) {
+  if (samples_in(batch) == 0) return;
+  const auto rehearse = [&](SupervisedBatch copy) {
+    const bool can_run = has_whole_model_ && (training_->has_shapes() || stage != Stage::Fit);
+    if (can_run) rehearse_step(training_->parts(), stage, AnyBatch(std::move(copy)));
+    if (!can_run && Network::of(*model_).mlp()) Network::of(*model_).check_can_shape(copy);
+    return can_run;
+  };
+  offer.is_finite =
+      screens_.at(stage == Stage::Fit ? 0 : 1).admits(batch, impl_.options.precision == Precision::True64, rehearse);
+}
+
+void SolverTrainer::train(ArrayList inputs, ArrayList targets) {
+  training().throw_if_stopped();
+  require(!done(), "training has ended at step {}, as the config asks. Ask fulgur_progress whether it is done.",
+          step());
+  collectively([&] {
+    const AtExit give_back([&] { wait_for_device({inputs, targets}); });
+    std::vector<at::Tensor> fresh;
+    SupervisedBatch batch;
+    const Offer all = agree([&](Offer& own) {
+      fresh = arrays_of(inputs, targets, device());
+      own.has_samples = fresh.front().numel() > 0;
+      screen(batch = batch_of(replay_ ? replay_->mixed_with(fresh) : fresh, inputs.count), Stage::Fit, own);
+      require(own.is_finite || impl_.options.skip_nonfinite_steps,
+              "the batch has NaN or infinity. Leave such samples out, or turn trainer.skip_nonfinite_steps on.");
+    });
+    if (done()) return;
+    if (!all.is_finite || !all.has_samples) {
+      ++passed_over_;
+      return report_skipped(/*is_new=*/!all.is_finite);
+    }
+    if (!training_->has_shapes()) {
+      training_->adapt_to(AnyBatch(batch));
+      renew_inference();
+      agree([&](Offer& own) { screen(batch, Stage::Fit, own); });
+    }
+    training_->begin();
+    if (replay_) replay_->add(fresh);
+    train_on(std::move(batch));
+    report_skipped(/*is_new=*/false);
+  });
+}
+
+void SolverTrainer::train_on(SupervisedBatch batch) {
+  CallParts& parts = training_->parts();
+  training_->loop().train_on(AnyBatch(std::move(batch)));
+  if (parts.group.size() == 1) return;
+  // Each rank gets the loss of all, and predicts as they do.
+  if (parts.logs.in_training()) parts.logs.tracker().synchronize();
+  const bool may_differ = !impl_.options.sync_batchnorm || LoadedModelAccess::writes_buffers(model_->model());
+  if (may_differ) copy_from_rank_zero(parts.group, distinct_buffers(model_->model()));
+}
+
+void SolverTrainer::report_skipped(bool is_new) {
+  if (!impl_.options.skip_nonfinite_steps) return;
+  LatestValues& latest = impl_.state.latest;
+  const double count = latest.callbacks[skipped_steps_key].read() + (is_new ? 1 : 0);
+  latest.callbacks[skipped_steps_key] = latest.loggers[skipped_steps_key] = count;
+  if (count < std::max(1.0, 2 * reported_skips_)) return;
+  reported_skips_ = count;
+  warn("batch {} has NaN or infinity in its {}, and was left out. That makes {} so far, as {} counts.", step(),
+       is_new ? "values" : "gradients", count, skipped_steps_key);
+}
+
+void SolverTrainer::validate(ArrayList inputs, ArrayList targets) {
+  collectively([&] {
+    const AtExit give_back([&] { wait_for_device({inputs, targets}); });
+    SupervisedBatch batch;
+    const Offer all = agree([&](Offer& own) {
+      screen(batch = batch_of(arrays_of(inputs, targets, device()), inputs.count), Stage::Validate, own);
+      own.has_samples = samples_in(batch) > 0;
+      require(own.is_finite, "the batch has NaN or infinity, and so would its loss. Leave such samples out.");
+    });
+    if (!all.has_samples) throw Refusal("no rank has a sample to validate on. Pass some, or leave this call out.");
+    training_->loop().validate_on(samples_in(batch) > 0 ? AnyBatch(batch) : AnyBatch());
+  });
 }
 
 void SolverTrainer::log(const char* name, double value) {
-  training();
-  require(impl_.running != nullptr, "a signal has ended training. Destroy this trainer.");
-  impl_.running->context.log_metrics({{required_text(name, "name"), value}});
+  const std::string key = required_text(name, "name");
+  training().throw_if_stopped();
+  training_->parts().context.log_metrics({{key, value}});
+  impl_.state.latest.measured_after[key] = impl_.state.latest.batches;
+  unreviewed_.insert(key);
+  // Several ranks can agree only in their next collective call.
+  if (trainer_.world_size() == 1) collectively([&] { agree([](Offer&) {}); });
 }
 
 double SolverTrainer::metric(const char* name) const {
@@ -177,34 +353,56 @@ double SolverTrainer::metric(const char* name) const {
   fail("{:?} has not been logged. Choose from [{}], or train first.{}", key, join(known), did_you_mean(key, known));
 }
 
+double SolverTrainer::learning_rate() const { return impl_.state.optimization.optimizers().at(0)->lr(0); }
+
+void SolverTrainer::set_learning_rate(double rate) {
+  collectively([&] {
+    const double of_rank_zero = from_rank_zero(training_->parts().group, "setting the learning rate", rate);
+    agree([&](Offer&) {
+      require(std::isfinite(rate) && rate >= 0, "the rate is {}. Pass a number of 0 or more.", rate);
+      require(rate == of_rank_zero, "the rate is {}, and rank 0's is {}. Pass the same on all.", rate, of_rank_zero);
+      require(impl_.state.optimization.schedules().empty(),
+              "the config's lr_scheduler sets the rate, and would undo this. Use one or the other.");
+    });
+    optim::Optimizer& optimizer = *impl_.state.optimization.optimizers().at(0);
+    const double first = optimizer.lr(0);
+    for (std::size_t group = rate_shares_.size(); group < optimizer.param_groups().size(); ++group)
+      rate_shares_.push_back(first > 0 ? optimizer.lr(group) / first : 1);
+    for (std::size_t group = 0; group < rate_shares_.size(); ++group)
+      optimizer.set_lr(group, rate * rate_shares_[group]);
+  });
+}
+
 void SolverTrainer::save(const char* path) {
-  training();
-  collectively([&] { trainer_.save_checkpoint(*model_, required_text(path, "path")); });
+  collectively([&] {
+    agree([&](Offer&) {
+      const std::filesystem::path file = required_text(path, "path");
+      require(file.has_filename(), "{:?} is a folder's name. Give the checkpoint a file name.", file.string());
+    });
+    training_->begin();
+    training_->loop().save_now(path, {});
+  });
 }
 
 void SolverTrainer::finish() {
-  if (training_) training().finish();
-}
-
-Training<SupervisedBatch>& SolverTrainer::training() {
-  require(training_.has_value(), "training has ended, so destroy this trainer and create another. The cause was: {}",
-          failure_);
-  random_.take();
-  return *training_;
-}
-
-void SolverTrainer::collectively(c10::function_ref<void()> code) try {
-  code();
-} catch (const Interrupted& interruption) {
-  failure_ = interruption.what();
-  training_.reset();
-  throw;
-} catch (const std::exception& error) {
-  failure_ = message_of(error);
-  // An argument that only this rank has refused has not reached the Trainer, and the others are waiting in it.
-  impl_.report_failure();
-  const AtExit as_a_failure([&] { training_.reset(); });
-  throw;
+  if (!training_) return;
+  const AtExit gone([&] {
+    const std::scoped_lock alone(turnstile_, model_mutex_);
+    training_.reset();
+  });
+  if (impl_.running == nullptr) return;
+  try {
+    if (training_->has_begun()) collectively([&] { agree([](Offer&) {}); });
+  } catch (const Error& error) {
+    if (!training_) throw;
+    warn("{}", error.what());
+  }
+  const std::scoped_lock alone(turnstile_, model_mutex_);
+  evaluating_.reset();
+  inference_->note_change();
+  const double skipped = training_->parts().logs.metric(skipped_steps_key).value_or(0);
+  if (skipped > reported_skips_) warn("in all, {} of {} batches were left out for NaN or infinity.", skipped, step());
+  training_->finish();
 }
 
 }  // namespace fulgur::detail

@@ -1,58 +1,112 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
+#include <shared_mutex>
 #include <string>
+#include <thread>
 
 #include <fulgur/supervised/supervised_module.h>
 
-#include "c/borrowed_array.h"
-#include "c/host_state.h"
+#include "c/batch_screen.h"
+#include "c/model_calls.h"
+#include "c/replay_buffer.h"
 #include "cli/run_config.h"
-#include "trainer/trainer_impl.h"
+#include "state/layer_modes.h"
+#include "trainer/training_impl.h"
 
 namespace fulgur::detail {
 
-/// What a `fulgur_trainer` names: a Trainer, its model and its `Training`. The methods are the functions of `c.h`.
-/// No two calls may overlap, even of different objects.
+/// What a handle of `fulgur_create` names: a Trainer, its model and its training. The methods are the functions of
+/// `c.h`. What a rank has got wrong is refused on all before a step begins, and so ends nothing.
 class SolverTrainer final : private Stateful {
  public:
   static std::unique_ptr<SolverTrainer> create(const char* config_path, std::optional<MpiCommunicator> communicator,
                                                const char* ckpt_path);
   SolverTrainer(const std::filesystem::path& config_path, RunConfig config, TrainerOptions options);
 
-  void train(ArrayList inputs, ArrayList targets);
+  /// Any threads may call these two at once. The others belong to the thread that has made it, and no two of those may
+  /// overlap, even of different objects.
   void predict(ArrayList inputs, ArrayList outputs);
-  std::int64_t step() const { return impl_.state.cursor->total_batches; }
+  void vjp(ArrayList inputs, ArrayList output_gradients, ArrayList input_gradients);
+
+  bool is_on_its_thread() const { return thread_ == std::this_thread::get_id(); }
+  void train(ArrayList inputs, ArrayList targets);
+  void validate(ArrayList inputs, ArrayList targets);
+  std::int64_t step() const { return impl_.state.cursor->total_batches + passed_over_; }
   bool done() const { return !training_ || training_->done(); }
   void log(const char* name, double value);
   double metric(const char* name) const;
+  double learning_rate() const;
+  void set_learning_rate(double rate);
   void save(const char* path);
   void finish();
 
  private:
+  /// What a rank brings to a collective call, and then what all have.
+  struct Offer {
+    /// Empty unless it refuses the call.
+    std::string refusal{};
+    bool has_samples = false;
+    bool is_finite = true;
+    /// See `unreviewed_`.
+    std::set<std::string> logged{};
+  };
+
   State state_dict() const override;
+  void restore(const FitState& saved);
 
   at::Device device() const { return impl_.state.hardware.device(); }
-  void wait_for_device(ArrayList first, ArrayList second) const;
+  void wait_for_device(std::initializer_list<ArrayList> lists) const;
+  /// Runs `code` while the model is in eval mode and doesn't change.
+  void with_inference(c10::function_ref<void()> code);
+  void renew_inference();
 
   /// Throws if it has failed.
-  Training<SupervisedBatch>& training();
-  /// Runs `code`, and if that throws ends training on all ranks.
+  TrainingImpl& training() const;
+  /// Runs `code` while no thread predicts. If that throws anything but a `Refusal`, training ends on all ranks.
   void collectively(c10::function_ref<void()> code);
+  /// Within that. Throws a `Refusal` on all ranks if `make` throws on any.
+  Offer agree(c10::function_ref<void(Offer&)> make);
+  void screen(const SupervisedBatch& batch, Stage stage, Offer& offer);
+  void train_on(SupervisedBatch batch);
+  void report_skipped(bool is_new);
 
   RunConfig config_;
   /// Its config's file, and how many trainers with that and its folder were alive before it.
   std::shared_ptr<const std::string> name_;
+  std::thread::id thread_ = std::this_thread::get_id();
   Trainer trainer_;
   TrainerImpl& impl_;
-  mutable OwnRandomState random_;
   std::shared_ptr<SupervisedModule> model_;
-  std::optional<Training<SupervisedBatch>> training_;
+  std::unique_ptr<TrainingImpl> training_;
   /// Why `training_` is gone.
   std::string failure_;
+  bool has_whole_model_ = true;
+
+  std::array<BatchScreen, 2> screens_;
+  std::optional<ReplayBuffer> replay_;
+  /// The batches that had no samples on any rank, or NaN, and so have not come to the loop.
+  std::int64_t passed_over_ = 0;
+  double reported_skips_ = 0;
+  /// The keys that this rank has logged, and that callbacks have yet to see.
+  std::set<std::string> unreviewed_;
+  /// Each group's learning rate as a share of the first one's.
+  std::vector<double> rate_shares_;
+
+  /// Shared by the threads that predict. They pass the turnstile first, so that they can't keep training waiting.
+  std::shared_mutex model_mutex_;
+  std::mutex turnstile_;
+  std::optional<EvalScope> evaluating_;
+  std::optional<Inference> inference_;
 };
+
+/// Held by each call that only a trainer's own thread may make, and by any that needs LibTorch's flags or a device.
+std::mutex& one_call_at_a_time();
 
 }  // namespace fulgur::detail

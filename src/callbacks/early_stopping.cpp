@@ -21,10 +21,15 @@ void EarlyStopping::on_fit_start(Context& context, const Event&) {
   if (std::exchange(is_used_, true) && detail::starts_over(context)) {
     best_score_ = detail::worst_score(mode_);
     wait_count_ = 0;
+    checked_at_ = -1;
     withdraw(context);
   }
   // A run that ran out of patience may be resumed with more.
   if (cause_ == Cause::Patience && wait_count_ < options_.patience) withdraw(context);
+}
+
+void EarlyStopping::on_train_batch_end(Context& context, const Event&) {
+  if (!context.has_epochs() && context.should_log()) check(context);
 }
 
 void EarlyStopping::on_validation_end(Context& context, const Event&) {
@@ -36,8 +41,14 @@ void EarlyStopping::on_train_epoch_end(Context& context, const Event&) {
   if (checks_at_epoch_end(context)) check(context);
 }
 
+void EarlyStopping::on_train_end(Context& context, const Event&) {
+  if (!context.has_epochs() && options_.strict && !context.shared_metric(options_.monitor))
+    detail::warn("EarlyStopping: monitor {:?} was never logged, so it has had no effect.", options_.monitor);
+}
+
 bool EarlyStopping::checks_at_epoch_end(const Context& context) const {
-  return options_.check_on_train_epoch_end.value_or(detail::monitors_at_epoch_end(context.options()));
+  return context.has_epochs() &&
+         options_.check_on_train_epoch_end.value_or(detail::monitors_at_epoch_end(context.options()));
 }
 
 void EarlyStopping::check(Context& context) {
@@ -45,6 +56,10 @@ void EarlyStopping::check(Context& context) {
   using detail::text;
   if (context.stage() != Stage::Fit || context.sanity_checking() ||
       is_left_out(detail::Feature::EarlyStopping, context.options()))
+    return;
+  // Without epochs, it looks whenever there may be a new value, and counts each once.
+  if (!context.has_epochs() && (!context.metric_is_current(options_.monitor) ||
+                                std::exchange(checked_at_, context.global_step()) == context.global_step()))
     return;
   const std::optional<double> monitored =
       detail::monitored_value(context, "EarlyStopping", options_.monitor, options_.strict);
@@ -100,6 +115,7 @@ std::string EarlyStopping::state_key() const {
 
 State EarlyStopping::state_dict() const {
   return State::Dict{{"wait_count", wait_count_},
+                     {"checked_at", checked_at_},
                      {"stopped_epoch", stopped_epoch_.value_or(0)},
                      {"best_score", at::scalar_tensor(best_score_, at::kDouble)},
                      {"mode", State::of(mode_)},
@@ -111,6 +127,7 @@ State EarlyStopping::state_dict() const {
 void EarlyStopping::load_state_dict(const State& state) {
   is_used_ = false;
   wait_count_ = state.at("wait_count").as<std::int64_t>();
+  checked_at_ = state.find("checked_at") ? state.at("checked_at").as<std::int64_t>() : -1;
   mode_ = options_.mode.value_or(state.find("mode") ? state.at("mode").as<Mode>() : Mode::Min);
   best_score_ = state.at("best_score").as<double>();
   cause_ = state.find("stopping_reason") ? state.at("stopping_reason").as<Cause>() : Cause::None;

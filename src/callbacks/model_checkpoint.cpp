@@ -32,6 +32,10 @@ using detail::worst_of;
 
 constexpr std::string_view model_checkpoint = "ModelCheckpoint";
 
+/// Without epochs, what would be saved after each is saved after so many steps or seconds, whichever come first.
+constexpr std::int64_t steps_between_saves = 1000;
+constexpr double seconds_between_saves = 600;
+
 bool is_counter(std::string_view key) { return key == "epoch" || key == "step"; }
 
 /// Collective. Nothing unless the value describes the present weights.
@@ -91,11 +95,14 @@ void ModelCheckpoint::on_train_start(Context& context, const Event&) {
 
 void ModelCheckpoint::on_train_batch_end(Context& context, const Event& event) {
   if (is_manual(context)) ++manual_batches_;
-  const std::int64_t every = *options_.every_n_train_steps;
+  const bool stands_in_for_epochs = !context.has_epochs() && options_.every_n_epochs > 0;
+  const std::int64_t every = stands_in_for_epochs ? steps_between_saves : *options_.every_n_train_steps;
+  std::optional<double> seconds = stands_in_for_epochs ? std::optional(seconds_between_saves) : std::nullopt;
+  if (options_.train_time_interval) seconds = options_.train_time_interval->seconds();
   // With several optimizers, a batch may step over a multiple.
   const std::int64_t earlier_step = std::exchange(seen_step_, context.global_step());
-  const bool time_is_up = options_.train_time_interval && kept_.step != progress(context) &&
-                          context.shared_time() - clock_start_ >= options_.train_time_interval->seconds();
+  const bool time_is_up =
+      seconds && kept_.step != progress(context) && context.shared_time() - clock_start_ >= *seconds;
   if (!time_is_up && (every == 0 || seen_step_ / every == earlier_step / every)) return;
   clock_start_ = context.shared_time();
   is_due_ = true;
@@ -108,6 +115,11 @@ void ModelCheckpoint::on_validation_end(Context& context, const Event& event) {
   has_validated_ = true;
   const bool is_scored = !options_.monitor.empty() && context.metric_is_current(options_.monitor);
   if (is_scored) scored_at_ = progress(context);
+  // Without epochs, any value may have been logged, and the monitored one may come later.
+  if (!context.has_epochs()) {
+    is_due_ = is_due_ || (is_scored && options_.every_n_epochs > 0);
+    return look(context, /*is_usual_place=*/false);
+  }
   const bool is_usual_place = !looks_at_epoch_end(context);
   scores_go_stale_ = scores_go_stale_ || event.weights_change_after_epoch;
   // By the epoch's end, the score would no longer be that of the weights.
@@ -120,9 +132,9 @@ void ModelCheckpoint::on_train_epoch_end(Context& context, const Event&) {
   // If a hook has changed what was scored, this has looked after the validation, or else does so from now on.
   const bool is_stale = scored_at_ == progress(context) && !context.metric_is_current(options_.monitor);
   if (is_stale && std::exchange(scores_go_stale_, true)) return;
-  const bool is_usual_place = looks_at_epoch_end(context);
+  const bool is_usual_place = !context.has_epochs() || looks_at_epoch_end(context);
   is_due_ = is_due_ || (is_usual_place && epoch_is_due(context));
-  look(context, is_usual_place);
+  look(context, is_usual_place && context.has_epochs());
 }
 
 void ModelCheckpoint::on_train_end(Context& context, const Event&) {

@@ -133,6 +133,7 @@ void rank_entries(const auto& entry, auto& rank) {
   entry("progress_bar_metrics", rank.progress_bar_metrics);
   entry("measured_after", rank.measured_after, Presence::MayLack);
   entry("rising", rank.rising, Presence::MayLack);
+  entry("predictions", rank.predictions, Presence::MayLack);
 }
 
 void fit_entries(const auto& entry, auto& fit) {

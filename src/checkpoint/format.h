@@ -49,6 +49,8 @@ struct RankState {
   /// See `LatestValues`.
   std::map<std::string, std::int64_t, std::less<>> measured_after;
   std::set<std::string, std::less<>> rising;
+  /// See `TrainerState`.
+  std::int64_t predictions = 0;
 };
 
 /// The reasons for which a stop has been requested.

@@ -81,11 +81,11 @@ bool Saver::is_taken(const fs::path& path) {
   return false;
 }
 
-void Saver::save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer) {
+bool Saver::save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer, bool at_once) {
   for (const auto& take : std::exchange(snapshot_takers_, {})) {
     if (writes_) take(snapshot(checkpoint));
   }
-  if (requests_.empty()) return;
+  if (requests_.empty()) return true;
   wait();  // First, so that there is never more than one copy of the state.
   std::vector<std::pair<fs::path, Existing>> paths;
   State::List contents;
@@ -102,7 +102,7 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
   if (!writes_) old.clear();
   if (!writes_ && !writer) paths.clear();
   const bool needs_other_ranks = writer.has_value() && !writer->remote.empty();
-  const bool in_background = in_background_ && !paths.empty() && !needs_other_ranks;
+  const bool in_background = in_background_ && !at_once && !paths.empty() && !needs_other_ranks;
   State files = in_background ? snapshot(std::move(contents)) : std::move(contents);
   auto write = [paths, old, writer, files = std::move(files)]() mutable {
     const State released_when_done = std::move(files);
@@ -113,10 +113,28 @@ void Saver::save(const State& checkpoint, const State& frozen, const std::option
     }
     for (const fs::path& file : old) remove_files({file}, common_folder(file, paths.front().first));
   };
+  if (agree_ && !writer && (at_once || !in_background_)) return attempt(std::ref(write));
   writing_ = std::async(in_background ? std::launch::async : std::launch::deferred, std::move(write));
   under_way_ = std::exchange(requests_, {});
   while_waiting_ = writer.value_or(DcpWriter()).while_waiting;
   if (!in_background) wait();
+  return true;
+}
+
+bool Saver::attempt(const std::function<void()>& write) {
+  const std::vector<SaveRequest> requests = std::exchange(requests_, {});
+  std::string cause;
+  try {
+    write();
+  } catch (const std::runtime_error& error) {
+    cause = error.what();
+  }
+  cause = agree_(std::move(cause));
+  if (!cause.empty()) return failure_ = cause, false;
+  for (const SaveRequest& request : requests) {
+    if (request.on_saved) request.on_saved();
+  }
+  return true;
 }
 
 void Saver::wait() {

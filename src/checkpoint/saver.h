@@ -58,13 +58,22 @@ class Saver {
   /// Carries out the requests, which in the background works on a copy.
   /// `frozen` has the fingerprints of what a file with trained parameters only leaves out.
   /// With a `writer`, the checkpoints are folders, of which each rank writes its part.
-  void save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer);
+  /// Returns false after a failure that it outlives.
+  bool save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer, bool at_once = false);
+
+  /// From now on, a save that this rank or rank 0 does alone and at once may fail without throwing. `agree` turns rank
+  /// 0's cause, which is empty if there is none, into that of all ranks. Such a save has deleted nothing.
+  void outlive_failures(std::function<std::string(std::string)> agree) { agree_ = std::move(agree); }
+  /// The cause of the latest such failure, unless it has been taken.
+  std::string take_failure() { return std::exchange(failure_, {}); }
 
   /// Both throw what a save in the background threw. `poll` returns at once if that is still under way.
   void wait();
   void poll();
 
  private:
+  bool attempt(const std::function<void()>& write);
+
   bool in_background_;
   bool writes_;
   std::vector<SaveRequest> requests_;
@@ -81,6 +90,8 @@ class Saver {
   /// Of the latest sharded save. Only the calling thread may be able to learn that another rank has failed.
   std::function<void(double)> while_waiting_;
   std::future<void> writing_;
+  std::function<std::string(std::string)> agree_;
+  std::string failure_;
 };
 
 }  // namespace fulgur::detail

@@ -50,7 +50,7 @@ constexpr auto features = std::to_array<FeatureRow>({
   {Feature::Reports, "the files of PredictionWriter and SpikeDetection", "leave those out", nothing, real_run},
   {Feature::SecondSharding, "a second sharded Training on its thread", "shard only one", whole_model},
   {Feature::Sharding, "a sharded model", "use the strategy \"ddp\"", automatic_steps | one_pass, nothing, whole_model},
-  {Feature::Snapshot, "request_snapshot", "request a checkpoint instead", whole_model},
+  {Feature::Snapshot, "request_snapshot or ModelSnapshots", "request a checkpoint instead", whole_model},
   {Feature::SyncBatchNorm, "sync_batchnorm", "turn sync_batchnorm off", ranks_at_once},
   {Feature::TrainingStream, "a stream of training data", "use a Dataset", nothing, nothing, divided_data},
   {Feature::Tuner, "the Tuner", "set the values yourself", whole_model, real_run},

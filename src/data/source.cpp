@@ -2,8 +2,6 @@
 
 #include <mutex>
 
-#include <ATen/Context.h>
-
 #include "base/messages.h"
 #include "base/random.h"
 #include "data/passes.h"
@@ -50,7 +48,7 @@ Epoch epoch_of(const Pass& pass, const DataLoaderOptions& options) {
 void in_common_order(const Pass& pass, const Epoch& epoch, c10::function_ref<void()> code) {
   if (pass.shard.ranks == 1 || pass.shard.by == Shard::By::Nothing) return code();
   const IsolatedRandomState isolated(at::kCPU);
-  at::Generator generator = at::globalContext().defaultGenerator(at::kCPU);
+  at::Generator generator = default_cpu_generator();
   {
     const std::scoped_lock lock(generator.mutex());
     generator.set_current_seed(epoch.seed);

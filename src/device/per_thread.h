@@ -8,11 +8,11 @@
 
 namespace fulgur::detail {
 
-/// A member that lists its owner among the living objects of that type: for the thread that has made it, or for all.
+/// A member that lists its owner among the living objects of that type, for the thread that has made it.
 template <class Owner>
 class PerThread : NonCopyable {
  public:
-  explicit PerThread(Owner* owner, bool on_all_threads = false) : owner_(owner), on_all_threads_(on_all_threads) {
+  explicit PerThread(Owner* owner) : owner_(owner) {
     const std::scoped_lock lock(list().mutex);
     list().entries.push_back(this);
   }
@@ -33,7 +33,7 @@ class PerThread : NonCopyable {
   static void for_each(const auto& visit) {
     const std::scoped_lock lock(list().mutex);
     for (const PerThread* entry : list().entries) {
-      if (entry->on_all_threads_ || entry->thread_ == std::this_thread::get_id()) visit(*entry->owner_);
+      if (entry->thread_ == std::this_thread::get_id()) visit(*entry->owner_);
     }
   }
 
@@ -50,7 +50,6 @@ class PerThread : NonCopyable {
   }
 
   Owner* owner_;
-  bool on_all_threads_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
 

@@ -38,6 +38,9 @@ class PrecisionScope : NonCopyable {
   /// What floating-point tensors are converted to, if anything.
   const std::optional<at::ScalarType>& floating_type() const { return dtype_; }
 
+  /// What autocast gives suitable ops, if anything.
+  const std::optional<at::ScalarType>& mixed_type() const { return mixed_; }
+
   /// For a step, and for the backward pass or optimizer that a step calls. Both are empty in a true mode.
   std::optional<Autocast> mixing() const {
     return mixed_ ? std::optional<Autocast>(std::in_place, device_, mixed_) : std::nullopt;

@@ -17,7 +17,8 @@ namespace {
 
 template <class Use>
 auto with_generator(at::Device device, const Use& use) {
-  at::Generator generator = at::globalContext().defaultGenerator(device);
+  at::Generator generator =
+      device.is_cpu() ? detail::default_cpu_generator() : at::globalContext().defaultGenerator(device);
   const std::scoped_lock lock(generator.mutex());
   return use(generator);
 }
@@ -30,19 +31,31 @@ void set_state_of(at::Device device, const at::Tensor& state) {
   with_generator(device, [&](at::Generator& generator) { generator.set_state(state); });
 }
 
+/// The device of the `OwnRandomState` that is in use on this thread.
+constinit thread_local const at::Device* own_device = nullptr;
+
+/// Returns whether they are the process's.
+bool seed_generators(std::uint64_t seed) {
+  if (!detail::seed_unless_shared(seed)) return at::manual_seed(seed), true;
+  if (own_device != nullptr && !own_device->is_cpu() && detail::capabilities_of(*own_device).generator)
+    with_generator(*own_device, [&](at::Generator& generator) { generator.set_current_seed(seed); });
+  return false;
+}
+
 /// The ranks that Fulgur starts begin with their leader's, so that `main` draws the same on all even without a seed.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it has to come before main draws
-const std::uint64_t first_seed = with_generator(at::kCPU, [](at::Generator generator) {
+const std::uint64_t first_seed = [] {
+  at::Generator generator = at::globalContext().defaultGenerator(at::kCPU);
+  const std::scoped_lock lock(generator.mutex());
   if (const std::uint64_t common = detail::seed_of_job(generator.current_seed()); common != generator.current_seed())
     generator.set_current_seed(common);
   return generator.current_seed();
-});
+}();
 
 }  // namespace
 
 void seed_everything(std::uint64_t seed) {
-  at::manual_seed(seed);
-  std::srand(static_cast<unsigned>(seed));
+  if (seed_generators(seed)) std::srand(static_cast<unsigned>(seed));
 }
 
 std::uint64_t global_seed() {
@@ -84,15 +97,37 @@ void RandomState::load_state_dict(const State& state) {
 
 void RandomState::check(const State& state) { cpu_generator().set_state(state.at("cpu").as<at::Tensor>()); }
 
-std::uint64_t peek_random() {
-  const IsolatedRandomState isolated(at::kCPU);
-  return with_generator(at::kCPU, draw_bits);
-}
+std::uint64_t peek_random() { return draw_bits(copy_of(default_cpu_generator())); }
 
 void branch_random_state(std::uint64_t key) {
   const std::uint64_t seed = global_seed();
-  at::manual_seed(key);
+  seed_generators(key);
   with_generator(at::kCPU, [&](const at::Generator& generator) { relabel_seed(generator, seed); });
+}
+
+void OwnRandomState::use(c10::function_ref<void()> code) {
+  if (own_device == &device_) return code();
+  const ScopedValue in_use(own_device, &device_);
+  const GeneratorScope scope([this] { return cpu_; });
+  if (device_.is_cpu() || !capabilities_of(device_).generator) return code();
+  const at::Tensor programs = state_of(device_);
+  if (other_.defined()) set_state_of(device_, other_);
+  const AtExit give_back([&] {
+    other_ = state_of(device_);
+    set_state_of(device_, programs);
+  });
+  code();
+}
+
+void with_noise(at::Device device, c10::function_ref<std::uint64_t()> key, c10::function_ref<void()> code) {
+  if (device.is_cpu()) {
+    const GeneratorScope scope([&] { return cpu_generator(key()); });
+    return code();
+  }
+  OwnRandomState(device).use([&] {
+    seed_generators(key());
+    code();
+  });
 }
 
 }  // namespace detail

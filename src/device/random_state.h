@@ -5,6 +5,7 @@
 #include <fulgur/state/state.h>
 
 #include "base/scope.h"
+#include "libtorch/generators.h"
 
 namespace fulgur::detail {
 
@@ -48,7 +49,25 @@ class IsolatedRandomState : NonCopyable {
   ~IsolatedRandomState() { state_.apply(); }  // NOLINT(bugprone-exception-escape): a generator takes its own state back
 
  private:
+  GeneratorClaim claim_;
   RandomState state_;
 };
+
+/// Random streams apart from the program's, of which they start as copies.
+class OwnRandomState : NonCopyable {
+ public:
+  explicit OwnRandomState(at::Device device) : device_(device), cpu_(copy_of(default_cpu_generator())) {}
+
+  /// Runs `code`, which draws from these and seeds only these. A device has one generator, which it borrows meanwhile.
+  void use(c10::function_ref<void()> code);
+
+ private:
+  at::Device device_;
+  at::Generator cpu_;
+  at::Tensor other_;
+};
+
+/// Runs `code`, which draws from the streams that `key` stands for, and moves no other. The CPU asks only at a draw.
+void with_noise(at::Device device, c10::function_ref<std::uint64_t()> key, c10::function_ref<void()> code);
 
 }  // namespace fulgur::detail

@@ -8,6 +8,12 @@
 #include "libtorch/crowding.h"
 #include "port/port.h"
 
+// Weak, so that they are those of whichever OpenMP LibTorch and the host share, and null if there is none.
+extern "C" {
+[[gnu::weak]] int omp_get_max_threads();
+[[gnu::weak]] void omp_set_num_threads(int threads);
+}
+
 namespace fulgur::detail {
 namespace {
 
@@ -29,6 +35,20 @@ ThreadScope::ThreadScope(std::optional<std::int64_t> threads, const Placement& p
   if (!threads || *threads == at::get_num_threads()) return;
   earlier_ = at::get_num_threads();
   at::set_num_threads(static_cast<int>(*threads));
+}
+
+std::optional<int> OpenMpThreads::present() {
+  return omp_get_max_threads == nullptr ? std::nullopt : std::optional(omp_get_max_threads());
+}
+
+OpenMpThreads::OpenMpThreads(std::optional<int> threads) : earlier_(threads ? present() : std::nullopt) {
+  if (!earlier_) return;
+  at::get_num_threads();  // The first time on a thread, LibTorch sets a number of its own.
+  if (threads != present()) omp_set_num_threads(*threads);
+}
+
+OpenMpThreads::~OpenMpThreads() {
+  if (earlier_ && earlier_ != present()) omp_set_num_threads(*earlier_);
 }
 
 ThreadScope::~ThreadScope() {

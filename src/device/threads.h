@@ -19,4 +19,17 @@ class ThreadScope : NonCopyable {
   std::optional<int> earlier_;
 };
 
+/// Sets how many threads OpenMP gives the ops of this thread alone, for as long as it lives. Unset, it does nothing.
+class OpenMpThreads : NonCopyable {
+ public:
+  explicit OpenMpThreads(std::optional<int> threads);
+  ~OpenMpThreads();
+
+  /// Nothing if the process has no OpenMP.
+  static std::optional<int> present();
+
+ private:
+  std::optional<int> earlier_;
+};
+
 }  // namespace fulgur::detail

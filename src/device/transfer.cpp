@@ -29,7 +29,7 @@ Transfer::~Transfer() {
     moved_->to(home_);
     for (const auto& optimizer : followers_) follow_parameters(*optimizer);
   } catch (const std::exception& error) {
-    print_message("fulgur: warning: the module stays on its device: ", error.what());
+    report(MessageLevel::Warning, text("the module stays on its device: {}", error.what()));
   }
 }
 

@@ -9,7 +9,8 @@
 
 namespace fulgur::detail {
 
-/// Lets several users of some global state take turns, each with its own `Values` of it, which have a method `apply`.
+/// Lets several users of some global state take turns, each with its own `Values` of it, which have `current` and
+/// `apply`.
 ///
 /// A scope that changes such state restores it at its end, which is right only if scopes end in the reverse of their
 /// starting order. So a user that waits has its values taken away while another runs. Each then finds the program's own
@@ -17,13 +18,11 @@ namespace fulgur::detail {
 template <class Values>
 class Turn : NonCopyable {
  public:
-  /// Starts as running. `read` gives the values that are in force. It takes turns with the others of this thread, or
-  /// else with those of all threads, whose calls must then not overlap.
-  explicit Turn(std::function<Values()> read = Values::current, bool on_all_threads = false)
-      : read_(std::move(read)), listed_(this, on_all_threads) {
+  /// Starts as running. It takes turns with the others of this thread.
+  Turn() : listed_(this) {
     // A call from a hook of another starts from that one's values.
     hand_to(latest(&Turn::is_running_));
-    before_ = read_();
+    before_ = Values::current();
     resume();
   }
 
@@ -45,6 +44,12 @@ class Turn : NonCopyable {
     if (Turn* const running = latest(&Turn::is_running_)) hand_to(running);
   }
 
+  /// The same, but the program has its own values back at once.
+  void step_aside() {
+    is_running_ = false;
+    hand_to(latest(&Turn::is_running_));
+  }
+
  private:
   static Turn* latest(bool Turn::* flag) { return PerThread<Turn>::latest(std::mem_fn(flag)); }
 
@@ -54,13 +59,12 @@ class Turn : NonCopyable {
     if (last == next) return;
     if (last) {
       last->is_in_force_ = false;
-      last->own_ = last->read_();
+      last->own_ = Values::current();
     }
     if (next) next->is_in_force_ = true;
     if (const std::optional<Values>& values = next ? next->own_ : last->before_) values->apply();
   }
 
-  std::function<Values()> read_;
   std::optional<Values> before_;
   /// As they were when another last took its turn.
   std::optional<Values> own_;

@@ -39,7 +39,7 @@ std::vector<std::thread> Communicators::start_aborting() {
       try {
         backend->abort();
       } catch (const std::exception& error) {
-        print_message("fulgur: warning: NCCL didn't abort: ", error.what());
+        report(MessageLevel::Warning, text("NCCL didn't abort: {}", error.what()));
       }
     });
   }

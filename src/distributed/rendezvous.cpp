@@ -113,7 +113,7 @@ class Rendezvous {
       if (waited > std::chrono::duration<double>(timeout_).count())
         fail("Trainer: rank {} has waited {:.0f} s for {} Or raise rank_timeout.", placement_.rank, waited, whom());
       if (waited < next_notice) continue;
-      print_message("fulgur: ", text("rank {} is waiting for {}", placement_.rank, whom()));
+      report(MessageLevel::Info, text("rank {} is waiting for {}", placement_.rank, whom()));
       next_notice = 4 * waited;
     }
   }

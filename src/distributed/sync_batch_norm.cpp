@@ -70,7 +70,7 @@ at::Tensor joint_batch_norm(const BatchNormCall& call, const Group& group) {
   if (running_mean.defined()) {
     const at::NoGradGuard no_grad;
     running_mean.lerp_(mean.to(running_mean.scalar_type()), momentum);
-    running_var.lerp_((variance * count / (count - 1)).to(running_var.scalar_type()), momentum);
+    running_var.lerp_((variance * count / (count - 1).clamp_min(1)).to(running_var.scalar_type()), momentum);
   }
   std::vector<std::int64_t> by_channel(input.dim(), 1);
   by_channel[1] = -1;

@@ -23,7 +23,7 @@ std::shared_ptr<MpiLink> open_within(const MpiCommunicator& communicator, double
     require(waited < timeout, "Trainer: some ranks of the communicator haven't come within the rank_timeout. {}",
             remedy);
     if (waited > time_before_hint * (rank + 1) && !std::exchange(has_hinted, true))
-      print_message("fulgur: ", text("rank {} is waiting for other ranks of the communicator. {}", rank, remedy));
+      report(MessageLevel::Info, text("rank {} is waiting for other ranks of the communicator. {}", rank, remedy));
   });
 }
 

@@ -13,7 +13,6 @@ constexpr std::array handled{SIGTERM, SIGINT, SIGUSR1, SIGHUP};
 
 std::atomic<int> first_signal;
 std::atomic<int> interrupts;
-std::atomic<int> guests;
 
 // Trainers on several threads share the process's one set of handlers.
 std::mutex installation;
@@ -24,7 +23,7 @@ void note(int signal, siginfo_t* info, void* context) {
   int none = 0;
   first_signal.compare_exchange_strong(none, signal);
   const struct sigaction& earlier = earlier_actions[std::ranges::find(handled, signal) - handled.begin()];
-  if (guests > 0 && earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN && earlier.sa_sigaction != note) {
+  if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN && earlier.sa_sigaction != note) {
     (earlier.sa_flags & SA_SIGINFO) != 0 ? earlier.sa_sigaction(signal, info, context) : earlier.sa_handler(signal);
   } else if (signal == SIGINT && ++interrupts > 1) {
     std::signal(SIGINT, SIG_DFL);
@@ -34,9 +33,8 @@ void note(int signal, siginfo_t* info, void* context) {
 
 }  // namespace
 
-SignalScope::SignalScope(bool is_guest) : is_guest_(is_guest) {
+SignalScope::SignalScope() {
   const std::scoped_lock lock(installation);
-  if (is_guest_) ++guests;
   if (scopes++ > 0) return;
   first_signal = interrupts = 0;
   struct sigaction action = {};
@@ -51,7 +49,6 @@ SignalScope::SignalScope(bool is_guest) : is_guest_(is_guest) {
 
 SignalScope::~SignalScope() {
   const std::scoped_lock lock(installation);
-  if (is_guest_) --guests;
   if (--scopes > 0) return;
   // The program may have installed another between two steps, which stays.
   for (std::size_t i = 0; i < handled.size(); ++i) {

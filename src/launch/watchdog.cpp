@@ -140,7 +140,7 @@ std::optional<std::string> Watchdog::explain_silence() {
 void Watchdog::decide(const std::string& cause, bool announce) {
   const std::scoped_lock lock(mutex_);
   if (verdict_) return;
-  if (announce) print_message("fulgur: ending the job, because ", cause);
+  if (announce) detail::report(MessageLevel::Error, text("ending the job, because {}", cause));
   verdict_ = cause;
   decided_at_ = now();
   changed_.notify_all();

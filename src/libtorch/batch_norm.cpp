@@ -31,6 +31,8 @@ at::Tensor offer_batch_norm(const at::Tensor& input, const MaybeTensor& weight, 
 BatchNormOverride::BatchNormOverride(Compute compute)
     : compute_(std::move(compute)), current_(current_override, &compute_) {}
 
+bool BatchNormOverride::is_active() { return current_override != nullptr; }
+
 // For good, since other threads may be in the op at any time.
 void BatchNormOverride::cover(at::Device device) {
   static torch::Library library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);

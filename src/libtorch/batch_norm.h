@@ -29,6 +29,8 @@ class BatchNormOverride {
   explicit BatchNormOverride(Compute compute);
   /// That holds for the kinds of device that have been named here.
   static void cover(at::Device device);
+  /// Whether this thread has one.
+  static bool is_active();
 
  private:
   Compute compute_;

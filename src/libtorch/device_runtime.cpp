@@ -32,7 +32,7 @@ StreamScope::~StreamScope() {
   try {
     order_after(displaced_, guard_.current_stream());
   } catch (const std::exception& error) {
-    print_message("fulgur: warning: the device has failed: ", error.what());
+    report(MessageLevel::Warning, text("the device has failed: {}", error.what()));
   }
 }
 

@@ -2,9 +2,13 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <memory>
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <c10/util/FunctionRef.h>
+
+#include "base/scope.h"
 
 namespace fulgur::detail {
 
@@ -13,8 +17,44 @@ inline at::Generator cpu_generator(std::uint64_t seed = c10::default_rng_seed_va
   return at::detail::createCPUGenerator(seed);
 }
 
-/// The one that ops draw from unless they are given another.
-inline const at::Generator& default_cpu_generator() { return at::detail::getDefaultCPUGenerator(); }
+at::Generator copy_of(at::Generator generator);
+
+/// The one that this thread's ops draw from unless they are given another: the process's, but for the two classes
+/// below.
+at::Generator default_cpu_generator();
+/// Seeds that one and returns true, unless it is the process's.
+bool seed_unless_shared(std::uint64_t seed);
+
+/// For code that sets the generator back to earlier states. While one lives, this thread shares its generator with no
+/// other: it keeps the process's if it is the first, and each other thread then gets one of its own.
+class GeneratorClaim {
+ public:
+  GeneratorClaim();
+
+  /// The generator gets a state from before the claim. Since other threads may have had the numbers that follow, it
+  /// will go on with others once the claim has ended.
+  void note_rewind() const;
+
+ private:
+  friend at::Generator default_cpu_generator();
+  struct Holding;
+
+  /// Null within a `GeneratorScope`.
+  std::shared_ptr<Holding> holding_;
+};
+
+/// While it lives, this thread draws from what `make` gives, which is asked at the first draw.
+class GeneratorScope {
+ public:
+  explicit GeneratorScope(std::function<at::Generator()> make);
+
+ private:
+  friend at::Generator default_cpu_generator();
+
+  std::function<at::Generator()> make_;
+  at::Generator generator_;
+  ScopedValue<GeneratorScope*> innermost_;
+};
 
 /// The rest take a generator of the CPU, whose mutex the caller holds.
 inline std::uint64_t draw_bits(const at::Generator& generator) {

@@ -87,16 +87,9 @@ struct Registry {
 
 void set_kernel(const c10::OperatorHandle& op, DispatchKey key, Override kernel,
                 std::optional<c10::SafeKernelFunction> earlier) {
-  // LibTorch warns that a kernel has been replaced.
-  struct : c10::WarningHandler {
-    void process(const c10::Warning& /*warning*/) override {}
-  } silent;
-  const c10::WarningUtils::WarningHandlerGuard guard(&silent);
   auto functor = std::make_unique<Kernel>(op.schema(), kernel, std::move(earlier));
   if (key == DispatchKey::CPU) Registry::get().below_autograd[op.operator_name()] = functor.get();
-  const auto function = c10::KernelFunction::makeFromBoxedKernel(c10::BoxedKernel::makeFromFunctor(std::move(functor)));
-  Registry::get().handles.push_back(
-      c10::Dispatcher::singleton().registerImpl(op.operator_name(), key, function, {}, nullptr, "Fulgur"));
+  replace_kernel(op, key, c10::BoxedKernel::makeFromFunctor(std::move(functor)));
 }
 
 void cover(const c10::OperatorHandle& op, Override kernel, DispatchKey key = DispatchKey::CPU) {
@@ -109,6 +102,16 @@ c10::OperatorHandle op_named(const char* op, const char* ending = "") {
 }
 
 }  // namespace
+
+void replace_kernel(const c10::OperatorHandle& op, DispatchKey key, c10::BoxedKernel kernel) {
+  // LibTorch warns that a kernel has been replaced.
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } silent;
+  const c10::WarningUtils::WarningHandlerGuard guard(&silent);
+  Registry::get().handles.push_back(c10::Dispatcher::singleton().registerImpl(
+      op.operator_name(), key, c10::KernelFunction::makeFromBoxedKernel(std::move(kernel)), {}, nullptr, "Fulgur"));
+}
 
 at::Tensor Results::add(at::IntArrayRef sizes, at::ScalarType dtype, at::MemoryFormat format) {
   if (given_.empty()) return tensors_.emplace_back(at::detail::empty_cpu(sizes, dtype, /*pin_memory=*/false, format));

@@ -54,6 +54,9 @@ void add_composite_override(const char* op, Override kernel);
 /// Defines an op of Fulgur's own for the CPU, without a derivative, so that a step's recording can hold it.
 c10::OperatorHandle define_op(const char* schema, Override kernel);
 
+/// What all of those come to. It holds for good, and on all threads.
+void replace_kernel(const c10::OperatorHandle& op, c10::DispatchKey key, c10::BoxedKernel kernel);
+
 /// While it lives, this thread uses the overrides, or doesn't.
 class OverrideScope {
  public:

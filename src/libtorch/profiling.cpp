@@ -83,7 +83,7 @@ KinetoTrace::~KinetoTrace() {
   try {
     if (is_running_) kineto::disableProfiler();
   } catch (const std::exception& error) {
-    print_message("fulgur: warning: the trace didn't end: ", error.what());
+    report(MessageLevel::Warning, text("the trace didn't end: {}", error.what()));
   }
 }
 

@@ -1,5 +1,6 @@
 // The one implementation of `Context`.
 #include <limits>
+#include <thread>
 
 #include "base/messages.h"
 #include "capture/recorder.h"
@@ -19,6 +20,19 @@ class ReplayGate {
 
   /// The usual way. A step that calls `name` is not replayed.
   CallParts& operator()(std::string_view name) const {
+    check_thread(name);
+    return for_any_thread(name);
+  }
+
+  void check_thread(std::string_view name) const {
+    require(std::this_thread::get_id() == thread_,
+            "Context: {} was called on another thread than the Trainer's. Call it in a hook or a step, or to end the "
+            "run from here use Trainer::interrupt.",
+            name);
+  }
+
+  /// The same for what a loader's worker may ask too.
+  CallParts& for_any_thread(std::string_view name) const {
     if (Recorder::active()) {
       refuse_replay(text(
           "it calls {}. Do that in a hook such as on_train_batch_start, and give the step what it needs in a tensor",
@@ -39,6 +53,7 @@ class ReplayGate {
 
  private:
   CallParts& parts_;
+  std::thread::id thread_ = std::this_thread::get_id();
 };
 
 class CallContext final : public Context {
@@ -50,6 +65,7 @@ class CallContext final : public Context {
   Stage stage() const override { return parts_.replayable().stage(); }
   bool sanity_checking() const override { return parts_.replayable().logs.is_sanity_check(); }
   const TrainerOptions& options() const override { return parts_.replayable().trainer.options; }
+  bool has_epochs() const override { return parts_.replayable().trainer.has_epochs; }
   const Group& group() const override { return parts_.replayable().group; }
   std::int64_t local_rank() const override { return hardware().placement.local_rank; }
   std::int64_t virtual_world_size() const override { return parts_.replayable().parallelism->ranks().total; }
@@ -119,6 +135,7 @@ class CallContext final : public Context {
   // Replayed as an effect
 
   void log(std::string_view name, const LogValue& value, const LogOptions& options) override {
+    parts_.check_thread("log");
     CallParts& parts = parts_.replayable();
     if (!Recorder::active()) return parts.logs.log(parts.user.site(), name, value, options);
     record_log(name, value, options,
@@ -145,7 +162,9 @@ class CallContext final : public Context {
 
   // Not replayed
 
-  std::int64_t global_step() const override { return parts_("global_step()").trainer.cursor->global_step; }
+  std::int64_t global_step() const override {
+    return parts_.for_any_thread("global_step()").trainer.cursor->global_step;
+  }
   double shared_time() const override { return parts_("shared_time()").consensus.time(); }
   void stop_schedulers() override { parts_("stop_schedulers").trainer.steps_schedulers = false; }
   Group replay_training_data() override { return run_extra_pass(parts_("replay_training_data")); }

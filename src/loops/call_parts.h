@@ -50,7 +50,7 @@ class CallParts {
   /// Null without the option.
   const std::unique_ptr<Profiler> profiler;
   Saver saver;
-  Consensus consensus{group, trainer.stop_requests, saver};
+  Consensus consensus{group, trainer.stop_requests, saver, trainer.is_interrupted};
   LogRouter logs{trainer, group, consensus, profiler.get()};
   UserCode user{context, model, trainer.callbacks, profiler.get(), [this](c10::Error& error) { explain(error); }};
   BatchRunner batches{model, user, settings};

@@ -144,7 +144,13 @@ void save_requested(CallParts& parts, const std::optional<FitState>& fit, bool m
       std::ranges::any_of(parts.saver.requests(), &SaveRequest::trained_only))
     frozen = (trainer.fitted == &parts.model ? trainer.untrained : UntrainedParameters(parts.module()))
                  .fingerprints(parts.module());
-  parts.saver.save(checkpoint, frozen, writer);
+  if (parts.saver.save(checkpoint, frozen, writer, /*at_once=*/must_save)) return;
+  trainer.latest_files.clear();
+  parts.user.within(site::on_exception, [&] {
+    for (const auto& [key, keeper] : trainer.keepers()) {
+      if (keeper->files().prefix.empty()) keeper->on_exception(parts.context, parts.user.event());
+    }
+  });
 }
 
 void load_weights(CallParts& parts, Checkpoint& checkpoint, const LoadOptions& options, const LoadPurpose& purpose) {

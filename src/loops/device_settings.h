@@ -5,6 +5,7 @@
 #include "device/threads.h"
 #include "device/transfer.h"
 #include "libtorch/memory_cache.h"
+#include "libtorch/warnings.h"
 #include "loops/trainer_state.h"
 
 namespace fulgur::detail {
@@ -20,6 +21,7 @@ struct DeviceSettings {
         threads(trainer.options.num_threads, trainer.hardware.placement) {}
 
   at::Device device;
+  WarningsToHandler warnings;
   DeterminismScope determinism;
   PrecisionScope precision;
   Transfer transfer;

@@ -3,6 +3,7 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/nn/module.h>
 
+#include <fulgur/launch/interrupted.h>
 #include <fulgur/state/state_dict.h>
 
 #include "base/random.h"
@@ -37,6 +38,15 @@ struct EvaluationLoop::Sites {
   }
 };
 
+namespace {
+
+[[noreturn]] void throw_interruption(TrainerState& trainer) {
+  trainer.is_interrupted = false;
+  throw Interrupted("interrupt() stopped an evaluation.", 0, {});
+}
+
+}  // namespace
+
 EvaluationLoop::EvaluationLoop(CallParts& parts, Stage stage, Collect collect)
     : parts_(parts),
       stage_(stage),
@@ -47,14 +57,34 @@ EvaluationLoop::EvaluationLoop(CallParts& parts, Stage stage, Collect collect)
 std::vector<DeviceScalars> EvaluationLoop::run(std::optional<std::int64_t> cap) {
   const auto& loaders = parts_.loaders.of(stage_);
   std::vector<DeviceScalars> results;
-  if (loaders && !loaders->empty())
-    parts_.parallelism->evaluate(parts_.module(), [&] { results = run_epoch(*loaders, cap); });
+  if (!loaders || loaders->empty()) return results;
+  const auto run_batches = [&](LoaderIndex which) { run_loader(loaders->at(which.value_or(0)), which, cap); };
+  parts_.parallelism->evaluate(parts_.module(), [&] { results = run_epoch(loaders->size(), run_batches); });
   return results;
 }
 
-std::vector<DeviceScalars> EvaluationLoop::run_epoch(const std::vector<LimitedLoader>& loaders,
-                                                     std::optional<std::int64_t> cap) {
-  const auto which = [&](std::size_t index) { return loaders.size() > 1 ? LoaderIndex(index) : std::nullopt; };
+DeviceScalars EvaluationLoop::run_on(const AnyBatch& batch, bool with_hooks) {
+  const ScopedValue hooks(calls_hooks_, with_hooks);
+  const auto run_batches = [&](LoaderIndex which) {
+    Feed::Item item{.batch = batch, .step = {.is_last_batch = true, .num_batches = 1}};
+    parts_.parallelism->evaluate_as(0, parts_.trainer.seed, [&] {
+      if (batch) run_batch(item, which);
+    });
+    tracker_.deferred_rows();
+  };
+  DeviceScalars results;
+  parts_.parallelism->evaluate(parts_.module(), [&] { results = run_epoch(1, run_batches).front(); });
+  return results;
+}
+
+void EvaluationLoop::call(const Hook& hook) {
+  if (calls_hooks_) user_.call(hook);
+}
+
+std::vector<DeviceScalars> EvaluationLoop::run_epoch(std::size_t loaders,
+                                                     c10::function_ref<void(LoaderIndex)> run_batches) {
+  const auto which = [&](std::size_t index) { return loaders > 1 ? LoaderIndex(index) : std::nullopt; };
+  was_interrupted_ = false;
 
   // What a module caches in inference mode can't take part in training afterwards, so fit doesn't use it.
   std::optional<c10::InferenceMode> inference;
@@ -63,22 +93,24 @@ std::vector<DeviceScalars> EvaluationLoop::run_epoch(const std::vector<LimitedLo
   const EvalScope eval_mode(parts_.module());
   const auto logging = logs_.log_into(tracker_);
 
-  user_.call(sites_.start);
-  user_.call(sites_.epoch_start);
-  for (std::size_t index = 0; index < loaders.size(); ++index) run_loader(loaders[index], which(index), cap);
+  call(sites_.start);
+  call(sites_.epoch_start);
+  for (std::size_t index = 0; index < loaders && !was_interrupted_; ++index) run_batches(which(index));
+  if (was_interrupted_ && parts_.stage() != Stage::Fit) throw_interruption(parts_.trainer);
+  const auto unheeded = logs_.check_sanity(logs_.is_sanity_check() || was_interrupted_);
   const ValidatedWeights validated(parts_.context, parts_.trainer);
   tracker_.publish_epoch();
-  user_.call(sites_.epoch_end);
+  call(sites_.epoch_end);
   tracker_.synchronize();
 
   std::vector<DeviceScalars> results;
-  results.reserve(loaders.size());
-  for (std::size_t index = 0; index < loaders.size(); ++index) results.push_back(tracker_.epoch_row(which(index)));
+  results.reserve(loaders);
+  for (std::size_t index = 0; index < loaders; ++index) results.push_back(tracker_.epoch_row(which(index)));
   if (!logs_.is_sanity_check()) logs_.write_with_epoch(tracker_.epoch_row(), logs_.training_step());
   tracker_.clear();
   const ScopedValue foretold(user_.event().weights_change_after_epoch,
                              parts_.stage() == Stage::Fit && weights_change_after_epoch(parts_.trainer));
-  user_.call(sites_.end);
+  call(sites_.end);
   validated.check();
   return results;
 }
@@ -106,35 +138,42 @@ void EvaluationLoop::run_loader(const LimitedLoader& loader, LoaderIndex which, 
 
 void EvaluationLoop::run_feed(Feed& feed, LoaderIndex which, std::int64_t& step, bool writes) {
   const auto counting = logs_.count_steps_in(step);
-  Event& event = user_.event();
   for (bool more = !user_.within(site::loading, [&] { return feed.is_idle(); }); more; ++step) {
     if (parts_.profiler && !parts_.is_within_fit()) parts_.profiler->next_batch();
     Feed::Item item = parts_.batches.fetch(feed);
-    more = !item.step.is_last_batch;
-    parts_.batches.transfer(item);
-    const BatchScope batch(event, logs_, {&item, 1}, which, item.step.batch_idx);
-    user_.call(sites_.batch_start);
-    event.prediction = user_.within(sites_.step, [&] { return parts_.batches.evaluate(stage_); });
-    user_.call(sites_.batch_end);
-    if (collect_) {
-      const auto on_host = [](const at::Tensor& one) { return (Deferred::of(one) ? full_tensor(one) : one).cpu(); };
-      collect_(map_tensors(event.prediction, on_host), which.value_or(0));
-    }
+    run_batch(item, which);
     if (writes) logs_.write(tracker_.step_row(which), step);
+    // Ranks evaluate at their own pace, and so can't agree to stop on the way.
+    was_interrupted_ = !item.step.is_last_batch && parts_.trainer.is_interrupted &&
+                       parts_.parallelism->ranks().total == 1 && (is_interruptible_ || !parts_.is_within_fit());
+    more = !item.step.is_last_batch && !was_interrupted_;
   }
 }
 
+void EvaluationLoop::run_batch(Feed::Item& item, LoaderIndex which) {
+  Event& event = user_.event();
+  parts_.batches.transfer(item);
+  const BatchScope batch(event, logs_, {&item, 1}, which, item.step.batch_idx);
+  call(sites_.batch_start);
+  event.prediction = user_.within(sites_.step, [&] { return parts_.batches.evaluate(stage_); });
+  call(sites_.batch_end);
+  if (!collect_) return;
+  const auto on_host = [](const at::Tensor& one) { return (Deferred::of(one) ? full_tensor(one) : one).cpu(); };
+  collect_(map_tensors(event.prediction, on_host), which.value_or(0));
+}
+
 AnyBatch predict_batch(CallParts& parts, AnyBatch batch) {
-  const IsolatedRandomState isolated(parts.settings.device);
   const at::NoGradGuard no_grad;
   const EvalScope eval_mode(parts.module());
   Feed::Item item{.batch = std::move(batch)};
   parts.batches.transfer(item);
   const ScopedValue shown(parts.user.event(), {.batch = item.batch});
   AnyBatch prediction;
-  parts.parallelism->run_forward([&] {
+  const auto step = [&] {
     prediction = parts.user.within(site::predict_step, [&] { return parts.batches.evaluate(Stage::Predict); });
-  });
+  };
+  with_noise(
+      parts.settings.device, [&] { return parts.trainer.next_noise(); }, [&] { parts.parallelism->run_forward(step); });
   return prediction;
 }
 

@@ -20,10 +20,20 @@ class EvaluationLoop {
   /// Runs at most `cap` batches of each loader, and returns each loader's reduced values.
   std::vector<DeviceScalars> run(std::optional<std::int64_t> cap = std::nullopt);
 
+  /// The same for one batch of this rank's own, or none. Without hooks, only the step runs.
+  DeviceScalars run_on(const AnyBatch& batch, bool with_hooks);
+
+  /// Outside a fit, `Trainer::interrupt` makes a run throw. Within one, it cuts a run short only while the result of
+  /// the first of these lives. The hooks then end as those of a sanity check.
+  ScopedValue<bool> allow_interruption() { return {is_interruptible_, true}; }
+  bool was_interrupted() const { return was_interrupted_; }
+
  private:
   struct Sites;
 
-  std::vector<DeviceScalars> run_epoch(const std::vector<LimitedLoader>& loaders, std::optional<std::int64_t> cap);
+  std::vector<DeviceScalars> run_epoch(std::size_t loaders, c10::function_ref<void(LoaderIndex)> run_batches);
+  void run_batch(Feed::Item& item, LoaderIndex which);
+  void call(const Hook& hook);
   void run_loader(const LimitedLoader& loader, LoaderIndex which, std::optional<std::int64_t> cap);
   void run_feed(Feed& feed, LoaderIndex which, std::int64_t& step, bool writes);
 
@@ -34,9 +44,12 @@ class EvaluationLoop {
   const Sites& sites_;
   Collect collect_;
   Tracker tracker_;
+  bool calls_hooks_ = true;
+  bool is_interruptible_ = false;
+  bool was_interrupted_ = false;
 };
 
-/// `Training::predict`: `predict_step` on one batch, which no hook, logger or random stream notices.
+/// `Training::predict`: `predict_step` on one batch, which no hook or logger notices, nor training's random stream.
 AnyBatch predict_batch(CallParts& parts, AnyBatch batch);
 
 }  // namespace fulgur::detail

@@ -3,6 +3,8 @@
 #include "base/messages.h"
 #include "core/features.h"
 #include "device/random_state.h"
+#include "loops/buffer_backup.h"
+#include "state/layer_modes.h"
 
 namespace fulgur::detail {
 
@@ -48,6 +50,30 @@ Group run_extra_pass(CallParts& parts) {
   });
   if (!position.is_null()) loader.stream()->stream->load_state_dict(position);
   return peers;
+}
+
+void rehearse_step(CallParts& parts, Stage stage, AnyBatch batch) {
+  const at::NoGradGuard no_grad;
+  LatestValues unseen;
+  Tracker tracker(unseen, {}, parts.parallelism->ranks(), /*training=*/false);
+  const auto logging = parts.logs.log_into(tracker);
+  const ScopedValue callers_event(parts.user.event(), {});
+  BufferBackup buffers;
+  buffers.take(parts.module());
+  const AtExit put_back([&] { buffers.restore_if(1); });
+  std::optional<EvalScope> eval_mode(std::in_place, parts.module());
+  Feed::Item item{.batch = std::move(batch)};
+  parts.batches.transfer(item);
+  // In training mode, a synchronized batch norm would wait for the other ranks.
+  if (stage == Stage::Fit && !(parts.trainer.options.sync_batchnorm && parts.group.size() > 1)) eval_mode.reset();
+  const BatchScope scope(parts.user.event(), parts.logs, {&item, 1}, std::nullopt, 0);
+  const auto step = [&] {
+    if (stage == Stage::Fit) return static_cast<void>(parts.batches.train());
+    parts.batches.evaluate(stage);
+  };
+  with_noise(
+      parts.settings.device, [] { return std::uint64_t{0}; },
+      [&] { parts.user.within(stage == Stage::Fit ? site::training_step : site::validation_step, step); });
 }
 
 }  // namespace fulgur::detail

@@ -9,4 +9,7 @@ namespace fulgur::detail {
 void check_extra_pass(CallParts& parts);
 Group run_extra_pass(CallParts& parts);
 
+/// Runs the step of `stage` on `batch` as this rank alone, only to see whether it throws. Nothing notices.
+void rehearse_step(CallParts& parts, Stage stage, AnyBatch batch);
+
 }  // namespace fulgur::detail

@@ -76,7 +76,8 @@ std::vector<State> FitCheckpointer::own_ranks() {
                                      .logged_metrics = state_of(latest.loggers),
                                      .progress_bar_metrics = state_of(latest.progress_bar),
                                      .measured_after = latest.measured_after,
-                                     .rising = latest.rising}));
+                                     .rising = latest.rising,
+                                     .predictions = trainer_.predictions}));
   }
   return ranks;
 }
@@ -145,10 +146,8 @@ void FitCheckpointer::restore_late_groups(const StartingPoint& start) {
   restore_optimizers(start, *start.resumed);
 }
 
-void FitCheckpointer::restore_ranks(const FitState& saved) {
-  compare_conditions(parts_.context, trainer_.seed, saved.environment);
-  const bool same_ranks = parts_.parallelism->has_ranks_of(saved);
-  const RankState& first = saved.ranks[same_ranks ? parts_.parallelism->ranks().first : 0];
+void FitCheckpointer::restore_values(const FitState& saved) {
+  const RankState& first = saved.ranks[parts_.parallelism->has_ranks_of(saved) ? parts_.parallelism->ranks().first : 0];
   tracker_.clear();
   trainer_.latest = {.callbacks = values_from(first.callback_metrics),
                      .loggers = values_from(first.logged_metrics),
@@ -156,6 +155,12 @@ void FitCheckpointer::restore_ranks(const FitState& saved) {
                      .batches = saved.cursor.total_batches,
                      .measured_after = first.measured_after,
                      .rising = first.rising};
+  trainer_.predictions = first.predictions;
+}
+
+void FitCheckpointer::restore_ranks(const FitState& saved) {
+  compare_conditions(parts_.context, trainer_.seed, saved.environment);
+  const bool same_ranks = parts_.parallelism->has_ranks_of(saved);
   if (saved.cursor.accumulating() && !trainer_.cursor->accumulating()) updater_.keep_gradients();
   updater_.follow_optimizers();
   parts_.planner.warn_of_other_loader(saved);

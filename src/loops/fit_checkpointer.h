@@ -42,9 +42,10 @@ class FitCheckpointer {
   /// loggers. Optimizers that still lack groups wait.
   void restore_run(StartingPoint& start);
 
-  /// The last two are collective, and the cursor moves to the present batches between them. They come after the hooks
-  /// that start a fit, so that what those draw and log again doesn't count twice.
+  /// The last three are collective, and the cursor moves to the present batches after the first. They come after the
+  /// hooks that start a fit, so that what those draw and log again doesn't count twice.
   void restore_late_groups(const StartingPoint& start);
+  void restore_values(const FitState& saved);
   void restore_ranks(const FitState& saved);
 
  private:

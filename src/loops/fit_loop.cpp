@@ -12,6 +12,7 @@
 #include "distributed/access.h"
 #include "distributed/world.h"
 #include "libtorch/models/layers.h"
+#include "loops/epochs.h"
 #include "loops/scored_weights.h"
 
 namespace fulgur::detail {
@@ -29,8 +30,7 @@ FitLoop::FitLoop(CallParts& parts, RunFiles& files, Stateful* source)
 
 FitLoop::TrainingScope::TrainingScope(CallParts& parts, Tracker& tracker) : logging(parts.logs.log_into(tracker)) {
   if (parts.trainer.options.detect_anomaly) anomalies.emplace();
-  if (parts.trainer.options.handle_signals)
-    signals.emplace(/*is_guest=*/parts.trainer.options.communicator.has_value());
+  if (parts.trainer.options.handle_signals) signals.emplace();
 }
 
 void FitLoop::rewind(TrainerState& trainer) {
@@ -41,37 +41,6 @@ void FitLoop::rewind(TrainerState& trainer) {
 }
 
 bool FitLoop::done() const { return !training_ || (cursor_.next == Next::EpochStart && finished()); }
-
-// The next epoch doesn't start until there is a batch for it.
-void FitLoop::train_on(AnyBatch batch) {
-  {
-    const ScopedValue holding(holds_callers_batch_, true);
-    while (cursor_.next != Next::Batch && !done()) advance();
-  }
-  if (done()) return;
-  updater_.captured_step().borrow_batches();
-  const std::optional<std::int64_t> size = loaders_.training().size();
-  const Step step{
-      .batch_idx = cursor_.batches, .is_last_batch = size && cursor_.batches + 1 >= *size, .num_batches = size};
-  items_.push_back({.batch = std::move(batch), .step = step});
-  advance();
-  while (cursor_.next == Next::Validation || cursor_.next == Next::EpochEnd) advance();
-}
-
-void FitLoop::save_now(const std::filesystem::path& path, const SaveOptions& options) {
-  context_.request_collective_checkpoint(
-      {.path = path, .trained_only = options.trained_only, .weights_only = options.weights_only});
-  consensus_.reach();
-  save_requested(parts_, training_ ? std::optional(checkpointer_.state()) : std::nullopt, /*must_save=*/true);
-  parts_.saver.wait();
-  meet(parts_.group, "saving a checkpoint");
-}
-
-void FitLoop::stop_for(int signal) {
-  consensus_.adopt_signal(signal);
-  consensus_.reach();
-  pass_safe_point();
-}
 
 void FitLoop::end() {
   ends_early_ = !done();
@@ -95,8 +64,25 @@ void FitLoop::end() {
     files_.save_final_weights(trainer_.id_of(survey));
 }
 
-void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
-  configure(start.get());
+void FitLoop::prepare(std::unique_ptr<StartingPoint> start) {
+  if (!trainer_.has_epochs) check_needs_no_epochs(trainer_, parts_.model.automatic_optimization());
+  if (start) start->checkpoint.restoring([&] { checkpointer_.restore_callbacks(*start); });
+  user_.within(site::configure_optimizers, [&] {
+    for (const auto& callback : trainer_.callbacks) callback->on_optimizers_configured(context_, user_.event());
+  });
+  if (start) start->checkpoint.restoring([&] { restore_position(*start); });
+  trainer_.latest.batches = cursor_.total_batches;
+  start_ = std::move(start);
+  if (!trainer_.serves_solver) return;
+  // A solver uses the model as the checkpoint has it, until the first batch comes.
+  if (start_) start_->rollback.commit();
+  if (resumed()) checkpointer_.restore_values(*resumed());
+  parts_.logs.hold_rows();
+}
+
+void FitLoop::begin() {
+  std::unique_ptr<StartingPoint> start = std::move(start_);
+  take_over(start.get());
   if (start && start->restore.position && start->checkpoint.format() > 0 && start->checkpoint.format() < 3) {
     switch_on_eval_layers(parts_.module());
   } else if (!start && has_only_eval_layers(parts_.module())) {
@@ -115,6 +101,7 @@ void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
   parts_.logs.log_hyperparameters(parts_.hparams(), parts_.data_hparams());
   record_conditions(context_, trainer_.seed);
   files_.tidy(start ? &start->checkpoint : nullptr);
+  parts_.logs.release_rows();
   consensus_.reach();
   if (!start && options_.num_sanity_val_steps != 0 && validates()) check_sanity();
   // A resumed run may have nothing left but on_train_end.
@@ -126,22 +113,17 @@ void FitLoop::begin(std::unique_ptr<StartingPoint> start) {
   }
 }
 
-void FitLoop::configure(StartingPoint* start) {
-  if (start) start->checkpoint.restoring([&] { checkpointer_.restore_callbacks(*start); });
-  user_.within(site::configure_optimizers, [&] {
-    for (const auto& callback : trainer_.callbacks) callback->on_optimizers_configured(context_, user_.event());
-  });
+void FitLoop::take_over(StartingPoint* start) {
   std::optional<std::vector<std::string>> untrained;
+  const bool has_folders = start == nullptr && !trainer_.serves_solver;
+  if (!has_folders) files_.lock();
   if (start) {
-    start->checkpoint.restoring([&] { restore_position(*start); });
     if (const std::optional<FitState> saved = start->checkpoint.fit_state()) untrained = saved->untrained;
-    files_.lock();
     start->rollback.commit();
     trainer_.run_id = parts_.lineage.is_branch ? 0 : start->checkpoint.run_id().value_or(0);
-    parts_.logs.share_log_dir();
   }
+  if (!has_folders) parts_.logs.share_log_dir();
   updater_.attach();
-  trainer_.latest.batches = cursor_.total_batches;
   // What an earlier fit of this Trainer has trained stays so.
   if (std::exchange(trainer_.fitted, &parts_.model) == &parts_.model && start == nullptr)
     untrained = trainer_.untrained.names();
@@ -238,6 +220,7 @@ void FitLoop::resume(const StartingPoint& start) {
     const Cursor moved = parts_.planner.in_present_batches(*start.resumed);
     std::tie(cursor_.batches, cursor_.sample_shift, cursor_.group_start, cursor_.extra_groups) =
         std::tuple(moved.batches, moved.sample_shift, moved.group_start, moved.extra_groups);
+    if (!trainer_.serves_solver) checkpointer_.restore_values(*start.resumed);
     checkpointer_.restore_ranks(*start.resumed);
   } else {
     const std::optional<std::int64_t> size = loaders_.training().size();
@@ -297,6 +280,8 @@ bool FitLoop::keep_final_weights() {
 }
 
 void FitLoop::pass_safe_point() {
+  trainer_.shown_epoch = cursor_.epoch;
+  trainer_.shown_step = cursor_.global_step;
   // The caller's source is past that batch already, so a run that resumed from here would leave it out.
   if (holds_callers_batch_ && (feeds_.has_source() || consensus_.signal() != 0)) return;
   const int signal = consensus_.signal();
@@ -308,13 +293,17 @@ void FitLoop::pass_safe_point() {
   save_requested(parts_, fit);
   if (signal == 0) return fit.reset();
   parts_.saver.wait();
+  if (const std::string failure = parts_.saver.take_failure(); !failure.empty()) fail("{}", failure);
   // A launcher ends all ranks once one has gone.
   meet(parts_.group, "stopping for a signal");
-  if (context_.world_size() > 1) expect_exit_status(128 + signal);
+  const bool is_by_program = signal == Consensus::interruption;
+  trainer_.is_interrupted = false;
+  if (context_.world_size() > 1 && !is_by_program) expect_exit_status(128 + signal);
   const std::string saved =
       path.empty() ? "" : text(R"( To go on from {:?}, fit with the ckpt_path "last".)", path.string());
-  throw Interrupted(text("{} stopped training at step {}.{}", signal_name(signal), cursor_.global_step, saved), signal,
-                    path);
+  throw Interrupted(text("{} stopped training at step {}.{}", is_by_program ? "interrupt()" : signal_name(signal),
+                         cursor_.global_step, saved),
+                    is_by_program ? 0 : signal, path);
 }
 
 void FitLoop::advance() {
@@ -384,9 +373,15 @@ void FitLoop::write_step_row() {
   parts_.logs.write_with_epoch(updater_.with_skipped_steps(tracker_.step_row(std::nullopt)), cursor_.logger_step);
 }
 
+// One that is cut short is still to come.
 void FitLoop::validate() {
+  const LatestValues latest = trainer_.latest;
+  const EvaluatedBatches evaluated = trainer_.evaluated;
+  const auto interruptible = validation_.allow_interruption();
   run_validation();
-  finish_batch();
+  if (!validation_.was_interrupted()) return finish_batch();
+  trainer_.latest = latest;
+  trainer_.evaluated = evaluated;
 }
 
 // Its row belongs to the step that has been counted already.
@@ -396,18 +391,24 @@ void FitLoop::validate_latest_step() {
 }
 
 void FitLoop::run_validation() {
+  run_validation([&] {
+    if (reload_if_due(Stage::Validate, cursor_.validation_loaded_in)) trainer_.evaluated.clear();
+    validation_.run();
+  });
+  schedule_->restart_clock(consensus_.time());
+  if (!validation_.was_interrupted()) validated_after_ = cursor_.total_batches;
+}
+
+void FitLoop::run_validation(c10::function_ref<void()> evaluate) {
   updater_.captured_step().confirm();
   // How often a run validates must not change what it learns.
   const IsolatedRandomState isolated(parts_.settings.device);
-  if (reload_if_due(Stage::Validate, cursor_.validation_loaded_in)) trainer_.evaluated.clear();
   // Gradients that have been stepped on only take up memory. A manual module may still be collecting its own.
   if (parts_.model.automatic_optimization() && !cursor_.accumulating()) parts_.module().zero_grad();
   updater_.captured_step().release_memory();
   tracker_.synchronize();  // A monitor may look at training's values afterwards.
-  validation_.run();
+  evaluate();
   consensus_.reach();
-  schedule_->restart_clock(consensus_.time());
-  validated_after_ = cursor_.total_batches;
 }
 
 void FitLoop::finish_batch() {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
 #include <torch/csrc/autograd/anomaly_mode.h>
 
@@ -22,8 +23,14 @@ class FitLoop {
   /// For a new fit of the same Trainer. An epoch that an exception cut short starts over.
   static void rewind(TrainerState& trainer);
 
-  /// Resumes from `start` unless that is null. Its weights have been loaded.
-  void begin(std::unique_ptr<StartingPoint> start);
+  /// Resumes from `start` unless that is null. Its weights have been loaded. The first step checks it, restores the
+  /// cursor and the optimizers, and changes no file.
+  void prepare(std::unique_ptr<StartingPoint> start);
+  void begin();
+  /// Between the two. Null unless it resumes a position.
+  const FitState* resumed() const { return start_ ? start_->resumed.get() : nullptr; }
+  /// Then too: whether there will be nothing to train.
+  bool finished() const;
   bool done() const;
 
   /// Does what the cursor says comes next, and passes a safe point. Between two calls, no user code is running and no
@@ -32,6 +39,14 @@ class FitLoop {
 
   /// In place of `advance`, for a caller that brings the batches.
   void train_on(AnyBatch batch);
+  /// Collective, between two of those. A validation on this rank's `batch`, which may be null. Before `begin`, no
+  /// callback acts on it.
+  Scalars validate_on(const AnyBatch& batch);
+  /// Collective, then too. What monitors these keys acts on their values, which have just been logged.
+  void review(const std::set<std::string>& keys);
+
+  /// Collective, then too. For a module whose tensors have got their shapes since `begin`.
+  void take_new_shapes() { updater_.attach(); }
 
   /// Collective, between two of those. Returns once the file is there.
   void save_now(const std::filesystem::path& path, const SaveOptions& options);
@@ -45,7 +60,7 @@ class FitLoop {
  private:
   using Next = Cursor::Next;
 
-  void configure(StartingPoint* start);
+  void take_over(StartingPoint* start);
   void restore_position(StartingPoint& start);
   void load_data();
   /// Asks for the loaders again if `reload_dataloaders_every_n_epochs` have passed, and returns whether it has.
@@ -65,6 +80,9 @@ class FitLoop {
   void validate();
   void validate_latest_step();
   void run_validation();
+  void run_validation(c10::function_ref<void()> evaluate);
+  void answer_values(const std::set<std::string>& keys);
+  void finish_due_work();
   void finish_batch();
   void end_epoch();
 
@@ -79,7 +97,6 @@ class FitLoop {
   bool stopping() const { return stops_after(cursor_.epoch); }
   bool out_of_steps() const;
   bool is_past_its_limits() const;
-  bool finished() const;
   Next batch_or_epoch_end() const;
 
   /// What holds from `on_train_start` to `on_train_end`.
@@ -106,6 +123,8 @@ class FitLoop {
   Tracker tracker_;
   TrainingFeeds feeds_;
   FitCheckpointer checkpointer_{parts_, flags_, updater_, tracker_, feeds_};
+  /// From `prepare` until `begin`.
+  std::unique_ptr<StartingPoint> start_;
   /// The next batch of each own rank.
   std::vector<Feed::Item> items_;
   /// Unset if there is no validation.

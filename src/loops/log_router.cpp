@@ -62,9 +62,16 @@ Mode LogRouter::better_direction(std::string_view name) const {
 
 void LogRouter::write(const DeviceScalars& row, std::int64_t step) {
   if (row.empty() || trainer_.loggers.empty()) return;
+  if (held_) return held_->push_back({row, step});
   const Profiler::Span timed(profiler_, site::loggers.name);
   const Scalars scalars = read_all(row);
   for (const auto& logger : trainer_.loggers) logger->log_metrics(scalars, step);
+}
+
+void LogRouter::release_rows() {
+  const auto rows = std::exchange(held_, std::nullopt);
+  if (!rows) return;
+  for (const auto& [row, step] : *rows) write(row, step);
 }
 
 void LogRouter::write_with_epoch(DeviceScalars row, std::int64_t step) {

@@ -41,7 +41,7 @@ class LogRouter {
   }
   ScopedValue<bool> look_back() { return {looks_back_, true}; }
   /// Meanwhile the loops write no rows.
-  ScopedValue<bool> check_sanity() { return {is_sanity_check_, true}; }
+  ScopedValue<bool> check_sanity(bool is_one = true) { return {is_sanity_check_, is_one}; }
 
   /// An evaluation loader's count of batches stands in for training's steps meanwhile.
   ScopedValue<const std::int64_t*> count_steps_in(const std::int64_t& step) { return {evaluation_step_, &step}; }
@@ -51,6 +51,10 @@ class LogRouter {
 
   /// The same with the epoch added, unless the row has a "step" of its own.
   void write_with_epoch(DeviceScalars row, std::int64_t step);
+
+  /// Rows wait from the first of these until the second.
+  void hold_rows() { held_.emplace(); }
+  void release_rows();
 
   void log_hyperparameters(const Value& of_module, const Value& of_data) const;
 
@@ -65,6 +69,7 @@ class LogRouter {
   AsyncReader progress_reader_{trainer_.hardware.device()};
   Tracker* tracker_ = nullptr;
   const std::int64_t* evaluation_step_ = nullptr;
+  std::optional<std::vector<std::pair<DeviceScalars, std::int64_t>>> held_;
   bool looks_back_ = false;
   bool is_sanity_check_ = false;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -41,6 +42,19 @@ struct TrainerState {
   std::uint64_t seed = 0;
   /// See `Context::stop_schedulers`.
   bool steps_schedulers = true;
+  /// See `Context::has_epochs`.
+  bool has_epochs = true;
+  /// For the C interface. Its fit writes nothing before it needs to, and a save that fails doesn't end it.
+  bool serves_solver = false;
+
+  // Other threads use these.
+  /// See `Trainer::interrupt`.
+  std::atomic<bool> is_interrupted = false;
+  /// The cursor's, as of the latest safe point.
+  std::atomic<std::int64_t> shown_epoch = 0;
+  std::atomic<std::int64_t> shown_step = 0;
+  /// Those that have drawn noise since the latest training batch.
+  std::atomic<std::int64_t> predictions = 0;
 
   /// What rank 0 last told the others of its loggers.
   std::optional<std::filesystem::path> shared_log_dir{};
@@ -86,6 +100,12 @@ struct TrainerState {
     std::vector<std::string> keys;
     if (fitted == &model) std::ranges::set_difference(survey.nonfinite, began_nonfinite, std::back_inserter(keys));
     return keys;
+  }
+
+  /// For the noise of the next prediction between two steps. It is another for each prediction and rank.
+  std::uint64_t next_noise() {
+    const std::uint64_t of_rank = derive_seed(seed, ~static_cast<std::uint64_t>(hardware.placement.rank));
+    return derive_seed(derive_seed(of_rank, cursor->total_batches), predictions++);
   }
 
   /// See `Origin::weights_id`.

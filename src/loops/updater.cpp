@@ -20,9 +20,6 @@
 namespace fulgur::detail {
 namespace {
 
-/// The count is kept among the latest values, which callbacks read and checkpoints hold.
-constexpr const char* skipped_steps_key = "skipped_steps";
-
 struct NoOptions {
   double lr = 0;
 };
@@ -130,6 +127,8 @@ void Updater::follow_optimizers() {
 void Updater::attach() {
   parameters_ = all_parameters(parts_.module(), optimization_);
   group_count_ = count_groups(optimization_);
+  mask_.reset();
+  reducer_.reset();
   reducer_ =
       parts_.parallelism->attach({parts_.module(), parameters_, accumulation_.weight, automatic_}, parts_.consensus);
 }
@@ -137,6 +136,10 @@ void Updater::attach() {
 at::Tensor Updater::update(BatchScope& batch) {
   const ScopedValue current(batch_, &batch);
   follow_optimizers();
+  const bool begins_group = (user_.event().step.batch_idx - cursor_.group_start) % cursor_.accumulate_grad_batches == 0;
+  // Virtual ranks each have buffers of their own.
+  if (options_.skip_nonfinite_steps && automatic_ && begins_group && !options_.virtual_ranks)
+    buffers_.take(parts_.module());
   at::Tensor loss;
   if (!automatic_) {
     loss = forward(0).tensor();
@@ -319,6 +322,7 @@ void Updater::gradients_ready(optim::Optimizer& optimizer) {
   }
   if (options_.skip_nonfinite_steps) {
     if (!scaler_) accumulation_.overflowed = has_nonfinite_gradients(parameters_of(optimizer));
+    buffers_.restore_if(accumulation_.overflowed);
     DeviceScalar& count = parts_.trainer.latest.callbacks[skipped_steps_key];
     parts_.trainer.latest.loggers[skipped_steps_key] = count = count + accumulation_.overflowed;
   }
@@ -335,7 +339,8 @@ DeviceScalars Updater::with_skipped_steps(DeviceScalars row) const {
 }
 
 void Updater::warn_of_skipped_steps() const {
-  const double count = options_.skip_nonfinite_steps ? parts_.logs.metric(skipped_steps_key).value_or(0) : 0;
+  const bool tells = options_.skip_nonfinite_steps && !parts_.trainer.serves_solver;  // A solver has told at once.
+  const double count = tells ? parts_.logs.metric(skipped_steps_key).value_or(0) : 0;
   if (count > 0)
     warn("{} of {} optimizer steps were skipped, because their gradients were not finite.", count, cursor_.global_step);
 }
@@ -349,19 +354,33 @@ void Updater::stepped() {
 void Updater::step_schedulers(Interval interval, bool with_metric) {
   if (!automatic_ || !parts_.trainer.steps_schedulers) return;
   const std::int64_t count = interval == Interval::Step ? cursor_.batches : cursor_.epoch + 1;
-  for (const auto& [optimizer, options, scheduler] : optimization_.schedules()) {
+  for (const Schedule& schedule : optimization_.schedules()) {
+    const auto& [optimizer, options, scheduler] = schedule;
     if (options.interval != interval || scheduler->needs_metric() != with_metric) continue;
     if (count % options.frequency != 0) continue;
     if (interval == Interval::Step && accumulation_.overflowed.read() != 0) return;
     if (!with_metric) {
       scheduler->step();
-    } else if (const auto value =
-                   monitored_value(parts_.context, "ReduceLROnPlateau", options.monitor, options.strict)) {
-      SchedulerAccess::follow(*scheduler, parts_.context.better_direction(options.monitor));
-      scheduler->step(value);
-    } else if (!std::exchange(warned_of_monitor_, true)) {
-      warn("ReduceLROnPlateau: monitor {:?} has no value, and the scheduler waits until it has.", options.monitor);
+    } else if (parts_.trainer.has_epochs || parts_.logs.is_current(options.monitor)) {
+      step_with_metric(schedule);
     }
+  }
+}
+
+void Updater::step_schedulers_that_monitor(const std::set<std::string>& keys) {
+  if (!automatic_ || !parts_.trainer.steps_schedulers) return;
+  for (const Schedule& schedule : optimization_.schedules()) {
+    if (schedule.scheduler->needs_metric() && keys.contains(schedule.options.monitor)) step_with_metric(schedule);
+  }
+}
+
+void Updater::step_with_metric(const Schedule& schedule) {
+  const auto& [optimizer, options, scheduler] = schedule;
+  if (const auto value = monitored_value(parts_.context, "ReduceLROnPlateau", options.monitor, options.strict)) {
+    SchedulerAccess::follow(*scheduler, parts_.context.better_direction(options.monitor));
+    scheduler->step(value);
+  } else if (!std::exchange(warned_of_monitor_, true)) {
+    warn("ReduceLROnPlateau: monitor {:?} has no value, and the scheduler waits until it has.", options.monitor);
   }
 }
 

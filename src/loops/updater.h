@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "base/scope.h"
 #include "diagnostics/audit.h"
 #include "diagnostics/stray_leaves.h"
+#include "loops/buffer_backup.h"
 #include "loops/call_parts.h"
 #include "loops/captured_step.h"
 #include "optim/access.h"
@@ -13,6 +15,9 @@
 #include "optim/scaler.h"
 
 namespace fulgur::detail {
+
+/// The count is kept among the latest values, which callbacks read and checkpoints hold.
+inline constexpr const char* skipped_steps_key = "skipped_steps";
 
 /// Turns the batch in scope into updates: the training step, the backward pass, optimizers and schedulers.
 class Updater final : private BatchWork, private ManualBackward, private StepObserver, private NonCopyable {
@@ -47,6 +52,8 @@ class Updater final : private BatchWork, private ManualBackward, private StepObs
   void follow_optimizers();
   /// Steps those schedulers of `interval` that are due, and that need a metric or don't.
   void step_schedulers(Interval interval, bool with_metric);
+  /// Those that watch one of `keys`.
+  void step_schedulers_that_monitor(const std::set<std::string>& keys);
   /// For epochs of so many batches.
   void warn_of_idle_schedulers(std::optional<std::int64_t> batches) const;
 
@@ -86,6 +93,7 @@ class Updater final : private BatchWork, private ManualBackward, private StepObs
   void run_backward(const at::Tensor& loss, const DeviceScalar& factor, const BackwardOptions& options);
   void gradients_ready(optim::Optimizer& optimizer) override;
   void stepped() override;
+  void step_with_metric(const Schedule& schedule);
   at::Tensor common_loss(const at::Tensor& loss) override { return reducer_->common_loss(loss); }
 
   CallParts& parts_;
@@ -107,6 +115,8 @@ class Updater final : private BatchWork, private ManualBackward, private StepObs
   std::optional<Audit> audit_;
   CapturedStep step_{parts_.context, cursor_, user_, parts_.batches};
   StrayLeaves stray_leaves_;
+  /// As they were before the present group of batches, with `skip_nonfinite_steps`.
+  BufferBackup buffers_;
   ScopedValue<ManualBackward*> attachment_;
   BatchScope* batch_ = nullptr;
   bool keeps_gradients_ = false;

@@ -14,6 +14,8 @@ struct LoadedModelAccess {
   static std::uint32_t structure(const LoadedModel& model);
   /// Those that its code writes to even in eval mode, since it has only one file.
   static std::vector<at::Tensor> buffers_written_in_evaluation(const LoadedModel& model);
+  /// Whether its code changes any but those of its batch norms.
+  static bool writes_buffers(const LoadedModel& model);
   /// The one that runs in the model's present mode.
   static ModelGraph& graph(const LoadedModel& model);
 };

@@ -133,6 +133,8 @@ std::vector<at::Tensor> LoadedModelAccess::buffers_written_in_evaluation(const L
   return written;
 }
 
+bool LoadedModelAccess::writes_buffers(const LoadedModel& model) { return !model.graphs_->main.modes.writes().empty(); }
+
 ModelGraph& LoadedModelAccess::graph(const LoadedModel& model) {
   const auto& [file, structure, main, evaluation] = *model.graphs_;
   return model.is_training() || !evaluation.graph ? *main.graph : *evaluation.graph;

@@ -122,7 +122,7 @@ std::vector<at::Tensor> Pt2Inputs::accept(const std::vector<at::Tensor>& given, 
             input.name, python_name(dtype), python_name(given[i].scalar_type()));
     shapes.emplace_back(given[i].sizes());
   }
-  if (shapes != passed_) {
+  if (const std::scoped_lock lock(passed_mutex_); shapes != passed_) {
     check_shapes(given);
     passed_ = std::move(shapes);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,7 @@ class Pt2Inputs {
   std::vector<std::string> unchecked_;
   /// The shapes that passed last, which most batches have again.
   std::vector<at::DimVector> passed_;
+  std::mutex passed_mutex_;
 };
 
 }  // namespace fulgur::detail

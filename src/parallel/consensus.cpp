@@ -33,16 +33,19 @@ void Consensus::request_save(SaveRequest request) {
       {resolve(request.path), request.trained_only, request.weights_only, request.epoch, std::move(request.replaces)});
 }
 
-int Consensus::signal() const {
-  return signal_ == 0 && group_.size() == 1 && listening_ ? SignalScope::received() : signal_;
+int Consensus::own_signal() const {
+  if (listening_ && SignalScope::received() != 0) return SignalScope::received();
+  return is_interrupted_ ? interruption : 0;
 }
+
+int Consensus::signal() const { return signal_ == 0 && group_.size() == 1 ? own_signal() : signal_; }
 
 double Consensus::time() const { return group_.size() == 1 ? now() : time_; }
 
 void Consensus::move_to_outgoing() {
   for (const auto& [reason, wanted] : std::exchange(own_.stops, {})) outgoing_.stops[reason] = wanted;
   std::ranges::move(std::exchange(own_.saves, {}), std::back_inserter(outgoing_.saves));
-  outgoing_.signal = listening_ ? SignalScope::received() : 0;
+  outgoing_.signal = own_signal();
   outgoing_.shares_steps = own_.shares_steps;
 }
 

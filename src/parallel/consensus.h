@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -24,8 +25,12 @@ class Consensus {
   static constexpr std::size_t summary_size = 3;
   using Summary = std::span<float, summary_size>;
 
+  /// What `signal` gives for `Trainer::interrupt`.
+  static constexpr int interruption = -1;
+
   /// What the ranks agree on goes to `stops` and `saver`.
-  Consensus(Group group, StopRequests& stops, Saver& saver) : group_(std::move(group)), stops_(stops), saver_(saver) {}
+  Consensus(Group group, StopRequests& stops, Saver& saver, const std::atomic<bool>& is_interrupted)
+      : group_(std::move(group)), stops_(stops), saver_(saver), is_interrupted_(is_interrupted) {}
 
   void request_stop(std::string_view reason, bool wanted);
   void request_save(SaveRequest request);
@@ -74,6 +79,7 @@ class Consensus {
     double time = 0;
   };
 
+  int own_signal() const;
   void move_to_outgoing();
   void exchange();
   void apply_stop(const std::string& reason, bool wanted);
@@ -81,6 +87,7 @@ class Consensus {
   Group group_;
   StopRequests& stops_;
   Saver& saver_;
+  const std::atomic<bool>& is_interrupted_;
   Requests own_;
   Requests outgoing_;
   bool listening_ = false;

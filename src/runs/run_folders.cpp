@@ -7,6 +7,7 @@
 
 #include "base/location.h"
 #include "base/messages.h"
+#include "checkpoint/compose.h"
 #include "distributed/access.h"
 #include "launch/environment.h"
 #include "runs/experiment.h"
@@ -76,11 +77,12 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   // Two starts of one command must meet also before either has saved anything.
   if (is_by_word_ && restore->position && context_.is_global_zero() && paths_.saves_beside_log()) {
     for (const auto& logger : context_.loggers()) {
-      if (const auto versions = folder_of_versions(*logger)) hold_experiment(*versions);
+      if (const auto versions = folder_of_versions(*logger)) lock_in_time([=, this] { hold_experiment(*versions); });
     }
   }
   std::optional<Checkpoint> checkpoint = open(ckpt_path, restore.has_value(), Checkpoint::read);
   if (!restore) return checkpoint;
+  if (trainer_.serves_solver && is_from_last_) check_is_still_last(ckpt_path, checkpoint);
   if (is_from_last_ && !trainer_.hardware.placement.is_one_node()) look_on_other_disks(checkpoint);
   if (!checkpoint) {
     other_role_ = from_rank_zero(context_.group(), "choosing a checkpoint", other_role_);
@@ -233,8 +235,26 @@ void RunFolders::take_over(Checkpoint& checkpoint, const RestoreOptions& restore
   });
   if (lineage_.is_branch || is_trial_) return;
   for (const CheckpointFinder::Folder& folder : folders) {
-    if (!folder.accepts && storage_of(folder.path).exists(folder.path)) take(folder);
+    if (!folder.accepts && storage_of(folder.path).exists(folder.path)) lock_in_time([=, this] { take(folder); });
   }
+}
+
+void RunFolders::lock_in_time(std::function<void()> code) {
+  trainer_.serves_solver ? later_locks_.push_back(std::move(code)) : code();
+}
+
+// Until it has the locks, another process may go on with the run.
+void RunFolders::check_is_still_last(const fs::path& wanted, const std::optional<Checkpoint>& found) {
+  later_locks_.emplace_back([this, wanted, saved_at = next_save_time(found ? found->saved_at() : 0),
+                             experiment = trainer_.experiment] {
+    const ScopedValue as_then(trainer_.experiment, experiment);
+    const CheckpointFinder::Query query{
+        .to_resume = true, .contents = Contents::WithoutTensors, .names_whole_experiment = true};
+    const std::optional<Checkpoint> newest = Search(trainer_, wanted, query).run();
+    if (!newest || newest->saved_at() < saved_at) return;
+    fail("Trainer: another process has saved {} since this trainer was created. Create it again, to go on from there.",
+         newest->description());
+  });
 }
 
 void RunFolders::take(const CheckpointFinder::Folder& folder) {
@@ -265,6 +285,7 @@ void RunFolders::hold_for_task(const fs::path& folder) {
 
 void RunFolders::lock() {
   if (!context_.is_global_zero() || is_trial_) return;
+  for (const auto& take_locks : std::exchange(later_locks_, {})) take_locks();
   for (const auto& logger : context_.loggers()) {
     if (!logger->log_dir()) continue;
     set_evaluating(*logger, context_.stage() != Stage::Fit);

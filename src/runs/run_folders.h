@@ -58,6 +58,9 @@ class RunFolders final : public RunFiles {
   std::optional<Checkpoint> search(const std::filesystem::path& wanted, const CheckpointFinder::Query& query);
   void check_same_model(const Checkpoint& checkpoint, bool refuses) const;
   void branch_off();
+  /// Runs `code`, which takes locks: now, or for a solver in `lock`.
+  void lock_in_time(std::function<void()> code);
+  void check_is_still_last(const std::filesystem::path& wanted, const std::optional<Checkpoint>& found);
   void hold_experiment(const std::filesystem::path& versions);
   /// Collective. Sets what the checkpoints of this fit say about their run.
   void begin_record(const Checkpoint* resumed);
@@ -92,6 +95,7 @@ class RunFolders final : public RunFiles {
   /// See `Search::other_role` and `Search::run_folder`.
   std::string other_role_;
   std::filesystem::path named_run_;
+  std::vector<std::function<void()>> later_locks_;
   /// By the folder's real name.
   std::map<std::filesystem::path, std::shared_ptr<void>> locks_;
   /// Those that no other run can be writing to.

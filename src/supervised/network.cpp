@@ -132,6 +132,18 @@ SupervisedBatch Network::with_scaled_targets(SupervisedBatch batch) const {
   return batch;
 }
 
+// Many models can't take no rows, such as one with view(n, -1).
+at::Tensor Network::loss_of_nothing(const SupervisedBatch& batch, Context& context) const {
+  const auto is_batch_norm = [](const std::shared_ptr<torch::nn::Module>& layer) {
+    const auto buffers = layer->named_buffers(/*recurse=*/false).keys();
+    return layer->name().find("BatchNorm") != std::string::npos || std::ranges::any_of(buffers, is_running_statistic);
+  };
+  const bool shares_norms = context.world_size() > 1 && context.options().sync_batchnorm &&
+                            std::ranges::any_of(model_->modules(), is_batch_norm);
+  return shares_norms || !Features(context).offers(need::whole_model) ? run_scaled(batch).front()->sum()
+                                                                      : at::zeros({});
+}
+
 bool Network::has_classes(const SupervisedBatch& batch) const {
   if (loss_ != nullptr || mlp_ == nullptr) return loss_ != nullptr && loss_->kind == OutputKind::ClassScores;
   return batch.target_is_class || (batch.target.defined() && !batch.target.is_floating_point());
@@ -202,6 +214,15 @@ Network::Survey Network::survey(const TrainingSample& sample, const Group& group
     for (const Survey& of_rank : of_process) all.add(of_rank);
   }
   return all;
+}
+
+void Network::check_can_shape(const SupervisedBatch& batch) const {
+  sizes_for(batch, /*sees_all_classes=*/false);
+  for (const at::Tensor& target : targets_of(batch)) {
+    require(target.dim() > 0 && target.size(0) == samples_in(batch),
+            "SupervisedModule: there are {} samples, and a target has the shape {}. Give it a row for each.",
+            samples_in(batch), target.sizes());
+  }
 }
 
 bool Network::has_shapes() const {

@@ -36,9 +36,14 @@ class Network final : public DataShaped {
   /// `batch`, with targets for the outputs of `run_scaled`.
   SupervisedBatch with_scaled_targets(SupervisedBatch batch) const;
 
+  /// For a training batch without samples, on which the model runs only if the other ranks need that.
+  at::Tensor loss_of_nothing(const SupervisedBatch& batch, Context& context) const;
+
   /// Collective. Where the data could not be gone over beforehand, normalization takes up each training batch.
   void learn_from(const SupervisedBatch& batch, Context& context);
 
+  /// Throws unless an `Mlp` could take its sizes from this batch alone.
+  void check_can_shape(const SupervisedBatch& batch) const;
   bool has_shapes() const override;
   void take_shapes(const State& weights, Context& context) override;
   void adapt_to(const TrainingSample& sample, Context& context) override;

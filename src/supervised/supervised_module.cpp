@@ -213,6 +213,7 @@ void SupervisedModule::on_before_batch_transfer(SupervisedBatch& batch, const St
 }
 
 Loss SupervisedModule::training_step(const SupervisedBatch& batch, const Step& step) {
+  if (samples_in(batch) == 0) return {parts_->network.loss_of_nothing(batch, context()), 0};
   const auto [loss, shown] = parts_->training_loss(batch, step.padding);
   log("train_loss", {shown, loss.count}, {.prog_bar = true, .sync_dist = true});
   return {loss.value, loss.count};

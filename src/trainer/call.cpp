@@ -12,7 +12,9 @@ namespace fulgur::detail {
 
 Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
            const std::set<Stage>& missing_steps, FitOptions options)
-    : parts{stage, trainer.state_for(stage), module, data, trainer.join()},
+    : thread_(trainer.thread, "fit, validate, test or predict"),
+      listed_(trainer.state),
+      parts{stage, trainer.state_for(stage), module, data, trainer.join()},
       trainer_(trainer),
       lacks_validation_step_(missing_steps.contains(Stage::Validate)),
       busy_(trainer.running, &parts),
@@ -33,6 +35,7 @@ void Call::start_from(Checkpoint checkpoint) {
   if (parts.stage() != Stage::Fit || options_.restore.position) parts.user.repeat_splits(checkpoint.origin().splits);
   start_ = std::make_unique<StartingPoint>(std::move(checkpoint), options_.restore, parts.settings.device);
   if (parts.stage() != Stage::Fit) return start_->rollback.commit();  // Loading weights is all or nothing by itself.
+  generator_.note_rewind();
   start_->checkpoint.restoring([&] {
     check_resumable(start_->checkpoint, options_.restore);
     if (!options_.restore.position) return;
@@ -44,6 +47,7 @@ void Call::start_from(Checkpoint checkpoint) {
 
 void Call::run(TrainerImpl& trainer, Stage stage, const ModelAndData& given, const FitOptions& options,
                const std::function<void(Call&)>& loop) {
+  const TrainersThread::Claim claim(trainer.thread, "fit, validate, test or predict");
   trainer.check_can_call(stage, given.missing);
   trainer.as_one_call([&] {
     Call call(trainer, stage, given.module, given.data, given.missing, options);
@@ -64,8 +68,8 @@ void Call::prepare() {
   parts.trainer.latest = {};
   agree_on_seed();
   parts.consensus.reach();  // Which sets the shared clock.
-  // A resumed run learns its folder from the checkpoint.
-  if (!resumes) {
+  // A resumed run learns its folder from the checkpoint, and a solver may never need one.
+  if (!resumes && !parts.trainer.serves_solver) {
     folders_.lock();
     parts.logs.share_log_dir();
   }
@@ -137,11 +141,11 @@ void Call::check_splits() const {
           "on. Call seed_everything with the same seed on all, or give random_split the same one.");
 }
 
-std::unique_ptr<FitLoop> Call::begin_fit(Stateful* source, const AnyBatch& first) {
+std::unique_ptr<FitLoop> Call::prepare_fit(Stateful* source) {
   if (lacks_validation_step_ && parts.context.has_validation()) fail_for_missing_step(Stage::Validate);
-  adapt_to_data(parts, first);
+  if (trainer_.training == nullptr) adapt_to_data(parts);
   auto loop = std::make_unique<FitLoop>(parts, folders_, source);
-  loop->begin(std::move(start_));
+  loop->prepare(std::move(start_));
   return loop;
 }
 

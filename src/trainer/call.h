@@ -27,9 +27,15 @@ class Call : NonCopyable {
   void succeed() const;
   void report_failure();
 
-  /// After `prepare`: the loop of a `fit`, ready for its first piece of work.
-  std::unique_ptr<FitLoop> begin_fit(Stateful* source = nullptr, const AnyBatch& first = {});
+  /// After `prepare`: the loop of a `fit`, which has yet to `begin`.
+  std::unique_ptr<FitLoop> prepare_fit(Stateful* source = nullptr);
 
+ private:
+  TrainersThread::Claim thread_;
+  ListedCall listed_;
+  GeneratorClaim generator_;
+
+ public:
   FlagTurns flags;
   CallParts parts;
 

@@ -13,6 +13,8 @@
 namespace fulgur {
 namespace {
 
+using Claim = detail::TrainersThread::Claim;
+
 void check_has_loader(detail::CallParts& parts) {
   const Stage stage = parts.stage();
   if (!parts.loaders.of(stage) && detail::batch_limit(parts.trainer.options, stage).value() > 0) {
@@ -33,6 +35,7 @@ void evaluate(detail::TrainerImpl& trainer, Stage stage, const detail::ModelAndD
     if (!parts.is_within_fit()) parts.logs.log_hyperparameters(parts.hparams(), parts.data_hparams());
     loop(parts);
   };
+  const Claim claim(trainer.thread, "validate, test or predict");
   if (trainer.training != nullptr && trainer.training->is_between_steps())
     return trainer.training->evaluate(stage, given, files, checked_loop);
   detail::Call::run(trainer, stage, given, files, [&](detail::Call& call) { checked_loop(call.parts); });
@@ -79,33 +82,38 @@ Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
 Trainer::~Trainer() = default;
 
 void Trainer::add_callback(std::shared_ptr<Callback> callback) {
+  const Claim claim(impl_->thread, "add");
   impl_->check_idle("add");
   impl_->additions.add(std::move(callback));
 }
 
 void Trainer::add_logger(std::shared_ptr<Logger> logger) {
+  const Claim claim(impl_->thread, "add");
   impl_->check_idle("add");
   impl_->additions.add(std::move(logger));
 }
 
 void Trainer::run_fit(const detail::ModelAndData& given, const FitOptions& options) try {
   detail::Call::run(*impl_, Stage::Fit, given, options, [](detail::Call& call) {
-    const std::unique_ptr<detail::FitLoop> loop = call.begin_fit();
+    const std::unique_ptr<detail::FitLoop> loop = call.prepare_fit();
+    loop->begin();
     while (!loop->done()) loop->advance();
     loop->end();
   });
 } catch (const Interrupted& interruption) {
   impl_->requeue_if_asked(interruption, options.ckpt_path);
-  detail::TrainingImpl::stop_others(group(), interruption.signal());
+  if (interruption.signal() != 0) detail::TrainingImpl::stop_others(group(), interruption.signal());
   throw;
 }
 
 std::unique_ptr<detail::AnyTraining> Trainer::start_training(ModuleBase& module, const std::set<Stage>& missing,
                                                              detail::Sources val, const StartOptions& options) {
+  const Claim claim(impl_->thread, "start");
   return std::make_unique<detail::TrainingImpl>(*impl_, module, missing, std::move(val), options);
 }
 
 void Trainer::save_checkpoint(ModuleBase& model, const std::filesystem::path& path, const SaveOptions& options) {
+  const Claim claim(impl_->thread, "save_checkpoint");
   detail::require(impl_->running == nullptr || &impl_->running->model == &model,
                   "save_checkpoint: this is not the model that the Trainer is running. Pass that one, or save its "
                   "state_dict with save_file.");
@@ -160,6 +168,7 @@ std::vector<std::vector<AnyBatch>> Trainer::run_prediction(const detail::ModelAn
 
 ShardingScope Trainer::init_module() {
   if (options().strategy != Strategy::Fsdp) return ShardingScope(nullptr);
+  const Claim claim(impl_->thread, "init_module");
   impl_->check_idle("init_module");
   auto sharding = detail::sharding_for(options(), group(), impl_->state.hardware.placement.local_size);
   if (sharding) sharding->shard_new_parameters();
@@ -174,17 +183,33 @@ std::int64_t Trainer::local_rank() const { return impl_->state.hardware.placemen
 
 std::int64_t Trainer::world_size() const { return impl_->state.hardware.placement.size; }
 
-Group Trainer::group() { return impl_->join(); }
+Group Trainer::group() {
+  const Claim claim(impl_->thread, "group");
+  return impl_->join();
+}
 
-std::int64_t Trainer::current_epoch() const { return impl_->state.cursor->epoch; }
+void Trainer::interrupt() const noexcept { impl_->state.is_interrupted = true; }
 
-std::int64_t Trainer::global_step() const { return impl_->state.cursor->global_step; }
+std::int64_t Trainer::current_epoch() const {
+  return impl_->thread.is_another() ? impl_->state.shown_epoch.load() : impl_->state.cursor->epoch;
+}
 
-Scalars Trainer::callback_metrics() const { return detail::read_all(impl_->state.latest.callbacks); }
+std::int64_t Trainer::global_step() const {
+  return impl_->thread.is_another() ? impl_->state.shown_step.load() : impl_->state.cursor->global_step;
+}
 
-Scalars Trainer::logged_metrics() const { return detail::read_all(impl_->state.latest.loggers); }
+Scalars Trainer::callback_metrics() const {
+  const Claim claim(impl_->thread, "callback_metrics");
+  return detail::read_all(impl_->state.latest.callbacks);
+}
+
+Scalars Trainer::logged_metrics() const {
+  const Claim claim(impl_->thread, "logged_metrics");
+  return detail::read_all(impl_->state.latest.loggers);
+}
 
 std::filesystem::path Trainer::log_dir() {
+  const Claim claim(impl_->thread, "log_dir");
   impl_->apply_additions();
   return impl_->state.log_dir();
 }

@@ -50,7 +50,10 @@ TrainerImpl::TrainerImpl(TrainerOptions given, std::optional<MpiWorld> world)
     : mpi(std::move(world)),
       options(resolve_options(std::move(given))),
       state{.options = options, .hardware = hardware_for(options, mpi)},
-      additions(options) {}
+      additions(options) {
+  // The first use adds them to LibTorch, which is safest before the program starts its threads.
+  const OverrideScope added = use_kernels(are_tuned(options.kernels, state.hardware.device()));
+}
 
 void TrainerImpl::check_idle(std::string_view call) const {
   require(running == nullptr,
@@ -79,14 +82,18 @@ void TrainerImpl::stay_one_process() {
   state.hardware = choose_hardware(options.accelerator, 1, {});
 }
 
-void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
+void TrainerImpl::with_own_tools(c10::function_ref<void()> code) const {
   const OverrideScope kernels = use_kernels(are_tuned(options.kernels, state.hardware.device()));
-  if (!mpi) return code();
+  own_random ? own_random->use(code) : code();
+}
+
+void TrainerImpl::as_one_call(c10::function_ref<void()> code) const {
+  if (!mpi) return with_own_tools(code);
   mpi->group();
   // A process may be rank 0 of one communicator, and not of another.
   prints_messages = state.hardware.placement.rank == 0;
   try {
-    code();
+    with_own_tools(code);
     mpi->end_call();
   } catch (const Interrupted&) {
     throw;
@@ -126,6 +133,9 @@ TrainerState& TrainerImpl::state_for(Stage stage) {
     state.options.max_epochs = limited ? -1 : default_max_epochs;
     if (!limited) warn("max_epochs is not set, so it is {}. Set it to -1 for no limit.", default_max_epochs);
   }
+  state.has_epochs = training == nullptr || options.limit_train_batches.is_count();
+  // Lightning's default for min_epochs, under which a request to stop would wait for ever.
+  state.options.min_epochs = !state.has_epochs && options.min_steps && options.min_epochs == 1 ? 0 : options.min_epochs;
   FitLoop::rewind(state);
   state.stop_requests.clear();
   state.steps_schedulers = true;

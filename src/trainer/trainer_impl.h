@@ -3,9 +3,11 @@
 #include <fulgur/launch/interrupted.h>
 #include <fulgur/trainer/trainer.h>
 
+#include "device/random_state.h"
 #include "distributed/mpi_world.h"
 #include "loops/call_parts.h"
 #include "trainer/callbacks_and_loggers.h"
+#include "trainer/thread_claim.h"
 
 namespace fulgur::detail {
 
@@ -37,6 +39,8 @@ class TrainerImpl {
   /// Runs `code`, which is a whole call of the Trainer or of its `Training`. In a guest, either all ranks return from
   /// it or all throw.
   void as_one_call(c10::function_ref<void()> code) const;
+  /// Runs `code` with the kernels of this Trainer, and its random streams if it has its own.
+  void with_own_tools(c10::function_ref<void()> code) const;
   /// Tells the other ranks of the exception that is being handled.
   void report_failure() const;
 
@@ -47,6 +51,8 @@ class TrainerImpl {
   const TrainerOptions options;
   TrainerState state;
   CallbacksAndLoggers additions;
+  TrainersThread thread;
+  mutable std::optional<OwnRandomState> own_random;
   CallParts* running = nullptr;
   /// Set while the caller drives a fit one step at a time.
   TrainingImpl* training = nullptr;

@@ -4,14 +4,17 @@
 #include <random>
 
 #include "base/messages.h"
+#include "core/data_shaped.h"
 #include "core/features.h"
 #include "device/streams.h"
 #include "distributed/access.h"
-#include "kernels/tuned_kernels.h"
 #include "loops/evaluation_loop.h"
+#include "loops/shaping.h"
 
 namespace fulgur::detail {
 namespace {
+
+using Claim = TrainersThread::Claim;
 
 /// Stands for the caller's batches where the loop plans: a stream of unknown length, which is never read.
 struct CallersBatches final : Source {
@@ -27,6 +30,7 @@ TrainingImpl::TrainingImpl(TrainerImpl& trainer, ModuleBase& module, const std::
                            const StartOptions& options)
     : trainer_(trainer),
       ckpt_path_(options.ckpt_path),
+      lacks_validation_step_(missing_steps.contains(Stage::Validate)),
       data_({{Stage::Fit, std::vector<SourcePtr>{std::make_shared<CallersBatches>()}},
              {Stage::Validate, std::move(val)}}) {
   trainer.check_can_call(Stage::Fit, missing_steps);
@@ -48,8 +52,26 @@ TrainingImpl::TrainingImpl(TrainerImpl& trainer, ModuleBase& module, const std::
     id_ = from_rank_zero(call_->parts.group, "the start of a call", std::uint64_t{random()} << 32U | random());
     has_whole_model_ = Features(call_->parts.context).offers(need::whole_model);
     call_->prepare();
-    loop_ = call_->begin_fit(options.source);
+    loop_ = call_->prepare_fit(options.source);
+    if (has_shapes()) adapt_to({});
+    if (has_shapes() && !trainer.state.serves_solver) begin();
   });
+}
+
+void TrainingImpl::begin() {
+  if (!std::exchange(has_begun_, true)) loop_->begin();
+}
+
+bool TrainingImpl::has_shapes() const {
+  const DataShaped* const shaped = ModuleAccess::data_shaped(call_->parts.model);
+  return shaped == nullptr || shaped->has_shapes();
+}
+
+void TrainingImpl::adapt_to(const AnyBatch& batch) {
+  // A checkpoint from before the first batch fits the module only as that is now.
+  if (batch && loop_->resumed()) begin();
+  adapt_to_data(call_->parts, batch);
+  if (has_begun_) loop_->take_new_shapes();
 }
 
 TrainingImpl::~TrainingImpl() {
@@ -57,21 +79,36 @@ TrainingImpl::~TrainingImpl() {
   try {
     attempt([] { fail("Training: it ended without finish(). Call that after the last step."); });
   } catch (const std::exception& error) {
-    if (std::uncaught_exceptions() == 0) print_message("fulgur: warning: ", error.what());
+    if (std::uncaught_exceptions() == 0) report(MessageLevel::Warning, error.what());
   }
 }
 
 void TrainingImpl::step(AnyBatch batch) {
-  if (interruption_) throw Interrupted(*interruption_);
+  const Claim claim(trainer_.thread, "step");
+  throw_if_stopped();
   require(!done(), "Training: step() was called after the end. Ask done() first.");
   // A tensor of the caller's stream may be freed only once that stream has been ordered after the step.
   std::vector<at::Tensor> on_device;
   if (call_->parts.settings.transfer.stream())
     std::erase_if(on_device = batch.tensors(), std::mem_fn(&at::Tensor::is_cpu));
-  attempt([&] { loop_->train_on(std::move(batch)); });
+  attempt([&] {
+    if (!has_shapes()) adapt_to(batch);
+    begin();
+    loop_->train_on(std::move(batch));
+  });
+}
+
+Scalars TrainingImpl::validate(const AnyBatch& batch) {
+  const Claim claim(trainer_.thread, "validate");
+  require(is_between_steps(), "Training: validate() was called from a hook, or after the end. Call it between steps.");
+  if (lacks_validation_step_) fail_for_missing_step(Stage::Validate);
+  Scalars results;
+  attempt([&] { results = loop_->validate_on(batch); });
+  return results;
 }
 
 AnyBatch TrainingImpl::predict(AnyBatch batch) {
+  const Claim claim(trainer_.thread, "predict");
   require(is_between_steps(), "Training: predict() was called from a hook, or after the end. Call it between steps.");
   AnyBatch prediction;
   const auto code = [&] { prediction = predict_batch(call_->parts, batch); };
@@ -81,7 +118,10 @@ AnyBatch TrainingImpl::predict(AnyBatch batch) {
 }
 
 void TrainingImpl::save_checkpoint(const std::filesystem::path& path, const SaveOptions& options) {
-  attempt([&] { loop_->save_now(path, options); });
+  attempt([&] {
+    begin();
+    loop_->save_now(path, options);
+  });
 }
 
 void TrainingImpl::evaluate(Stage stage, const ModelAndData& given, const FitOptions& files,
@@ -103,11 +143,14 @@ void TrainingImpl::evaluate(Stage stage, const ModelAndData& given, const FitOpt
 }
 
 void TrainingImpl::finish() {
+  const Claim claim(trainer_.thread, "finish");
   if (!call_) return;
+  if (!has_begun_) return loop_.reset(), release();
   attempt([&] {
     loop_->end();
     loop_.reset();
     call_->conclude();
+    if (const std::string failure = call_->parts.saver.take_failure(); !failure.empty()) fail("{}", failure);
   });
   const AtExit over([&] { release(); });
   trainer_.as_one_call([&] { call_->succeed(); });
@@ -147,13 +190,15 @@ void TrainingImpl::take_turn(const std::function<void()>& code) {
   const ScopedValue busy(busy_, true);
   call_->flags.resume();
   const AtExit pause([&] {
-    if (call_) call_->flags.pause();
+    // Solvers may train on any thread, and so leave nothing behind that other threads would see.
+    if (call_)
+      trainer_.state.serves_solver&& changes_process_flags(trainer_.options) ? call_->flags.step_aside()
+                                                                             : call_->flags.pause();
   });
-  const OverrideScope kernels = use_kernels(are_tuned(trainer_.options.kernels, call_->parts.settings.device));
   // Between two calls the caller may have made another device or stream current.
   std::optional<StreamScope> on_own_stream;
   if (const auto& stream = call_->parts.settings.transfer.stream()) on_own_stream.emplace(*stream);
-  code();
+  trainer_.with_own_tools(code);
 }
 
 void TrainingImpl::attempt(const std::function<void()>& code) {
@@ -164,7 +209,7 @@ void TrainingImpl::attempt(const std::function<void()>& code) {
     } catch (const Interrupted& interruption) {
       give_up();
       trainer_.requeue_if_asked(interruption, ckpt_path_);
-      stop_others(trainer_.join(), interruption.signal());
+      if (interruption.signal() != 0) stop_others(trainer_.join(), interruption.signal());
       throw;
     } catch (...) {
       give_up();

@@ -31,8 +31,7 @@ class PkgConfig(InScratchFolder):
     def test_the_manuals_c_program(self):
         (program,) = re.findall(r"```c\n(#include.*?)```", (ROOT / "docs/guide/09-solvers.md").read_text(), re.DOTALL)
         (self.folder / "main.c").write_text(program)
-        self.run_program(BIN / "heat_model", "heat.pt")
-        (self.folder / "heat.yaml").write_text("model: {path: heat.pt, loss: mse_loss}")
+        (self.folder / "heat.yaml").write_text("model: {mlp: [32, 32]}")
         flags = self.pkg_config("--cflags", "--libs", "fulgur")
         self.run_program(SOLVERS / "gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "main.c", *flags)
         self.assertEqual(self.run_program("./a.out").stdout, "trained on 100 batches\n")

@@ -66,6 +66,14 @@ class Examples(InScratchFolder):
             )
             self.assertLess(lbfgs, min(1e-4, adam / 10))
 
+    def test_controller_learns_beside_its_loop_and_goes_on_from_there(self):
+        for is_resumed in (False, True):
+            done = self.run_program(BIN / "controller")
+            without, with_model, checkpoint = (line.split(": ")[1] for line in done.stdout.splitlines())
+            self.assertLess(float(with_model), float(without) / 3)
+            self.assertTrue((self.folder / checkpoint).exists())
+            self.assertEqual("[info] resuming from" in done.stderr, is_resumed)
+
     def test_simulation_learns_its_solver_on_two_ranks_and_resumes(self):
         straight = self.run_program(BIN / "simulation", "2", "1000").stdout.splitlines()[-1]
         for learned, true in zip(map(float, straight.split()[-3:]), [0.25, 0.48, 0.25], strict=True):

@@ -1,7 +1,22 @@
+module listener
+  implicit none
+  character(:), allocatable :: heard
+  integer :: heard_level = -1
+contains
+  subroutine listen(level, message)
+    integer, intent(in) :: level
+    character(*), intent(in) :: message
+
+    heard_level = level
+    heard = message
+  end subroutine
+end module
+
 ! Calls each function of the Fortran module. The config's model takes [n, 6], and returns [n, 2] and [n, 8].
 program module_subject
   use, intrinsic :: iso_c_binding
   use fulgur
+  use listener
   implicit none
 
   type :: cell
@@ -44,8 +59,39 @@ program module_subject
   do i = 1, 4
     call resume_and_train(i)
   end do
+  call check_learning()
+  call check_loading()
 
 contains
+
+  subroutine check_learning()
+    call ok(fulgur_set_message_handler(listen))
+    call ok(fulgur_create(trainer, config, ckpt_path=saved))
+    call ok(fulgur_set_message_handler())
+    call expect(heard_level == FULGUR_LEVEL_INFO .and. index(heard, "resuming from") == 1, "the message")
+    call ok(fulgur_set_learning_rate(trainer, 0.25))
+    call ok(fulgur_learning_rate(trainer, value))
+    call expect(abs(value - 0.25) <= 0, "the learning rate")
+    call ok(fulgur_train(trainer, x(:0, :), y(:0, :)))
+    call ok(fulgur_predict(trainer, x, expected))
+    call ok(fulgur_validate(trainer, real(x, c_double), real(y, c_double)))
+    call ok(fulgur_metric(trainer, "val_loss", value))
+    call expect(abs(value - sum((expected - y)**2) / size(y)) < 1e-5, "the validation's loss")
+    call ok(fulgur_destroy(trainer))
+  end subroutine
+
+  subroutine check_loading()
+    real(c_float) :: result(5, 2), gradient(5, 6), transposed(6, 5)
+
+    call refused(fulgur_load(trainer, "absent.pt2  "), '"absent.pt2"')
+    call ok(fulgur_load(trainer, saved))
+    call ok(fulgur_predict(trainer, x, result))
+    call expect(near(result, expected), "the loaded weights")
+    call ok(fulgur_vjp(trainer, x, y, gradient))
+    call ok(fulgur_vjp(trainer, transpose(x), transpose(y), transposed, reversed=.true.))
+    call expect(any(abs(gradient) > 0) .and. near(gradient, transpose(transposed)), "the gradient in either order")
+    call ok(fulgur_destroy(trainer))
+  end subroutine
 
   subroutine check_layouts()
     real(c_float) :: haloed(0:6, 0:7), written(0:6, 0:3), turned(2, 5)
@@ -128,7 +174,7 @@ contains
     call expect(near(result, expected), "the resumed weights")
     call refused(fulgur_train(trainer, fulgur_array(x)), "there is no target")
     call ok(fulgur_progress(trainer, done=done))
-    call expect(done, "a failure ends training")
+    call expect(.not. done, "a refusal ends nothing")
     call ok(fulgur_destroy(trainer))
   end subroutine
 

@@ -87,12 +87,45 @@ class Ranks(WithConfig):
         self.assertNotEqual(first["alone"], second["alone"])
 
 
+class UnequalRanks(InScratchFolder):
+    def setUp(self):
+        super().setUp()
+        flags = pkg_config("--cflags", "--libs")
+        self.run_program(*SETTINGS, "mpicc", "-std=c99", *STRICT, HERE / "unequal_subject.c", "-lm", *flags)
+
+    def learn(self, name, ranks, steps, model, data="{}", callbacks="[]"):
+        """What all ranks have printed alike: the step, the skipped ones, two losses and a prediction."""
+        config = f"seed_everything: 3\nmodel: {model}\ndata: {data}\noptimizer: SGD\n"
+        config += f"trainer: {{default_root_dir: {name}, precision: 64-true, callbacks: {callbacks}}}"
+        (self.folder / f"{name}.yaml").write_text(config)
+        lines = self.run_program(*MPIEXEC, "-n", str(ranks), "./a.out", f"{name}.yaml", str(steps)).stdout.splitlines()
+        self.assertEqual(lines, lines[:1] * ranks)
+        return [float(word) for word in lines[0].split()]
+
+    def test_learn_what_one_rank_does_and_predict_alike(self):
+        alone, together = (self.learn(f"on_{ranks}", ranks, 12, "{mlp: [8]}") for ranks in (1, 2))
+        self.assertEqual(together[:2], [12, 1])
+        for one, other in zip(alone, together, strict=True):
+            self.assertAlmostEqual(one, other, delta=1e-6 * abs(one))
+        self.assertEqual(self.learn("norms", 2, 12, f"{{path: {NET}, loss: mse_loss}}")[:2], [12, 1])
+
+    def test_resume_exactly_with_a_replay_buffer_and_on_other_ranks(self):
+        options = {"model": "{mlp: [8]}", "data": "{replay: {capacity: 9}}"}
+        self.learn("parts", 2, 7, **options)
+        self.assertEqual(self.learn("parts", 2, 12, **options), self.learn("whole", 2, 12, **options))
+        self.assertEqual(self.learn("parts", 1, 14, **options)[:2], [14, 1])
+
+    def test_stop_together_on_what_rank_0_logs(self):
+        stopping = "[{class_path: EarlyStopping, init_args: {monitor: drift, patience: 3}}]"
+        self.assertEqual(self.learn("early", 2, 12, "{mlp: [8]}", callbacks=stopping)[0], 4)
+
+
 class Heat(InScratchFolder):
     ERROR = "error of the surrogate, as a share of the change"
     TEMPERATURE = "root mean square of the temperature"
 
     def solve(self, language, ranks, *more_config):
-        config = (ROOT / "examples/heat/heat.yaml").read_text().replace("build/", f"{BIN.parent}/")
+        config = (ROOT / "examples/heat/heat.yaml").read_text()
         (self.folder / "heat.yaml").write_text(config + "\n".join(more_config))
         done = self.run_program(*MPIEXEC, "-n", str(ranks), BIN / f"heat_{language}", "heat.yaml")
         return {name: float(value) for name, value in named_lines(done.stdout).items()}, done.stderr

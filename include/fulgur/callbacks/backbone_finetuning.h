@@ -36,6 +36,7 @@ class BackboneFinetuning : public Callback {
 
   explicit BackboneFinetuning(Options options = {});
 
+  bool counts_epochs() const override { return true; }
   void setup(Context& context, const Event& event) override;
   void on_optimizers_configured(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;

@@ -51,8 +51,10 @@ class EarlyStopping : public Callback {
 
   bool monitors_metrics() const override { return true; }
   void on_fit_start(Context& context, const Event& event) override;
+  void on_train_batch_end(Context& context, const Event& event) override;
   void on_validation_end(Context& context, const Event& event) override;
   void on_train_epoch_end(Context& context, const Event& event) override;
+  void on_train_end(Context& context, const Event& event) override;
 
   std::string state_key() const override;
   State state_dict() const override;
@@ -73,6 +75,8 @@ class EarlyStopping : public Callback {
   Mode mode_ = options_.mode.value_or(Mode::Min);
   double best_score_;
   std::int64_t wait_count_ = 0;
+  /// Without epochs: the global step of the latest check.
+  std::int64_t checked_at_ = -1;
   std::optional<std::int64_t> stopped_epoch_;
   std::string stopping_reason_;
   Cause cause_ = Cause::None;

@@ -20,6 +20,7 @@ class GradientAccumulationScheduler : public Callback, public detail::Accumulati
 
   explicit GradientAccumulationScheduler(Options options);
 
+  bool counts_epochs() const override { return plan().size() > 1; }
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
 

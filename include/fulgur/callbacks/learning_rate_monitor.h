@@ -24,6 +24,7 @@ class LearningRateMonitor : public Callback {
 
   explicit LearningRateMonitor(Options options = {}) : options_(options) {}
 
+  bool counts_epochs() const override { return options_.logging_interval == Interval::Epoch; }
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
   void on_train_batch_start(Context& context, const Event& event) override;

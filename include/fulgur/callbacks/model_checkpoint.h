@@ -75,6 +75,7 @@ class ModelCheckpoint : public CheckpointKeeper {
   Files files() const override;
   std::filesystem::path request_last(Context& context) override;
 
+  bool counts_epochs() const override { return options_.every_n_epochs > 1; }
   bool monitors_metrics() const override { return true; }
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_start(Context& context, const Event& event) override;

@@ -48,6 +48,7 @@ class ModelPruning : public Callback {
 
   explicit ModelPruning(Options options = {});
 
+  bool counts_epochs() const override { return options_.prune_on_train_epoch_end; }
   bool changes_weights_after_epoch() const override { return true; }
 
   void setup(Context& context, const Event& event) override;

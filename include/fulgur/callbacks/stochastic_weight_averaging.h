@@ -29,6 +29,7 @@ class StochasticWeightAveraging : public Callback {
 
   explicit StochasticWeightAveraging(Options options);
 
+  bool counts_epochs() const override { return true; }
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_epoch_start(Context& context, const Event& event) override;
   void on_train_batch_end(Context& context, const Event& event) override;

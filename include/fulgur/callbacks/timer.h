@@ -31,6 +31,7 @@ class Timer : public Callback {
   /// Seconds of training left, if there is a limit.
   std::optional<double> time_remaining() const;
 
+  bool counts_epochs() const override { return options_.interval == Interval::Epoch; }
   void on_fit_start(Context& context, const Event& event) override;
   void on_train_start(Context&, const Event&) override { start(Stage::Fit); }
   void on_train_batch_end(Context& context, const Event& event) override;

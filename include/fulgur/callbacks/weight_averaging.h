@@ -34,6 +34,7 @@ class WeightAveraging : public Callback {
 
   explicit WeightAveraging(Options options = {});
 
+  bool counts_epochs() const override { return options_.update_starting_at_epoch.has_value(); }
   bool changes_weights_after_epoch() const override { return options_.update_starting_at_epoch.has_value(); }
   bool lends_weights() const override { return true; }
 

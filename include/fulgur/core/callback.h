@@ -26,6 +26,9 @@ class Callback : public Hooks, public Stateful {
   /// run after the module's, and see what the module logs and steps there.
   virtual bool monitors_metrics() const { return false; }
 
+  /// A callback that does nothing until an epoch has ended returns true. A `Training` without epochs then refuses it.
+  virtual bool counts_epochs() const { return false; }
+
   /// A callback that changes the weights in `on_train_epoch_end` returns true. Checkpoints are then ranked right after
   /// the validation, while the weights are those that it has scored.
   virtual bool changes_weights_after_epoch() const { return false; }

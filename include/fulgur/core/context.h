@@ -75,6 +75,9 @@ class Context {
   /// are collective until `on_train_start`.
   virtual bool has_validation() = 0;
 
+  /// False for a `Training` without `limit_train_batches`, whose one epoch lasts until its end.
+  virtual bool has_epochs() const = 0;
+
   /// Finished training epochs.
   virtual std::int64_t current_epoch() const = 0;
 

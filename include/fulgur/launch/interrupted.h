@@ -7,13 +7,14 @@
 
 namespace fulgur {
 
-/// What `fit` throws when SIGTERM, SIGINT or SIGUSR1 has stopped it, after it has saved a checkpoint. It is no `Error`,
-/// so that code which retries after those lets it through.
+/// What `fit` throws when a signal or `Trainer::interrupt` has stopped it, after it has saved a checkpoint. It is no
+/// `Error`, so that code which retries after those lets it through.
 class Interrupted : public std::runtime_error {
  public:
   Interrupted(const std::string& message, int signal, std::filesystem::path ckpt_path)
       : std::runtime_error(message), signal_(signal), ckpt_path_(std::move(ckpt_path)) {}
 
+  /// 0 after `Trainer::interrupt`.
   int signal() const { return signal_; }
 
   /// What `main` should return: 128 plus the signal, as shells and schedulers expect.

@@ -78,6 +78,8 @@ class [[nodiscard]] ShardingScope {
 /// Runs a module's steps over data. Modules and data are borrowed for the length of a call. If a call throws, the
 /// Trainer can be used again. With several ranks, all make the same calls, and one that throws ends the job.
 /// With a `communicator` it makes all of them throw instead, and they can go on with a new Trainer.
+///
+/// During a call it belongs to the calling thread, and its methods throw on any other unless they say otherwise.
 class Trainer {
   template <class Model>
   using Loaders = DataLoaders<typename Model::BatchType>;
@@ -211,10 +213,12 @@ class Trainer {
   /// All processes of the job. Like `fit`, the first call starts them or waits for them.
   Group group();
 
-  /// Finished training epochs.
-  std::int64_t current_epoch() const;
+  /// For any thread, and for a signal handler. The call that is running, or else the next `fit`, ends after its present
+  /// batch as on a signal: it saves a checkpoint and throws `Interrupted`.
+  void interrupt() const noexcept;
 
-  /// Steps that optimizers have taken.
+  /// Finished training epochs, and steps that optimizers have taken. Any thread may ask.
+  std::int64_t current_epoch() const;
   std::int64_t global_step() const;
 
   /// The latest value of each key in the latest call: all that callbacks can see, and those meant for loggers.

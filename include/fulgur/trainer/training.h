@@ -32,6 +32,7 @@ class AnyTraining {
   virtual bool done() const = 0;
   virtual void step(AnyBatch batch) = 0;
   virtual AnyBatch predict(AnyBatch batch) = 0;
+  virtual Scalars validate(const AnyBatch& batch) = 0;
   virtual void finish() = 0;
 };
 
@@ -58,11 +59,15 @@ class [[nodiscard]] Training {
   void step(Batch batch) { training_->step(AnyBatch(std::move(batch))); }
 
   /// Runs `predict_step` on this rank's `batch`, in eval mode and without gradients, and returns its result on the
-  /// model's device. No hook runs, and training is not affected. It is collective only if the model is sharded.
+  /// model's device. No hook runs, and training is not affected: noise comes from a stream of its own. It is collective
+  /// only if the model is sharded.
   template <class Prediction = at::Tensor>
   Prediction predict(Batch batch) {
     return std::move(training_->predict(AnyBatch(std::move(batch))).template as<Prediction>());
   }
+
+  /// Collective. A validation of the `fit` on one batch for each rank: callbacks act on its values, which it returns.
+  Scalars validate(Batch batch) { return training_->validate(AnyBatch(std::move(batch))); }
 
   /// Ends the epoch that is under way, and the `fit`. Being destroyed before this counts as a failure.
   void finish() { training_->finish(); }

@@ -99,7 +99,7 @@ bool draws_as_libtorch() {
 }
 
 bool bernoulli(Results& results, const Tensor& mask, double p, const std::optional<at::Generator>& given) {
-  const at::Generator& generator = given && given->defined() ? *given : default_cpu_generator();
+  const at::Generator generator = given && given->defined() ? *given : default_cpu_generator();
   // For few elements, copying the generator's state takes longer than drawing.
   const bool is_right = p >= 0 && p <= 1 && generator.device().is_cpu();
   const bool has_type = have_tuned_type(mask) || mask.scalar_type() == at::kBool;

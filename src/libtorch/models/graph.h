@@ -24,6 +24,8 @@ class ModelGraph {
   std::vector<std::string> input_names;
   /// Whether the file says what type each input has. It is then converted to that.
   bool converts_inputs = false;
+  /// Whether its code assigns to attributes of the model. Otherwise, threads may run it at once in one mode.
+  bool assigns_attributes = false;
   Structure structure;
   /// The places of the inputs whose first column it never reads. See shifts.h.
   std::set<std::size_t> shifted_inputs;

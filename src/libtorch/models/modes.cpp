@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "base/messages.h"
+#include "libtorch/batch_norm.h"
 
 namespace fulgur::detail {
 namespace {
@@ -41,7 +42,8 @@ bool returns_view(const c10::FunctionSchema& op) {
 }
 
 void check_batch_statistics(const at::Tensor& input, const std::string& layer) {
-  require(input.dim() < 2 || input.numel() != input.size(1),
+  // A norm that is synchronized has the values of the other ranks too.
+  require(BatchNormOverride::is_active() || input.dim() < 2 || input.numel() != input.size(1),
           "LoadedModel: the batch norm {:?} gets the shape {} in training, and needs more than one value for each "
           "channel. Use larger batches, or leave out a short last one with drop_last.",
           layer, input.sizes());

@@ -105,6 +105,7 @@ class ScriptGraph final : public ModelGraph {
     jit::Inline(*graph);
     unwrap_traced_sizes(graph);
     const std::set<std::string> assigned = assigned_attributes(*graph);
+    assigns_attributes = !assigned.empty();
     const at::Device device = device_of_export(*graph);
     for (const auto& [name, module] : root.named_modules()) add_weights(module, name, layers, device, assigned);
     require(!weights_.empty() || root.hasattr("training"),
@@ -127,9 +128,9 @@ class ScriptGraph final : public ModelGraph {
             "TorchScript. Export it with torch.export, or use a mixed precision such as bf16-mixed.",
             frequencies_);
     for (auto& [module, layer] : modules_) {
-      if (module.hasattr("training")) module.setattr("training", modes_.is_training(*layer));
+      if (module.hasattr("training")) set_flag(module, "training", modes_.is_training(*layer));
     }
-    for (ScriptSwitch& one : switches_) one.module.setattr(one.attribute, one.mode->is_on());
+    for (ScriptSwitch& one : switches_) set_flag(one.module, one.attribute, one.mode->is_on());
     // The backward pass may need what such a buffer had, so the code gets a copy to replace.
     for (auto& [module, name, buffer] : assigned_buffers_) module.setattr(name, buffer.toTensor().clone());
 
@@ -153,6 +154,11 @@ class ScriptGraph final : public ModelGraph {
     std::string name;
     c10::IValue value;
   };
+
+  /// Other threads may be reading one that is right already.
+  static void set_flag(jit::Module& module, const std::string& name, bool is_on) {
+    if (const c10::IValue now = module.attr(name); !now.isBool() || now.toBool() != is_on) module.setattr(name, is_on);
+  }
 
   static std::string class_name(const jit::Module& module) {
     return module.type()->name().value_or(c10::QualifiedName("Module")).name();

@@ -122,10 +122,8 @@ TEST_F(CArrays, ThatAreWrongAreRefusedAndHarmNoLaterPrediction) {
       std::array arrays{array_of(tensors[0]), array_of(tensors[1])};
       spoil(arrays[spoilt]);
       EXPECT_THAT(outcome_of(fulgur_predict(predicting, arrays.data(), 1, &arrays[1], 1)), HasSubstr(message));
-      const fulgur_trainer training = create(config("logger: false"));
-      EXPECT_THAT(outcome_of(fulgur_train(training, arrays.data(), 1, &arrays[1], 1)), HasSubstr(message));
-      EXPECT_TRUE(is_done(training));
-      destroy(training);
+      EXPECT_THAT(outcome_of(fulgur_train(predicting, arrays.data(), 1, &arrays[1], 1)), HasSubstr(message));
+      EXPECT_FALSE(is_done(predicting));
     }
   }
   EXPECT_TRUE(tensors[1].equal(target_at(0)));

@@ -129,7 +129,9 @@ TEST_F(CCalls, RefuseAHandleThatIsDestroyedOrGarbageOrOfAnotherThread) {
   const auto refusals = [&](fulgur_trainer handle) {
     double value = 0;
     return std::vector{call(fulgur_train, handle, {input_at(0)}, {target_at(0)}),
-                       call(fulgur_predict, handle, {input_at(0)}, {target_at(0)}),
+                       call(fulgur_validate, handle, {input_at(0)}, {target_at(0)}),
+                       outcome_of(fulgur_learning_rate(handle, &value)),
+                       outcome_of(fulgur_set_learning_rate(handle, 1)),
                        outcome_of(fulgur_progress(handle, nullptr, nullptr)),
                        outcome_of(fulgur_log(handle, "a", 1)),
                        outcome_of(fulgur_metric(handle, "a", &value)),
@@ -183,16 +185,15 @@ TEST_F(CCalls, RefuseMissingTextAndUnknownMetrics) {
   destroy(trainer);
 }
 
-TEST_F(CCalls, SayWhyTrainingHasEndedAndLetAnotherStart) {
-  const auto expected = result_after(2, create(config()));
+TEST_F(CCalls, SayWhyTrainingHasEndedAndStillPredict) {
+  const auto untrained = result_after(0, create(config()));
+  write_file(root, "A file, where the run wants a folder.");
   const fulgur_trainer trainer = create(config());
-  const auto cause = HasSubstr("[5, 2], and the target [5, 6]");
-  EXPECT_THAT(call(fulgur_train, trainer, {input_at(0)}, {input_at(0)}), cause);
+  const auto cause = HasSubstr(root.string());
+  EXPECT_THAT(call(fulgur_train, trainer, {input_at(0)}, {target_at(0)}), cause);
   EXPECT_TRUE(is_done(trainer));
-  EXPECT_THAT(call(fulgur_predict, trainer, {input_at(0)}, {target_at(0)}), AllOf(HasSubstr("has ended"), cause));
-  EXPECT_THAT(outcome_of(fulgur_log(trainer, "a", 1)), cause);
-  destroy(trainer);
-  EXPECT_EQ(result_after(2, create(config())), expected);
+  EXPECT_THAT(outcome_of(fulgur_log(trainer, "a", 1)), AllOf(HasSubstr("has ended"), cause));
+  EXPECT_EQ(result_after(0, trainer), untrained);
 }
 
 }  // namespace
