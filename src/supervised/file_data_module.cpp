@@ -81,11 +81,18 @@ DataLoaders<SupervisedBatch> FileDataModule::predict_dataloader() {
   return loader(options_.predict, Stage::Predict);
 }
 
+FileDataModule::OutputNames FileDataModule::output_names() const {
+  OutputNames names{.classes = classes_, .id = options_.id};
+  if (!options_.target.empty()) names.targets = {options_.target};
+  return names;
+}
+
 State FileDataModule::state_dict() const {
   State state =
       State::Dict{{"classes", State::of(classes_)},
                   {"columns", State::of(columns_)},
                   {"arrays", State::of(arrays_)},
+                  {"id", options_.id},
                   {"target", options_.target},
                   {"missing", options_.table.missing ? State(detail::text("{}", *options_.table.missing)) : State()}};
   if (has_images_) state["images"] = State::of(options_.images);
@@ -118,6 +125,7 @@ void FileDataModule::load_state_dict(const State& state) {
     options.table.missing = missing;
   }
   if (options.target.empty()) options.target = saved("target", std::string());
+  if (options.id.empty()) options.id = saved("id", std::string());
 
   options_ = std::move(options);
   classes_ = classes;

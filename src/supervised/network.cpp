@@ -89,9 +89,7 @@ std::vector<at::Tensor> Network::inputs_of(const SupervisedBatch& batch) const {
 
 ModelOutputs Network::run_scaled(const SupervisedBatch& batch) const {
   std::vector<at::Tensor> inputs = inputs_of(batch);
-  for (const auto& [place, scaler] : normalization_.inputs()) {
-    if (place < std::ssize(inputs) && inputs[place].defined()) inputs[place] = scaler->apply(inputs[place]);
-  }
+  normalization_.apply(inputs);
   if (!LoadedModelAccess::graph(*model_).converts_inputs) {
     // NumPy's floats are doubles, and tokens are often stored in a type that no op takes.
     for (at::Tensor& input : inputs) {
@@ -159,6 +157,18 @@ Normalization::Statistics Network::statistics_of(const SupervisedBatch& batch) c
       found.inputs[place] = moments_of(input);
     ++place;
   }
+  if (!batch.categories.empty()) {
+    require(batch.inputs.size() == 1 && found.inputs.size() == 1 && batch.inputs.front().dim() == 2 &&
+                batch.inputs.front().size(1) == std::ssize(batch.categories),
+            "SupervisedModule: a batch has the categories of {0} columns. Give it one input of floats, with the shape "
+            "[rows, {0}].",
+            batch.categories.size());
+    found.categories = batch.categories;
+    // Without moments, a column is not scaled.
+    for (std::size_t column = 0; Moments& moments : found.inputs.begin()->second) {
+      if (batch.categories[column++] >= 0) moments = {};
+    }
+  }
   const bool are_amounts =
       loss_ ? loss_->kind == OutputKind::Values && !loss_->takes_logarithms : mlp_ != nullptr && !has_classes(batch);
   for (std::int64_t place = 0; are_amounts && place < std::ssize(targets); ++place)
@@ -170,7 +180,10 @@ Mlp::Sizes Network::sizes_for(const SupervisedBatch& batch, bool sees_all_classe
   require(batch.target.defined(),
           "SupervisedModule: there is no target. Name its array or column in data.target, or in a solver pass it after "
           "the inputs.");
-  Mlp::Sizes sizes{.inputs = side_by_side(batch.inputs).size(1), .has_classes = has_classes(batch)};
+  const bool is_encoded = normalizes_ && !batch.categories.empty();
+  Mlp::Sizes sizes{
+      .inputs = is_encoded ? ColumnEncoder::inputs_for(batch.categories) : side_by_side(batch.inputs).size(1),
+      .has_classes = has_classes(batch)};
   for (const at::Tensor& target : targets_of(batch)) {
     std::vector<std::int64_t>& shape = sizes.outputs.emplace_back(target.sizes().vec());
     if (!shape.empty()) shape.erase(shape.begin());

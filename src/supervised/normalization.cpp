@@ -16,6 +16,7 @@ namespace {
 constexpr std::string_view module_name = "normalization";
 constexpr std::string_view input_role = "input";
 constexpr std::string_view target_role = "target";
+constexpr const char* encoder_name = "encoder";
 
 std::string name_of(std::string_view role, std::int64_t place) { return text("{}_{}", role, place); }
 
@@ -72,27 +73,41 @@ void Scaler::learn(const std::vector<Moments>& more) {
 void Normalization::Statistics::add(const Statistics& other) {
   for (const auto& [place, moments] : other.inputs) add_moments(inputs[place], moments);
   for (const auto& [place, moments] : other.targets) add_moments(targets[place], moments);
+  if (categories.empty()) categories = other.categories;
 }
 
-Scaler& Normalization::scaler(std::string_view role, std::int64_t place, std::int64_t channels, at::Device device) {
-  std::shared_ptr<Scaler>& found = (role == input_role ? inputs_ : targets_)[place];
-  if (found) return *found;
+void Normalization::apply(std::vector<at::Tensor>& inputs) const {
+  for (const auto& [place, scaler] : inputs_) {
+    if (place >= std::ssize(inputs) || !inputs[place].defined()) continue;
+    inputs[place] = scaler->apply(inputs[place]);
+    if (encoder_ && place == inputs_.begin()->first) inputs[place] = encoder_->apply(inputs[place]);
+  }
+}
+
+torch::nn::Module& Normalization::all() {
   if (!all_) {
     require(!owner_.named_children().contains(std::string(module_name)),
             "SupervisedModule: the model has a layer named {:?} itself. Rename it, or turn model.normalize off.",
             module_name);
     all_ = owner_.register_module(std::string(module_name), std::make_shared<LoadedLayer>("Normalization"));
   }
-  found = all_->register_module(name_of(role, place), std::make_shared<Scaler>(channels, device));
+  return *all_;
+}
+
+Scaler& Normalization::scaler(std::string_view role, std::int64_t place, std::int64_t channels, at::Device device) {
+  std::shared_ptr<Scaler>& found = (role == input_role ? inputs_ : targets_)[place];
+  if (!found) found = all().register_module(name_of(role, place), std::make_shared<Scaler>(channels, device));
   return *found;
 }
 
 void Normalization::learn(const Statistics& more, at::Device device) {
-  for (const auto& [role, all] : {std::pair(input_role, &more.inputs), {target_role, &more.targets}}) {
-    for (const auto& [place, moments] : *all) {
+  for (const auto& [role, of_role] : {std::pair(input_role, &more.inputs), {target_role, &more.targets}}) {
+    for (const auto& [place, moments] : *of_role) {
       if (!moments.empty()) scaler(role, place, std::ssize(moments), device).learn(moments);
     }
   }
+  if (!encoder_ && !more.categories.empty())
+    encoder_ = all().register_module(encoder_name, std::make_shared<ColumnEncoder>(more.categories, device));
 }
 
 void Normalization::take_shapes(const State& weights, at::Device device) {
@@ -105,6 +120,10 @@ void Normalization::take_shapes(const State& weights, at::Device device) {
       if (const auto place = parse_number<std::int64_t>(split_last(name).first.substr(prefix.size())))
         scaler(role, *place, mean->numel(), device);
     }
+  }
+  if (const State* columns = weights.find(text("{}.{}.columns", module_name, encoder_name)); columns && !encoder_) {
+    encoder_ =
+        all().register_module(encoder_name, std::make_shared<ColumnEncoder>(columns->as<at::Tensor>().numel(), device));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <fulgur/state/state.h>
 
+#include "supervised/column_encoder.h"
 #include "supervised/moments.h"
 
 namespace fulgur::detail {
@@ -35,13 +36,15 @@ class Scaler final : public torch::nn::Module {
   at::Tensor moments_;
 };
 
-/// The scalers of a model's inputs and targets, each under its place among those. They are the submodules of a
-/// "normalization" that the `owner` gets with the first.
+/// The scalers of a model's inputs and targets, each under its place among those, and the encoder of a table.
+/// They are the submodules of a "normalization" that the `owner` gets with the first.
 class Normalization {
  public:
   struct Statistics {
     std::map<std::int64_t, std::vector<Moments>> inputs{};
     std::map<std::int64_t, std::vector<Moments>> targets{};
+    /// Those of the batches.
+    std::vector<std::int64_t> categories{};
 
     void add(const Statistics& other);
   };
@@ -52,21 +55,28 @@ class Normalization {
 
   const Scalers& inputs() const { return inputs_; }
   const Scalers& targets() const { return targets_; }
+  /// Null unless the first of `inputs` is a table.
+  const ColumnEncoder* encoder() const { return encoder_.get(); }
   bool is_empty() const { return inputs_.empty() && targets_.empty(); }
 
-  /// Both make the scalers that are lacking, on `device`.
+  /// Scales and encodes a model's `inputs`.
+  void apply(std::vector<at::Tensor>& inputs) const;
+
+  /// Both make the parts that are lacking, on `device`.
   void learn(const Statistics& more, at::Device device);
   void take_shapes(const State& weights, at::Device device);
   /// The targets are others from now on.
   void forget_targets();
 
  private:
+  torch::nn::Module& all();
   Scaler& scaler(std::string_view role, std::int64_t place, std::int64_t channels, at::Device device);
 
   torch::nn::Module& owner_;
   std::shared_ptr<torch::nn::Module> all_;
   Scalers inputs_;
   Scalers targets_;
+  std::shared_ptr<ColumnEncoder> encoder_;
 };
 
 }  // namespace fulgur::detail

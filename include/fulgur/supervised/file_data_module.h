@@ -53,6 +53,18 @@ class FileDataModule : public DataModule<SupervisedBatch> {
   DataLoaders<SupervisedBatch> test_dataloader() override;
   DataLoaders<SupervisedBatch> predict_dataloader() override;
 
+  /// What predictions mean, once data has been read or weights have been loaded.
+  struct OutputNames {
+    /// In the order of their scores. Empty for amounts, and for classes that are numbered as the scores are.
+    std::vector<std::string> classes{};
+    /// The array or column with the ids; empty if there is none.
+    std::string id{};
+    /// The target's arrays or columns; none for images.
+    std::vector<std::string> targets{};
+  };
+
+  OutputNames output_names() const;
+
   /// The columns and their order, the classes, and how images were prepared come along with the weights, so that later
   /// data is read as the training data was. Loading throws if an option contradicts them.
   bool describes_weights() const override { return true; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -24,6 +25,9 @@ struct SupervisedBatch {
   /// The targets of the model's next outputs, whose losses are added to that of `target`. A model that computes its own
   /// loss gets them after that one.
   std::vector<at::Tensor> more_targets{};
+  /// Empty, unless the one input is a table in which NaN is a gap. Then it has an entry for each column: how many
+  /// categories the column's numbers stand for, or -1 if they are amounts. `normalize` encodes the table by that.
+  std::vector<std::int64_t> categories{};
 };
 
 template <>
