@@ -12,19 +12,22 @@
 
 namespace fulgur::detail {
 
+// Within `Mlp`, which has an optional one, clang would take it to have no default constructor. Ranks need that.
+struct MlpSizes {
+  std::int64_t inputs = 0;
+  /// The shape of each output for one sample.
+  std::vector<std::vector<std::int64_t>> outputs{};
+  /// Whether the outputs are the scores of classes.
+  bool has_classes = false;
+
+  bool operator==(const MlpSizes&) const = default;
+};
+
 /// Linear layers with an activation between each two. They have the names that they would have in an `nn.Sequential`.
 /// Its one input has a row for each sample, and its last layer is divided among its outputs.
 class Mlp final : public ModelGraph {
  public:
-  struct Sizes {
-    std::int64_t inputs = 0;
-    /// The shape of each output for one sample.
-    std::vector<std::vector<std::int64_t>> outputs{};
-    /// Whether the outputs are the scores of classes.
-    bool has_classes = false;
-
-    bool operator==(const Sizes&) const = default;
-  };
+  using Sizes = MlpSizes;
 
   struct Layer {
     at::Tensor weight;
