@@ -55,15 +55,6 @@ std::uint32_t checksum_of_folder(const fs::path& folder) {
   return checksum;
 }
 
-// A pipe can be read only once. What can't be read at all is for its reader to complain of.
-std::optional<std::uint32_t> content_of(const fs::path& path) try {
-  if (!is_url(path) && fs::is_directory(path)) return checksum_of_folder(path);
-  if (!storage_of(path).is_file(path)) return std::nullopt;
-  return checksum_of_file(path, most_bytes_to_compare, 0);
-} catch (const std::runtime_error&) {
-  return std::nullopt;
-}
-
 /// The option that names the file, if a hyperparameter shows which that is.
 std::string role_of(const LoadedModel& loaded, const std::string& submodule, const Value& hparams) {
   for (const auto& [key, value] : *hparams.get_if<Value::Dict>()) {
@@ -86,6 +77,15 @@ const Ingredient* first_where(const Experiment& present, const Experiment& saved
 }
 
 }  // namespace
+
+// A pipe can be read only once. What can't be read at all is for its reader to complain of.
+std::optional<std::uint32_t> content_of(const fs::path& path) try {
+  if (!is_url(path) && fs::is_directory(path)) return checksum_of_folder(path);
+  if (!storage_of(path).is_file(path)) return std::nullopt;
+  return checksum_of_file(path, most_bytes_to_compare, 0);
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
 
 Experiment experiment_of(ModuleBase& model, const DataModuleBase& data, bool reads_data) {
   std::vector<Dependency> all = ModuleAccess::dependencies(model);

@@ -8,6 +8,9 @@
 
 namespace fulgur::detail {
 
+/// A checksum of a file or folder of data, or of a part of a large one. Nothing if it can't be read twice.
+std::optional<std::uint32_t> content_of(const std::filesystem::path& path);
+
 /// What they have named, and the loaded models among the submodules. The data has a content only if this `reads_data`.
 Experiment experiment_of(ModuleBase& model, const DataModuleBase& data, bool reads_data);
 
