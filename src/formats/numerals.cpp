@@ -123,7 +123,7 @@ bool equal_ignoring_case(std::string_view one, std::string_view other) {
 
 bool is_missing_cell(std::string_view cell) {
   if (!cell.empty() && is_digit(cell.back())) return false;
-  constexpr auto words = std::to_array<std::string_view>({"", "NA", "N/A", "#N/A", "NaN", "-NaN", "None", "null"});
+  constexpr auto words = std::to_array<std::string_view>({"", "?", "NA", "N/A", "#N/A", "NaN", "-NaN", "None", "null"});
   return std::ranges::any_of(words, [cell](std::string_view word) { return equal_ignoring_case(cell, word); });
 }
 
