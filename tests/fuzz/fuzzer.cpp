@@ -1,6 +1,7 @@
 // libFuzzer's entry to one of Fulgur's parsers, which --parser=NAME chooses. A parser may throw an `Error`, and
 // anything else is a finding. run.py has the seeds of each. Paths among the arguments must be absolute.
 
+#include <algorithm>
 #include <cfloat>
 #include <cstdint>
 #include <cstdlib>
@@ -18,6 +19,7 @@
 #include "config/interpolation.h"
 #include "config/yaml.h"
 #include "formats/csv_file.h"
+#include "formats/dates.h"
 #include "formats/orientation.h"
 #include "formats/zip.h"
 #include "launch/slurm.h"
@@ -117,7 +119,7 @@ void table(const std::string& bytes) {
     const std::array column{csv.find(name)};
     may_refuse([&] { csv.read_numbers(column, {"int64", INT64_MIN, INT64_MAX}, whole.data()); });
     may_refuse([&] { csv.read_numbers(column, {"float32", -FLT_MAX, FLT_MAX}, real.data()); });
-    may_refuse([&] { csv.strings(column[0]); });
+    may_refuse([&] { std::ranges::for_each(csv.strings(column[0]), detail::days_since_1970); });
     may_refuse([&] { csv.labels(column[0], csv.classes(column[0])); });
   }
 }
