@@ -33,7 +33,8 @@ struct SupervisedModuleOptions {
   std::vector<std::string> metrics{};
   /// In place of a model's file: the hidden widths of a plain network, which takes its other sizes from the data.
   std::optional<std::vector<std::int64_t>> mlp{};
-  /// Scale inputs and targets by the mean and deviation of the training data. Unset, it is on for mlp.
+  /// Scale inputs and targets by the mean and deviation of the training data, and in a table fill gaps and encode text.
+  /// Unset, it is on for mlp.
   std::optional<bool> normalize{};
   /// How many classes mlp tells apart. Unset, the training data shows it.
   std::optional<std::int64_t> num_classes{};
