@@ -1,138 +1,183 @@
 #include <fulgur/supervised/file_data_module.h>
 
 #include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
 
 #include "base/messages.h"
 #include "supervised/meaning.h"
+#include "supervised/network.h"
+#include "supervised/placing.h"
 #include "supervised/sample_files.h"
+#include "supervised/sample_loaders.h"
+#include "supervised/sample_reader.h"
+#include "supervised/targets.h"
 
 namespace fulgur {
+namespace {
 
+using detail::Indices;
+using detail::ModelNeeds;
 using detail::SampleFormat;
 
-FileDataModule::FileDataModule(Options options)
-    : given_(std::move(options)), options_(given_), classes_(options_.images.classes) {
-  depends_on("data.train", options_.train);
-  depends_on("data.val", options_.val);
-  if (!options_.target.empty()) depends_on_setting("the target", detail::plain_name(options_.target));
-  // Another order is for `load_state_dict` to judge.
-  std::vector<std::string> inputs;
-  std::ranges::transform(options_.inputs, std::back_inserter(inputs), detail::plain_name);
-  std::ranges::sort(inputs);
-  if (!inputs.empty()) depends_on_setting("the choice of inputs", detail::join(inputs));
-  detail::require_at_least("FileDataModule", "batch_size", options_.batch_size, 1);
+ModelNeeds needs_in(Context* run) {
+  auto* const module = run != nullptr ? dynamic_cast<SupervisedModule*>(&run->module()) : nullptr;
+  return module != nullptr ? detail::Network::of(*module).needs(run->device()) : ModelNeeds();
 }
 
-DataLoader<SupervisedBatch> FileDataModule::loader(const std::filesystem::path& path, Stage stage) {
-  const DataLoaderOptions batches{.batch_size = options_.batch_size,
-                                  .drop_last = stage == Stage::Fit && options_.drop_last,
-                                  .num_workers = options_.num_workers,
-                                  .shuffle = stage == Stage::Fit && options_.shuffle};
-  const SampleFormat format = detail::format_of_samples(path);
-  if (format == SampleFormat::Arrays) {
-    if (stage == Stage::Fit && arrays_.empty()) arrays_ = options_.inputs;
-    return {detail::array_samples(path, options_, stage, arrays_), batches};
-  }
-
-  // Classes and columns are the training data's, from a checkpoint or from the data itself.
-  const bool has_training = !options_.train.empty() && detail::format_of_samples(options_.train) == format;
-  const std::filesystem::path& reference = has_training ? options_.train : path;
-  if (format == SampleFormat::Images) {
-    has_images_ = true;
-    if (stage != Stage::Predict && (classes_.empty() || may_gain_classes_))
-      learn_classes(given_.images.classes.empty() ? ImageFolder(reference).classes() : given_.images.classes);
-    ImageFolder::Options images = options_.images;
-    images.classes = classes_;
-    return {detail::image_samples(path, images, stage), batches};
-  }
-  const Table table = detail::table_for(path, options_, stage);
-  if (columns_.empty() || may_gain_classes_) {
-    const Table first = reference == path ? table : detail::table_for(reference, options_, Stage::Fit);
-    if (columns_.empty()) columns_ = detail::input_columns(first, options_);
-    if (stage != Stage::Predict || has_training) learn_classes(detail::target_classes(first, options_));
-  }
-  return {detail::table_samples(table, options_, stage, columns_, classes_), batches};
-}
-
-void FileDataModule::learn_classes(const std::vector<std::string>& found) {
-  const bool merges = std::exchange(may_gain_classes_, false) && !classes_.empty() && !found.empty();
-  classes_ = merges ? detail::with_new_classes(classes_, found) : found;
-}
-
-DataLoader<SupervisedBatch> FileDataModule::train_dataloader() {
-  detail::require(!options_.train.empty(), "FileDataModule: there is no training data. Name it in data.train.");
-  return loader(options_.train, Stage::Fit);
-}
-
-DataLoaders<SupervisedBatch> FileDataModule::val_dataloader() {
-  if (!options_.val.empty()) return loader(options_.val, Stage::Validate);
-  detail::require(context().stage() == Stage::Fit, "FileDataModule: there is no validation data. Name it in data.val.");
-  return {};
-}
-
-DataLoaders<SupervisedBatch> FileDataModule::test_dataloader() {
-  detail::require(!options_.test.empty(), "FileDataModule: there is no test data. Name it in data.test.");
-  return loader(options_.test, Stage::Test);
-}
-
-DataLoaders<SupervisedBatch> FileDataModule::predict_dataloader() {
-  detail::require(!options_.predict.empty(),
-                  "FileDataModule: there is no data to predict on. Name it in data.predict.");
-  return loader(options_.predict, Stage::Predict);
-}
-
-FileDataModule::OutputNames FileDataModule::output_names() const {
-  OutputNames names{.classes = classes_, .id = options_.id};
-  if (!options_.target.empty()) names.targets = {options_.target};
+std::vector<std::string> plain_names(std::vector<std::string> names) {
+  std::ranges::transform(names, names.begin(), detail::plain_name);
   return names;
 }
 
+}  // namespace
+
+struct FileDataModule::Parts {
+  explicit Parts(const Options& given) : reader(given) {}
+
+  const Options& options() const { return reader.options(); }
+
+  /// Reads the training data once for all stages that have a part of it.
+  void read_training(const ModelNeeds& needs, bool trains) {
+    const auto divide = [&](const SupervisedBatch& samples, std::int64_t count) {
+      unserved = splitter.divide(options(), count, samples.target, detail::has_strata(samples, needs), trains);
+      return unserved.at(Stage::Fit);
+    };
+    const std::filesystem::path& path = options().train;
+    const SampleFormat format = detail::format_of_samples(path);
+    try {
+      if (format == SampleFormat::Table) {
+        training = reader.read_table(path, Stage::Fit, needs, divide);
+      } else if (format == SampleFormat::Arrays) {
+        training = reader.read_arrays(path, Stage::Fit, needs);
+        divide(training, detail::samples_in(training));
+      } else {
+        images = reader.read_images(path, Stage::Fit);
+        divide({.target = images->labels(), .target_is_class = true}, images->size());
+      }
+    } catch (...) {
+      unserved.clear();
+      throw;
+    }
+  }
+
+  /// A stage that asks again gets what the file has by then.
+  DataLoader<SupervisedBatch> part_of_training(Stage stage, Context* run) {
+    const ModelNeeds needs = needs_in(run);
+    if (!unserved.contains(stage)) read_training(needs, run == nullptr || run->stage() == Stage::Fit);
+    Indices chosen = std::move(unserved.extract(stage).mapped());
+    if (images) {
+      return detail::loader_of(stage == Stage::Fit ? *images : reader.read_images(options().train, stage),
+                               std::move(chosen), options(), stage);
+    }
+    return detail::loader_of(unserved.empty() ? std::exchange(training, {}) : training, std::move(chosen), options(),
+                             stage, needs);
+  }
+
+  DataLoader<SupervisedBatch> own_file(const std::filesystem::path& path, Stage stage, Context* run) {
+    const ModelNeeds needs = needs_in(run);
+    const SampleFormat format = detail::format_of_samples(path);
+    if (!options().train.empty() && reader.has_to_learn(path, stage, needs) &&
+        detail::format_of_samples(options().train) == format)
+      read_training(needs, run == nullptr || run->stage() == Stage::Fit);
+    if (format == SampleFormat::Images) return detail::loader_of(reader.read_images(path, stage), {}, options(), stage);
+    const auto all = [](const SupervisedBatch&, std::int64_t count) { return detail::first_indices(count); };
+    return detail::loader_of(format == SampleFormat::Table ? reader.read_table(path, stage, needs, all)
+                                                           : reader.read_arrays(path, stage, needs),
+                             {}, options(), stage, needs);
+  }
+
+  /// For validation or test. If the options name no data, it is the share that was held out from these weights.
+  DataLoader<SupervisedBatch> held_out(Stage stage, Context* run) {
+    const bool tests = stage == Stage::Test;
+    const PathOrShare& data = tests ? options().test : options().val;
+    if (!data.empty() && !data.share()) return own_file(data, stage, run);
+    detail::require(!data.empty() || (splitter.split() && splitter.split()->share_for(stage) > 0),
+                    "FileDataModule: there is no {} data. Name it in data.{}.", tests ? "test" : "validation",
+                    tests ? "test" : "val");
+    detail::require(!options().train.empty(),
+                    "FileDataModule: the {} data is a share of the training data. Name that in data.train.",
+                    tests ? "test" : "validation");
+    return part_of_training(stage, run);
+  }
+
+  detail::SampleReader reader;
+  detail::Splitter splitter;
+  /// The training data, and the samples of the stages that have yet to ask for theirs.
+  SupervisedBatch training;
+  std::optional<ImageFolder> images;
+  std::map<Stage, Indices> unserved;
+};
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): options are passed by value throughout
+FileDataModule::FileDataModule(Options options) : parts_(std::make_unique<Parts>(options)) {
+  detail::require_at_least("FileDataModule", "batch_size", options.batch_size, 1);
+  detail::require_at_least("FileDataModule", "trim_multiple", options.trim_multiple, 1);
+  detail::check_shares(options);
+  depends_on("data.train", options.train);
+  if (!options.val.share()) depends_on("data.val", options.val);
+  if (!options.target.empty()) depends_on_setting("the target", detail::join(plain_names(options.target)));
+  // Another order is for `load_state_dict` to judge.
+  std::vector<std::string> inputs = plain_names(options.inputs);
+  std::ranges::sort(inputs);
+  if (!inputs.empty()) depends_on_setting("the choice of inputs", detail::join(inputs));
+}
+
+FileDataModule::FileDataModule(const FileDataModule& other)
+    : DataModule(other), parts_(std::make_unique<Parts>(*other.parts_)) {}
+
+FileDataModule& FileDataModule::operator=(const FileDataModule& other) {
+  if (this == &other) return *this;
+  DataModule::operator=(other);
+  *parts_ = *other.parts_;
+  return *this;
+}
+
+FileDataModule::~FileDataModule() = default;
+
+Context* FileDataModule::run() const try { return &context(); } catch (const Error&) {
+  return nullptr;
+}
+
+DataLoader<SupervisedBatch> FileDataModule::train_dataloader() {
+  detail::require(!parts_->options().train.empty(),
+                  "FileDataModule: there is no training data. Name it in data.train.");
+  return parts_->part_of_training(Stage::Fit, run());
+}
+
+DataLoaders<SupervisedBatch> FileDataModule::val_dataloader() {
+  if (parts_->options().val.empty() && context().stage() == Stage::Fit) return {};
+  return parts_->held_out(Stage::Validate, run());
+}
+
+DataLoaders<SupervisedBatch> FileDataModule::test_dataloader() { return parts_->held_out(Stage::Test, run()); }
+
+DataLoaders<SupervisedBatch> FileDataModule::predict_dataloader() {
+  detail::require(!parts_->options().predict.empty(),
+                  "FileDataModule: there is no data to predict on. Name it in data.predict.");
+  return parts_->own_file(parts_->options().predict, Stage::Predict, run());
+}
+
+FileDataModule::OutputNames FileDataModule::output_names() const {
+  return {.classes = parts_->reader.classes(), .id = parts_->options().id, .targets = parts_->options().target};
+}
+
 State FileDataModule::state_dict() const {
-  State state =
-      State::Dict{{"classes", State::of(classes_)},
-                  {"columns", State::of(columns_)},
-                  {"arrays", State::of(arrays_)},
-                  {"id", options_.id},
-                  {"target", options_.target},
-                  {"missing", options_.table.missing ? State(detail::text("{}", *options_.table.missing)) : State()}};
-  if (has_images_) state["images"] = State::of(options_.images);
+  State state = parts_->reader.state_dict();
+  state["split"] = State::of(parts_->splitter.split());
   return state;
 }
 
 void FileDataModule::load_state_dict(const State& state) {
-  const auto saved = [&]<class T>(std::string_view key, const T& otherwise) {
-    return state.find(key) && !state.at(key).is_null() ? state.at(key).as<T>() : otherwise;
-  };
-  using Names = std::vector<std::string>;
   const Stage stage = context().stage();
   const bool is_warm_start = stage == Stage::Fit && context().ckpt_path().empty();
-  const Names classes = saved("classes", Names());
-  const Names columns = saved("columns", Names());
-  Options options = given_;
-  detail::check_same_list("data.inputs", given_.inputs, columns);
-  // A run that began from other weights may have numbered the classes that it was given otherwise.
-  const auto is_known = [&](const std::string& name) { return std::ranges::count(classes, name) > 0; };
-  const bool resumes_with_known = stage == Stage::Fit && std::ranges::all_of(given_.images.classes, is_known);
-  if (!is_warm_start && !resumes_with_known)
-    detail::check_same_list("data.images.classes", given_.images.classes, classes);
-  if (state.find("images"))
-    options.images = detail::reconciled(given_.images, saved("images", ImageFolder::Options()), stage, is_warm_start);
-  if (const auto missing = detail::parse_number<double>(saved("missing", std::string()))) {
-    detail::require(
-        detail::text("{}", given_.table.missing.value_or(*missing)) == detail::text("{}", *missing),
-        "its model was trained with {} for a missing cell, and data.table.missing is {}. Leave that option out.",
-        *missing, given_.table.missing.value_or(0));
-    options.table.missing = missing;
-  }
-  if (options.target.empty()) options.target = saved("target", std::string());
-  if (options.id.empty()) options.id = saved("id", std::string());
-
-  options_ = std::move(options);
-  classes_ = classes;
-  columns_ = columns;
-  arrays_ = saved("arrays", Names());
-  has_images_ = state.find("images") != nullptr;
-  may_gain_classes_ = is_warm_start;
+  const State* const saved = state.find("split");
+  // Weights that tell of no split may have been trained on every sample.
+  parts_->splitter = {saved != nullptr && !saved->is_null() ? saved->as<detail::Split>() : detail::Split(),
+                      is_warm_start};
+  parts_->unserved.clear();
+  parts_->reader.load_state_dict(state, stage, is_warm_start);
 }
 
 }  // namespace fulgur

@@ -1,7 +1,8 @@
 // Reconciles a `FileDataModule`'s options with what the weights were trained on. The errors speak of "it".
 #pragma once
 
-#include <fulgur/supervised/file_data_module.h>
+#include <fulgur/core/context.h>
+#include <fulgur/supervised/file_data_options.h>
 
 namespace fulgur::detail {
 

@@ -6,9 +6,12 @@
 
 #include "base/messages.h"
 #include "core/features.h"
+#include "device/capabilities.h"
+#include "device/random_state.h"
 #include "distributed/access.h"
 #include "libtorch/generators.h"
 #include "models/access.h"
+#include "state/layer_modes.h"
 #include "supervised/placing.h"
 
 namespace fulgur::detail {
@@ -61,6 +64,7 @@ std::vector<std::size_t> scored_outputs(const ModelOutputs& outputs, std::size_t
 Network::Network(const SupervisedModuleOptions& options, torch::nn::Module& owner)
     : loss_(options.loss == "model" ? nullptr : &find_loss(options.loss)),
       num_classes_(options.num_classes),
+      ignore_index_(options.ignore_index),
       normalizes_(options.normalize.value_or(options.mlp.has_value())),
       model_(model_for(options)),
       mlp_(dynamic_cast<Mlp*>(&LoadedModelAccess::graph(*model_))),
@@ -80,6 +84,39 @@ const NamedLoss* Network::loss() const {
   static const NamedLoss& for_classes = find_loss("cross_entropy");
   static const NamedLoss& for_values = find_loss("mse_loss");
   return mlp_->sizes() && mlp_->sizes()->has_classes ? &for_classes : &for_values;
+}
+
+ModelNeeds Network::needs(at::Device device) const {
+  using enum ModelNeeds::Target;
+  ModelNeeds needs{
+      .prepares_tables = normalizes_,
+      .ignore_index = ignore_index_,
+      .adapts_to_classes = mlp_ != nullptr && !num_classes_,
+      .shape_of_scores = [=, this](const SupervisedBatch& batch) { return shape_of_scores(batch, device); }};
+  if (loss_ == nullptr && mlp_ != nullptr) needs.target = num_classes_ ? Classes : Either;
+  if (loss_ != nullptr && loss_->kind == OutputKind::ClassScores) needs.target = Classes;
+  if (loss_ != nullptr && loss_->kind == OutputKind::Values) needs.target = Amounts;
+  return needs;
+}
+
+// Only a run shows that for every kind of file. What makes it fail is for the first step to report.
+std::vector<std::int64_t> Network::shape_of_scores(SupervisedBatch batch, at::Device device) const try {
+  if (mlp_) return num_classes_ ? std::vector{samples_in(batch), *num_classes_} : std::vector<std::int64_t>();
+  if (normalizes_ && !batch.categories.empty() && normalization_.encoder() == nullptr)
+    batch.inputs = {at::zeros({samples_in(batch), ColumnEncoder::inputs_for(batch.categories)})};
+  const auto bring = [&](at::Tensor& tensor) {
+    tensor = tensor.to(device, tensor.dtype() == at::kDouble ? widest_type(device) : tensor.scalar_type());
+  };
+  std::ranges::for_each(batch.inputs, bring);
+  std::ranges::for_each(batch.more_targets, bring);
+  if (batch.target.defined()) bring(batch.target);
+  const at::NoGradGuard no_grad;
+  const EvalScope evaluates(*model_);
+  const IsolatedRandomState draws_nothing(device);
+  const ModelOutputs outputs = run_scaled(batch);
+  return outputs[scored_outputs(outputs, 1).front()].value().sizes().vec();
+} catch (const std::exception&) {
+  return {};
 }
 
 std::vector<at::Tensor> Network::inputs_of(const SupervisedBatch& batch) const {
@@ -202,6 +239,7 @@ Mlp::Sizes Network::sizes_for(const SupervisedBatch& batch, bool sees_all_classe
 
 void Network::Survey::add(const Survey& other) {
   statistics.add(other.statistics);
+  has_named_classes = has_named_classes || other.has_named_classes;
   if (!other.sizes) return;
   Mlp::Sizes more = *other.sizes;
   if (!sizes) sizes = more;
@@ -220,7 +258,8 @@ Network::Survey Network::survey(const TrainingSample& sample, const Group& group
     const SupervisedBatch batch = without_padding(any.as<SupervisedBatch>(), step.padding);
     own.resize(own_rank + 1);
     if (samples_in(batch) == 0) return;
-    own.back().add({statistics_of(batch), mlp_ ? std::optional(sizes_for(batch, sample.is_whole)) : std::nullopt});
+    own.back().add({statistics_of(batch), mlp_ ? std::optional(sizes_for(batch, sample.is_whole)) : std::nullopt,
+                    batch.target_is_class});
   });
   Survey all;
   for (const std::vector<Survey>& of_process : from_all(group, "going over the training data", own)) {
@@ -253,7 +292,10 @@ void Network::adapt_to(const TrainingSample& sample, Context& context) {
   learns_in_steps_ = normalizes_ && !sample.is_whole;
   const bool may_have_other_targets = mlp_ != nullptr && sample.is_whole && context.ckpt_path().empty();
   if (has_shapes() && !may_have_other_targets) return;
-  auto [statistics, sizes] = survey(sample, context.group());
+  auto [statistics, sizes, has_named_classes] = survey(sample, context.group());
+  // A class with a name keeps its score, even if this data lacks it.
+  if (has_named_classes && sizes && sizes->has_classes && mlp_->sizes() && mlp_->sizes()->has_classes)
+    sizes->outputs[0][0] = std::max(sizes->outputs[0][0], mlp_->sizes()->outputs[0][0]);
   if (sizes && mlp_->sizes() && sizes->inputs == mlp_->sizes()->inputs && *sizes != *mlp_->sizes()) {
     inform("the targets need the outputs {}, and these weights have {}. The last layer starts afresh.", sizes->outputs,
            mlp_->sizes()->outputs);

@@ -9,6 +9,7 @@
 #include "core/data_shaped.h"
 #include "models/mlp.h"
 #include "supervised/losses.h"
+#include "supervised/model_needs.h"
 #include "supervised/normalization.h"
 
 namespace fulgur::detail {
@@ -27,6 +28,9 @@ class Network final : public DataShaped {
   const Normalization& normalization() const { return normalization_; }
   /// Null for the model's own.
   const NamedLoss* loss() const;
+
+  /// For a data module, in a call on `device`. It must not outlive this.
+  ModelNeeds needs(at::Device device) const;
 
   /// The outputs, in the units of the targets.
   ModelOutputs run(const SupervisedBatch& batch) const { return in_own_units(run_scaled(batch), batch); }
@@ -54,11 +58,13 @@ class Network final : public DataShaped {
     Normalization::Statistics statistics{};
     /// For an `Mlp`, if there were samples.
     std::optional<Mlp::Sizes> sizes{};
+    bool has_named_classes = false;
 
     void add(const Survey& other);
   };
 
   std::vector<at::Tensor> inputs_of(const SupervisedBatch& batch) const;
+  std::vector<std::int64_t> shape_of_scores(SupervisedBatch batch, at::Device device) const;
   bool has_classes(const SupervisedBatch& batch) const;
   Normalization::Statistics statistics_of(const SupervisedBatch& batch) const;
   Mlp::Sizes sizes_for(const SupervisedBatch& batch, bool sees_all_classes) const;
@@ -67,6 +73,7 @@ class Network final : public DataShaped {
   /// As the options name it.
   const NamedLoss* loss_;
   std::optional<std::int64_t> num_classes_;
+  std::int64_t ignore_index_;
   bool normalizes_;
   std::shared_ptr<LoadedModel> model_;
   Mlp* mlp_ = nullptr;
