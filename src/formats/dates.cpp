@@ -26,7 +26,7 @@ std::optional<double> time_of_day(std::string_view time) {
 }  // namespace
 
 std::optional<double> days_since_1970(std::string_view date) {
-  if (date.size() < 10 || date[4] != '-' || date[7] != '-') return std::nullopt;
+  if (date.size() < 10 || (date[4] != '-' && date[4] != '/') || date[7] != date[4]) return std::nullopt;
   const auto year = parse_number<unsigned>(date.substr(0, 4));
   const auto month = parse_number<unsigned>(date.substr(5, 2));
   const auto day = parse_number<unsigned>(date.substr(8, 2));
@@ -35,12 +35,12 @@ std::optional<double> days_since_1970(std::string_view date) {
   if (!year || !whole.ok()) return std::nullopt;
   const auto days = static_cast<double>(std::chrono::sys_days(whole).time_since_epoch().count());
   if (date.size() == 10) return days;
-  if (date[10] != 'T' && date[10] != ' ') return std::nullopt;
+  if (date[10] != 'T' && date[10] != 't' && date[10] != ' ') return std::nullopt;
 
   const std::string_view rest = date.substr(11);
-  const std::string_view zone = rest.substr(std::min(rest.find_first_of("Z+-"), rest.size()));
+  const std::string_view zone = rest.substr(std::min(rest.find_first_of("Zz+-"), rest.size()));
   const std::optional<double> time = time_of_day(rest.substr(0, rest.size() - zone.size()));
-  std::string ahead(zone.empty() || zone == "Z" ? "0" : zone.substr(1));
+  std::string ahead(zone.empty() || zone == "Z" || zone == "z" ? "0" : zone.substr(1));
   if (ahead.size() == 4 && ahead.find(':') == std::string::npos) ahead.insert(2, ":");
   const std::optional<double> offset = time_of_day(ahead);
   if (!time || !offset) return std::nullopt;

@@ -6,7 +6,7 @@
 namespace fulgur::detail {
 
 /// For a date of ISO 8601 such as `2024-01-31`, perhaps with a time as in `2024-01-31T08:30:15.5+01:00`. A space may
-/// stand for the T. A time without a zone is taken as UTC.
+/// stand for the T, and slashes for the hyphens. A time without a zone is taken as UTC.
 std::optional<double> days_since_1970(std::string_view date);
 
 }  // namespace fulgur::detail

@@ -72,9 +72,10 @@ SupervisedBatch SampleReader::read_table(const std::filesystem::path& path, Stag
   columns_ = columns;
 
   samples.categories = category_counts(codes_);
-  samples.inputs = {is_coded ? read_coded(table, columns, codes_)
-                             : read_numbers(table, columns,
-                                            "A model that is trained with model.normalize true takes text and gaps.")};
+  samples.inputs = {
+      is_coded
+          ? read_coded(table, columns, codes_, /*tells_of_unknown=*/stage != Stage::Fit || is_warm_start_)
+          : read_numbers(table, columns, "A model that is trained with model.normalize true takes text and gaps.")};
   if (has_numbered) {
     classes_ = classes_of_scores(classes_, first_batch(samples, options), needs);
     read_target(table, options.target, classes_, needs, samples);

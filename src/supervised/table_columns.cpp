@@ -22,6 +22,7 @@ using ColumnKind = ColumnCode::Kind;
 /// How many rows have each value.
 using Tally = std::unordered_map<std::string, std::int64_t>;
 
+constexpr std::string_view no_break_space = "\u00A0";
 constexpr double gap = std::numeric_limits<double>::quiet_NaN();
 /// Up to so many values are all categories. Of more, only the common ones are, since a name teaches nothing.
 constexpr std::int64_t few_values = 20;
@@ -35,7 +36,11 @@ std::string value_in(std::string_view cell) {
   if (is_missing_cell(cell) && !equal_ignoring_case(cell, "none")) return {};
   // pandas writes 3.0 for 3 as soon as a column has a gap.
   if (cell.ends_with(".0") && parse_number<std::int64_t>(cell.substr(0, cell.size() - 2))) cell.remove_suffix(2);
-  return composed(cell);
+  std::string value = composed(cell);
+  for (std::size_t at = 0; (at = value.find(no_break_space, at)) != std::string::npos;)
+    value.replace(at, no_break_space.size(), " ");
+  // "MALE" is "Male", whereas "a" and "A" may well be two codes.
+  return value.size() > 2 ? lowercase(value) : value;
 }
 
 Tally tally_of(const std::vector<std::string>& cells, const std::vector<std::int64_t>& rows) {
@@ -148,7 +153,8 @@ at::Tensor read_dates(const Table& table, const std::string& column) {
   return at::tensor(days, at::kDouble);
 }
 
-at::Tensor read_categories(const Table& table, const std::string& column, const std::vector<std::string>& categories) {
+at::Tensor read_categories(const Table& table, const std::string& column, const std::vector<std::string>& categories,
+                           bool tells_of_unknown) {
   const std::vector<std::string> cells = table.strings(column);
   std::unordered_map<std::string_view, double> known;
   std::vector<double> places;
@@ -166,7 +172,7 @@ at::Tensor read_categories(const Table& table, const std::string& column, const 
     }
     places.push_back(place->second);
   }
-  if (first_unknown) {
+  if (first_unknown && tells_of_unknown) {
     inform("{}: {:?} was rare or absent in training. Such a category counts as a gap.",
            table.where(*first_unknown, column), cells[*first_unknown].substr(0, 60));
   }
@@ -184,8 +190,8 @@ std::vector<ColumnCode> learn_codes(const Table& table, const std::vector<std::s
   return codes;
 }
 
-at::Tensor read_coded(const Table& table, const std::vector<std::string>& columns,
-                      const std::vector<ColumnCode>& codes) {
+at::Tensor read_coded(const Table& table, const std::vector<std::string>& columns, const std::vector<ColumnCode>& codes,
+                      bool tells_of_unknown) {
   std::vector<std::string> numeric;
   std::vector<std::int64_t> places;
   for (std::int64_t i = 0; i < std::ssize(columns); ++i) {
@@ -202,7 +208,8 @@ at::Tensor read_coded(const Table& table, const std::vector<std::string>& column
   all.index_copy_(1, at::tensor(places, at::kLong), numbers);
   for (std::int64_t i = 0; i < std::ssize(columns); ++i) {
     if (codes[i].kind == ColumnKind::Date) all.select(1, i).copy_(read_dates(table, columns[i]));
-    if (!codes[i].categories.empty()) all.select(1, i).copy_(read_categories(table, columns[i], codes[i].categories));
+    if (!codes[i].categories.empty())
+      all.select(1, i).copy_(read_categories(table, columns[i], codes[i].categories, tells_of_unknown));
   }
   return all;
 }

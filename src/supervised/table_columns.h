@@ -27,8 +27,8 @@ std::vector<ColumnCode> learn_codes(const Table& table, const std::vector<std::s
                                     const std::vector<std::string>& categorical, const std::vector<std::int64_t>& rows);
 
 /// The doubles `[rows, columns]`. Throws for a cell that doesn't go with its column's code.
-at::Tensor read_coded(const Table& table, const std::vector<std::string>& columns,
-                      const std::vector<ColumnCode>& codes);
+at::Tensor read_coded(const Table& table, const std::vector<std::string>& columns, const std::vector<ColumnCode>& codes,
+                      bool tells_of_unknown);
 
 /// A batch's `categories`.
 std::vector<std::int64_t> category_counts(const std::vector<ColumnCode>& codes);

@@ -7,7 +7,7 @@ namespace {
 
 TEST(Dates, AreDaysSince1970) {
   EXPECT_EQ(days_since_1970("1970-01-01"), 0);
-  EXPECT_EQ(days_since_1970("1969-12-31"), -1);
+  EXPECT_EQ(days_since_1970("1969/12/31"), -1);
   EXPECT_EQ(days_since_1970("2024-02-29"), 19782);
   EXPECT_EQ(days_since_1970("1970-01-02 06:00"), 1.25);
   EXPECT_EQ(days_since_1970("1970-01-02T12:00:00.000Z"), 1.5);

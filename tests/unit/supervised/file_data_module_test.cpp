@@ -168,7 +168,7 @@ TEST_F(FileData, ReadsATableAsItWasPublished) {
     const std::string number = std::to_string(i);
     const Names cells{"Name " + number,
                       Names{"", "NA", "?", "10", "30"}[i % 5],
-                      Names{"S", "C", ""}[i % 3],
+                      Names{"Southampton", "Cherbourg", ""}[i % 3],
                       i % 2 == 0 ? "True" : "False",
                       "",
                       "1970-01-1" + std::to_string(i % 10),
@@ -186,7 +186,7 @@ TEST_F(FileData, ReadsATableAsItWasPublished) {
   EXPECT_EQ(values(batch.inputs[0][3].nan_to_num(-1)), (std::vector<double>{-1, 10, 1, 0, -1, 12, -1, 2}));
 
   // A gap is the mean, or no category, and so is a category that is new.
-  const Names later{"3+,1970-01-11,true,S,20", "3+,1970-01-11,true,S,", "3+,1970-01-11,true,,20",
+  const Names later{"3+,1970-01-11,true,Southampton,20", "3+,1970-01-11,true,SOUTHAMPTON,", "3+,1970-01-11,true,,20",
                     "3+,1970-01-11,true,Q,20"};
   const auto scores = predictions(table("children,day,alone,port,age", 4, [&](int i) { return later[i]; }, "new.csv"));
   EXPECT_TRUE(scores[0].allclose(scores[1], 1e-5, 1e-6));
