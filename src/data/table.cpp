@@ -6,7 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
-#include "formats/csv_file.h"
+#include "formats/table_file.h"
 #include "state/dtypes.h"
 
 namespace fulgur {
@@ -14,8 +14,8 @@ namespace detail {
 namespace {
 
 template <class... Numbers>
-CsvFile::Range range_among(at::ScalarType dtype, std::string_view type) {
-  const std::map<at::ScalarType, CsvFile::Range> ranges{
+TableFile::Range range_among(at::ScalarType dtype, std::string_view type) {
+  const std::map<at::ScalarType, TableFile::Range> ranges{
       {c10::CppTypeToScalarType<Numbers>::value,
        {type, static_cast<long double>(std::numeric_limits<Numbers>::lowest()),
         static_cast<long double>(std::numeric_limits<Numbers>::max())}}...};
@@ -23,13 +23,13 @@ CsvFile::Range range_among(at::ScalarType dtype, std::string_view type) {
   return ranges.at(dtype);
 }
 
-CsvFile::Range range_of(at::ScalarType dtype, std::string_view type) {
+TableFile::Range range_of(at::ScalarType dtype, std::string_view type) {
   return range_among<bool, std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t, std::uint16_t,
                      std::uint32_t, std::uint64_t, at::Half, at::BFloat16, float, double>(dtype, type);
 }
 
 template <class Number>
-at::Tensor numbers_in(const CsvFile& csv, const std::vector<std::size_t>& columns, at::ScalarType dtype) {
+at::Tensor numbers_in(const TableFile& csv, const std::vector<std::size_t>& columns, at::ScalarType dtype) {
   const std::string type = python_name(dtype);
   const at::Tensor numbers = at::empty({std::ssize(csv), std::ssize(columns)}, c10::CppTypeToScalarType<Number>::value);
   csv.read_numbers(columns, range_of(dtype, type), numbers.mutable_data_ptr<Number>());
@@ -39,17 +39,18 @@ at::Tensor numbers_in(const CsvFile& csv, const std::vector<std::size_t>& column
 }  // namespace
 }  // namespace detail
 
-struct Table::Content : detail::CsvFile {
-  using CsvFile::CsvFile;
+struct Table::Content : detail::TableFile {
+  using TableFile::TableFile;
 };
 
 Table::Table(const std::filesystem::path& path, const TableOptions& options)
-    : content_(std::make_shared<const Content>(path, detail::CsvOptions{.columns = options.columns,
-                                                                        .decimal = options.decimal,
-                                                                        .delimiter = options.delimiter,
-                                                                        .keep_blank_rows = options.keep_blank_rows,
-                                                                        .missing = options.missing,
-                                                                        .skip_lines = options.skip_lines})) {}
+    : content_(
+          std::make_shared<const Content>(path, detail::TableFileOptions{.columns = options.columns,
+                                                                         .decimal = options.decimal,
+                                                                         .delimiter = options.delimiter,
+                                                                         .keep_blank_rows = options.keep_blank_rows,
+                                                                         .missing = options.missing,
+                                                                         .skip_lines = options.skip_lines})) {}
 
 std::int64_t Table::size() const { return std::ssize(*content_); }
 

@@ -124,7 +124,7 @@ bool repeats(const Records& records, std::size_t record, const std::vector<std::
   return names.size() > 1 && std::ranges::all_of(std::views::iota(std::size_t{0}, names.size()), same);
 }
 
-void find_rows(CsvLayout& layout, const CsvOptions& options) {
+void find_rows(CsvLayout& layout, const TableFileOptions& options) {
   const Records& records = layout.records;
   require(records.size() > 0, "it is empty. Check the path{}.", options.skip_lines ? " and skip_lines" : "");
   const std::size_t header = options.skip_lines ? 0 : find_header(records);
@@ -157,7 +157,7 @@ void find_rows(CsvLayout& layout, const CsvOptions& options) {
 
 }  // namespace
 
-CsvLayout read_layout(std::string bytes, const CsvOptions& options) {
+CsvLayout read_layout(std::string bytes, const TableFileOptions& options) {
   std::string whole = as_text(std::move(bytes));
   std::string_view rest = whole;
   std::optional<char> delimiter = options.delimiter;

@@ -12,7 +12,7 @@
 namespace fulgur::detail {
 
 /// `TableOptions`, without LibTorch.
-struct CsvOptions {
+struct TableFileOptions {
   std::vector<std::string> columns{};
   std::optional<char> decimal{};
   std::optional<char> delimiter{};
@@ -34,6 +34,6 @@ struct CsvLayout {
 };
 
 /// Its errors start with the place in the file, or speak of "it".
-CsvLayout read_layout(std::string bytes, const CsvOptions& options);
+CsvLayout read_layout(std::string bytes, const TableFileOptions& options);
 
 }  // namespace fulgur::detail

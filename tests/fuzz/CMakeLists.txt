@@ -2,7 +2,7 @@
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # Each is looked for in all of src/.
   set(parsers
-      arrays config/* csv csv_file csv_layout event_file input loaded_model metrics_file npy numbers numerals
+      arrays config/* csv table_file csv_layout event_file input loaded_model metrics_file npy numbers numerals
       orientation pickle protobuf pt2_* records size_expression slurm state/* summaries zip)
   list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
   file(GLOB_RECURSE parsers CONFIGURE_DEPENDS ${parsers})

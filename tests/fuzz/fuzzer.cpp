@@ -18,9 +18,9 @@
 #include "config/command_line.h"
 #include "config/interpolation.h"
 #include "config/yaml.h"
-#include "formats/csv_file.h"
 #include "formats/dates.h"
 #include "formats/orientation.h"
+#include "formats/table_file.h"
 #include "formats/zip.h"
 #include "launch/slurm.h"
 #include "libtorch/models/size_expression.h"
@@ -112,7 +112,7 @@ void arrays(const std::string& bytes) {
 }
 
 void table(const std::string& bytes) {
-  const detail::CsvFile csv("table.csv", bytes, {});
+  const detail::TableFile csv("table.csv", bytes, {});
   std::vector<std::int64_t> whole(csv.size());
   std::vector<float> real(csv.size());
   for (const std::string& name : csv.named_columns()) {

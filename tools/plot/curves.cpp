@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/messages.h"
-#include "formats/csv_file.h"
 #include "formats/numerals.h"
+#include "formats/table_file.h"
 #include "loggers/csv.h"
 #include "loggers/event_file.h"
 #include "loggers/summaries.h"
@@ -18,8 +18,8 @@ namespace fulgur::tool {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::CsvFile;
 using detail::require;
+using detail::TableFile;
 using detail::text;
 
 constexpr std::size_t remembered_bytes = 4096;
@@ -72,7 +72,7 @@ std::string loggers_header(const std::string& bytes) {
   return std::ranges::count(cells_of(header), "step") > 0 ? header : "";
 }
 
-std::vector<double> steps_in(const CsvFile& csv, const fs::path& file) {
+std::vector<double> steps_in(const TableFile& csv, const fs::path& file) {
   require(csv.has("step"), R"({:?} has no header with a "step" column. Name a file that CSVLogger wrote.)",
           file.string());
   const std::size_t column = csv.find("step");
@@ -92,12 +92,12 @@ struct Rows {
 
 Rows rows_in(const fs::path& file, std::string bytes) {
   if (detail::trim(bytes).empty()) return {};
-  detail::CsvOptions options{.are_offered = false};
+  detail::TableFileOptions options{.are_offered = false};
   if (!loggers_header(bytes).empty()) {
     options.delimiter = ',';
     options.skip_lines = 0;
   }
-  const CsvFile csv(file, std::move(bytes), options);
+  const TableFile csv(file, std::move(bytes), options);
   const std::vector<double> steps = steps_in(csv, file);
   // Such a header's keys should still meet those of the other runs.
   const bool was_capitalised = std::ranges::count(csv.named_columns(), "step") == 0;

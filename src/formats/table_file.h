@@ -17,7 +17,7 @@ namespace fulgur::detail {
 inline constexpr std::uint64_t max_csv_bytes = 2ULL << 30U;
 
 /// The cells of a CSV file as numbers, text and classes: all of `Table` that needs no tensors.
-class CsvFile {
+class TableFile {
  public:
   /// The numbers that a type can hold.
   struct Range {
@@ -26,9 +26,10 @@ class CsvFile {
     long double highest;
   };
 
-  CsvFile(const std::filesystem::path& path, CsvOptions options) : CsvFile(path, std::nullopt, std::move(options)) {}
+  TableFile(const std::filesystem::path& path, TableFileOptions options)
+      : TableFile(path, std::nullopt, std::move(options)) {}
   /// Given the `bytes` of a file that has been read already, `path` only names it.
-  CsvFile(const std::filesystem::path& path, std::optional<std::string> bytes, CsvOptions options);
+  TableFile(const std::filesystem::path& path, std::optional<std::string> bytes, TableFileOptions options);
 
   std::size_t size() const { return layout_.rows.size(); }
   const std::vector<std::string>& named_columns() const { return named_columns_; }
@@ -72,7 +73,7 @@ class CsvFile {
   void require_utf8(std::size_t row, std::size_t column, const std::string& content) const;
 
   std::string path_;
-  CsvOptions options_;
+  TableFileOptions options_;
   CsvLayout layout_;
   std::vector<std::string> named_columns_;
   std::map<std::string, std::vector<std::size_t>> by_lower_name_;

@@ -1,4 +1,4 @@
-#include "formats/csv_file.h"
+#include "formats/table_file.h"
 
 #include <algorithm>
 #include <array>
@@ -71,7 +71,7 @@ void warn_of_lookalikes(const std::string& path, const std::vector<std::string>&
 
 }  // namespace
 
-CsvFile::CsvFile(const std::filesystem::path& path, std::optional<std::string> bytes, CsvOptions options)
+TableFile::TableFile(const std::filesystem::path& path, std::optional<std::string> bytes, TableFileOptions options)
     : path_(path.string()), options_(std::move(options)) {
   const char decimal = options_.decimal.value_or('.');
   require(decimal == '.' || decimal == ',', "Table: decimal is {:?}. Set it to '.' or ','.", decimal);
@@ -92,7 +92,7 @@ CsvFile::CsvFile(const std::filesystem::path& path, std::optional<std::string> b
   warn_of_total();
 }
 
-void CsvFile::warn_of_total() const {
+void TableFile::warn_of_total() const {
   if (size() < 2) return;
   for (const std::string_view word : {"total", "totals", "grand total", "sum", "average", "mean"}) {
     if (!equal_ignoring_case(cell(size() - 1, 0), word)) continue;
@@ -101,7 +101,7 @@ void CsvFile::warn_of_total() const {
   }
 }
 
-std::vector<std::size_t> CsvFile::columns_named(std::string_view name) const {
+std::vector<std::size_t> TableFile::columns_named(std::string_view name) const {
   const auto found = by_lower_name_.find(lowercase(composed(name)));
   if (found == by_lower_name_.end()) return {};
   std::vector<std::size_t> exact = found->second;
@@ -109,7 +109,7 @@ std::vector<std::size_t> CsvFile::columns_named(std::string_view name) const {
   return exact.empty() ? found->second : exact;
 }
 
-std::size_t CsvFile::find(std::string_view name) const {
+std::size_t TableFile::find(std::string_view name) const {
   const std::vector<std::size_t> found = columns_named(name);
   if (found.empty()) {
     std::string hint = did_you_mean(name, named_columns_);
@@ -122,16 +122,16 @@ std::size_t CsvFile::find(std::string_view name) const {
   return found[0];
 }
 
-std::string CsvFile::where(std::size_t row, std::size_t column) const {
+std::string TableFile::where(std::size_t row, std::size_t column) const {
   return text("{:?}, line {}, column {} ({:?})", path_, layout_.records.line(layout_.rows[row], column), column + 1,
               layout_.names[column]);
 }
 
-std::string_view CsvFile::cell(std::size_t row, std::size_t column) const {
+std::string_view TableFile::cell(std::size_t row, std::size_t column) const {
   return trim_cell(layout_.records.cell(layout_.rows[row], column));
 }
 
-void CsvFile::note_marks() {
+void TableFile::note_marks() {
   marks_.resize(layout_.names.size());
   std::size_t undecided = marks_.size();
   for (std::size_t row = 0; row < size() && undecided > 0; ++row) {
@@ -155,14 +155,14 @@ void CsvFile::note_marks() {
   }
 }
 
-bool CsvFile::is_numeric(std::size_t column) const {
+bool TableFile::is_numeric(std::size_t column) const {
   for (std::size_t row = 0; row < size(); ++row) {
     if (!is_numeral(cell(row, column)) && !is_missing_cell(cell(row, column))) return false;
   }
   return true;
 }
 
-char CsvFile::decimal_of(std::size_t column) const {
+char TableFile::decimal_of(std::size_t column) const {
   const Marks& marks = marks_[column];
   if (options_.decimal) return *options_.decimal;
   if (marks.shown || !marks.ambiguous_row) return marks.shown.value_or('.');
@@ -180,14 +180,14 @@ char CsvFile::decimal_of(std::size_t column) const {
 }
 
 template <class Real>
-Real CsvFile::number(std::size_t row, std::size_t column, char decimal) const {
+Real TableFile::number(std::size_t row, std::size_t column, char decimal) const {
   const std::string_view content = cell(row, column);
   if (const auto value = parse_numeral<Real>(content, decimal)) return *value;
   if (options_.missing && is_missing_cell(content)) return *options_.missing;
   refuse_number(row, column, decimal);
 }
 
-void CsvFile::refuse_number(std::size_t row, std::size_t column, char decimal) const {
+void TableFile::refuse_number(std::size_t row, std::size_t column, char decimal) const {
   const std::string_view content = cell(row, column);
   if (is_missing_cell(content)) {
     fail("{}: {}. Fill it in, or set the option missing to the number that stands for it.", where(row, column),
@@ -206,7 +206,7 @@ void CsvFile::refuse_number(std::size_t row, std::size_t column, char decimal) c
 }
 
 template <class Number>
-void CsvFile::read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const {
+void TableFile::read_numbers(std::span<const std::size_t> columns, const Range& range, Number* numbers) const {
   // A double doesn't hold every 64-bit integer.
   using Real = std::conditional_t<std::is_integral_v<Number>, long double, double>;
   const auto lowest = static_cast<Real>(range.lowest);
@@ -233,11 +233,11 @@ void CsvFile::read_numbers(std::span<const std::size_t> columns, const Range& ra
   }
 }
 
-template void CsvFile::read_numbers(std::span<const std::size_t>, const Range&, float*) const;
-template void CsvFile::read_numbers(std::span<const std::size_t>, const Range&, double*) const;
-template void CsvFile::read_numbers(std::span<const std::size_t>, const Range&, std::int64_t*) const;
+template void TableFile::read_numbers(std::span<const std::size_t>, const Range&, float*) const;
+template void TableFile::read_numbers(std::span<const std::size_t>, const Range&, double*) const;
+template void TableFile::read_numbers(std::span<const std::size_t>, const Range&, std::int64_t*) const;
 
-std::vector<std::pair<std::size_t, double>> CsvFile::sparse_numbers(std::size_t column) const {
+std::vector<std::pair<std::size_t, double>> TableFile::sparse_numbers(std::size_t column) const {
   const char decimal = decimal_of(column);
   std::vector<std::pair<std::size_t, double>> numbers;
   for (std::size_t row = 0; row < size(); ++row) {
@@ -251,7 +251,7 @@ std::vector<std::pair<std::size_t, double>> CsvFile::sparse_numbers(std::size_t 
   return numbers;
 }
 
-void CsvFile::require_filled(std::size_t column) const {
+void TableFile::require_filled(std::size_t column) const {
   for (std::size_t row = 0; row < size(); ++row) {
     if (!is_missing_cell(cell(row, column))) continue;
     fail("{}: the value is missing, and none may stand in for it here. Fill it in, or remove the row.",
@@ -259,7 +259,7 @@ void CsvFile::require_filled(std::size_t column) const {
   }
 }
 
-bool CsvFile::is_text(std::size_t column) const {
+bool TableFile::is_text(std::size_t column) const {
   std::int64_t lead_of_text = 0;
   for (std::size_t row = 0; row < size(); ++row) {
     if (!is_missing_cell(cell(row, column))) lead_of_text += is_numeral(cell(row, column)) ? -1 : 1;
@@ -267,12 +267,12 @@ bool CsvFile::is_text(std::size_t column) const {
   return lead_of_text > 0;
 }
 
-void CsvFile::require_utf8(std::size_t row, std::size_t column, const std::string& content) const {
+void TableFile::require_utf8(std::size_t row, std::size_t column, const std::string& content) const {
   if (!is_utf8(content))
     fail("{}: {} is not UTF-8. Save the file as CSV in UTF-8.", where(row, column), quoted_cell(content));
 }
 
-std::vector<std::string> CsvFile::strings(std::size_t column) const {
+std::vector<std::string> TableFile::strings(std::size_t column) const {
   std::vector<std::string> strings;
   strings.reserve(size());
   for (std::size_t row = 0; row < size(); ++row)
@@ -280,13 +280,13 @@ std::vector<std::string> CsvFile::strings(std::size_t column) const {
   return strings;
 }
 
-std::string_view CsvFile::class_cell(std::size_t row, std::size_t column) const {
+std::string_view TableFile::class_cell(std::size_t row, std::size_t column) const {
   const std::string_view content = cell(row, column);
   if (content.empty()) fail("{}: the cell is empty. Fill it in, or remove the row.", where(row, column));
   return content;
 }
 
-std::vector<std::string> CsvFile::classes(std::size_t column) const {
+std::vector<std::string> TableFile::classes(std::size_t column) const {
   std::map<std::string, std::size_t> first_rows;
   std::unordered_set<std::string_view> seen;
   for (std::size_t row = 0; row < size(); ++row) {
@@ -319,7 +319,7 @@ std::vector<std::string> CsvFile::classes(std::size_t column) const {
   return classes;
 }
 
-std::vector<std::int64_t> CsvFile::labels(std::size_t column, const std::vector<std::string>& classes) const {
+std::vector<std::int64_t> TableFile::labels(std::size_t column, const std::vector<std::string>& classes) const {
   std::unordered_map<std::string, std::int64_t> known;
   for (const std::string& name : classes)
     require(known.emplace(name, known.size()).second, "Table: the classes have {:?} twice. Remove one.", name);
