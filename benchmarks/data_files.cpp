@@ -1,8 +1,9 @@
 // Fulgur's side of data_files.py. Each mode prints one number. Usage:
 //   data_files decode FOLDER   milliseconds of processor time to decode an image
 //   data_files sample FOLDER   the same to make a normalized sample of 224 by 224 pixels
-//   data_files table FILE      seconds of processor time to make a table the training data of `fulgur fit`, for target
-//   y data_files load FILE       seconds to load a checkpoint data_files save FILE       seconds to save a copy of it
+//   data_files table FILE      seconds of processor time to make a table the training data of `fulgur fit`
+//   data_files load FILE       seconds to load a checkpoint
+//   data_files save FILE       seconds to save a copy of it
 //   data_files train FILE      the most megabytes of private memory in a shuffled epoch over the arrays x and y
 
 #include <ctime>

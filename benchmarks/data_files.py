@@ -1,6 +1,6 @@
 """Compare Fulgur's reading and writing of files with PIL, pandas and PyTorch, and train on 10 GB of arrays.
 
-Usage: data_files.py PATH_OF_DATA_FILES [images] [tables] [checkpoints] [arrays]
+Usage: data_files.py PATH_OF_DATA_FILES [images] [tables] [formats] [checkpoints] [arrays]
 """
 
 import csv
@@ -123,6 +123,24 @@ def tables(folder: Path) -> None:
         print(f"| {name} | {file.stat().st_size / 1e6:.0f} | {times} |")
 
 
+def formats(folder: Path) -> None:
+    """Fulgur's time includes loading Arrow's libraries, and pandas' doesn't."""
+    by_lines = {"orient": "records", "lines": True}
+    kinds = {
+        "csv.gz": (partial(pd.DataFrame.to_csv, index=False), pd.read_csv),
+        "jsonl": (partial(pd.DataFrame.to_json, **by_lines), partial(pd.read_json, **by_lines)),
+        "parquet": (pd.DataFrame.to_parquet, pd.read_parquet),
+    }
+    print("| Seconds for 4 numbers, a class and an id | MB | Fulgur | pandas |\n|---|---|---|---|")
+    for rows in [1000, 1_000_000]:
+        table = with_text(numbers(rows, 5))
+        for extension, (write, read) in kinds.items():
+            file = folder / f"table.{extension}"
+            write(table, file)
+            times = best_of_both(partial(fulgur, "table", file), partial(seconds_for, partial(read, file)))
+            print(f"| {rows:,} rows of .{extension} | {file.stat().st_size / 1e6:.2g} | {times} |")
+
+
 def checkpoints(folder: Path) -> None:
     """The weights have distilgpt2's shapes. Only Fulgur checks checksums, and waits until the disk has the file."""
     file = folder / "weights.pt"
@@ -146,7 +164,7 @@ def arrays(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for part in [images, tables, checkpoints, arrays]:
+    for part in [images, tables, formats, checkpoints, arrays]:
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))

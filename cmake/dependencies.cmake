@@ -75,3 +75,9 @@ fulgur_dependency(yaml-cpp::yaml-cpp PACKAGE yaml-cpp 0.7 GITHUB jbeder/yaml-cpp
 fulgur_dependency(CURL::libcurl PACKAGE CURL 7.68)
 fulgur_dependency(DNNL::dnnl PACKAGE dnnl 3.4 CONFIG)
 fulgur_dependency(JPEG::JPEG PACKAGE JPEG)
+# Asked for a version, Arrow's package would refuse all later ones.
+find_package(Parquet CONFIG QUIET)
+if(TARGET Parquet::parquet_shared AND Parquet_VERSION VERSION_GREATER_EQUAL 25)
+  add_library(Parquet::25_or_newer INTERFACE IMPORTED)
+  target_link_libraries(Parquet::25_or_newer INTERFACE Parquet::parquet_shared)
+endif()

@@ -11,6 +11,7 @@ dependencies:
   - pillow=12.3.0
   - pip=26.2.1
   - psutil=7.2.2
+  - pyarrow=25.0.0
   - python=3.13
   - pytorch=2.14.1=cpu_mkl*
   - safetensors=0.7.0

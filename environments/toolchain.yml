@@ -11,6 +11,7 @@ dependencies:
   - libdeflate=1.26
   - libhwy=1.4.0
   - libjpeg-turbo=3.2.0
+  - libparquet=25.0.0=*cpu
   - libpng=1.6.59
   - libutf8proc=2.11.0
   - nlohmann_json=3.12.0

@@ -29,6 +29,7 @@ target_link_libraries(fulgur_plain INTERFACE
                       $<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:FULGUR_LIBRARY>>>:fulgur_plugins>>)
 fulgur_plugin(curl http/plugins/curl.cpp CURL::libcurl)
 fulgur_plugin(onednn kernels/plugins/onednn.cpp DNNL::dnnl)
+fulgur_plugin(parquet formats/plugins/parquet.cpp Parquet::25_or_newer)
 fulgur_plugin(png loggers/plugins/png.cpp PNG::PNG)
 fulgur_plugin(xml storage/plugins/xml.cpp pugixml::pugixml)
 if(FULGUR_IMAGES)

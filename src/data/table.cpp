@@ -29,10 +29,11 @@ TableFile::Range range_of(at::ScalarType dtype, std::string_view type) {
 }
 
 template <class Number>
-at::Tensor numbers_in(const TableFile& csv, const std::vector<std::size_t>& columns, at::ScalarType dtype) {
+at::Tensor numbers_in(const TableFile& file, const std::vector<std::size_t>& columns, at::ScalarType dtype) {
   const std::string type = python_name(dtype);
-  const at::Tensor numbers = at::empty({std::ssize(csv), std::ssize(columns)}, c10::CppTypeToScalarType<Number>::value);
-  csv.read_numbers(columns, range_of(dtype, type), numbers.mutable_data_ptr<Number>());
+  const at::Tensor numbers =
+      at::empty({std::ssize(file), std::ssize(columns)}, c10::CppTypeToScalarType<Number>::value);
+  file.read_numbers(columns, range_of(dtype, type), numbers.mutable_data_ptr<Number>());
   return numbers.to(dtype);
 }
 
@@ -58,7 +59,9 @@ const std::vector<std::string>& Table::columns() const { return content_->named_
 
 bool Table::has(std::string_view name) const { return content_->has(name); }
 
-std::int64_t Table::position(std::string_view name) const { return static_cast<std::int64_t>(content_->find(name)); }
+std::int64_t Table::position(std::string_view name) const {
+  return static_cast<std::int64_t>(content_->position(name));
+}
 
 void Table::check_filled(std::string_view name) const { content_->require_filled(content_->find(name)); }
 
@@ -85,7 +88,7 @@ at::Tensor Table::labels(std::string_view name, const std::vector<std::string>& 
 
 std::string Table::where(std::int64_t row, std::string_view name) const {
   detail::require(row >= 0 && row < size(), "Table: there is no row {}, only {} in all.", row, size());
-  return content_->where(row, content_->find(name));
+  return content_->where(row, content_->position(name));
 }
 
 }  // namespace fulgur

@@ -1,13 +1,12 @@
 #include "formats/csv_layout.h"
 
 #include <algorithm>
-#include <cstring>
 #include <ranges>
 #include <set>
 
 #include "base/messages.h"
 #include "formats/numerals.h"
-#include "formats/unicode.h"
+#include "formats/records.h"
 
 namespace fulgur::detail {
 namespace {
@@ -15,32 +14,29 @@ namespace {
 /// So many records tell the delimiter, and the header is one of them.
 constexpr std::size_t sample_records = 50;
 
-void unify_line_ends(std::string& text) {
-  std::size_t kept = std::min(text.find('\r'), text.size());
-  for (std::size_t start = kept; start < text.size();) {
-    text[start] = '\n';
-    if (text[start + 1] == '\n') ++start;
-    const std::size_t end = std::min(text.find('\r', start), text.size());
-    std::memmove(&text[kept], &text[start], end - start);
-    kept += end - start;
-    start = end;
+struct CsvLayout final : TableCells {
+  std::size_t size() const override { return rows.size(); }
+  const std::vector<std::string>& names() const override { return header; }
+  std::string_view text_at(std::size_t row, std::size_t column) const override {
+    return records.cell(rows[row], column);
   }
-  text.resize(kept);
-}
+  std::string place(std::size_t row, std::size_t column) const override {
+    return text("line {}", records.line(rows[row], column));
+  }
+  bool has_header_line() const override { return true; }
+  /// Where the comma is the decimal mark, spreadsheets put semicolons or tabs between cells.
+  bool suggests_decimal_comma() const override { return delimiter == ';' || delimiter == '\t'; }
+  std::size_t width_with_marks(std::size_t row) const override {
+    return has_mark(records.joined_cells(rows[row])) ? std::min(header.size(), records.width(rows[row])) : 0;
+  }
 
-/// UTF-8 without a byte order mark, with "\n" at the ends of lines.
-std::string as_text(std::string bytes) {
-  require(!bytes.starts_with("PK\3\4") && !bytes.starts_with("\xD0\xCF\x11\xE0"),
-          "it is a workbook or a zip archive. Save the sheet as CSV, or unpack it.");
-  require(!bytes.starts_with("\x1F\x8B"), "it is compressed with gzip. Unpack it first.");
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) bytes = from_utf16(bytes, bytes[0] == '\xFE');
-  require(bytes.find('\0') == std::string::npos,
-          "it has zero bytes, and so is neither UTF-8 nor UTF-16 with a byte order mark. Save it as CSV in UTF-8.");
-  if (bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
-  if (bytes.ends_with('\x1A')) bytes.pop_back();  // The end of a file, to DOS and Windows' `copy`
-  unify_line_ends(bytes);
-  return bytes;
-}
+  /// Zero, if the file has a single column.
+  char delimiter = 0;
+  std::vector<std::string> header;
+  Records records;
+  /// The records that are neither titles nor the header. None has more filled cells than there are names.
+  std::vector<std::uint32_t> rows;
+};
 
 void drop_line(std::string_view& text) { text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1); }
 
@@ -128,26 +124,26 @@ void find_rows(CsvLayout& layout, const TableFileOptions& options) {
   const Records& records = layout.records;
   require(records.size() > 0, "it is empty. Check the path{}.", options.skip_lines ? " and skip_lines" : "");
   const std::size_t header = options.skip_lines ? 0 : find_header(records);
-  layout.names = names_in(records, header);
-  const bool has_header = options.columns.empty() || has_most_of(layout.names, options.columns);
-  if (!has_header) layout.names = options.columns;
-  require(!options.columns.empty() || !looks_like_data(layout.names),
+  layout.header = names_in(records, header);
+  const bool has_header = options.columns.empty() || has_most_of(layout.header, options.columns);
+  if (!has_header) layout.header = options.columns;
+  require(!options.columns.empty() || !looks_like_data(layout.header),
           "line {} has only numbers, and so is no header. Add one{}.", records.line(header),
           options.are_offered ? ", or give the names as the option columns" : "");
 
-  if (has_header && has_row_names(records, header)) layout.names.emplace(layout.names.begin());
+  if (has_header && has_row_names(records, header)) layout.header.emplace(layout.header.begin());
   layout.rows.reserve(records.size());
   for (std::size_t record = has_header ? header + 1 : 0; record < records.size(); ++record) {
     const std::size_t width = records.filled_width(record);
-    if (width > layout.names.size()) {
+    if (width > layout.header.size()) {
       fail(
           "line {}, column {}: this row has {} cells, and {} has {} names. Put quotes round a cell that holds {:?}, or "
           "{}.",
           records.line(record, width - 1), width, width,
-          has_header ? text("the header on line {}", records.line(header)) : "the option columns", layout.names.size(),
+          has_header ? text("the header on line {}", records.line(header)) : "the option columns", layout.header.size(),
           layout.delimiter, options.are_offered ? "set delimiter or skip_lines" : "remove the row");
     }
-    if (!has_header || !repeats(records, record, layout.names))
+    if (!has_header || !repeats(records, record, layout.header))
       layout.rows.push_back(static_cast<std::uint32_t>(record));
   }
   // Spreadsheets pad a table with such rows. They are data only if something can stand for their cells.
@@ -157,9 +153,8 @@ void find_rows(CsvLayout& layout, const TableFileOptions& options) {
 
 }  // namespace
 
-CsvLayout read_layout(std::string bytes, const TableFileOptions& options) {
-  std::string whole = as_text(std::move(bytes));
-  std::string_view rest = whole;
+std::unique_ptr<TableCells> read_csv(std::string content, const TableFileOptions& options) {
+  std::string_view rest = content;
   std::optional<char> delimiter = options.delimiter;
   std::int64_t skipped = 0;
   // Excel's way to state the delimiter.
@@ -169,13 +164,13 @@ CsvLayout read_layout(std::string bytes, const TableFileOptions& options) {
 
   CsvLayout layout;
   layout.delimiter = delimiter ? *delimiter : find_delimiter(rest, !options.skip_lines);
-  whole.erase(0, whole.size() - rest.size());
+  content.erase(0, content.size() - rest.size());
   layout.records = Records::in_place_of(
-      std::move(whole),
+      std::move(content),
       {.delimiter = layout.delimiter, .first_line = skipped + 1, .keeps_blank = options.keep_blank_rows});
   require(layout.records.problem().empty(), "{}", layout.records.problem());
   find_rows(layout, options);
-  return layout;
+  return std::make_unique<CsvLayout>(std::move(layout));
 }
 
 }  // namespace fulgur::detail

@@ -18,6 +18,11 @@ bool is_missing_cell(std::string_view cell);
 template <class Real>
 std::optional<Real> parse_numeral(std::string_view cell, char decimal);
 
+/// Whether it has a '.' or a ','.
+inline bool has_mark(std::string_view text) {
+  return text.find('.') != std::string_view::npos || text.find(',') != std::string_view::npos;
+}
+
 /// Whether it is a number with either decimal mark.
 bool is_numeral(std::string_view cell);
 

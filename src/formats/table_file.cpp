@@ -9,10 +9,10 @@
 #include <unordered_set>
 
 #include "base/messages.h"
-#include "config/json.h"
 #include "formats/numerals.h"
+#include "formats/records.h"
+#include "formats/table_formats.h"
 #include "formats/unicode.h"
-#include "formats/whole_file.h"
 #include "port/port.h"
 
 namespace fulgur::detail {
@@ -26,10 +26,6 @@ std::string quoted_cell(std::string_view cell) {
 std::string quoted_cells(std::vector<std::string> cells) {
   for (std::string& cell : cells) cell = quoted_cell(cell);
   return some_of(cells, 20);
-}
-
-bool has_mark(std::string_view text) {
-  return text.find('.') != std::string_view::npos || text.find(',') != std::string_view::npos;
 }
 
 /// A quick look, which spares whole numbers and most text from being parsed.
@@ -80,12 +76,12 @@ TableFile::TableFile(const std::filesystem::path& path, std::optional<std::strin
           "Table: delimiter is {:?}, which has another meaning. Set it to what stands between cells.", delimiter);
   require_at_least("Table", "skip_lines", options_.skip_lines.value_or(0), 0);
   try {
-    layout_ = read_layout(bytes ? *std::move(bytes) : read_whole_file(path, max_csv_bytes), options_);
+    cells_ = read_cells(path, std::move(bytes), options_);
   } catch (const Error& error) {
     fail("Can't read {:?}: {}", path_, error.what());
   }
-  for (std::size_t column = 0; column < layout_.names.size(); ++column) {
-    const std::string& name = layout_.names[column];
+  for (std::size_t column = 0; column < cells_->names().size(); ++column) {
+    const std::string& name = cells_->names()[column];
     if (!name.empty()) by_lower_name_[lowercase(composed(named_columns_.emplace_back(name)))].push_back(column);
   }
   note_marks();
@@ -93,7 +89,7 @@ TableFile::TableFile(const std::filesystem::path& path, std::optional<std::strin
 }
 
 void TableFile::warn_of_total() const {
-  if (size() < 2) return;
+  if (size() < 2 || cells_->type(0).numbers) return;
   for (const std::string_view word : {"total", "totals", "grand total", "sum", "average", "mean"}) {
     if (!equal_ignoring_case(cell(size() - 1, 0), word)) continue;
     warn("{}: the last row starts with {:?}. If it sums up the others, remove it.", where(size() - 1, 0),
@@ -105,15 +101,15 @@ std::vector<std::size_t> TableFile::columns_named(std::string_view name) const {
   const auto found = by_lower_name_.find(lowercase(composed(name)));
   if (found == by_lower_name_.end()) return {};
   std::vector<std::size_t> exact = found->second;
-  std::erase_if(exact, [&](std::size_t column) { return layout_.names[column] != name; });
+  std::erase_if(exact, [&](std::size_t column) { return cells_->names()[column] != name; });
   return exact.empty() ? found->second : exact;
 }
 
-std::size_t TableFile::find(std::string_view name) const {
+std::size_t TableFile::position(std::string_view name) const {
   const std::vector<std::size_t> found = columns_named(name);
   if (found.empty()) {
     std::string hint = did_you_mean(name, named_columns_);
-    if (hint.empty()) hint = " If those are not its header, set skip_lines or delimiter.";
+    if (hint.empty() && cells_->has_header_line()) hint = " If those are not its header, set skip_lines or delimiter.";
     if (!std::ranges::all_of(named_columns_, is_utf8)) hint = " Its header is not UTF-8: save it as CSV in UTF-8.";
     fail("{:?} has no column {:?}. It has {}.{}", path_, name, quoted_cells(named_columns_), hint);
   }
@@ -122,21 +118,34 @@ std::size_t TableFile::find(std::string_view name) const {
   return found[0];
 }
 
+std::size_t TableFile::find(std::string_view name) const {
+  const std::size_t column = position(name);
+  const std::string_view unreadable = cells_->type(column).unreadable;
+  require(unreadable.empty(),
+          "{:?}: the column {:?} holds {}, and a cell has to be a single number or text. Use only other columns, or "
+          "spread this one over several.",
+          path_, name, unreadable);
+  return column;
+}
+
 std::string TableFile::where(std::size_t row, std::size_t column) const {
-  return text("{:?}, line {}, column {} ({:?})", path_, layout_.records.line(layout_.rows[row], column), column + 1,
-              layout_.names[column]);
+  return text("{:?}, {}, column {} ({:?})", path_, cells_->place(row, column), column + 1, cells_->names()[column]);
 }
 
 std::string_view TableFile::cell(std::size_t row, std::size_t column) const {
-  return trim_cell(layout_.records.cell(layout_.rows[row], column));
+  return trim_cell(cells_->text_at(row, column));
 }
 
 void TableFile::note_marks() {
-  marks_.resize(layout_.names.size());
+  marks_.resize(cells_->names().size());
   std::size_t undecided = marks_.size();
+  for (std::size_t column = 0; column < marks_.size(); ++column) {
+    if (!cells_->type(column).has_point) continue;
+    marks_[column] = {.shown = '.', .is_typed = true};
+    --undecided;
+  }
   for (std::size_t row = 0; row < size() && undecided > 0; ++row) {
-    if (!has_mark(layout_.records.joined_cells(layout_.rows[row]))) continue;
-    for (std::size_t column = 0; column < std::min(marks_.size(), layout_.records.width(layout_.rows[row])); ++column) {
+    for (std::size_t column = 0, width = cells_->width_with_marks(row); column < width; ++column) {
       Marks& marks = marks_[column];
       if (marks.shown) continue;
       const std::string_view content = cell(row, column);
@@ -147,10 +156,10 @@ void TableFile::note_marks() {
       if (!marks.shown && !marks.ambiguous_row && is_numeral(content)) marks.ambiguous_row = row;
     }
   }
-  // The other columns are asked only for one that leaves it open, and a column of text has no say.
+  // The other columns are asked only for one that leaves it open, and neither text nor typed numbers have a say.
   if (std::ranges::none_of(marks_, [](const Marks& marks) { return !marks.shown && marks.ambiguous_row; })) return;
   for (std::size_t column = 0; column < marks_.size(); ++column) {
-    const std::optional<char> shown = marks_[column].shown;
+    const std::optional<char> shown = marks_[column].is_typed ? std::nullopt : marks_[column].shown;
     if (shown && marks_shown_.find(*shown) == std::string::npos && is_numeric(column)) marks_shown_ += *shown;
   }
 }
@@ -164,11 +173,10 @@ bool TableFile::is_numeric(std::size_t column) const {
 
 char TableFile::decimal_of(std::size_t column) const {
   const Marks& marks = marks_[column];
-  if (options_.decimal) return *options_.decimal;
+  if (options_.decimal && !marks.is_typed) return *options_.decimal;
   if (marks.shown || !marks.ambiguous_row) return marks.shown.value_or('.');
   const std::string_view content = cell(*marks.ambiguous_row, column);
-  // Where the comma is the decimal mark, spreadsheets put semicolons or tabs between cells.
-  const bool may_have_commas = layout_.delimiter == ';' || layout_.delimiter == '\t';
+  const bool may_have_commas = cells_->suggests_decimal_comma();
   if (marks_shown_ == "." || (marks_shown_ == "," && may_have_commas)) return marks_shown_[0];
   const char mark = content[content.find_first_of(".,")];
   if (mark == ',' && marks_shown_ == ",") return ',';
@@ -179,8 +187,14 @@ char TableFile::decimal_of(std::size_t column) const {
   return '.';
 }
 
+TableFile::Numbers TableFile::numbers_of(std::size_t column) const {
+  return {.column = column, .decimal = decimal_of(column), .stored = cells_->type(column).numbers};
+}
+
 template <class Real>
-Real TableFile::number(std::size_t row, std::size_t column, char decimal) const {
+Real TableFile::number(std::size_t row, const Numbers& numbers) const {
+  const auto& [column, decimal, stored] = numbers;
+  if (stored && !std::isnan(stored[row])) return stored[row];
   const std::string_view content = cell(row, column);
   if (const auto value = parse_numeral<Real>(content, decimal)) return *value;
   if (options_.missing && is_missing_cell(content)) return *options_.missing;
@@ -194,12 +208,12 @@ void TableFile::refuse_number(std::size_t row, std::size_t column, char decimal)
          content.empty() ? "the cell is empty" : text("{:?} is a missing value", content));
   }
   if (is_numeral(content)) {
-    const std::size_t shown_row = marks_[column].shown_row;
+    const Marks& marks = marks_[column];
+    std::string model = marks.is_typed ? "the column's numbers" : "the option decimal";
+    if (!marks.is_typed && !options_.decimal)
+      model = text("{:?} on {}", cell(marks.shown_row, column), cells_->place(marks.shown_row, column));
     fail("{}: {:?} doesn't have the decimal mark {:?} of {}. Write all numbers alike.", where(row, column), content,
-         decimal,
-         options_.decimal
-             ? "the option decimal"
-             : text("{:?} on line {}", cell(shown_row, column), layout_.records.line(layout_.rows[shown_row], column)));
+         decimal, model);
   }
   fail("{}: {} is not a number. Write it plainly, without units, or {}.", where(row, column), quoted_cell(content),
        options_.are_offered ? "read the column as labels or strings" : "empty the cell");
@@ -211,12 +225,12 @@ void TableFile::read_numbers(std::span<const std::size_t> columns, const Range& 
   using Real = std::conditional_t<std::is_integral_v<Number>, long double, double>;
   const auto lowest = static_cast<Real>(range.lowest);
   const auto highest = static_cast<Real>(range.highest);
-  std::vector<char> decimals;
-  for (const std::size_t column : columns) decimals.push_back(decimal_of(column));
+  std::vector<Numbers> sources;
+  for (const std::size_t column : columns) sources.push_back(numbers_of(column));
   port::prepare_to_fill(numbers, size() * columns.size() * sizeof(Number));
   for (std::size_t row = 0; row < size(); ++row) {
     for (std::size_t i = 0; i < columns.size(); ++i) {
-      const Real value = number<Real>(row, columns[i], decimals[i]);
+      const Real value = number<Real>(row, sources[i]);
       const bool in_range = value >= lowest && value <= highest;
       if (std::is_integral_v<Number> ? !in_range || value != std::floor(value) : !in_range && std::isfinite(value)) {
         const std::string_view content = cell(row, columns[i]);
@@ -238,12 +252,12 @@ template void TableFile::read_numbers(std::span<const std::size_t>, const Range&
 template void TableFile::read_numbers(std::span<const std::size_t>, const Range&, std::int64_t*) const;
 
 std::vector<std::pair<std::size_t, double>> TableFile::sparse_numbers(std::size_t column) const {
-  const char decimal = decimal_of(column);
+  const Numbers source = numbers_of(column);
   std::vector<std::pair<std::size_t, double>> numbers;
   for (std::size_t row = 0; row < size(); ++row) {
     const std::string_view content = cell(row, column);
     if (!is_missing_cell(content)) {
-      numbers.emplace_back(row, number<double>(row, column, decimal));
+      numbers.emplace_back(row, number<double>(row, source));
     } else if (const auto not_a_number = parse_number<double>(content)) {
       numbers.emplace_back(row, *not_a_number);
     }
@@ -252,8 +266,9 @@ std::vector<std::pair<std::size_t, double>> TableFile::sparse_numbers(std::size_
 }
 
 void TableFile::require_filled(std::size_t column) const {
+  const double* stored = cells_->type(column).numbers;
   for (std::size_t row = 0; row < size(); ++row) {
-    if (!is_missing_cell(cell(row, column))) continue;
+    if (stored ? !std::isnan(stored[row]) : !is_missing_cell(cell(row, column))) continue;
     fail("{}: the value is missing, and none may stand in for it here. Fill it in, or remove the row.",
          where(row, column));
   }
@@ -276,7 +291,7 @@ std::vector<std::string> TableFile::strings(std::size_t column) const {
   std::vector<std::string> strings;
   strings.reserve(size());
   for (std::size_t row = 0; row < size(); ++row)
-    require_utf8(row, column, strings.emplace_back(layout_.records.cell(layout_.rows[row], column)));
+    require_utf8(row, column, strings.emplace_back(cells_->text_at(row, column)));
   return strings;
 }
 
@@ -305,12 +320,13 @@ std::vector<std::string> TableFile::classes(std::size_t column) const {
     return classes;
   }
 
-  const char decimal = decimal_of(column);
+  // By their text, as in `labels`: the float 0.1 is another number than the double.
+  const Numbers source{.column = column, .decimal = decimal_of(column), .stored = nullptr};
   std::map<long double, std::string> spellings;
   for (const auto& [content, row] : first_rows) {
     if (is_missing_cell(content))
       fail("{}: {:?} is a missing value. Give the row a class, or remove it.", where(row, column), content);
-    const auto value = number<long double>(row, column, decimal);
+    const auto value = number<long double>(row, source);
     // `labels` takes classes from other files, whose decimal mark it can't know.
     spellings.try_emplace(value, has_mark(content) ? text("{}", value) : content);
   }

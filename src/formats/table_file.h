@@ -3,20 +3,18 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "formats/csv_layout.h"
+#include "formats/table_cells.h"
 
 namespace fulgur::detail {
 
-/// As UTF-8, such a file has less than the 4 GiB that `Records` can hold.
-inline constexpr std::uint64_t max_csv_bytes = 2ULL << 30U;
-
-/// The cells of a CSV file as numbers, text and classes: all of `Table` that needs no tensors.
+/// The cells of a table as numbers, text and classes: all of `Table` that needs no tensors.
 class TableFile {
  public:
   /// The numbers that a type can hold.
@@ -31,10 +29,12 @@ class TableFile {
   /// Given the `bytes` of a file that has been read already, `path` only names it.
   TableFile(const std::filesystem::path& path, std::optional<std::string> bytes, TableFileOptions options);
 
-  std::size_t size() const { return layout_.rows.size(); }
+  std::size_t size() const { return cells_->size(); }
   const std::vector<std::string>& named_columns() const { return named_columns_; }
   bool has(std::string_view name) const { return !columns_named(name).empty(); }
   /// Throws unless exactly one column has the name.
+  std::size_t position(std::string_view name) const;
+  /// The same for a column whose cells are to be read. Throws if it holds lists or the like.
   std::size_t find(std::string_view name) const;
   std::string where(std::size_t row, std::size_t column) const;
 
@@ -53,10 +53,20 @@ class TableFile {
  private:
   /// What the cells of a column show of their decimal mark.
   struct Marks {
-    std::optional<char> shown;
+    std::optional<char> shown{};
+    /// The format has fixed it, whatever the option says.
+    bool is_typed = false;
     /// The first row that shows it, and the first with a number that either mark would fit.
     std::size_t shown_row = 0;
-    std::optional<std::size_t> ambiguous_row;
+    std::optional<std::size_t> ambiguous_row{};
+  };
+
+  /// How to get the numbers of a column.
+  struct Numbers {
+    std::size_t column;
+    char decimal;
+    /// As in `TableCells::Type`.
+    const double* stored;
   };
 
   std::vector<std::size_t> columns_named(std::string_view name) const;
@@ -67,14 +77,15 @@ class TableFile {
   void warn_of_total() const;
   void note_marks();
   char decimal_of(std::size_t column) const;
+  Numbers numbers_of(std::size_t column) const;
   template <class Real>
-  Real number(std::size_t row, std::size_t column, char decimal) const;
+  Real number(std::size_t row, const Numbers& numbers) const;
   [[noreturn]] void refuse_number(std::size_t row, std::size_t column, char decimal) const;
   void require_utf8(std::size_t row, std::size_t column, const std::string& content) const;
 
   std::string path_;
   TableFileOptions options_;
-  CsvLayout layout_;
+  std::unique_ptr<const TableCells> cells_;
   std::vector<std::string> named_columns_;
   std::map<std::string, std::vector<std::size_t>> by_lower_name_;
   std::vector<Marks> marks_;

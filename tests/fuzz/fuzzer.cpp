@@ -19,6 +19,7 @@
 #include "config/interpolation.h"
 #include "config/yaml.h"
 #include "formats/dates.h"
+#include "formats/gzip.h"
 #include "formats/orientation.h"
 #include "formats/table_file.h"
 #include "formats/zip.h"
@@ -111,18 +112,23 @@ void arrays(const std::string& bytes) {
   for (const auto& [name, array] : load_arrays(file)) touch_end(name, array);
 }
 
-void table(const std::string& bytes) {
-  const detail::TableFile csv("table.csv", bytes, {});
-  std::vector<std::int64_t> whole(csv.size());
-  std::vector<float> real(csv.size());
-  for (const std::string& name : csv.named_columns()) {
-    const std::array column{csv.find(name)};
-    may_refuse([&] { csv.read_numbers(column, {"int64", INT64_MIN, INT64_MAX}, whole.data()); });
-    may_refuse([&] { csv.read_numbers(column, {"float32", -FLT_MAX, FLT_MAX}, real.data()); });
-    may_refuse([&] { std::ranges::for_each(csv.strings(column[0]), detail::days_since_1970); });
-    may_refuse([&] { csv.labels(column[0], csv.classes(column[0])); });
+void read_each_column(const detail::TableFile& file) {
+  std::vector<std::int64_t> whole(file.size());
+  std::vector<float> real(file.size());
+  for (const std::string& name : file.named_columns()) {
+    const std::array column{file.find(name)};
+    may_refuse([&] { file.read_numbers(column, {"int64", INT64_MIN, INT64_MAX}, whole.data()); });
+    may_refuse([&] { file.read_numbers(column, {"float32", -FLT_MAX, FLT_MAX}, real.data()); });
+    may_refuse([&] { std::ranges::for_each(file.strings(column[0]), detail::days_since_1970); });
+    may_refuse([&] { file.labels(column[0], file.classes(column[0])); });
   }
 }
+
+void table(const std::string& bytes) { read_each_column({"table.csv", bytes, {}}); }
+
+void json_rows(const std::string& bytes) { read_each_column({"table.jsonl", bytes, {}}); }
+
+void gzip(const std::string& bytes) { detail::gunzip(bytes, 1U << 20U); }
 
 void metrics(const std::string& bytes) {
   const fs::path file = saved("metrics.csv", bytes);
@@ -223,6 +229,8 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
                                                         {"events", events},
                                                         {"exif", exif},
                                                         {"flags", flags},
+                                                        {"gzip", gzip},
+                                                        {"json_rows", json_rows},
                                                         {"metrics", metrics},
                                                         {"model", model},
                                                         {"model_graph", model_graph},

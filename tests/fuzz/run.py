@@ -25,6 +25,8 @@ SEEDS = {
     "events": [],
     "exif": [],
     "flags": [],
+    "gzip": [],
+    "json_rows": [],
     "metrics": [f"{RUNS}/*/*/metrics.csv"],
     "model": [f"{RUNS}/*/*.pt2"],
     "model_graph": ["unit/models/files/net.pt2"],

@@ -4,6 +4,7 @@
 //   read_data images FOLDER OUT.pt OPTIONS_AS_JSON
 //   read_data table FILE
 
+#include <cmath>
 #include <iostream>
 
 #include <fulgur/data/arrays.h>
@@ -63,7 +64,7 @@ int main(int argc, char** argv) try {
   if (arguments.at(0) == "arrays") save_arrays(arguments);
   if (arguments.at(0) == "strings") print_strings(fulgur::load_strings(arguments.at(1), arguments.at(2)));
   if (arguments.at(0) == "images") save_images(arguments);
-  if (arguments.at(0) == "table") print_table(fulgur::Table(arguments.at(1)));
+  if (arguments.at(0) == "table") print_table(fulgur::Table(arguments.at(1), {.missing = NAN}));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

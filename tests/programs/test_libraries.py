@@ -12,7 +12,7 @@ LIB = BIN.parent / "lib"
 FIT = [BIN / "digits", "fit", "--trainer.accelerator=cpu", "--trainer.max_epochs=100000"]
 MLFLOW = {"class_path": "MLFlowLogger", "init_args": {"tracking_uri": "http://127.0.0.1:1"}}
 S3 = ["AWS_ENDPOINT_URL_S3=http://127.0.0.1:1", "AWS_ACCESS_KEY_ID=a", "AWS_SECRET_ACCESS_KEY=b"]
-OPTIONAL = re.compile(r"/lib(curl|ssl|jpeg|png|pugixml|fulgur_curl|fulgur_images|fulgur_png|fulgur_xml)\d*\.so")
+OPTIONAL = re.compile(r"/lib(arrow|curl|ssl|jpeg|parquet|png|pugixml|fulgur_(?:curl|images|parquet|png|xml))\d*\.so")
 
 
 class Loading(InScratchFolder):
@@ -24,7 +24,7 @@ class Loading(InScratchFolder):
         self.assertIn("/libfulgur.so", maps)
         return set(OPTIONAL.findall(maps))
 
-    def test_an_ordinary_run_loads_no_library_for_servers_or_images(self):
+    def test_an_ordinary_run_loads_no_library_for_servers_images_or_parquet(self):
         self.assertEqual(self.loaded_by(), set())
 
     @unittest.skipUnless(any(LIB.glob("libfulgur_curl.*")), "This build has no libcurl.")
@@ -62,10 +62,12 @@ class WithoutPlugins(InScratchFolder):
     def test_each_use_names_the_file_and_what_to_install(self):
         run = ROOT / "tests/release/e51b0a0/runs/images"
         images = [f"--model.path={run}/net.pt2", "--model.loss=cross_entropy", f"--data.train={run}/images"]
+        table = ["--model.mlp=[4]", "--model.loss=mse", f"--data.train={ROOT}/tests/unit/formats/files/part.parquet"]
         for command, status, plugin, library in [
             ([*FIT, "--trainer.logger", json.dumps(MLFLOW)], 2, "curl", "libcurl"),
             ([BIN / "fulgur", "inspect", "s3://runs/last.ckpt"], 1, "curl", "libcurl"),
             ([BIN / "fulgur", "fit", *images, "--trainer.kernels=libtorch"], 1, "images", "libjpeg-turbo"),
+            ([BIN / "fulgur", "fit", *table, "--trainer.kernels=libtorch"], 1, "parquet", "Apache Arrow's libparquet"),
             (FIT, 1, "onednn", "oneDNN"),
         ]:
             with self.subTest(command[1:]):

@@ -27,9 +27,10 @@ struct TableOptions {
   std::optional<std::int64_t> skip_lines{};
 };
 
-/// A CSV or TSV file, whose columns become tensors by their names. Copies are cheap and share the cells.
+/// A file of CSV, TSV, JSON Lines or Parquet, whose columns become tensors by their names. It may be gzipped, or be a
+/// folder of Parquet files. Copies are cheap and share the cells.
 ///
-/// An error about a cell gives its line and column.
+/// An error about a cell gives its line or row, and its column.
 class Table {
  public:
   explicit Table(const std::filesystem::path& path, const TableOptions& options = {});
