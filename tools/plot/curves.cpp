@@ -30,9 +30,9 @@ std::string rest_of(std::ifstream& in, const FileStamp& file) {
   std::string bytes;
   for (std::string block(1U << 16U, '\0'); in.read(block.data(), std::ssize(block)).gcount() > 0;) {
     bytes.append(block, 0, in.gcount());
-    require(std::max<std::uint64_t>(file.size, bytes.size()) <= detail::max_csv_bytes,
+    require(std::max<std::uint64_t>(file.size, bytes.size()) <= detail::max_table_bytes,
             "{:?} is larger than the limit of {} GiB. Plot a copy with fewer rows.", file.path.string(),
-            detail::max_csv_bytes >> 30U);
+            detail::max_table_bytes >> 30U);
   }
   require(!in.bad(), "can't read {:?}. Check the disk that it is on.", file.path.string());
   return bytes;
