@@ -9,6 +9,7 @@
 #include <fulgur/data/arrays.h>
 
 #include "base/messages.h"
+#include "formats/table_formats.h"
 #include "storage/storage.h"
 #include "supervised/table_columns.h"
 
@@ -35,13 +36,12 @@ std::vector<std::string> ids_of(const std::filesystem::path& path, const std::st
 }  // namespace
 
 SampleFormat format_of_samples(const std::filesystem::path& path) {
+  if (is_table_file(path)) return SampleFormat::Table;
   if (std::error_code shows_on_opening; std::filesystem::is_directory(path, shows_on_opening)) {
     const auto is_array = [](const std::filesystem::path& file) { return file.extension() == ".npy"; };
     return std::ranges::any_of(storage_of(path).list(path, 0), is_array) ? SampleFormat::Arrays : SampleFormat::Images;
   }
-  const std::string extension = lowercase(path.extension().string());
-  const bool is_table = extension == ".csv" || extension == ".tsv" || extension == ".tab" || extension == ".txt";
-  return is_table ? SampleFormat::Table : SampleFormat::Arrays;
+  return SampleFormat::Arrays;
 }
 
 SupervisedBatch array_samples(const std::filesystem::path& path, FileDataModuleOptions options, Stage stage,
