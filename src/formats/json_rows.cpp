@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <istream>
 #include <unordered_map>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -50,7 +51,12 @@ class JsonText : public std::streambuf {
     return line_;
   }
 
-  std::string_view last_read() const { return {gptr() - std::min<std::ptrdiff_t>(gptr() - eback(), 30), gptr()}; }
+  /// A little of the text on both sides of the last letter that was read.
+  std::string_view surroundings() const {
+    constexpr std::ptrdiff_t reach = 25;
+    return {gptr() - std::min(gptr() - eback(), reach),
+            std::find(gptr(), gptr() + std::min(egptr() - gptr(), reach), '\n')};
+  }
 
  private:
   char* counted_;
@@ -122,8 +128,8 @@ class RowCollector final : public nlohmann::json::json_sax_t {
 
   bool parse_error(std::size_t /*place*/, const std::string& /*token*/,
                    const nlohmann::json::exception& error) override {
-    fail("line {}: its JSON is truncated or damaged at the end of {:?}: {}. Correct or remove that row.",
-         depth_ > 0 ? lines_.back() : source_.line(), source_.last_read(), cause_in(error.what()));
+    fail("line {}: its JSON is truncated or damaged near {:?}: {}. Correct or remove that row.",
+         depth_ > 0 ? lines_.back() : source_.line(), source_.surroundings(), cause_in(error.what()));
   }
 
   TypedColumns finish() && {

@@ -5,6 +5,7 @@
 
 #include "base/messages.h"
 #include "formats/extensions.h"
+#include "formats/parquet_footer.h"
 #include "formats/whole_file.h"
 
 namespace fulgur::detail {
@@ -96,9 +97,7 @@ bool is_parquet(std::string_view bytes) {
 }
 
 TypedColumns read_parquet(std::string_view bytes) {
-  require(!bytes.ends_with("PARE"), "it is an encrypted Parquet file. Save it without encryption.");
-  require(bytes.ends_with("PAR1"),
-          "it is truncated or damaged: it lacks the end of a Parquet file. Copy or download it again.");
+  check_parquet_footer(bytes);
   TypedColumns table = plugin<ParquetPlugin>().read(bytes);
   table.place = [](std::size_t row) { return text("row {}", row + 1); };
   return table;

@@ -21,6 +21,7 @@
 #include "formats/dates.h"
 #include "formats/gzip.h"
 #include "formats/orientation.h"
+#include "formats/parquet_footer.h"
 #include "formats/table_file.h"
 #include "formats/zip.h"
 #include "launch/slurm.h"
@@ -130,6 +131,8 @@ void json_rows(const std::string& bytes) { read_each_column({"table.jsonl", byte
 
 void gzip(const std::string& bytes) { detail::gunzip(bytes, 1U << 20U); }
 
+void parquet_footer(const std::string& bytes) { detail::check_parquet_footer(bytes); }
+
 void metrics(const std::string& bytes) {
   const fs::path file = saved("metrics.csv", bytes);
   may_refuse([&] { detail::MetricsFile::reaches(file, {.rows = INT64_MAX}); });
@@ -234,6 +237,7 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
                                                         {"metrics", metrics},
                                                         {"model", model},
                                                         {"model_graph", model_graph},
+                                                        {"parquet_footer", parquet_footer},
                                                         {"python_yaml", python_yaml},
                                                         {"shard_index", shard_index},
                                                         {"sharded_metadata", sharded_metadata},

@@ -30,6 +30,7 @@ SEEDS = {
     "metrics": [f"{RUNS}/*/*/metrics.csv"],
     "model": [f"{RUNS}/*/*.pt2"],
     "model_graph": ["unit/models/files/net.pt2"],
+    "parquet_footer": ["unit/formats/files/*.parquet"],
     "python_yaml": [f"{RUNS}/table/*/hparams.yaml"],
     "shard_index": [],
     "sharded_metadata": [f"{RUNS}/sharded/*/checkpoints/*/.metadata"],

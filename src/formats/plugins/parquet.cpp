@@ -11,6 +11,7 @@
 #include <arrow/util/key_value_metadata.h>
 #include <arrow/util/uri.h>
 #include <cmath>
+#include <optional>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
 

@@ -1,5 +1,6 @@
 // tests/interop/make_table_fixtures.py has the content of the files.
 
+#include "base/input.h"
 #include "unit/formats/tables.h"
 
 namespace fulgur::test {
@@ -60,6 +61,20 @@ TEST(Parquet, APageThatFailsItsChecksumIsAnError) {
   std::string bytes = parquet_bytes("part");
   bytes[bytes.find("second")] = 'x';
   EXPECT_ERROR("damaged Parquet file", TableFile("t.parquet", bytes, {}));
+}
+
+TEST(Parquet, ColumnsMayNestOnlySoDeep) {
+  using namespace std::string_literals;
+  const auto nested = [](int groups) {
+    // In Thrift: a version; a root, groups with one child each, and a column; no rows.
+    std::string footer = "\x15\x02\x19\xFC"s + static_cast<char>(groups + 2) + "\x48\x01r\x15\x02\0"s;
+    for (int group = 0; group < groups; ++group) footer += "\x35\0\x18\x01g\x15\x02\0"s;
+    footer += "\x15\x02\x25\0\x18\x01x\0\x16\0\x19\x0C\0"s;
+    detail::append_bytes(footer, static_cast<std::uint32_t>(footer.size()));
+    return TableFile("t.parquet", "PAR1" + footer + "PAR1", {});
+  };
+  EXPECT_THAT(nested(99).named_columns(), ElementsAre("g"));
+  EXPECT_ERROR("deeper than 100 levels", nested(100));
 }
 
 TEST(Parquet, AFolderIsItsPartsInTheOrderOfTheirNames) {
