@@ -64,10 +64,10 @@ class JsonText : public std::streambuf {
 };
 
 /// The cause in one of the parser's messages, which also have its own numbers, and tokens of any length.
-std::string_view cause_in(std::string_view message) {
-  const std::size_t dash = message.find(" - ");
-  message.remove_prefix(dash == std::string_view::npos ? message.find("] ") + 2 : dash + 3);
-  return message.substr(0, std::min(message.find("; last read"), message.find(" parsing '")));
+std::string_view cause_in(std::string_view complaint) {
+  const std::size_t dash = complaint.find(" - ");
+  complaint.remove_prefix(dash == std::string_view::npos ? complaint.find("] ") + 2 : dash + 3);
+  return complaint.substr(0, std::min(complaint.find("; last read"), complaint.find(" parsing '")));
 }
 
 /// Takes the parser's events, so that no row is ever built as a tree.

@@ -1,6 +1,7 @@
 #include "formats/parquet.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "base/messages.h"
@@ -123,6 +124,8 @@ TypedColumns read_parquet_parts(const std::filesystem::path& folder, const std::
     names[table.rows] = name;
     try {
       TypedColumns part = read_parquet(read_whole_file(file, max_table_bytes));
+      // pandas stores it only in the parts whose rows it doesn't just count.
+      std::erase_if(part.columns, std::mem_fn(&TypedColumn::is_unnamed_index));
       add_partitions(part, name.parent_path());
       if (file == parts.front()) {
         table = std::move(part);

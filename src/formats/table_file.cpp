@@ -85,11 +85,12 @@ TableFile::TableFile(const std::filesystem::path& path, std::optional<std::strin
     if (!name.empty()) by_lower_name_[lowercase(composed(named_columns_.emplace_back(name)))].push_back(column);
   }
   note_marks();
+  note_marks_shown();
   warn_of_total();
 }
 
 void TableFile::warn_of_total() const {
-  if (size() < 2 || cells_->type(0).numbers) return;
+  if (size() < 2 || cells_->type(0).numbers != nullptr) return;
   for (const std::string_view word : {"total", "totals", "grand total", "sum", "average", "mean"}) {
     if (!equal_ignoring_case(cell(size() - 1, 0), word)) continue;
     warn("{}: the last row starts with {:?}. If it sums up the others, remove it.", where(size() - 1, 0),
@@ -156,6 +157,9 @@ void TableFile::note_marks() {
       if (!marks.shown && !marks.ambiguous_row && is_numeral(content)) marks.ambiguous_row = row;
     }
   }
+}
+
+void TableFile::note_marks_shown() {
   // The other columns are asked only for one that leaves it open, and neither text nor typed numbers have a say.
   if (std::ranges::none_of(marks_, [](const Marks& marks) { return !marks.shown && marks.ambiguous_row; })) return;
   for (std::size_t column = 0; column < marks_.size(); ++column) {

@@ -76,6 +76,7 @@ class TableFile {
   bool is_numeric(std::size_t column) const;
   void warn_of_total() const;
   void note_marks();
+  void note_marks_shown();
   char decimal_of(std::size_t column) const;
   Numbers numbers_of(std::size_t column) const;
   template <class Real>

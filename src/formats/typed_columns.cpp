@@ -21,16 +21,19 @@ std::string spelling_of(double number, TypedColumn::Kind kind) {
   return digits.find_first_of(".en") == std::string::npos ? digits + ".0" : digits;
 }
 
-/// What pandas and Dask call an index that has no name.
-bool is_unnamed_index(std::string_view name) {
-  return (name.starts_with("__index_level_") && name.ends_with("__")) || name == "__null_dask_index__";
+/// Growing step by step would touch twice the memory, and fresh memory is slow.
+template <class Item>
+void reserve_to_fill(std::vector<Item>& items, std::size_t count) {
+  if (items.capacity() >= count) return;
+  items.reserve(count);
+  port::prepare_to_fill(items.data(), count * sizeof(Item));
 }
 
 class TypedCells final : public TableCells {
  public:
   TypedCells(TypedColumns table, bool keeps_blank_rows) : table_(std::move(table)), spellings_(table_.columns.size()) {
     for (const TypedColumn& column : table_.columns)
-      names_.emplace_back(is_unnamed_index(column.name) ? "" : trim_cell(column.name));
+      names_.emplace_back(column.is_unnamed_index() ? "" : trim_cell(column.name));
     if (!keeps_blank_rows) drop_blank_rows();
   }
 
@@ -101,6 +104,10 @@ void require_table_fits(std::uint64_t rows, std::uint64_t columns, std::uint64_t
           max_table_bytes >> 30U);
 }
 
+bool TypedColumn::is_unnamed_index() const {
+  return (name.starts_with("__index_level_") && name.ends_with("__")) || name == "__null_dask_index__";
+}
+
 bool TypedColumn::is_empty_at(std::size_t row) const {
   return kind_ == Kind::Text ? text_at(row).empty() : std::isnan(numbers_[row]);
 }
@@ -135,16 +142,18 @@ void TypedColumn::append(const TypedColumn& rest, std::size_t expected) {
     return append(rest.spelt_out(), expected);
   }
   has_point = has_point || rest.has_point;
-  if (kind_ == Kind::Text) {
-    ends_.reserve(expected);
-    for (std::size_t row = 0; row < rest.size(); ++row) add(rest.text_at(row));
+  if (kind_ != Kind::Text) {
+    reserve_to_fill(numbers_, expected);
+    numbers_.insert(numbers_.end(), rest.numbers_.begin(), rest.numbers_.end());
     return;
   }
-  if (numbers_.capacity() < expected) {
-    numbers_.reserve(expected);
-    port::prepare_to_fill(numbers_.data(), expected * sizeof(double));
-  }
-  numbers_.insert(numbers_.end(), rest.numbers_.begin(), rest.numbers_.end());
+  require_table_fits(0, 0, letters_.size() + rest.letters_.size());
+  // The first cells are a guess at the others.
+  if (size() == 0)
+    letters_.reserve(std::min<std::size_t>(max_table_bytes, rest.letters_.size() * expected / rest.size() * 5 / 4));
+  reserve_to_fill(ends_, expected);
+  for (const std::uint32_t end : rest.ends_) ends_.push_back(static_cast<std::uint32_t>(letters_.size() + end));
+  letters_ += rest.letters_;
 }
 
 void TypedColumn::keep(std::span<const std::uint32_t> rows) {

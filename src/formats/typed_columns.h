@@ -30,10 +30,14 @@ class TypedColumn {
   TypedColumn() = default;
   /// NaN is a missing value.
   TypedColumn(Kind kind, std::vector<double> numbers) : kind_(kind), numbers_(std::move(numbers)) {}
+  /// All text, and where each cell of it ends.
+  TypedColumn(std::string_view letters, std::vector<std::uint32_t> ends) : letters_(letters), ends_(std::move(ends)) {}
 
   Kind kind() const { return kind_; }
   std::size_t size() const { return kind_ == Kind::Text ? ends_.size() : numbers_.size(); }
   std::size_t bytes_of_text() const { return letters_.size(); }
+  /// Whether it is what pandas or Dask store for an index that has no name.
+  bool is_unnamed_index() const;
   bool is_empty_at(std::size_t row) const;
   /// Empty for text.
   std::span<const double> numbers() const { return numbers_; }
@@ -45,7 +49,7 @@ class TypedColumn {
   void add(std::string_view cell);
   void pad_to(std::size_t rows) { ends_.resize(rows, static_cast<std::uint32_t>(letters_.size())); }
 
-  /// Adds the cells of `rest`. If the column will have `expected` in the end, it never has to move.
+  /// Adds the cells of `rest`. It makes room for as many as are `expected` in the end.
   void append(const TypedColumn& rest, std::size_t expected = 0);
   /// Drops all other rows than these, which ascend. The others must be empty.
   void keep(std::span<const std::uint32_t> rows);
@@ -58,7 +62,6 @@ class TypedColumn {
  private:
   Kind kind_ = Kind::Text;
   std::vector<double> numbers_;
-  /// All text, and where each cell of it ends.
   std::string letters_;
   std::vector<std::uint32_t> ends_;
 };

@@ -80,6 +80,14 @@ class TableFormats(InScratchFolder):
         frame(50).to_parquet(self.folder / "parts", partition_cols=["kind"], index=False)
         self.assert_reads_as("parts", self.as_csv(pd.read_parquet(self.folder / "parts")))
 
+    def test_parts_may_differ_in_their_index_and_types(self):
+        table = frame(30)
+        parts = [table[:10].assign(note=None), table[10:].sample(frac=1, random_state=0)]
+        (self.folder / "parts").mkdir()
+        for number, part in enumerate(parts):
+            part.to_parquet(self.folder / f"parts/{number}.parquet")
+        self.assert_reads_as("parts", self.as_csv(pd.concat(parts)))
+
     def test_json_and_gzip(self):
         table = frame(300)
         expected = self.as_csv(table)

@@ -25,7 +25,7 @@ using ArrayPointer = std::shared_ptr<arrow::Array>;
 using Kind = TypedColumn::Kind;
 using arrow::TimeUnit;
 
-/// So many of a column's values stay in the cache on their way from Arrow to the table.
+/// Arrow holds only so many of a column's values at a time.
 constexpr std::int64_t batch_rows = 1 << 14;
 
 [[noreturn]] void refuse_file(std::string_view cause) {
@@ -103,14 +103,16 @@ class Converter {
   }
 
   TypedColumn text_in(const ArrayPointer& values, std::string_view suffix = "") {
-    TypedColumn column;
-    for (const auto cell : arrow::LargeStringArray(checked(cast(values, arrow::large_utf8()))->data())) {
-      if (cell && !suffix.empty()) {
-        column.add(std::string(*cell).append(suffix));
-      } else {
-        column.add(cell.value_or(""));
-      }
+    const arrow::LargeStringArray cells(checked(cast(values, arrow::large_utf8()))->data());
+    if (cells.value_data() && cells.length() > 0 && cells.null_count() == 0 && suffix.empty()) {
+      std::vector<std::uint32_t> ends(cells.length());
+      for (std::int64_t row = 0; row < cells.length(); ++row)
+        ends[row] = static_cast<std::uint32_t>(cells.value_offset(row + 1) - cells.value_offset(0));
+      const std::string_view letters(*cells.value_data());
+      return {letters.substr(cells.value_offset(0), cells.total_values_length()), std::move(ends)};
     }
+    TypedColumn column;
+    for (const auto cell : cells) column.add(cell ? std::string(*cell).append(suffix) : "");
     return column;
   }
 
@@ -129,7 +131,8 @@ class Converter {
     for (const auto bytes : arrow::FixedSizeBinaryArray(stored->data())) {
       std::string digits;
       for (std::size_t i = 0; bytes && i < bytes->size(); ++i)
-        digits += text("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", std::uint8_t((*bytes)[i]));
+        digits +=
+            text("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", static_cast<std::uint8_t>((*bytes)[i]));
       column.add(digits);
     }
     return column;
@@ -190,7 +193,8 @@ void read_cells(parquet::arrow::ColumnReader& reader, const arrow::DataType& typ
   std::shared_ptr<arrow::ChunkedArray> batch;
   do {
     check(reader.NextBatch(is_whole ? static_cast<std::int64_t>(rows) + 1 : batch_rows, &batch));
-    check(batch->ValidateFull());
+    // Whether text is UTF-8 matters only if it is used.
+    check(arrow::is_string(type.id()) ? batch->Validate() : batch->ValidateFull());
     for (const ArrayPointer& values : batch->chunks()) column.append(converter.cells_in(values), rows);
   } while (batch->length() > 0 && column.size() <= rows);
   if (column.size() != rows) refuse_file(text("the column {} has {} of {} rows", column.name, column.size(), rows));
@@ -198,7 +202,7 @@ void read_cells(parquet::arrow::ColumnReader& reader, const arrow::DataType& typ
 
 /// pandas stores an index that counts, such as 1, 2, 3, only as a note of its start and step.
 std::optional<TypedColumn> counted_index(const Value& index, std::size_t rows) {
-  const auto part = [&]<class T>(const char* key, T) {
+  const auto part = [&]<class T>(const char* key, const T&) {
     return index.find(key) ? index.find(key)->get_if<T>() : nullptr;
   };
   const auto* name = part("name", std::string());
