@@ -21,7 +21,14 @@ IMAGES = 100
 ROUNDS = 7
 MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
-# Like Fulgur, it runs in a process of its own, which has no freed memory to use again.
+# Like Fulgur, these run in a process of their own, which has no freed memory to use again.
+PANDAS_TABLE = """
+import sys, time, pandas as pd
+readers = {"gz": pd.read_csv, "jsonl": lambda file: pd.read_json(file, lines=True), "parquet": pd.read_parquet}
+start = time.process_time()
+readers[sys.argv[1].split(".")[-1]](sys.argv[1])
+print(time.process_time() - start)
+"""
 TORCH_CHECKPOINT = """
 import sys, time, torch
 start = time.perf_counter()
@@ -124,21 +131,23 @@ def tables(folder: Path) -> None:
 
 
 def formats(folder: Path) -> None:
-    """Fulgur's time includes loading Arrow's libraries, and pandas' doesn't."""
-    by_lines = {"orient": "records", "lines": True}
-    kinds = {
-        "csv.gz": (partial(pd.DataFrame.to_csv, index=False), pd.read_csv),
-        "jsonl": (partial(pd.DataFrame.to_json, **by_lines), partial(pd.read_json, **by_lines)),
-        "parquet": (pd.DataFrame.to_parquet, pd.read_parquet),
+    writers = {
+        "csv.gz": partial(pd.DataFrame.to_csv, index=False),
+        "jsonl": partial(pd.DataFrame.to_json, orient="records", lines=True),
+        "parquet": pd.DataFrame.to_parquet,
     }
+
+    def first_read(file: Path) -> float:
+        return float(subprocess.check_output([sys.executable, "-c", PANDAS_TABLE, file]))
+
     print("| Seconds for 4 numbers, a class and an id | MB | Fulgur | pandas |\n|---|---|---|---|")
     for rows in [1000, 1_000_000]:
         table = with_text(numbers(rows, 5))
-        for extension, (write, read) in kinds.items():
+        for extension, write in writers.items():
             file = folder / f"table.{extension}"
             write(table, file)
-            times = best_of_both(partial(fulgur, "table", file), partial(seconds_for, partial(read, file)))
-            print(f"| {rows:,} rows of .{extension} | {file.stat().st_size / 1e6:.2g} | {times} |")
+            times = best_of_both(partial(fulgur, "table", file), partial(first_read, file))
+            print(f"| {rows:,} rows of .{extension} | {file.stat().st_size / 1e6:.2f} | {times} |")
 
 
 def checkpoints(folder: Path) -> None:
