@@ -10,6 +10,7 @@
 #include "models/control_flow.h"
 #include "models/mixed_types.h"
 #include "models/pt2_operands.h"
+#include "models/python_ops.h"
 
 namespace fulgur::detail {
 namespace {
@@ -120,6 +121,10 @@ void Pt2Compiler::compile_node(Node& node) {
     compile_op(node, *op);
   } else if (!target.starts_with(op_prefix)) {
     compile_number_function(node, split_last(name).second);
+  } else if (Block::Function function = python_op(name)) {
+    node.call.function = std::move(function);
+    for (const Pt2Json& input : node.json["inputs"].items())
+      node.call.arguments.push_back(OperandReader{node.block, placement_}.read(input["arg"]));
   }
   if (!node.call.function) unknown_ops_.insert(name);
 }
