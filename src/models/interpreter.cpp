@@ -33,11 +33,12 @@ Block::Operand Block::read(const std::string& name) {
   const auto found = slots_.find(name);
   require(found != slots_.end(), "its program uses {:?} before computing it. Export it again.", name);
   last_uses_[found->second] = instructions_.size();
+  next_reads_.push_back(found->second);
   return [slot = found->second](const Frame& frame) { return frame.slots[slot]; };
 }
 
 void Block::add_call(Call call) {
-  Instruction instruction{std::move(call)};
+  Instruction instruction{std::move(call), std::exchange(next_reads_, {})};
   for (const std::string& name : instruction.call.results)
     instruction.results.push_back(name.empty() ? std::nullopt : std::optional(add_slot(name)));
   instructions_.push_back(std::move(instruction));
@@ -48,6 +49,25 @@ void Block::set_outputs(std::vector<Operand> outputs) {
   for (std::size_t slot = 0; slot < last_uses_.size(); ++slot) {
     if (last_uses_[slot] < instructions_.size()) instructions_[last_uses_[slot]].released.push_back(slot);
   }
+}
+
+bool Block::lacks_arguments(const Instruction& instruction, std::vector<bool>& is_lacking) {
+  if (std::ranges::none_of(instruction.reads, [&](std::size_t slot) -> bool { return is_lacking[slot]; })) return false;
+  for (const std::optional<std::size_t>& slot : instruction.results) {
+    if (slot) is_lacking[*slot] = true;
+  }
+  return true;
+}
+
+bool Block::can_do_without(const std::string& input, const std::vector<std::string>& values) const {
+  std::vector<bool> is_lacking(last_uses_.size());
+  is_lacking[slots_.at(input)] = true;
+  for (const Instruction& instruction : instructions_) {
+    // Any other value may be a view of what it would have written to.
+    if (lacks_arguments(instruction, is_lacking) && instruction.call.writes && !is_lacking[instruction.reads.front()])
+      return false;
+  }
+  return std::ranges::none_of(values, [&](const std::string& name) -> bool { return is_lacking[slots_.at(name)]; });
 }
 
 void Block::execute(const Instruction& instruction, Frame& frame) {
@@ -63,7 +83,6 @@ void Block::execute(const Instruction& instruction, Frame& frame) {
     if (const auto slot = instruction.results[i]) frame.slots[*slot] = std::move(stack[i]);
   }
   stack.clear();
-  for (const std::size_t slot : instruction.released) frame.slots[slot] = {};
 }
 
 Block::Stack Block::run(Stack inputs) const {
@@ -71,13 +90,20 @@ Block::Stack Block::run(Stack inputs) const {
           inputs.size(), input_count_);
   Frame frame{.slots = std::move(inputs), .arguments = {}};
   frame.slots.resize(last_uses_.size());
+  std::vector<bool> is_lacking;
+  for (std::size_t slot = 0; slot < input_count_; ++slot) {
+    if (!frame.slots[slot].isTensor() || frame.slots[slot].toTensor().defined()) continue;
+    is_lacking.resize(frame.slots.size());
+    is_lacking[slot] = true;
+  }
   for (const Instruction& instruction : instructions_) {
     try {
-      execute(instruction, frame);
+      if (is_lacking.empty() || !lacks_arguments(instruction, is_lacking)) execute(instruction, frame);
     } catch (c10::Error& error) {
       error.add_context(text("in {}", instruction.call.place));
       throw;
     }
+    for (const std::size_t slot : instruction.released) frame.slots[slot] = {};
   }
   Stack results;
   for (const Operand& output : outputs_) results.push_back(output(frame));

@@ -33,6 +33,8 @@ class Block {
     std::vector<std::string> results{};
     /// What errors add, so that the place in the model can be found.
     std::string place{};
+    /// Whether it changes its first argument.
+    bool writes = false;
   };
 
   /// These build the block, in the order in which it runs.
@@ -43,17 +45,23 @@ class Block {
   void set_outputs(std::vector<Operand> outputs);
 
   std::size_t output_count() const { return outputs_.size(); }
+  /// Whether the `values` of these names can be computed without that `input`.
+  bool can_do_without(const std::string& input, const std::vector<std::string>& values) const;
+  /// The calls that need an input which is an undefined tensor are left out, and their results are None.
   Stack run(Stack inputs) const;
 
  private:
   struct Instruction {
     Call call;
+    std::vector<std::size_t> reads{};
     std::vector<std::optional<std::size_t>> results{};
     /// The slots that nothing later reads. Freeing them keeps memory as low as Python's.
     std::vector<std::size_t> released{};
   };
 
   std::size_t add_slot(const std::string& name);
+  /// Whether `instruction` reads a slot that `is_lacking`. Its results are then lacking too.
+  static bool lacks_arguments(const Instruction& instruction, std::vector<bool>& is_lacking);
   static void execute(const Instruction& instruction, Frame& frame);
 
   std::size_t input_count_ = 0;
@@ -62,6 +70,8 @@ class Block {
   std::unordered_map<std::string, std::size_t> slots_;
   /// For each slot, the index of the last instruction that needs it.
   std::vector<std::size_t> last_uses_;
+  /// The slots that the next call reads.
+  std::vector<std::size_t> next_reads_;
 };
 
 /// `values` with each list replaced by its items.

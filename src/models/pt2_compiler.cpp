@@ -177,6 +177,7 @@ void Pt2Compiler::compile_op(Node& node, const c10::OperatorHandle& op) {
     };
   }
   if (schema.name() == "aten::_assert_scalar") node.call.function = check_assertion;
+  node.call.writes = schema.is_mutable();
   modes_.add_op(schema, node.layer_name);
   add_to_structure(node, schema);
   if (const std::string buffer = buffer_in(node.argument("self")); !buffer.empty() && returns_view(schema)) {

@@ -112,6 +112,7 @@ class Pt2Graph final : public ModelGraph {
     }
     add_destinations(module, layers, modes);
     inputs_ = std::make_unique<Pt2Inputs>(archive.program(), input_names);
+    make_labels_optional(module["graph"]);
     for (const std::string& guard : inputs_->unchecked())
       warn("load_model: the file holds only for inputs with {}. Fulgur can't check that, so see to it yourself.",
            guard);
@@ -214,6 +215,22 @@ class Pt2Graph final : public ModelGraph {
       if (kind != "user_input_mutation" && !is_norm_statistic(name, layers)) modes.add_write(name);
     }
     require(destinations_.size() == block_.output_count(), "its program and its signature differ. Export it again.");
+  }
+
+  /// An input from which only single numbers are computed, as losses are from labels, may be left out with those.
+  void make_labels_optional(const Pt2Json& graph) {
+    const std::vector<std::string> results = value_names(graph["outputs"].items());
+    std::vector<std::string> needed;
+    bool has_scores = false;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (!graph["tensor_values"].has(results[i])) continue;
+      const bool is_number = graph["tensor_values"][results[i]]["sizes"].items().empty();
+      if (!is_number || destinations_.at(i).mutated) needed.push_back(results[i]);
+      has_scores = has_scores || (!is_number && !destinations_.at(i).mutated);
+    }
+    for (std::size_t place = 0; has_scores && place < input_names.size(); ++place) {
+      if (block_.can_do_without(input_names[place], needed)) inputs_->make_optional(place);
+    }
   }
 
   ModelPlacement placement_;

@@ -79,6 +79,7 @@ void Pt2Inputs::check_shapes(const std::vector<at::Tensor>& given) const {
   SizeExpression::Variables known;
   for (std::size_t i = 0; i < given.size(); ++i) {
     const Expected& input = expected_[i];
+    if (!given[i].defined()) continue;
     require(given[i].dim() == std::ssize(input.sizes),
             "LoadedModel: the input {:?} has the shape {}, and had {} dimensions at the export. Reshape it.",
             input.name, given[i].sizes(), input.sizes.size());
@@ -93,7 +94,9 @@ void Pt2Inputs::check_shapes(const std::vector<at::Tensor>& given) const {
     }
   }
   for (const auto& [source, guard] : guards_) {
-    if (guard.evaluate(known).toScalar().toBool()) continue;
+    const bool has_sizes =
+        std::ranges::all_of(guard.variables, [&](const std::string& one) { return known.contains(one); });
+    if (!has_sizes || guard.evaluate(known).toScalar().toBool()) continue;
     std::vector<std::string> sizes;
     sizes.reserve(guard.variables.size());
     for (const std::string& variable : guard.variables) sizes.push_back(text("{} is {}", variable, known.at(variable)));
@@ -109,6 +112,11 @@ std::vector<at::Tensor> Pt2Inputs::accept(const std::vector<at::Tensor>& given, 
   std::vector<at::DimVector> shapes;
   for (std::size_t i = 0; i < given.size(); ++i) {
     const Expected& input = expected_[i];
+    if (input.is_optional && !given[i].defined()) {
+      converted.emplace_back();
+      shapes.push_back({-1});
+      continue;
+    }
     require(given[i].defined(), "LoadedModel: the input {:?} is missing. Pass all that the export had.", input.name);
     const at::ScalarType narrow = placement.dtype(input.dtype);
     const at::ScalarType dtype = given[i].scalar_type() == narrow ? narrow : placement.wide_dtype(input.dtype);

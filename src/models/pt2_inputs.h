@@ -17,6 +17,9 @@ class Pt2Inputs {
  public:
   Pt2Inputs(const Pt2Json& program, const std::vector<std::string>& names);
 
+  /// The input at `place` may be undefined from now on.
+  void make_optional(std::size_t place) { expected_.at(place).is_optional = true; }
+
   /// Throws unless `given` fit. Returns them in the types that the program expects.
   std::vector<at::Tensor> accept(const std::vector<at::Tensor>& given, const ModelPlacement& placement);
 
@@ -35,6 +38,7 @@ class Pt2Inputs {
     std::string name;
     at::ScalarType dtype;
     std::vector<Size> sizes;
+    bool is_optional = false;
   };
 
   struct Range {
