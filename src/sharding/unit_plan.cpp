@@ -8,6 +8,7 @@
 #include <torch/nn/modules/container/sequential.h>
 
 #include "base/messages.h"
+#include "base/name_pattern.h"
 #include "device/kinds.h"
 #include "state/deferred.h"
 
@@ -21,12 +22,6 @@ bool has_container(const nn::Module& module) {
   return module.as<nn::Sequential>() != nullptr || module.as<nn::ModuleList>() != nullptr ||
          module.as<nn::ModuleDict>() != nullptr || module.named_children().contains("0") ||
          std::ranges::any_of(module.children(), [](const auto& child) { return has_container(*child); });
-}
-
-bool matches(std::string_view name, std::string_view pattern) {
-  return std::ranges::equal(split(name, '.'), split(pattern, '.'), [](std::string_view part, std::string_view wanted) {
-    return wanted == "*" || part == wanted;
-  });
 }
 
 class UnitPlanner {
@@ -54,7 +49,7 @@ class UnitPlanner {
 
  private:
   bool is_named(const std::string& name) {
-    const auto fits = [&](const std::string& pattern) { return matches(name, pattern); };
+    const auto fits = [&](const std::string& pattern) { return picked_by(pattern, name) == name; };
     std::erase_if(unmatched_, fits);
     return std::ranges::any_of(patterns_, fits);
   }
@@ -77,6 +72,7 @@ class UnitPlanner {
 }  // namespace
 
 std::vector<PlannedUnit> plan_units(const nn::Module& module, const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) check_ranges("Trainer: sharding_units", pattern);
   UnitPlanner planner(patterns);
   planner.visit(module, "", "", /*parent_has_container=*/false);
   return planner.finish();
