@@ -47,9 +47,11 @@
 #include <fulgur/models/loaded_model.h>
 #include <fulgur/optim/adapter.h>
 #include <fulgur/optim/clip.h>
+#include <fulgur/optim/grouped.h>
 #include <fulgur/optim/optimizers.h>
 #include <fulgur/optim/polynomial_lr.h>
 #include <fulgur/optim/schedulers.h>
+#include <fulgur/optim/warmup_decay_lr.h>
 #include <fulgur/state/files.h>
 #include <fulgur/state/state_dict.h>
 #include <fulgur/supervised/file_data_module.h>

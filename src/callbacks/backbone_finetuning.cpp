@@ -8,6 +8,7 @@
 #include "core/monitor.h"
 #include "distributed/replica.h"
 #include "libtorch/tensors.h"
+#include "optim/access.h"
 #include "optim/gradients.h"
 
 namespace fulgur {
@@ -49,6 +50,22 @@ std::unordered_set<const void*> optimized(const Context& context) {
   return found;
 }
 
+/// Out of the first group, if the optimizer lets go of them.
+void take_out(optim::Optimizer& optimizer, const detail::NamedTensors& parameters) {
+  std::unordered_set<const void*> unwanted;
+  for (const auto& [name, parameter] : parameters) unwanted.insert(detail::identity_of(parameter));
+  const std::vector<at::Tensor>& own = optimizer.param_groups().front().params;
+  for (std::size_t index = own.size(); index-- > 0;) {
+    if (unwanted.contains(detail::identity_of(own[index]))) detail::OptimizerAccess::remove_param(optimizer, index);
+  }
+}
+
+/// The first group's rate, or where a warm-up starts from 0, the one that it rises to.
+double head_lr_of(const optim::Optimizer& optimizer) {
+  const Scalars& noted = optimizer.param_groups().front().scheduling;
+  return optimizer.lr(0) == 0 && noted.contains("initial_lr") ? noted.at("initial_lr") : optimizer.lr(0);
+}
+
 }  // namespace
 
 BackboneFinetuning::BackboneFinetuning(Options options) : options_(std::move(options)) {
@@ -74,8 +91,10 @@ void BackboneFinetuning::on_optimizers_configured(Context& context, const Event&
   detail::require(!context.optimization().optimizers().empty(),
                   "{}: there is no optimizer to add the backbone to. Return one from configure_optimizers.",
                   backbone_finetuning);
+  const detail::NamedTensors frozen = main_parameters(submodule(context, options_.backbone));
+  take_out(context.optimizer(), frozen);
   const std::unordered_set<const void*> taken = optimized(context);
-  for (const auto& [name, parameter] : main_parameters(submodule(context, options_.backbone))) {
+  for (const auto& [name, parameter] : frozen) {
     detail::require(!taken.contains(detail::identity_of(parameter)),
                     "{}: an optimizer has {}.{} already, so that can't get a learning rate of its own. In "
                     "configure_optimizers, pass only the parameters whose requires_grad() is true.",
@@ -87,7 +106,7 @@ void BackboneFinetuning::on_optimizers_configured(Context& context, const Event&
 void BackboneFinetuning::on_train_epoch_start(Context& context, const Event&) {
   if (context.current_epoch() < options_.unfreeze_backbone_at_epoch) return;
   optim::Optimizer& optimizer = context.optimizer();
-  const double head_lr = optimizer.lr(0);
+  const double head_lr = lr_ ? optimizer.lr(0) : head_lr_of(optimizer);
   if (lr_) {
     *lr_ *= options_.lr_factor;
     if (options_.should_align) lr_ = std::min(*lr_, head_lr);

@@ -24,6 +24,10 @@ struct OptimizerAccess {
   static optim::ParamGroup& group(optim::Optimizer& optimizer, std::size_t index) { return optimizer.groups_[index]; }
 
   static bool searches_line(const optim::Optimizer& optimizer) { return optimizer.searches_line(); }
+  static bool set_weight_decay(optim::Optimizer& optimizer, std::size_t group, double weight_decay) {
+    return optimizer.set_weight_decay(group, weight_decay);
+  }
+  static bool remove_param(optim::Optimizer& optimizer, std::size_t index) { return optimizer.remove_param(index); }
 
   /// Expires with `optimizer`, whoever owns that.
   static std::weak_ptr<optim::Optimizer> weak_pointer(optim::Optimizer& optimizer);
@@ -40,6 +44,8 @@ struct SchedulerAccess {
 
   static bool can_replay(const Scheduler& scheduler) { return scheduler.can_replay(); }
   static void follow(Scheduler& scheduler, Mode direction) { scheduler.follow(direction); }
+  static std::string_view missing_length(const Scheduler& scheduler) { return scheduler.missing_length(); }
+  static void give_length(Scheduler& scheduler, std::int64_t steps) { scheduler.give_length(steps); }
   static std::int64_t steps(const Scheduler& scheduler) { return scheduler.steps_; }
   static double replay(const Scheduler& scheduler, std::size_t group, double base_lr, std::int64_t step) {
     return scheduler.replay(group, base_lr, step);

@@ -27,6 +27,9 @@ void Scheduler::step(std::optional<double> metric) {
   if (!optimizer)
     detail::fail("{}: its optimizer is gone. Step it while the Trainer or the optimizer's other owner lives.", name());
   if (needs_metric() && !metric) detail::fail("{}: needs the monitored value. Pass it to step().", name());
+  if (!missing_length().empty())
+    detail::fail("{}: {} is not set. Give a number, or return the scheduler from configure_optimizers.", name(),
+                 missing_length());
   check(*optimizer);  // It may have gained groups.
   if (metric) observe(*metric);
   ++steps_;
@@ -68,6 +71,11 @@ double Scheduler::replay(std::size_t group, double base_lr, std::int64_t step) c
     return direct;
   for (tick.step = first; tick.step <= step; ++tick.step) tick.lr = lr_at(tick);
   return tick.lr;
+}
+
+void Scheduler::give_length(std::int64_t steps) {
+  set_length(steps);
+  apply(*optimizer_->lock());
 }
 
 void Scheduler::apply(Optimizer& optimizer) {

@@ -76,11 +76,11 @@ void LambdaLR::save_extra_state(State& state, std::int64_t) const {
 double LambdaLR::lr_at(const Tick& tick) const { return tick.base_lr * options_.lr_lambda[tick.group](tick.step); }
 
 CosineAnnealingLR::CosineAnnealingLR(Options options) : options_(options) {
-  require_at_least("CosineAnnealingLR", "T_max", options.T_max, 1);
+  require_at_least("CosineAnnealingLR", "T_max", options.T_max, 0);
 }
 
 double CosineAnnealingLR::lr_at(const Tick& tick) const {
-  if (tick.step == 0) return tick.lr;
+  if (tick.step == 0 || options_.T_max == 0) return tick.lr;
   const auto height = [&](std::int64_t step) { return half_cosine(real(step), real(options_.T_max)); };
   // Each step scales the one before, except at the bottom of the wave, where there is nothing to scale.
   const bool leaves_bottom = (tick.step - 1) % (2 * options_.T_max) == options_.T_max;
@@ -114,9 +114,10 @@ OneCycleLR::OneCycleLR(Options options) : options_(std::move(options)) {
   if (!options_.total_steps && options_.epochs && options_.steps_per_epoch) {
     options_.total_steps = *options_.epochs * *options_.steps_per_epoch;
   }
-  require(options_.total_steps.has_value(),
-          "OneCycleLR: total_steps is not set. Give a number, or set max_steps so that the Trainer can estimate it.");
-  require_at_least("OneCycleLR", "total_steps", *options_.total_steps, 1);
+  require(
+      options_.total_steps || (!options_.epochs && !options_.steps_per_epoch),
+      "OneCycleLR: only one of epochs and steps_per_epoch is set. Give both, or neither for the length of the run.");
+  require_at_least("OneCycleLR", "total_steps", options_.total_steps.value_or(1), 1);
   require(options_.pct_start >= 0 && options_.pct_start <= 1, "OneCycleLR: pct_start is {}. Set it between 0 and 1.",
           options_.pct_start);
   require(options_.div_factor > 0 && options_.final_div_factor > 0,
@@ -125,7 +126,7 @@ OneCycleLR::OneCycleLR(Options options) : options_(std::move(options)) {
 }
 
 void OneCycleLR::check(const Optimizer& optimizer) const {
-  check_groups("OneCycleLR: max_lr", options_.max_lr, optimizer);
+  if (options_.max_lr.size() > 0) check_groups("OneCycleLR: max_lr", options_.max_lr, optimizer);
   check_groups("OneCycleLR: base_momentum", options_.base_momentum, optimizer);
   check_groups("OneCycleLR: max_momentum", options_.max_momentum, optimizer);
   if (options_.cycle_momentum && !optimizer.momentum(0)) {
@@ -135,19 +136,20 @@ void OneCycleLR::check(const Optimizer& optimizer) const {
 
 // PyTorch's OneCycleLR reads these from the optimizer's state when it resumes.
 Scalars OneCycleLR::notes(std::size_t group) const {
+  Scalars noted{{"base_momentum", options_.base_momentum[group]}, {"max_momentum", options_.max_momentum[group]}};
+  if (options_.max_lr.size() == 0) return noted;
   const double first = options_.max_lr[group] / options_.div_factor;
-  return {{"initial_lr", first},
-          {"max_lr", options_.max_lr[group]},
-          {"min_lr", first / options_.final_div_factor},
-          {"base_momentum", options_.base_momentum[group]},
-          {"max_momentum", options_.max_momentum[group]}};
+  noted.insert(
+      {{"initial_lr", first}, {"max_lr", options_.max_lr[group]}, {"min_lr", first / options_.final_div_factor}});
+  return noted;
 }
 
 double OneCycleLR::lr_at(const Tick& tick) const {
-  require(tick.step <= *options_.total_steps,
+  const std::int64_t total = options_.total_steps.value_or(unknown_length);
+  require(tick.step <= total,
           "OneCycleLR: was stepped {} times, but total_steps is {}. Raise total_steps, or train for fewer steps.",
-          tick.step, *options_.total_steps);
-  const double peak = options_.max_lr[tick.group];
+          tick.step, total);
+  const double peak = options_.max_lr.size() == 0 ? tick.base_lr : options_.max_lr[tick.group];
   const double first = peak / options_.div_factor;
   return along_cycle(tick.step, first, peak, first / options_.final_div_factor);
 }
@@ -166,7 +168,7 @@ double OneCycleLR::along_cycle(std::int64_t step, double first, double turn, dou
     return options_.anneal_strategy == AnnealStrategy::Cos ? to + (from - to) * half_cosine(done, end - start)
                                                            : from + (to - from) * done / (end - start);
   };
-  const double total = real(*options_.total_steps);
+  const double total = real(options_.total_steps.value_or(unknown_length));
   const double top = options_.pct_start * total - 1;
   if (real(step) <= top) return between(0, first, top, turn);
   if (!options_.three_phase) return between(top, turn, total - 1, last);
@@ -182,6 +184,18 @@ SequentialLR::SequentialLR(Options options) : options_(std::move(options)) {
     require(scheduler && !scheduler->needs_metric(),
             "SequentialLR: one of the schedulers is null or needs a metric. Add that one with add_scheduler instead.");
   }
+  for (std::size_t i = 0; i < options_.milestones.size(); ++i) {
+    const std::int64_t span = options_.milestones[i] - (i == 0 ? 0 : options_.milestones[i - 1]);
+    Scheduler& scheduler = *options_.schedulers[i];
+    if (!scheduler.missing_length().empty()) scheduler.set_length(std::max<std::int64_t>(span, 1));
+  }
+}
+
+std::string_view SequentialLR::missing_length() const { return options_.schedulers.back()->missing_length(); }
+
+void SequentialLR::set_length(std::int64_t steps) {
+  const std::int64_t start = options_.milestones.empty() ? 0 : options_.milestones.back();
+  options_.schedulers.back()->set_length(std::max<std::int64_t>(steps - start, 1));
 }
 
 bool SequentialLR::can_replay() const {

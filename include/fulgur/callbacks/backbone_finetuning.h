@@ -28,8 +28,8 @@ struct BackboneFinetuningOptions {
   bool verbose = false;
 };
 
-/// Freezes a submodule before `configure_optimizers`, which must leave out the parameters that need no gradient. Later
-/// it unfreezes them into a new parameter group of the first optimizer.
+/// Freezes a submodule before `configure_optimizers`, and later unfreezes it into a new parameter group of the first
+/// optimizer. Until then its parameters are taken out of that optimizer's first group. No other may have them.
 class BackboneFinetuning : public Callback {
  public:
   using Options = BackboneFinetuningOptions;

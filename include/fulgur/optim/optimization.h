@@ -19,7 +19,8 @@ namespace fulgur {
 struct ScheduleOptions {
   /// Step on every Nth epoch, or every Nth batch of an epoch.
   std::int64_t frequency = 1;
-  /// Whether to step after each optimizer step or each epoch. Unset, it is step for `OneCycleLR`, and otherwise epoch.
+  /// Whether to step after each optimizer step or each epoch. Unset, it is step for `OneCycleLR` and
+  /// `WarmupDecayLR`, and otherwise epoch.
   std::optional<Interval> interval{};
   /// The logged key that `ReduceLROnPlateau` watches. That is stepped after validation.
   std::string monitor{};

@@ -90,6 +90,10 @@ class Optimizer : public Stateful {
   /// Whether it decides by the closure's loss how often to call it, as LBFGS does.
   virtual bool searches_line() const { return false; }
 
+  /// These return whether it can. The second takes a parameter out of the first group, with its state.
+  virtual bool set_weight_decay(std::size_t /*group*/, double /*weight_decay*/) { return false; }
+  virtual bool remove_param(std::size_t /*index*/) { return false; }
+
   /// By group and parameter.
   using States = std::vector<std::vector<ParamState>>;
 
@@ -190,6 +194,18 @@ class BasicOptimizer : public Optimizer {
     } else {
       return nullptr;
     }
+  }
+
+  bool set_weight_decay([[maybe_unused]] std::size_t group, [[maybe_unused]] double weight_decay) final {
+    constexpr bool has_it = requires(Options own) { own.weight_decay = 0.0; };
+    if constexpr (has_it) options(group).weight_decay = static_cast<decltype(Options::weight_decay)>(weight_decay);
+    return has_it;
+  }
+
+  bool remove_param(std::size_t index) final {
+    groups_.front().params.erase(groups_.front().params.begin() + static_cast<std::ptrdiff_t>(index));
+    state_.front().erase(state_.front().begin() + static_cast<std::ptrdiff_t>(index));
+    return true;
   }
 
   void minimize(const Closure& closure) final {

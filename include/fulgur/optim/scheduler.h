@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -49,6 +50,14 @@ class Scheduler : public Stateful {
   void load_state_dict(const State& state) final;
 
  protected:
+  /// Stands in for a length that the run has yet to give.
+  static constexpr std::int64_t unknown_length = 1'000'000;
+
+  /// For a schedule that spans the run: the name of the option with its length, for as long as that is unset. `fit`
+  /// then calls `set_length`, and asks for the rates of step 0 again.
+  virtual std::string_view missing_length() const { return {}; }
+  virtual void set_length(std::int64_t /*steps*/) {}
+
   /// Override both if `lr_at` depends on more than its `Tick`.
   virtual void save_extra_state(State& /*state*/, std::int64_t /*step*/) const {}
   virtual void load_extra_state(const State& /*state*/) {}
@@ -76,6 +85,7 @@ class Scheduler : public Stateful {
   virtual bool can_replay() const;
   /// The rate at `step` if nothing else ever changed it.
   double replay(std::size_t group, double base_lr, std::int64_t step) const;
+  void give_length(std::int64_t steps);
   void apply(Optimizer& optimizer);
 
   std::optional<std::weak_ptr<Optimizer>> optimizer_;

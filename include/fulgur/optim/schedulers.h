@@ -1,7 +1,7 @@
 #pragma once
 
 // PyTorch's learning-rate schedulers, with its options, defaults and results. An option whose default is 0 here has no
-// default there, and must be set.
+// default there. It must be set, unless it is the schedule's length: `fit` takes that from the run.
 
 #include <cstdint>
 #include <functional>
@@ -113,7 +113,7 @@ class LambdaLR final : public Scheduler {
 struct CosineAnnealingLROptions {
   /// The lowest learning rate.
   double eta_min = 0;
-  /// Steps until the lowest learning rate. Required.
+  /// Steps until the lowest learning rate. With 0, they are all of the run's.
   std::int64_t T_max = 0;
 };
 
@@ -121,9 +121,11 @@ struct CosineAnnealingLROptions {
 class CosineAnnealingLR final : public Scheduler {
  public:
   using Options = CosineAnnealingLROptions;
-  explicit CosineAnnealingLR(Options options);
+  explicit CosineAnnealingLR(Options options = {});
 
  private:
+  std::string_view missing_length() const override { return options_.T_max == 0 ? "T_max" : ""; }
+  void set_length(std::int64_t steps) override { options_.T_max = steps; }
   double lr_at(const Tick& tick) const override;
 
   Options options_;
@@ -169,7 +171,7 @@ struct OneCycleLROptions {
   std::optional<std::int64_t> epochs{};
   /// The last learning rate is the first divided by this.
   double final_div_factor = 1e4;
-  /// The peak of the learning rate. Required.
+  /// The peak of the learning rate. Empty, it is each group's own learning rate.
   PerGroup<double> max_lr{};
   /// The momentum at the start and the end.
   PerGroup<double> max_momentum = 0.95;
@@ -179,7 +181,7 @@ struct OneCycleLROptions {
   std::optional<std::int64_t> steps_per_epoch{};
   /// Fall back to the first learning rate before falling further.
   bool three_phase = false;
-  /// The length of the cycle, which is usually the context's `estimated_stepping_batches()`.
+  /// The length of the cycle. Unset, it is that of the run.
   std::optional<std::int64_t> total_steps{};
 };
 
@@ -187,11 +189,13 @@ struct OneCycleLROptions {
 class OneCycleLR final : public Scheduler {
  public:
   using Options = OneCycleLROptions;
-  explicit OneCycleLR(Options options);
+  explicit OneCycleLR(Options options = {});
 
   Interval usual_interval() const override { return Interval::Step; }
 
  private:
+  std::string_view missing_length() const override { return options_.total_steps ? "" : "total_steps"; }
+  void set_length(std::int64_t steps) override { options_.total_steps = steps; }
   Scalars notes(std::size_t group) const override;
   void check(const Optimizer& optimizer) const override;
   double lr_at(const Tick& tick) const override;
@@ -215,6 +219,8 @@ class SequentialLR final : public Scheduler {
   explicit SequentialLR(Options options);
 
  private:
+  std::string_view missing_length() const override;
+  void set_length(std::int64_t steps) override;
   bool can_replay() const override;
   void save_extra_state(State& state, std::int64_t step) const override;
   void load_extra_state(const State& state) override;

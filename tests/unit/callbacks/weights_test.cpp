@@ -147,7 +147,11 @@ TEST_F(Weights, MistakesAreExplained) {
                fit_with(std::make_shared<ModelPruning>(ModelPruningOptions{.parameters_to_prune = {"head.weigth"}})));
   EXPECT_ERROR("Did you mean \"backbone\"",
                fit_with(std::make_shared<BackboneFinetuning>(BackboneFinetuningOptions{.backbone = "backbon"})));
-  model.optimization = [&] { return optim::SGD(model.parameters()); };
+  model.optimization = [&] {
+    optim::SGD sgd(model.head->parameters());
+    sgd.add_param_group(model.backbone->parameters(), {});
+    return sgd;
+  };
   EXPECT_ERROR("has backbone.0.weight already", fit_with(std::make_shared<BackboneFinetuning>()));
   model.manual = true;
   EXPECT_ERROR("optimizes manually",

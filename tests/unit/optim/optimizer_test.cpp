@@ -226,7 +226,7 @@ TEST(Schedulers, TwoOnOneOptimizerChain) {
 
 TEST(Schedulers, BadUseIsExplained) {
   EXPECT_ERROR("step_size is 0", optim::StepLR({}));
-  EXPECT_ERROR("total_steps is not set", optim::OneCycleLR({.max_lr = 1}));
+  EXPECT_ERROR("total_steps is not set", rates(optim::OneCycleLR({.max_lr = 1}), 1));
   EXPECT_ERROR("max_lr has 3 values for 2", rates(optim::OneCycleLR({.max_lr = {1, 2, 3}, .total_steps = 5}), 1));
   EXPECT_ERROR("Raise total_steps", rates(optim::OneCycleLR({.max_lr = 1, .total_steps = 5}), 6));
   EXPECT_ERROR("one milestone fewer", optim::SequentialLR({.milestones = {1}, .schedulers = {optim::LinearLR()}}));
