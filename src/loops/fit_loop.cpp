@@ -13,6 +13,7 @@
 #include "distributed/world.h"
 #include "libtorch/models/layers.h"
 #include "loops/epochs.h"
+#include "loops/schedule_lengths.h"
 #include "loops/scored_weights.h"
 
 namespace fulgur::detail {
@@ -20,8 +21,8 @@ namespace fulgur::detail {
 FitLoop::FitLoop(CallParts& parts, RunFiles& files, Stateful* source)
     : parts_(parts),
       files_(files),
-      flags_(parts.module()),
       updater_(parts, [this] { ++cursor_.global_step; }),
+      flags_(parts.module()),
       validation_(parts, Stage::Validate),
       tracker_(parts.trainer.latest, parts.group, parts.parallelism->ranks(), /*training=*/true),
       feeds_(trainer_, loaders_, parts.batches, user_, parts.group, parts.parallelism->ranks(), source) {
@@ -67,6 +68,7 @@ void FitLoop::end() {
 void FitLoop::prepare(std::unique_ptr<StartingPoint> start) {
   if (!trainer_.has_epochs) check_needs_no_epochs(trainer_, parts_.model.automatic_optimization());
   if (start) start->checkpoint.restoring([&] { checkpointer_.restore_callbacks(*start); });
+  give_schedules_their_lengths(parts_, start.get());
   user_.within(site::configure_optimizers, [&] {
     for (const auto& callback : trainer_.callbacks) callback->on_optimizers_configured(context_, user_.event());
   });

@@ -117,8 +117,9 @@ class FitLoop {
   Consensus& consensus_ = parts_.consensus;
   Loaders& loaders_ = parts_.loaders;
   RunFiles& files_;
-  ModuleFlags flags_;
   Updater updater_;
+  /// After `configure_optimizers`: what that freezes is for the resumed run's to say again.
+  ModuleFlags flags_;
   EvaluationLoop validation_;
   Tracker tracker_;
   TrainingFeeds feeds_;

@@ -157,4 +157,16 @@ std::optional<std::int64_t> Planner::estimate_steps(std::int64_t group_size) con
   return std::min(steps, max_steps.value_or(steps));
 }
 
+std::optional<std::int64_t> Planner::estimate_epochs(std::int64_t group_size) const {
+  const auto max_epochs = *options_.max_epochs < 0 ? std::nullopt : options_.max_epochs;
+  const auto& training = loaders_.of(Stage::Fit);
+  const std::optional<std::int64_t> batches = training ? training->front().size() : std::nullopt;
+  if (options_.max_steps < 0 || !batches) return max_epochs;
+  const auto counts = std::views::iota(std::int64_t{0}, max_epochs.value_or(options_.max_steps));
+  const auto is_too_few = [&](std::int64_t epochs) {
+    return planned_groups(epochs, *batches, group_size) < options_.max_steps;
+  };
+  return std::ranges::partition_point(counts, is_too_few) - counts.begin();
+}
+
 }  // namespace fulgur::detail

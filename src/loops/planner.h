@@ -30,6 +30,8 @@ class Planner {
 
   /// See `Context::estimated_stepping_batches`.
   std::optional<std::int64_t> estimate_steps(std::int64_t group_size) const;
+  /// The same in epochs. One that `max_steps` cuts short counts.
+  std::optional<std::int64_t> estimate_epochs(std::int64_t group_size) const;
   /// For as long as `saved` lives, the fit has yet to take up its position, and estimates allow for that.
   void expect_resume(std::weak_ptr<const FitState> saved) { resumed_ = std::move(saved); }
 
