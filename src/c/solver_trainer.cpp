@@ -125,7 +125,7 @@ SolverTrainer::SolverTrainer(const std::filesystem::path& config_path, RunConfig
                                                           .restore = from.restore,
                                                           .source = this,
                                                           .strict = from.strict,
-                                                          .weights_path = from.weights_path});
+                                                          .weights_path = from.weights_path, .weights_rename = from.weights_rename});
   CallParts& parts = training_->parts();
   parts.saver.outlive_failures([group = parts.group](std::string cause) {
     return from_rank_zero(group, "saving a checkpoint", std::move(cause));
@@ -167,7 +167,8 @@ void SolverTrainer::with_inference(c10::function_ref<void()> code) {
   if (!evaluating_) evaluating_.emplace(*model_);
   const std::shared_lock unchanged(model_mutex_);
   gate.unlock();
-  turn&& training_ ? training_->take_turn(with_new_noise) : with_new_noise();
+  if (turn.owns_lock() && training_) return training_->take_turn(with_new_noise);
+  with_new_noise();
 }
 
 void SolverTrainer::predict(ArrayList inputs, ArrayList outputs) {

@@ -4,11 +4,13 @@
 
 #include "base/messages.h"
 #include "checkpoint/compose.h"
+#include "checkpoint/old_head.h"
 #include "core/data_shaped.h"
 #include "data/split_seeds.h"
 #include "distributed/access.h"
 #include "libtorch/tensors.h"
 #include "loops/scored_weights.h"
+#include "state/other_weights.h"
 #include "state/tree.h"
 #include "storage/storage.h"
 
@@ -173,6 +175,9 @@ void load_weights(CallParts& parts, Checkpoint& checkpoint, const LoadOptions& o
     state.erase("current_model_state");
     if (DataShaped* shaped = ModuleAccess::data_shaped(parts.model))
       shaped->take_shapes(state.at("state_dict"), parts.context);
+    if (!options.strict) check_some_weights_fit(state.at("state_dict"), parts.module());
+    if (!options.strict && purpose.is_warm_start)
+      leave_out_old_head(checkpoint, parts.module(), purpose.restores_data ? &parts.data : nullptr);
     restore_weights(checkpoint, parts.module(), options);
     if (purpose.restore.position) restore_data_module(checkpoint, parts.data, /*with_position=*/true);
   });

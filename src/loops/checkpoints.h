@@ -16,6 +16,8 @@ void save_requested(CallParts& parts, const std::optional<FitState>& fit, bool m
 struct LoadPurpose {
   /// Whether training goes on from the file, and so needs the trained weights rather than their average.
   bool continues_training = false;
+  /// Whether training or another file follows, so that unless loading is strict, weights of another shape are left out.
+  bool is_warm_start = false;
   /// Off if another file is loaded after this one.
   bool restores_data = true;
   RestoreOptions restore{};

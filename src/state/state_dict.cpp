@@ -10,6 +10,7 @@
 #include "libtorch/tensors.h"
 #include "state/deferred.h"
 #include "state/dtypes.h"
+#include "state/other_weights.h"
 #include "state/tree.h"
 
 namespace fulgur {
@@ -68,16 +69,13 @@ std::string listed(std::string_view title, std::span<const std::string> items, s
 std::string remedy(const State& weights, const IncompatibleKeys& keys) {
   if (weights.find("state_dict")) return R"(This is a whole checkpoint; pass its at("state_dict").)";
   if (keys.missing_keys.empty() && keys.unexpected_keys.empty())
-    return "Make the module as it was when they were saved.";
-  if (!keys.missing_keys.empty()) {
-    const std::string& wanted = keys.missing_keys.front();
-    for (const std::string& key : keys.unexpected_keys) {
-      if (key.ends_with('.' + wanted))
-        return text("Remove the prefix {:?} from the keys.", key.substr(0, key.size() - wanted.size()));
-    }
-  }
-  return "Give the module the same layers under the same names, or set strict to false to load the keys that both "
-         "have.";
+    return "Make the module as it was when they were saved. To fit it with a new head, give them as weights_path and "
+           "set strict to false.";
+  const std::string advice = detail::renaming_advice(keys);
+  return text(
+      "Give the module the same layers under the same names, or set strict to false to load the keys that both "
+      "have.{}{}",
+      advice.empty() ? "" : " ", advice);
 }
 
 }  // namespace

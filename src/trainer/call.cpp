@@ -7,6 +7,7 @@
 #include "core/features.h"
 #include "distributed/access.h"
 #include "loops/shaping.h"
+#include "state/other_weights.h"
 
 namespace fulgur::detail {
 
@@ -104,8 +105,11 @@ void Call::load_files() {
       is_left_out(Feature::Checkpoints, parts.trainer.options) && is_search_word(options_.weights_path);
   if (!options_.weights_path.empty() && !is_replaced && !finds_nothing) {
     Checkpoint weights = folders_.open_weights(options_.weights_path, options_.strict);
+    weights.restoring([&] { rename_prefixes(weights.state()["state_dict"], options_.weights_rename); });
     load_weights(parts, weights, {.strict = options_.strict},
-                 {.restores_data = !start_, .restore = {.callbacks = false, .position = false}});
+                 {.is_warm_start = parts.stage() == Stage::Fit || start_,
+                  .restores_data = !start_,
+                  .restore = {.callbacks = false, .position = false}});
     weights.restoring([&] { restore_unregistered(weights, {}, /*strict=*/false); });
   }
   if (!start_) return;

@@ -24,7 +24,10 @@ void check_has_loader(detail::CallParts& parts) {
 }
 
 FitOptions files_of(const auto& options) {
-  return {.ckpt_path = options.ckpt_path, .strict = options.strict, .weights_path = options.weights_path};
+  return {.ckpt_path = options.ckpt_path,
+          .strict = options.strict,
+          .weights_path = options.weights_path,
+          .weights_rename = options.weights_rename};
 }
 
 /// Runs `loop` as a `validate`, `test` or `predict` call, which may come between two steps of a `Training`.

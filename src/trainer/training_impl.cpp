@@ -44,7 +44,8 @@ TrainingImpl::TrainingImpl(TrainerImpl& trainer, ModuleBase& module, const std::
                   FitOptions{.ckpt_path = ckpt_path_,
                              .restore = options.restore,
                              .strict = options.strict,
-                             .weights_path = options.weights_path});
+                             .weights_path = options.weights_path,
+                             .weights_rename = options.weights_rename});
   });
   trainer.training = this;
   attempt([&] {

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <iterator>
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -28,11 +30,14 @@ struct FitOptions {
   std::filesystem::path ckpt_path{};
   /// Which parts of that checkpoint to restore.
   RestoreOptions restore{};
-  /// Whether it is an error, rather than a warning, if a file lacks weights of the module or has others.
+  /// Whether it is an error, rather than a warning, if a file lacks weights of the module or has others. Off, `fit`
+  /// also leaves out those of `weights_path` that have another shape, as an old head does.
   bool strict = true;
   /// Start from the weights in this checkpoint or file of weights, and from what they mean, such as columns and
   /// classes. What `ckpt_path` finds is loaded over them.
   std::filesystem::path weights_path{};
+  /// Prefixes of the keys in `weights_path`, each with what the module calls it. Either may be empty.
+  std::map<std::string, std::string> weights_rename{};
 };
 
 struct EvaluateOptions {
@@ -45,6 +50,8 @@ struct EvaluateOptions {
   bool verbose = true;
   /// As in `FitOptions`.
   std::filesystem::path weights_path{};
+  /// As in `FitOptions`.
+  std::map<std::string, std::string> weights_rename{};
 };
 
 struct PredictOptions {
@@ -59,6 +66,8 @@ struct PredictOptions {
   bool strict = true;
   /// As in `FitOptions`.
   std::filesystem::path weights_path{};
+  /// As in `FitOptions`.
+  std::map<std::string, std::string> weights_rename{};
 };
 
 /// See `Trainer::init_module`.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include <fulgur/core/restore_options.h>
@@ -21,6 +23,8 @@ struct StartOptions {
   bool strict = true;
   /// As in `FitOptions`.
   std::filesystem::path weights_path{};
+  /// As in `FitOptions`.
+  std::map<std::string, std::string> weights_rename{};
 };
 
 namespace detail {
