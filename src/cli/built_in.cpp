@@ -21,6 +21,7 @@
 #include <fulgur/optim/optimizers.h>
 #include <fulgur/optim/polynomial_lr.h>
 #include <fulgur/optim/schedulers.h>
+#include <fulgur/optim/warmup_decay_lr.h>
 
 #include "cli/schema.h"
 
@@ -82,6 +83,7 @@ std::vector<CliClass> built_in_classes() {
       cli_class<optim::PolynomialLR>(),
       cli_class<optim::ReduceLROnPlateau>(),
       cli_class<optim::StepLR>(),
+      cli_class<optim::WarmupDecayLR>(),
   };
 }
 

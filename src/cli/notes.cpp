@@ -35,8 +35,9 @@ lr_scheduler: Drives the optimizer that --optimizer names
 model: Model:
 optimizer: Takes the place of what the model's configure_optimizers returns
 restore: What fit takes from ckpt_path, besides the weights:
-strict: Whether it is an error, rather than a warning, if a file lacks weights of the model or has others
+strict: Whether it is an error, rather than a warning, if a file lacks weights of the model or has others. Off, fit also leaves out those of weights_path that have another shape, as an old head does
 weights_path: Start from the weights in this checkpoint or file of weights, as a new run
+weights_rename: Prefixes of the keys in weights_path, each with what the model calls it, as in {backbone: encoder}
 seed_everything: The seed. true picks one at random, and false leaves the generators as they are
 trainer: Trainer:
 return_predictions = any

@@ -213,6 +213,7 @@ FitOptions RunConfig::files_for(std::string_view subcommand, Trainer& trainer) c
                    .restore = read_options<RestoreOptions>(*config.find("restore")),
                    .strict = *config.find("strict") == true,
                    .weights_path = path_in(config, "weights_path")};
+  read_option(*config.find("weights_rename"), files.weights_rename);
   const bool follows_fit = std::ranges::find(subcommands_, "fit") < std::ranges::find(subcommands_, subcommand);
   if (!follows_fit || (!files.ckpt_path.empty() && files.ckpt_path != path_in(resolved("fit"), "ckpt_path")))
     return files;

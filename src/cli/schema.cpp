@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <map>
+
+#include <fulgur/optim/grouped.h>
 
 #include "base/messages.h"
 #include "cli/notes.h"
@@ -87,6 +91,23 @@ const Value::List& items_of(const Value& value) {
   return value.get_if<Value::List>() ? *value.get_if<Value::List>() : none;
 }
 
+/// Adds the options that all classes of a `kind` take beside their own.
+void add_common_options(Option& options, const Option& common, std::string_view kind) {
+  for (const Option& field : common.parts) {
+    require(find_part(options, field.name) == nullptr, "cli_class: {} has an option {:?}, as every {} has. Rename it.",
+            options.name, field.name, kind);
+    add_field(options, field.name, field);
+  }
+  options.lacking.insert(options.lacking.end(), common.lacking.begin(), common.lacking.end());
+}
+
+Option describe_grouping() {
+  Option grouping = describe(optim::GroupingOptions());
+  add_notes(grouping, "Grouping");
+  add_notes(std::ranges::find(grouping.parts, "param_groups", &Option::name)->parts.front(), "ParamGroup");
+  return grouping;
+}
+
 void add_class(Classes& all, CliClass added, bool is_built_in) {
   Option options = added.options();
   options.name = added.name.empty() ? short_type_name(*added.type) : added.name;
@@ -98,13 +119,9 @@ void add_class(Classes& all, CliClass added, bool is_built_in) {
   if (std::holds_alternative<SchedulerMaker>(added.make)) {
     Option schedule = describe(ScheduleOptions());
     add_notes(schedule, "Schedule");
-    for (const Option& field : schedule.parts) {
-      require(find_part(options, field.name) == nullptr,
-              "cli_class: {} has an option {:?}, as every schedule has. Rename it.", options.name, field.name);
-      add_field(options, field.name, field);
-    }
-    options.lacking.insert(options.lacking.end(), schedule.lacking.begin(), schedule.lacking.end());
+    add_common_options(options, schedule, "schedule");
   }
+  if (std::holds_alternative<OptimizerMaker>(added.make)) add_common_options(options, describe_grouping(), "optimizer");
   std::erase_if(all, [&](const auto& known) { return known.second.name == options.name; });
   all.emplace_back(std::move(added), std::move(options));
 }
@@ -132,6 +149,7 @@ Schema::Schema(const Program& program, const std::vector<CliClass>& own_classes)
   add_field(root_, "seed_everything", scalar_option(true, "bool or int", check_seed));
   add_field(root_, "ckpt_path", describe(std::optional<std::filesystem::path>()));
   add_field(root_, "weights_path", describe(std::optional<std::filesystem::path>()));
+  add_field(root_, "weights_rename", describe(std::map<std::string, std::string>()));
   add_field(root_, "strict", describe(true));
   Option restore = describe(RestoreOptions());
   add_notes(restore, "Restore");
@@ -172,15 +190,23 @@ Optimize Schema::optimize(const Value& config) const {
   require(!optimizer.is_null() || scheduler.is_null(),
           "lr_scheduler is set, but optimizer isn't. Name the optimizer that it drives, as in --optimizer AdamW.");
   if (optimizer.is_null()) return {};
+  const Value& arguments = *optimizer.find("init_args");
+  const auto grouping = read_options<optim::GroupingOptions>(arguments);
   // Made now, so that impossible arguments count as a mistake in the config.
   std::shared_ptr<optim::Scheduler> schedule;
   ScheduleOptions when;
   if (!scheduler.is_null()) {
     schedule = maker<SchedulerMaker>(classes_, scheduler)(*scheduler.find("init_args"));
     read_option(*scheduler.find("init_args"), when);
+    const Value* peak = scheduler.find("init_args")->find("max_lr");
+    const auto has_rate = [](const optim::ParamGroupOptions& entry) { return entry.lr.has_value(); };
+    require(*scheduler.find("class_path") != "OneCycleLR" || peak == nullptr || *peak == Value::List() ||
+                std::ranges::none_of(grouping.param_groups, has_rate),
+            "lr_scheduler.max_lr would replace the rates in optimizer.param_groups. Leave it out, and each group rises "
+            "to its own rate.");
   }
-  return [=, make = maker<OptimizerMaker>(classes_, optimizer)](const std::vector<at::Tensor>& parameters) {
-    Optimization optimization(make(*optimizer.find("init_args"), parameters));
+  return [=, make = maker<OptimizerMaker>(classes_, optimizer)](torch::nn::Module& module) {
+    Optimization optimization(grouped(module, std::bind_front(make, arguments), grouping));
     if (schedule) optimization.add_scheduler(schedule, when);
     return optimization;
   };

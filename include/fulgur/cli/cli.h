@@ -24,7 +24,7 @@ struct CliOptions {
 
 namespace detail {
 
-using Optimize = std::function<Optimization(const std::vector<at::Tensor>& parameters)>;
+using Optimize = std::function<Optimization(torch::nn::Module& module)>;
 
 /// The subcommands, once all but the model and the data is ready.
 struct Invocation {
@@ -59,7 +59,7 @@ class Reoptimized final : public Model {
   explicit Reoptimized(Optimize optimize, Arguments&&... arguments)
       : Model(std::forward<Arguments>(arguments)...), optimize_(std::move(optimize)) {}
 
-  Optimization configure_optimizers() override { return optimize_(this->parameters()); }
+  Optimization configure_optimizers() override { return optimize_(*this); }
 
  private:
   Optimize optimize_;
@@ -80,8 +80,10 @@ void invoke(const Invocation& call) {
   const std::shared_ptr<Data> data = construct<Data>(call.data);
   for (const Stage stage : call.stages) {
     const FitOptions from = call.files(stage);
-    const EvaluateOptions evaluation{
-        .ckpt_path = from.ckpt_path, .strict = from.strict, .weights_path = from.weights_path};
+    const EvaluateOptions evaluation{.ckpt_path = from.ckpt_path,
+                                     .strict = from.strict,
+                                     .weights_path = from.weights_path,
+                                     .weights_rename = from.weights_rename};
     if (stage == Stage::Fit) {
       call.trainer.fit(*model, *data, from);
       call.after_fit();
@@ -94,7 +96,8 @@ void invoke(const Invocation& call) {
                             .gather = false,
                             .return_predictions = false,
                             .strict = from.strict,
-                            .weights_path = from.weights_path});
+                            .weights_path = from.weights_path,
+                            .weights_rename = from.weights_rename});
     }
   }
 }
