@@ -62,6 +62,7 @@ class CallContext final : public Context {
 
   // The same in all steps
 
+  const DataModuleBase& data_module() const { return parts_.replayable().data; }
   Stage stage() const override { return parts_.replayable().stage(); }
   bool sanity_checking() const override { return parts_.replayable().logs.is_sanity_check(); }
   const TrainerOptions& options() const override { return parts_.replayable().trainer.options; }
@@ -241,5 +242,7 @@ class CallContext final : public Context {
 };
 
 std::shared_ptr<Context> context_for(CallParts& parts) { return std::make_shared<CallContext>(parts); }
+
+const DataModuleBase& data_module_of(Context& context) { return dynamic_cast<CallContext&>(context).data_module(); }
 
 }  // namespace fulgur::detail

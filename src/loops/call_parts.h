@@ -60,5 +60,7 @@ class CallParts {
 
 /// What user code sees of `parts`, which need not be built yet.
 std::shared_ptr<Context> context_for(CallParts& parts);
+/// That of the call which `context` shows.
+const DataModuleBase& data_module_of(Context& context);
 
 }  // namespace fulgur::detail
