@@ -13,34 +13,44 @@ namespace {
 
 constexpr auto mean = at::Reduction::Mean;
 
+std::optional<at::Tensor> weights_of_bits(const Compared& pair, const LossSettings& settings) {
+  const at::Tensor& weights = settings.class_weights;
+  return weights.defined() ? std::optional(weights[0] * (1 - pair.target) + weights[1] * pair.target) : std::nullopt;
+}
+
 constexpr auto named_losses = std::to_array<NamedLoss>({
     {"cross_entropy ce", OutputKind::ClassScores,
-     [](const Compared& pair, std::int64_t ignored) {
-       return at::cross_entropy_loss(pair.output, pair.target, {}, mean, ignored);
+     [](const Compared& pair, const LossSettings& settings) {
+       return at::cross_entropy_loss(pair.output, pair.target, settings.class_weights, mean, settings.ignore_index,
+                                     settings.label_smoothing);
      }},
     {"nll_loss nll", OutputKind::ClassScores,
-     [](const Compared& pair, std::int64_t ignored) {
-       return at::nll_loss_nd(pair.output, pair.target, {}, mean, ignored);
+     [](const Compared& pair, const LossSettings& settings) {
+       return at::nll_loss_nd(pair.output, pair.target, settings.class_weights, mean, settings.ignore_index);
      }},
     {"binary_cross_entropy_with_logits bce_with_logits", OutputKind::BinaryLogits,
-     [](const Compared& pair, std::int64_t) { return at::binary_cross_entropy_with_logits(pair.output, pair.target); }},
+     [](const Compared& pair, const LossSettings& settings) {
+       return at::binary_cross_entropy_with_logits(pair.output, pair.target, weights_of_bits(pair, settings));
+     }},
     {"binary_cross_entropy bce", OutputKind::BinaryProbabilities,
-     [](const Compared& pair, std::int64_t) { return at::binary_cross_entropy(pair.output, pair.target); }},
+     [](const Compared& pair, const LossSettings& settings) {
+       return at::binary_cross_entropy(pair.output, pair.target, weights_of_bits(pair, settings));
+     }},
     {"mse_loss mse", OutputKind::Values,
-     [](const Compared& pair, std::int64_t) { return at::mse_loss(pair.output, pair.target); }},
+     [](const Compared& pair, const LossSettings&) { return at::mse_loss(pair.output, pair.target); }},
     {"l1_loss l1 mae", OutputKind::Values,
-     [](const Compared& pair, std::int64_t) { return at::l1_loss(pair.output, pair.target); }},
+     [](const Compared& pair, const LossSettings&) { return at::l1_loss(pair.output, pair.target); }},
     {"smooth_l1_loss smooth_l1", OutputKind::Values,
-     [](const Compared& pair, std::int64_t) { return at::smooth_l1_loss(pair.output, pair.target); }},
+     [](const Compared& pair, const LossSettings&) { return at::smooth_l1_loss(pair.output, pair.target); }},
     {"huber_loss huber", OutputKind::Values,
-     [](const Compared& pair, std::int64_t) { return at::huber_loss(pair.output, pair.target); }},
+     [](const Compared& pair, const LossSettings&) { return at::huber_loss(pair.output, pair.target); }},
     {"poisson_nll_loss poisson_nll", OutputKind::Values,
-     [](const Compared& pair, std::int64_t) {
+     [](const Compared& pair, const LossSettings&) {
        return at::poisson_nll_loss(pair.output, pair.target, /*log_input=*/true, /*full=*/false, /*eps=*/1e-8, mean);
      },
      /*takes_logarithms=*/true},
     {"kl_div", OutputKind::Values,
-     [](const Compared& pair, std::int64_t) {
+     [](const Compared& pair, const LossSettings&) {
        return at::kl_div(pair.output, pair.target, at::Reduction::Sum) / pair.output.size(0);
      },
      /*takes_logarithms=*/true, /*is_per_sample=*/true},
@@ -104,12 +114,15 @@ const NamedLoss& find_loss(const std::string& name) {
        join(known), did_you_mean(name, known));
 }
 
-MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, std::int64_t ignore_index) {
-  at::Tensor value = loss.compute(pair, ignore_index);
+MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, const LossSettings& settings) {
+  at::Tensor value = loss.compute(pair, settings);
   if (loss.is_per_sample) return {value, as_count(pair.output.size(0), value)};
   if (loss.kind == OutputKind::ClassScores && pair.target.is_floating_point())
     return {value, as_count(pair.target.numel() / pair.target.size(1), value)};
-  return {value, count_of(pair.target, ignore_index)};
+  if (loss.kind != OutputKind::ClassScores || !settings.class_weights.defined())
+    return {value, count_of(pair.target, settings.ignore_index)};
+  const at::Tensor counts = pair.target != settings.ignore_index;
+  return {value, (settings.class_weights.take(pair.target * counts) * counts).sum()};
 }
 
 at::Tensor as_count(std::int64_t count, const at::Tensor& beside) {

@@ -24,24 +24,31 @@ struct Compared {
   at::Tensor target;
 };
 
+struct LossSettings {
+  std::int64_t ignore_index;
+  /// Undefined, or one for each class. A binary loss has two, for the targets 0 and 1.
+  at::Tensor class_weights{};
+  double label_smoothing = 0;
+};
+
 struct NamedLoss {
   /// That of `torch.nn.functional`, and then the short ones.
   std::string_view names;
   OutputKind kind;
-  at::Tensor (*compute)(const Compared& pair, std::int64_t ignore_index);
+  at::Tensor (*compute)(const Compared& pair, const LossSettings& settings);
   /// Whether the output is the logarithm of what is compared with the target.
   bool takes_logarithms = false;
   /// Whether it is a mean over the samples, rather than over all elements.
   bool is_per_sample = false;
 };
 
-/// A loss, and how many elements it is the mean of.
+/// A loss, and how many elements it is the mean of. Where classes have weights, that is the sum of theirs.
 struct MeanLoss {
   at::Tensor value;
   at::Tensor count;
 };
 
-MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, std::int64_t ignore_index);
+MeanLoss mean_loss(const NamedLoss& loss, const Compared& pair, const LossSettings& settings);
 /// `count` as a tensor on the device of `beside`.
 at::Tensor as_count(std::int64_t count, const at::Tensor& beside);
 /// The elements of `target` that count: all values, or the classes other than `ignore_index`.

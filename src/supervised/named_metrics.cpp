@@ -37,7 +37,8 @@ NamedMetric metric_of(Compared (*prepare)(const Compared&), const Options&... op
 }  // namespace
 
 OutputKind kind_for_metric(const std::string& name, std::optional<OutputKind> kind) {
-  const std::vector<std::string> of_classes{"accuracy", "precision", "recall", "f1", "auroc", "perplexity"};
+  const std::vector<std::string> of_classes{"accuracy", "precision",  "recall",    "f1",
+                                            "auroc",    "perplexity", "per_class", "confusion_matrix"};
   const std::vector<std::string> of_values{"mse", "mae", "r2"};
   const bool is_of_values = std::ranges::count(of_values, name) > 0;
   if (!is_of_values && std::ranges::count(of_classes, name) == 0) {
@@ -76,6 +77,11 @@ NamedMetric make_metric(const std::string& name, OutputKind kind, const Compared
   if (name == "precision") return metric_of<metrics::Precision>(prepare, options);
   if (name == "recall") return metric_of<Recall>(prepare, options);
   if (name == "f1") return metric_of<F1>(prepare, options);
+  if (name == "confusion_matrix") {
+    return metric_of<ConfusionMatrix>(
+        prepare,
+        ConfusionMatrixOptions{.from_logits = options.from_logits, .ignore_index = ignore_index, .task = options.task});
+  }
   return metric_of<AUROC>(
       prepare, AUROCOptions{.from_logits = options.from_logits, .ignore_index = ignore_index, .task = options.task});
 }

@@ -3,14 +3,20 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <span>
 
 #include <fulgur/optim/optimizers.h>
+#include <fulgur/supervised/file_data_module.h>
 
 #include "base/messages.h"
+#include "loops/call_parts.h"
 #include "models/access.h"
+#include "supervised/class_report.h"
+#include "supervised/class_weights.h"
 #include "supervised/named_metrics.h"
 #include "supervised/network.h"
+#include "supervised/output_roles.h"
 #include "supervised/placing.h"
 
 namespace fulgur {
@@ -18,6 +24,8 @@ namespace {
 
 using detail::ModelOutputs;
 using detail::samples_in;
+
+constexpr const char* class_counts_key = "class_counts";
 
 std::int64_t rows_in(const at::Tensor& tensor) { return tensor.dim() == 0 ? 1 : tensor.size(0); }
 
@@ -37,7 +45,7 @@ detail::Compared as_its_loss_compares(const detail::Compared& pair, const Superv
   const detail::Compared shifted{pair.output, next.reshape_as(pair.target)};
   const auto own = loss.item<double>();
   const auto distance = [&](const detail::Compared& one) {
-    return std::abs(detail::find_loss("ce").compute(one, ignore_index).item<double>() - own);
+    return std::abs(detail::find_loss("ce").compute(one, {ignore_index}).item<double>() - own);
   };
   const double as_it_is = distance(pair);
   const double if_shifted = distance(shifted);
@@ -47,32 +55,56 @@ detail::Compared as_its_loss_compares(const detail::Compared& pair, const Superv
   return as_it_is <= if_shifted ? pair : shifted;
 }
 
-/// The name of the output that is the model's own loss.
-std::string own_loss_in(const ModelOutputs& outputs) {
-  if (outputs.contains("loss")) return "loss";
-  std::vector<std::string> numbers;
-  for (const auto& output : outputs) {
-    if (output.value().dim() == 0 && output.value().is_floating_point()) numbers.push_back(output.key());
-  }
-  detail::require(!numbers.empty(),
-                  "SupervisedModule: the model returns no loss of its own, since none of its outputs is a single "
-                  "number. Choose one in model.loss, such as cross_entropy or mse_loss.");
-  detail::require(
-      numbers.size() == 1,
-      R"(SupervisedModule: each of the model's outputs {} is a single number, and could be its loss. Let it )"
-      R"(return a dict that has the loss under "loss".)",
-      detail::join(numbers));
-  return numbers.front();
+detail::ClassReport::Names names_in_data(Context& context) {
+  const auto* files = dynamic_cast<const FileDataModule*>(&detail::data_module_of(context));
+  if (files == nullptr) return {};
+  const FileDataModule::OutputNames names = files->output_names();
+  return {.classes = names.classes, .labels = names.targets};
 }
 
 }  // namespace
 
-struct SupervisedModule::Parts {
-  Parts(Options given, torch::nn::Module& owner) : options(std::move(given)), network(options, owner) {
+struct SupervisedModule::Parts final : detail::DataShaped {
+  Parts(Options given, SupervisedModule& owner)
+      : options(std::move(given)),
+        network(options, owner),
+        class_weights(options.class_weights, [&owner] { return names_in_data(owner.context()).classes; }),
+        report(options.metrics) {
+    detail::require(options.label_smoothing >= 0 && options.label_smoothing <= 1,
+                    "SupervisedModule: label_smoothing is {}. Set it between 0 and 1.", options.label_smoothing);
     detail::require(std::abs(options.class_dim.value_or(1)) == 1,
                     "SupervisedModule: class_dim is {}. Set it to 1, or to -1 for the last dimension.",
                     options.class_dim.value_or(1));
-    if (!options.mlp || options.loss != "model") metric_kinds();
+    if (options.mlp && options.loss == "model") return;  // The data decides on the loss.
+    metric_kinds();
+    check_loss_options();
+  }
+
+  bool network_is_data_shaped() const { return options.mlp || options.normalize == true; }
+  bool has_shapes() const override { return network.has_shapes(); }
+
+  void take_shapes(const State& weights, Context& context) override {
+    if (network_is_data_shaped()) network.take_shapes(weights, context);
+  }
+
+  void adapt_to(const detail::TrainingSample& sample, Context& context) override {
+    if (network_is_data_shaped()) network.adapt_to(sample, context);
+    if (!class_weights.is_balanced()) return;
+    check_loss_options();
+    // A branch may have other data.
+    if (class_weights.counts().empty() || context.ckpt_path().empty() || context.is_branch())
+      class_weights.count(sample, context.group(), network.loss()->kind, options.ignore_index);
+  }
+
+  void check_loss_options() const {
+    const detail::NamedLoss* const loss = network.loss();
+    const std::string_view remedy =
+        loss ? "Leave it out, or for classes use cross_entropy."
+             : "Set model.loss to cross_entropy, which then takes the place of the model's own.";
+    detail::require(!class_weights.is_set() || (loss != nullptr && loss->kind != detail::OutputKind::Values),
+                    "SupervisedModule: class_weights is for Fulgur's losses for classes. {}", remedy);
+    detail::require(options.label_smoothing == 0 || (loss != nullptr && loss->names.starts_with("cross_entropy")),
+                    "SupervisedModule: label_smoothing is for the loss cross_entropy. {}", remedy);
   }
 
   /// Throws if one doesn't go with the loss.
@@ -85,22 +117,51 @@ struct SupervisedModule::Parts {
     return kinds;
   }
 
-  at::Tensor own_loss_of(const ModelOutputs& outputs) {
-    // It is chosen once, since `squeeze()` makes a single number of the scores too in a batch of one.
-    if (own_loss.empty()) own_loss = own_loss_in(outputs);
-    return outputs[own_loss];
+  const detail::OutputRoles& roles_of(const ModelOutputs& outputs, const SupervisedBatch& batch) {
+    if (!roles) {
+      roles = network.loss() ? detail::OutputRoles::for_targets(outputs, 1 + batch.more_targets.size())
+                             : detail::OutputRoles::with_own_loss(outputs);
+    }
+    return *roles;
+  }
+
+  /// An exported model runs without its labels too, and then leaves out the losses that need them.
+  void check_has_labels(const SupervisedBatch& batch) const {
+    if (!detail::LoadedModelAccess::graph(network.model()).converts_inputs) return;
+    const std::vector<std::string>& names = network.model().input_names();
+    const std::vector<at::Tensor> inputs = detail::placed_inputs(batch, names, /*takes_target=*/true);
+    for (std::size_t place = 0; place < names.size(); ++place) {
+      detail::require(
+          inputs[place].defined(),
+          "SupervisedModule: the model's input {:?} is missing, and its loss needs all that the export had. "
+          "Name the target in data.target, or in a solver pass it after the inputs.",
+          names[place]);
+    }
+  }
+
+  detail::LossSettings settings_for(const detail::NamedLoss& loss, const std::vector<detail::Compared>& pairs) {
+    detail::LossSettings settings{.ignore_index = options.ignore_index, .label_smoothing = options.label_smoothing};
+    check_loss_options();
+    if (!class_weights.is_set()) return settings;
+    detail::require(pairs.size() == 1,
+                    "SupervisedModule: class_weights is for one target, and there are {}. Leave it out.", pairs.size());
+    const at::Tensor& output = pairs.front().output;
+    settings.class_weights =
+        class_weights.for_classes(loss.kind == detail::OutputKind::ClassScores ? output.size(1) : 2, output);
+    return settings;
   }
 
   detail::MeanLoss loss_of(const ModelOutputs& outputs, const SupervisedBatch& batch) {
     if (const detail::NamedLoss* const loss = network.loss()) {
       const std::vector<detail::Compared> pairs = compared(loss->kind, outputs, batch);
-      if (pairs.size() == 1) return mean_loss(*loss, pairs.front(), options.ignore_index);
-      at::Tensor sum = loss->compute(pairs.front(), options.ignore_index);
-      for (const detail::Compared& pair : std::span(pairs).subspan(1))
-        sum = sum + loss->compute(pair, options.ignore_index);
+      const detail::LossSettings settings = settings_for(*loss, pairs);
+      if (pairs.size() == 1) return mean_loss(*loss, pairs.front(), settings);
+      at::Tensor sum = loss->compute(pairs.front(), settings);
+      for (const detail::Compared& pair : std::span(pairs).subspan(1)) sum = sum + loss->compute(pair, settings);
       return {sum, detail::as_count(rows_in(batch.target), sum)};
     }
-    const at::Tensor value = own_loss_of(outputs);
+    check_has_labels(batch);
+    const at::Tensor value = roles_of(outputs, batch).own_loss(outputs);
     if (!batch.target.defined() || !batch.more_targets.empty())
       return {value, detail::as_count(samples_in(batch), value)};
     return {value,
@@ -120,6 +181,7 @@ struct SupervisedModule::Parts {
     detail::MeanLoss to_learn;
     /// The same in the units of the targets.
     at::Tensor to_log;
+    ModelOutputs numbers;
   };
 
   /// The last `padding` samples are repeats, which don't count. The model sees them if it can, since its batch norms or
@@ -134,9 +196,10 @@ struct SupervisedModule::Parts {
       output.value() = detail::without_padding(output.value(), samples, network.loss() ? padding : 0);
     auto [value, count] = loss_of(outputs, network.with_scaled_targets(rest));
     if (is_all_padding) count = at::zeros_like(count);
-    if (network.normalization().targets().empty()) return {{value, count}, value};
+    const ModelOutputs numbers = roles_of(outputs, rest).numbers(outputs);
+    if (network.normalization().targets().empty()) return {{value, count}, value, numbers};
     const at::NoGradGuard no_grad;
-    return {{value, count}, loss_of(network.in_own_units(outputs, rest), rest).value};
+    return {{value, count}, loss_of(network.in_own_units(outputs, rest), rest).value, numbers};
   }
 
   /// What a metric of `kind` gets.
@@ -145,12 +208,12 @@ struct SupervisedModule::Parts {
     if (const detail::NamedLoss* const loss = network.loss())
       return loss->takes_logarithms ? detail::Compared{pair.output.exp(), pair.target} : pair;
     if (kind != detail::OutputKind::ClassScores) return pair;
-    return as_its_loss_compares(pair, batch, own_loss_of(outputs), options.ignore_index);
+    return as_its_loss_compares(pair, batch, roles_of(outputs, batch).own_loss(outputs), options.ignore_index);
   }
 
   /// Each target with its output. A model that has its own loss may take further targets for anything.
   std::vector<detail::Compared> compared(detail::OutputKind kind, const ModelOutputs& outputs,
-                                         const SupervisedBatch& batch) const {
+                                         const SupervisedBatch& batch) {
     detail::require(batch.target.defined(),
                     "SupervisedModule: there is no target. Name its array or column in data.target, or in a solver "
                     "pass it after the inputs.");
@@ -159,15 +222,20 @@ struct SupervisedModule::Parts {
                     "take their numbers for amounts. Use cross_entropy, or give a target of numbers.");
     const std::vector<at::Tensor> targets = detail::targets_of(batch);
     std::vector<detail::Compared> pairs;
-    for (const std::size_t place : detail::scored_outputs(outputs, network.loss() ? targets.size() : 1, own_loss))
-      pairs.push_back(line_up(kind, outputs[place].value(), targets[pairs.size()], options.class_dim));
+    const ModelOutputs scores = roles_of(outputs, batch).scores(outputs);
+    for (const std::size_t place : detail::scored_outputs(scores, network.loss() ? targets.size() : 1))
+      pairs.push_back(line_up(kind, scores[place].value(), targets[pairs.size()], options.class_dim));
     return pairs;
   }
 
   Options options;
   detail::Network network;
-  /// The output that is the model's own loss, once a batch has shown it.
-  std::string own_loss;
+  detail::ClassWeights class_weights;
+  detail::ClassReport report;
+  /// Once a batch has shown them.
+  std::optional<detail::OutputRoles> roles;
+  /// What `training_step` has logged.
+  std::set<std::string> training_keys{"train_loss"};
   /// By the keys that they are logged under. Each is made at its first batch, whose shape tells the task.
   std::map<std::string, detail::NamedMetric> metrics;
 };
@@ -189,8 +257,7 @@ SupervisedModule::~SupervisedModule() = default;
 LoadedModel& SupervisedModule::model() const { return parts_->network.model(); }
 
 detail::DataShaped* SupervisedModule::data_shaped() {
-  const Options& options = parts_->options;
-  return options.mlp || options.normalize == true ? &parts_->network : nullptr;
+  return parts_->network_is_data_shaped() || parts_->class_weights.is_balanced() ? parts_.get() : nullptr;
 }
 
 void SupervisedModule::train(bool on) {
@@ -214,17 +281,31 @@ void SupervisedModule::on_before_batch_transfer(SupervisedBatch& batch, const St
 
 Loss SupervisedModule::training_step(const SupervisedBatch& batch, const Step& step) {
   if (samples_in(batch) == 0) return {parts_->network.loss_of_nothing(batch, context()), 0};
-  const auto [loss, shown] = parts_->training_loss(batch, step.padding);
+  const auto [loss, shown, numbers] = parts_->training_loss(batch, step.padding);
   log("train_loss", {shown, loss.count}, {.prog_bar = true, .sync_dist = true});
+  for (const auto& number : numbers)
+    log(*parts_->training_keys.insert("train_" + number.key()).first, {*number, loss.count}, {.sync_dist = true});
   return {loss.value, loss.count};
 }
 
-void SupervisedModule::evaluate(const SupervisedBatch& batch, const Step& /*step*/, const std::string& prefix) {
+void SupervisedModule::evaluate(const SupervisedBatch& batch, const Step& step, const std::string& prefix) {
+  if (samples_in(batch) == 0) return;
   const ModelOutputs outputs = parts_->network.run(batch);
   const auto [loss, count] = parts_->loss_of(outputs, batch);
   log(prefix + "loss", {loss, count}, {.prog_bar = true, .sync_dist = true});
   for (const auto& output : outputs) set_output(output.key(), output.value());
-  for (const auto& [name, kind] : parts_->metric_kinds()) {
+  const std::map<std::string, detail::OutputKind> kinds = parts_->metric_kinds();
+  for (const auto& number : parts_->roles_of(outputs, batch).numbers(outputs)) {
+    if (!kinds.contains(number.key())) log(prefix + number.key(), {*number, count}, {.sync_dist = true});
+  }
+  if (const auto reported = std::ranges::find_if(kinds, detail::ClassReport::has, &decltype(kinds)::value_type::first);
+      reported != kinds.end()) {
+    const detail::OutputKind kind = reported->second;
+    parts_->report.update(step.dataloader_idx, kind, parts_->measured(kind, outputs, batch),
+                          parts_->options.ignore_index);
+  }
+  for (const auto& [name, kind] : kinds) {
+    if (detail::ClassReport::has(name)) continue;
     const detail::Compared pair = parts_->measured(kind, outputs, batch);
     detail::NamedMetric& named = parts_->metrics[prefix + name];
     if (!named.metric) named = detail::make_metric(name, kind, pair, parts_->options.ignore_index);
@@ -241,6 +322,41 @@ void SupervisedModule::test_step(const SupervisedBatch& batch, const Step& step)
 
 SupervisedPrediction SupervisedModule::predict_step(const SupervisedBatch& batch, const Step& /*step*/) {
   return {.outputs = parts_->network.run(batch).values(), .ids = batch.ids};
+}
+
+// With `log`, a monitor would take these for an epoch's values, which go out of date.
+void SupervisedModule::on_train_epoch_end(Context& context, const Event& /*event*/) {
+  if (context.logger_step() >= context.options().log_every_n_steps || !context.shared_metric("train_loss")) return;
+  Scalars row{{"epoch", static_cast<double>(context.current_epoch())}};
+  for (const std::string& key : parts_->training_keys) {
+    if (const std::optional<double> value = context.metric(key)) row[key] = *value;
+  }
+  for (const auto& logger : context.loggers())
+    logger->log_metrics(row, std::max<std::int64_t>(context.logger_step() - 1, 0));
+}
+
+void SupervisedModule::on_validation_epoch_start(Context& /*context*/, const Event& /*event*/) {
+  parts_->report.clear();
+}
+
+void SupervisedModule::on_validation_epoch_end(Context& context, const Event& /*event*/) {
+  if (parts_->report.is_wanted()) parts_->report.finish(context, "val", names_in_data(context));
+}
+
+void SupervisedModule::on_test_epoch_start(Context& /*context*/, const Event& /*event*/) { parts_->report.clear(); }
+
+void SupervisedModule::on_test_epoch_end(Context& context, const Event& /*event*/) {
+  if (parts_->report.is_wanted()) parts_->report.finish(context, "test", names_in_data(context));
+}
+
+void SupervisedModule::on_save_checkpoint(Context& /*context*/, const Event& event) {
+  const std::vector<double>& counts = parts_->class_weights.counts();
+  if (!counts.empty()) (*event.checkpoint)[class_counts_key] = State::of(counts);
+}
+
+void SupervisedModule::on_load_checkpoint(Context& /*context*/, const Event& event) {
+  const State* counts = parts_->class_weights.is_balanced() ? event.checkpoint->find(class_counts_key) : nullptr;
+  parts_->class_weights.set_counts(counts ? counts->as<std::vector<double>>() : std::vector<double>());
 }
 
 Optimization SupervisedModule::configure_optimizers() { return optim::AdamW(parameters(), {}); }

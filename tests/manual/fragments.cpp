@@ -113,6 +113,8 @@ struct Statements : Model {
 #include "reference/callbacks/weightaveraging.inc"
 #include "reference/cli/classes.inc"
 #include "reference/fit-command/options-of-fulgur-fit.inc"
+    } {
+#include "reference/fine-tuning/freezing-and-parameter-groups.inc"
     }
   }
 
