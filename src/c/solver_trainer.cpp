@@ -125,7 +125,8 @@ SolverTrainer::SolverTrainer(const std::filesystem::path& config_path, RunConfig
                                                           .restore = from.restore,
                                                           .source = this,
                                                           .strict = from.strict,
-                                                          .weights_path = from.weights_path, .weights_rename = from.weights_rename});
+                                                          .weights_path = from.weights_path,
+                                                          .weights_rename = from.weights_rename});
   CallParts& parts = training_->parts();
   parts.saver.outlive_failures([group = parts.group](std::string cause) {
     return from_rank_zero(group, "saving a checkpoint", std::move(cause));
