@@ -14,7 +14,7 @@ constexpr std::string_view name_the_loss = R"(Let it return a dict that has the 
 bool is_single_number(const at::Tensor& output) { return output.dim() == 0 && !output.is_complex(); }
 bool speaks_of_loss(const std::string& name) { return lowercase(name).find("loss") != std::string::npos; }
 bool is_position(const std::string& name) { return name.find_first_not_of("0123456789.") == std::string::npos; }
-bool is_among(const std::string& name, const std::vector<std::string>& names) {
+bool has_name_among(const std::string& name, const std::vector<std::string>& names) {
   return std::ranges::count(names, name) > 0;
 }
 
@@ -70,7 +70,7 @@ OutputRoles OutputRoles::for_targets(const ModelOutputs& outputs, std::size_t ta
 // Only a training step shows which numbers are there to be learnt from.
 void OutputRoles::check_sum(const ModelOutputs& outputs) const {
   for (const std::string& name : numbers_) {
-    const bool is_summed = is_among(name, losses_);
+    const bool is_summed = has_name_among(name, losses_);
     require(is_summed || !outputs[name].requires_grad(),
             "SupervisedModule: the model's output {:?} has a gradient, and could be a part of its loss beside {}. {}",
             name, join(losses_), name_the_loss);
@@ -102,8 +102,8 @@ ModelOutputs OutputRoles::scores(const ModelOutputs& outputs) const {
   ModelOutputs maybe_squeezed;
   for (const auto& output : outputs) {
     const std::string& name = output.key();
-    if (is_among(name, losses_)) continue;
-    if (!is_among(name, numbers_) || !is_single_number(*output)) {
+    if (has_name_among(name, losses_)) continue;
+    if (!has_name_among(name, numbers_) || !is_single_number(*output)) {
       found.insert(name, *output);
     } else if (!speaks_of_loss(name)) {
       maybe_squeezed.insert(name, *output);

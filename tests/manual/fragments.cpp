@@ -1,5 +1,6 @@
 // The manual's fragments, each among the names that it takes for granted. This is compiled, and never run.
 
+#include <future>
 #include <iostream>
 
 #include <torch/torch.h>
@@ -109,6 +110,10 @@ struct Statements : Model {
     } {
       constexpr int MPI_COMM_WORLD = 0x44000000;  // NOLINT(readability-identifier-naming): as in MPICH's header
 #include "guide/solvers/your-own-main-loop-in-c.inc"
+    } {
+#include "guide/services/predicting.inc"
+#include "guide/services/learning-in-the-background.inc"
+#include "guide/services/signals-and-messages.inc"
     } {
 #include "reference/callbacks/weightaveraging.inc"
 #include "reference/cli/classes.inc"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 
 from support import BIN, ROOT, InScratchFolder
 
@@ -36,6 +37,20 @@ class PkgConfig(InScratchFolder):
         self.run_program(SOLVERS / "gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "main.c", *flags)
         self.assertEqual(self.run_program("./a.out").stdout, "trained on 100 batches\n")
 
+    def test_the_manuals_files_to_ship_are_all_that_a_program_needs(self):
+        (program,) = re.findall(r"```c\n(#include.*?)```", (ROOT / "docs/guide/09-solvers.md").read_text(), re.DOTALL)
+        (recipe,) = re.findall(r"```sh\n(needs.*?)```", (ROOT / "docs/guide/10-services.md").read_text(), re.DOTALL)
+        (self.folder / "main.c").write_text(program)
+        (self.folder / "heat.yaml").write_text("model: {mlp: [256, 256]}")
+        flags = [f"-I{ROOT}/include", f"-L{BIN.parent}/lib", f"-Wl,-rpath,{BIN.parent}/lib", "-lfulgur_c"]
+        self.run_program(SOLVERS / "gcc", "main.c", *flags, "-Wl,--allow-shlib-undefined", "-o", "service")
+        self.run_program("sh", "-ec", recipe)
+        elsewhere = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+        if subprocess.run([*elsewhere, "true"], check=False).returncode != 0:
+            self.skipTest("Hiding the checkout takes a mount namespace.")
+        alone = f"mount -t tmpfs none {shlex.quote(str(ROOT))}; LD_LIBRARY_PATH=shipped/lib shipped/service"
+        self.assertEqual(self.run_program(*elsewhere, alone).stdout, "trained on 100 batches\n")
+
     def test_the_fortran_module_from_its_source(self):
         (source,) = self.pkg_config("--variable=fortran_source", "fulgur")
         self.assertTrue(source.startswith(str(self.prefix)), source)
@@ -54,6 +69,6 @@ class PkgConfig(InScratchFolder):
     def test_the_library_shows_just_the_headers_functions(self):
         declared = re.findall(r"^\w.* (fulgur_\w+)\(", (self.prefix / "include/fulgur/c.h").read_text(), re.MULTILINE)
         listing = self.run_program("nm", "--dynamic", "--defined-only", self.lib / "libfulgur_c.so").stdout
-        shown = {re.split("[ @]", line)[2] for line in listing.splitlines()} - {"FULGUR_1"}
+        shown = {re.split("[ @]", line)[2] for line in listing.splitlines()} - {"FULGUR_1", "FULGUR_2"}
         self.assertIn("fulgur_train", shown)
         self.assertEqual(shown, set(declared))
