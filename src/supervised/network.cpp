@@ -43,6 +43,13 @@ at::Tensor side_by_side(const std::vector<at::Tensor>& inputs) {
 
 }  // namespace
 
+void narrow_for(at::Device device, SupervisedBatch& batch) {
+  if (device.is_cpu() || widest_type(device) == at::kDouble) return;
+  for (at::Tensor* tensor : tensors_in(batch)) {
+    if (tensor->scalar_type() == at::kDouble) *tensor = tensor->to(at::kFloat);
+  }
+}
+
 std::vector<std::size_t> scored_outputs(const ModelOutputs& outputs, std::size_t targets, std::string_view own_loss) {
   std::vector<std::size_t> chosen;
   for (std::size_t place = 0; place < outputs.size(); ++place) {
@@ -104,12 +111,8 @@ std::vector<std::int64_t> Network::shape_of_scores(SupervisedBatch batch, at::De
   if (mlp_) return num_classes_ ? std::vector{samples_in(batch), *num_classes_} : std::vector<std::int64_t>();
   if (normalizes_ && !batch.categories.empty() && normalization_.encoder() == nullptr)
     batch.inputs = {at::zeros({samples_in(batch), ColumnEncoder::inputs_for(batch.categories)})};
-  const auto bring = [&](at::Tensor& tensor) {
-    tensor = tensor.to(device, tensor.dtype() == at::kDouble ? widest_type(device) : tensor.scalar_type());
-  };
-  std::ranges::for_each(batch.inputs, bring);
-  std::ranges::for_each(batch.more_targets, bring);
-  if (batch.target.defined()) bring(batch.target);
+  narrow_for(device, batch);
+  for (at::Tensor* tensor : tensors_in(batch)) *tensor = tensor->to(device);
   const at::NoGradGuard no_grad;
   const EvalScope evaluates(*model_);
   const IsolatedRandomState draws_nothing(device);
@@ -225,11 +228,12 @@ Mlp::Sizes Network::sizes_for(const SupervisedBatch& batch, bool sees_all_classe
     std::vector<std::int64_t>& shape = sizes.outputs.emplace_back(target.sizes().vec());
     if (!shape.empty()) shape.erase(shape.begin());
     if (sizes.has_classes && !target.is_floating_point()) {
-      require(sees_all_classes || num_classes_,
+      const std::int64_t known = num_classes_.value_or(target.is_same(batch.target) ? batch.num_classes : 0);
+      require(sees_all_classes || known > 0,
               "SupervisedModule: a target of integers stands for classes, and one batch doesn't tell how many there "
               "are. Set model.num_classes, or if they are amounts set model.loss to mse_loss.");
       std::erase(shape, 1);
-      shape.insert(shape.begin(), num_classes_ ? *num_classes_ : target.to(at::kLong).max().item<std::int64_t>() + 1);
+      shape.insert(shape.begin(), known > 0 ? known : target.to(at::kLong).max().item<std::int64_t>() + 1);
       shape.front() = std::max<std::int64_t>(shape.front(), 2);
     }
     if (shape.empty()) shape = {1};
@@ -239,7 +243,6 @@ Mlp::Sizes Network::sizes_for(const SupervisedBatch& batch, bool sees_all_classe
 
 void Network::Survey::add(const Survey& other) {
   statistics.add(other.statistics);
-  has_named_classes = has_named_classes || other.has_named_classes;
   if (!other.sizes) return;
   Mlp::Sizes more = *other.sizes;
   if (!sizes) sizes = more;
@@ -258,8 +261,7 @@ Network::Survey Network::survey(const TrainingSample& sample, const Group& group
     const SupervisedBatch batch = without_padding(any.as<SupervisedBatch>(), step.padding);
     own.resize(own_rank + 1);
     if (samples_in(batch) == 0) return;
-    own.back().add({statistics_of(batch), mlp_ ? std::optional(sizes_for(batch, sample.is_whole)) : std::nullopt,
-                    batch.target_is_class});
+    own.back().add({statistics_of(batch), mlp_ ? std::optional(sizes_for(batch, sample.is_whole)) : std::nullopt});
   });
   Survey all;
   for (const std::vector<Survey>& of_process : from_all(group, "going over the training data", own)) {
@@ -292,10 +294,7 @@ void Network::adapt_to(const TrainingSample& sample, Context& context) {
   learns_in_steps_ = normalizes_ && !sample.is_whole;
   const bool may_have_other_targets = mlp_ != nullptr && sample.is_whole && context.ckpt_path().empty();
   if (has_shapes() && !may_have_other_targets) return;
-  auto [statistics, sizes, has_named_classes] = survey(sample, context.group());
-  // A class with a name keeps its score, even if this data lacks it.
-  if (has_named_classes && sizes && sizes->has_classes && mlp_->sizes() && mlp_->sizes()->has_classes)
-    sizes->outputs[0][0] = std::max(sizes->outputs[0][0], mlp_->sizes()->outputs[0][0]);
+  auto [statistics, sizes] = survey(sample, context.group());
   if (sizes && mlp_->sizes() && sizes->inputs == mlp_->sizes()->inputs && *sizes != *mlp_->sizes()) {
     inform("the targets need the outputs {}, and these weights have {}. The last layer starts afresh.", sizes->outputs,
            mlp_->sizes()->outputs);

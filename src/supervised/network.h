@@ -58,7 +58,6 @@ class Network final : public DataShaped {
     Normalization::Statistics statistics{};
     /// For an `Mlp`, if there were samples.
     std::optional<Mlp::Sizes> sizes{};
-    bool has_named_classes = false;
 
     void add(const Survey& other);
   };
@@ -82,6 +81,9 @@ class Network final : public DataShaped {
   Normalization normalization_;
   bool learns_in_steps_ = false;
 };
+
+/// Turns the doubles of `batch` into floats if `device` has none.
+void narrow_for(at::Device device, SupervisedBatch& batch);
 
 /// The places of the outputs that so many targets belong to: the first ones that are no loss, and in any case "logits".
 std::vector<std::size_t> scored_outputs(const ModelOutputs& outputs, std::size_t targets,

@@ -80,6 +80,15 @@ SupervisedBatch without_padding(SupervisedBatch batch, std::int64_t padding) {
   return batch;
 }
 
+std::vector<at::Tensor*> tensors_in(SupervisedBatch& batch) {
+  std::vector<at::Tensor*> tensors;
+  tensors.reserve(batch.inputs.size() + 1 + batch.more_targets.size());
+  for (at::Tensor& input : batch.inputs) tensors.push_back(&input);
+  if (batch.target.defined()) tensors.push_back(&batch.target);
+  for (at::Tensor& target : batch.more_targets) tensors.push_back(&target);
+  return tensors;
+}
+
 std::vector<at::Tensor> targets_of(const SupervisedBatch& batch) {
   if (!batch.target.defined()) return {};
   std::vector<at::Tensor> targets{batch.target};

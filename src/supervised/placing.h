@@ -12,6 +12,8 @@ SupervisedBatch without_padding(SupervisedBatch batch, std::int64_t padding);
 
 /// Its target, if it has one, and then the further ones.
 std::vector<at::Tensor> targets_of(const SupervisedBatch& batch);
+/// Its inputs, and then its targets.
+std::vector<at::Tensor*> tensors_in(SupervisedBatch& batch);
 
 /// The batch's tensors in the order of the model's inputs, which have these `names`: by name where that tells, and the
 /// others in the places that are left. Several targets go by their order. Throws rather than let an array take the

@@ -38,7 +38,10 @@ class ImageSamples final : public Dataset<SupervisedBatch> {
   SupervisedBatch get(const Draw& draw) const override {
     const std::int64_t index = chosen_[draw.index];
     auto [image, label] = images_.get({.epoch = draw.epoch, .index = index, .seed = draw.seed});
-    SupervisedBatch sample{.inputs = {std::move(image)}, .target = std::move(label), .target_is_class = true};
+    SupervisedBatch sample{.inputs = {std::move(image)},
+                           .target = std::move(label),
+                           .target_is_class = true,
+                           .num_classes = std::ssize(images_.classes())};
     if (with_ids_) sample.ids = {images_.path(index).string()};
     return sample;
   }

@@ -92,6 +92,7 @@ SupervisedBatch SampleReader::read_arrays(const std::filesystem::path& path, Sta
   if (!knows_classes_ && learn_classes(target_classes(samples, needs)))
     classes_ = classes_of_scores(classes_, first_batch(samples, options_), needs);
   if (!has_images_) renumber_target(classes_, samples);
+  if (stage == Stage::Fit) count_classes(needs, samples);
   return samples;
 }
 

@@ -267,6 +267,7 @@ void SupervisedModule::train(bool on) {
 
 void SupervisedModule::on_before_batch_transfer(SupervisedBatch& batch, const Step& step) {
   if (is_training() && context().stage() == Stage::Fit) parts_->network.learn_from(batch, context());
+  detail::narrow_for(context().device(), batch);
   const detail::NamedLoss* const loss = parts_->network.loss();
   if (loss == nullptr) return;
   // In training, skip_nonfinite_steps may see to it, and otherwise the fit fails.

@@ -44,10 +44,8 @@ std::string value_in(std::string_view cell) {
 }
 
 Tally tally_of(const std::vector<std::string>& cells, const std::vector<std::int64_t>& rows) {
-  std::unordered_map<std::string_view, std::int64_t> spellings;
-  for (const std::int64_t row : rows) ++spellings[cells[row]];
-  Tally tally;
-  for (const auto& [cell, count] : spellings) tally[value_in(cell)] += count;
+  Tally tally(rows.size());
+  for (const std::int64_t row : rows) ++tally[value_in(cells[row])];
   tally.erase("");
   return tally;
 }

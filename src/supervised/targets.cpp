@@ -121,6 +121,7 @@ void read_target(const Table& table, const NameList& target, const std::vector<s
           target.size());
   samples.target_name = target.front();
   samples.target_is_class = !classes.empty();
+  samples.num_classes = std::ssize(classes);
   if (samples.target_is_class) {
     samples.target = table.labels(target.front(), classes);
     return;
@@ -147,6 +148,23 @@ void renumber_target(const std::vector<std::string>& classes, SupervisedBatch& s
   }
   samples.target = places.take(at::searchsorted(numbers, given));
   samples.target_is_class = true;
+  samples.num_classes = std::ssize(classes);
+}
+
+void count_classes(const ModelNeeds& needs, SupervisedBatch& samples) {
+  if (!needs.adapts_to_classes || samples.target_is_class || !has_integer_per_sample(samples.target)) return;
+  std::set<std::int64_t> values = values_among(samples.target, samples.target.numel());
+  values.erase(needs.ignore_index);
+  if (values.empty()) return;
+  const std::int64_t count = *values.rbegin() + 1;
+  // Most of the scores that prices would get are for numbers which never occur.
+  if (needs.target != TargetUse::Either ||
+      (*values.begin() >= 0 && (count <= 100 || count <= 2 * std::ssize(values)))) {
+    samples.num_classes = count;
+  } else {
+    samples.target = samples.target.to(at::kDouble);
+    tell_of_target(samples.target_name, {}, needs);
+  }
 }
 
 bool has_strata(const SupervisedBatch& samples, const ModelNeeds& needs) {

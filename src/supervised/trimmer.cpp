@@ -5,22 +5,13 @@
 #include <ATen/ATen.h>
 
 #include "base/messages.h"
+#include "supervised/placing.h"
 
 namespace fulgur::detail {
 namespace {
 
 /// An export takes every size that varies to be 2 or more.
 constexpr std::int64_t shortest_length = 2;
-
-/// The inputs come first.
-std::vector<at::Tensor*> arrays_of(SupervisedBatch& batch) {
-  std::vector<at::Tensor*> arrays;
-  arrays.reserve(batch.inputs.size() + 1 + batch.more_targets.size());
-  for (at::Tensor& input : batch.inputs) arrays.push_back(&input);
-  if (batch.target.defined()) arrays.push_back(&batch.target);
-  for (at::Tensor& target : batch.more_targets) arrays.push_back(&target);
-  return arrays;
-}
 
 }  // namespace
 
@@ -43,7 +34,7 @@ Trimmer::Trimmer(SupervisedBatch samples, const SupervisedBatch& example, const 
     inform("no row of {:?} ends with a zero, so there is nothing to trim.", options.trim);
     return;
   }
-  for (const at::Tensor* array : arrays_of(samples)) {
+  for (const at::Tensor* array : tensors_in(samples)) {
     std::optional<double>& padding = paddings_.emplace_back();
     if (array->dim() < 2 || array->size(1) != width_) continue;
     const at::Tensor ends = array->select(1, -1).to(at::kDouble).index({is_padded});
@@ -55,7 +46,7 @@ Trimmer::Trimmer(SupervisedBatch samples, const SupervisedBatch& example, const 
 }
 
 void Trimmer::trim(SupervisedBatch& batch) const {
-  const std::vector<at::Tensor*> arrays = arrays_of(batch);
+  const std::vector<at::Tensor*> arrays = tensors_in(batch);
   std::int64_t length = shortest_length;
   for (std::size_t i = 0; i < paddings_.size(); ++i) {
     if (!paddings_[i]) continue;

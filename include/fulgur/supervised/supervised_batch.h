@@ -28,6 +28,8 @@ struct SupervisedBatch {
   /// Empty, unless the one input is a table in which NaN is a gap. Then it has an entry for each column: how many
   /// categories the column's numbers stand for, or -1 if they are amounts. `normalize` encodes the table by that.
   std::vector<std::int64_t> categories{};
+  /// How many classes the target has in all of the data, or 0. A `mlp` has to learn that from the batches otherwise.
+  std::int64_t num_classes = 0;
 };
 
 template <>

@@ -244,6 +244,23 @@ TEST_F(FileData, ClassesAreNumberedToFitAModelsScores) {
   EXPECT_ERROR("\"y\" has 3 classes from 1 to 3, and the model has 2 scores", labels({"1", "2", "3"}));
 }
 
+TEST_F(FileData, EachClassHasAScoreHoweverFewBatchesAreTrainedOn) {
+  SupervisedModule model({.mlp = {{4}}});
+  FileDataModule data({.batch_size = 1, .shuffle = false, .target = "y", .train = with_target({"a", "b", "c"})});
+  Trainer trainer(quiet({.limit_train_batches = 1, .max_epochs = 1}));
+  trainer.fit(model, data);
+  EXPECT_EQ(state_dict(model).at("2.bias").as<torch::Tensor>().size(0), 3);
+}
+
+TEST_F(FileData, AnArrayOfIntegersIsClassesUnlessTheyLookLikePrices) {
+  for (const auto& [step, outputs] : {std::pair(1, 120), {50, 1}}) {
+    const auto file = scratch / "train.safetensors";
+    save_file(State::Dict{{"x", numbers(120)}, {"y", torch::arange(120) * step}}, file);
+    fitted({.target = "y", .train = file, .val = file});
+    EXPECT_EQ(predictions(file).size(1), outputs);
+  }
+}
+
 TEST_F(FileData, ATargetMayBeSeveralColumns) {
   const FileDataModule data = fitted({.target = {"y", "a"}, .train = with_target({"1", "2"})});
   EXPECT_EQ(data.output_names().targets, (Names{"y", "a"}));
