@@ -174,7 +174,7 @@ void FileDataModule::load_state_dict(const State& state) {
   const bool is_warm_start = stage == Stage::Fit && context().ckpt_path().empty();
   const State* const saved = state.find("split");
   // Weights that tell of no split may have been trained on every sample.
-  parts_->splitter = {saved != nullptr && !saved->is_null() ? saved->as<detail::Split>() : detail::Split(),
+  parts_->splitter = {saved != nullptr && !saved->is_null() ? saved->as<detail::DataSplit>() : detail::DataSplit(),
                       is_warm_start};
   parts_->unserved.clear();
   parts_->reader.load_state_dict(state, stage, is_warm_start);

@@ -31,7 +31,7 @@ std::vector<std::int64_t> strata_of(const at::Tensor& target) {
   return strata;
 }
 
-std::map<Stage, Indices> samples_by_stage(const Split& split, const std::vector<std::int64_t>& strata) {
+std::map<Stage, Indices> samples_by_stage(const DataSplit& split, const std::vector<std::int64_t>& strata) {
   std::vector<Stage> stages(strata.size(), Stage::Fit);
   std::vector<Indices> classes(std::ranges::max(strata) + 1);
   for (const std::int64_t sample : permutation(std::ssize(strata), split.seed))
@@ -60,7 +60,7 @@ std::map<Stage, Indices> samples_by_stage(const Split& split, const std::vector<
   return parts;
 }
 
-void check_repeats(const Split& earlier, const Split& wanted, const FileDataModuleOptions& options) {
+void check_repeats(const DataSplit& earlier, const DataSplit& wanted, const FileDataModuleOptions& options) {
   for (const Stage stage : {Stage::Validate, Stage::Test}) {
     const double then = earlier.share_for(stage);
     const double now = wanted.share_for(stage);
@@ -106,7 +106,7 @@ void check_shares(const FileDataModuleOptions& options) {
 std::map<Stage, Indices> Splitter::divide(const FileDataModuleOptions& options, std::int64_t samples,
                                           const at::Tensor& target, bool stratify, bool trains) {
   const bool goes_on = split_ && split_->holds_out() && !is_warm_start_;
-  Split wanted{
+  DataSplit wanted{
       .is_stratified = (goes_on ? split_->is_stratified : stratify) && target.defined() && target.numel() == samples,
       .seed = options.split_seed.value_or(is_seeded() ? global_seed() : 0),
       .test = options.test.share().value_or(0),

@@ -18,7 +18,7 @@ using Indices = std::vector<std::int64_t>;
 Indices first_indices(std::int64_t count);
 
 /// How the training data of some weights was divided. It is stored with them.
-struct Split {
+struct DataSplit {
   /// Of the data and its classes. Unset if it is not known.
   std::optional<std::uint32_t> checksum{};
   bool is_stratified = false;
@@ -39,10 +39,10 @@ class Splitter {
  public:
   Splitter() = default;
   /// For weights that were trained with `split`. A warm start begins a new run from them.
-  Splitter(Split split, bool is_warm_start) : split_(split), is_warm_start_(is_warm_start) {}
+  Splitter(DataSplit split, bool is_warm_start) : split_(split), is_warm_start_(is_warm_start) {}
 
   /// Unset before the first division.
-  const std::optional<Split>& split() const { return split_; }
+  const std::optional<DataSplit>& split() const { return split_; }
 
   /// The samples of `options.train` for `Stage::Fit`, and for each stage that has a share. A new split keeps the
   /// proportions of the values in `target` if it is to `stratify`. Throws where samples would change sides. A
@@ -51,7 +51,7 @@ class Splitter {
                                   bool stratify, bool trains);
 
  private:
-  std::optional<Split> split_;
+  std::optional<DataSplit> split_;
   bool is_warm_start_ = false;
 };
 
