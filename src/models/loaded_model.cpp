@@ -4,6 +4,8 @@
 
 #include <fmt/ranges.h>
 
+#include <fulgur/state/state_dict.h>
+
 #include "base/checksum.h"
 #include "base/messages.h"
 #include "libtorch/models/script_graph.h"
@@ -17,6 +19,7 @@ namespace fulgur {
 
 struct LoadedModel::Graphs {
   struct File {
+    detail::ModelFile source;
     detail::Modes modes;
     std::unique_ptr<detail::ModelGraph> graph;
   };
@@ -26,37 +29,40 @@ struct LoadedModel::Graphs {
   File main;
   /// Without a graph, the main one evaluates too.
   File evaluation;
+  State metadata;
+  /// Whether it is the model within a file of `export_model`.
+  bool is_as_trained = false;
 };
 
 namespace detail {
 namespace {
 
-std::unique_ptr<ModelGraph> read_model(Input& input, LayerTree& layers, Modes& modes) {
+std::unique_ptr<ModelGraph> read_model(Input& input, Pt2Part part, LayerTree& layers, Modes& modes) {
   require(input.size() > 0, "it is empty.");
   const std::string start = start_of(input);
   constexpr std::string_view only_weights =
-      "it has weights, but not the model's code. In Python, save the model with torch.export.save or torch.jit.save.";
+      "it has weights, but not the model's code. In Python, save the model with torch.export.save.";
   require(!start.starts_with("\x80\x02\x8A") && start.find(std::string_view("\0\0\0\0{", 5)) != 4, "{}", only_weights);
   if (!start.starts_with("PK")) refuse_other_format(start);
   ZipReader zip(input);
   if (is_torchscript(zip)) return load_script_graph(input, layers, modes);
   if (Pt2Archive::matches(zip)) {
-    Pt2Archive archive(input, zip);
+    Pt2Archive archive(input, zip, part);
     return load_pt2_graph(archive, layers, modes);
   }
   refuse_other_archive(input);
   fail("{}", only_weights);
 }
 
-std::unique_ptr<ModelGraph> load_graph(const std::filesystem::path& path, LayerTree& layers, Modes& modes) try {
+std::unique_ptr<ModelGraph> load_graph(const ModelFile& file, LayerTree& layers, Modes& modes) try {
   const c10::InferenceMode ordinary_tensors(false);
   std::unique_ptr<ModelGraph> graph;
-  storage_of(path).read(path, [&](Input& input) { graph = read_model(input, layers, modes); });
+  storage_of(file.path).read(file.path, [&](Input& input) { graph = read_model(input, file.part, layers, modes); });
   return graph;
 } catch (const c10::Error& error) {
-  fail("Can't load the model {:?}: {}", path.string(), error.msg());
+  fail("Can't load the model {:?}: {}", file.path.string(), error.msg());
 } catch (const std::exception& error) {
-  fail("Can't load the model {:?}: {}", path.string(), error.what());
+  fail("Can't load the model {:?}: {}", file.path.string(), error.what());
 }
 
 /// Sorted, since the order of the weights depends on how the model was exported.
@@ -69,23 +75,13 @@ std::string shapes_of(const torch::nn::Module& model) {
   return join(shapes);
 }
 
-}  // namespace
-
-std::shared_ptr<LoadedModel> LoadedModelAccess::load(const std::filesystem::path& path,
-                                                     const LoadModelOptions& options) {
-  std::shared_ptr<LoadedModel> model(new LoadedModel);
-  auto& [file, structure, main, evaluation] = *model->graphs_;
-  file = path;
-  LayerTree layers(*model);
-  main.graph = load_graph(path, layers, main.modes);
-  structure = crc32_of(shapes_of(*model), main.graph->structure.checksum());
-  main.modes.connect(*model, options.train_all_layers);
-  if (const auto missing = main.modes.missing_in_training()) {
-    warn("load_model: {:?} {} To train it as in Python, call train() before exporting it.", path.string(), *missing);
-  }
-  const auto buffers = model->named_buffers();
-  const auto parameters = model->named_parameters();
-  for (const std::string& written : main.modes.writes()) {
+void warn_of_fixed_modes(const LoadedModel& model, const Modes& modes, bool has_second_file) {
+  const std::string path = model.path().string();
+  if (const auto missing = modes.missing_in_training())
+    warn("load_model: {:?} {} To train it as in Python, call train() before exporting it.", path, *missing);
+  const auto buffers = model.named_buffers();
+  const auto parameters = model.named_parameters();
+  for (const std::string& written : modes.writes()) {
     if (!buffers.contains(written) && !parameters.contains(written)) {
       warn(
           "load_model: the model changes {:?}, which checkpoints don't hold. Make it a persistent buffer if a resume "
@@ -93,40 +89,86 @@ std::shared_ptr<LoadedModel> LoadedModelAccess::load(const std::filesystem::path
           written);
     }
   }
-
-  if (!options.eval_path.empty()) {
-    layers.close();
-    evaluation.graph = load_graph(options.eval_path, layers, evaluation.modes);
-    require(evaluation.graph->input_names == main.graph->input_names,
-            "load_model: {:?} takes {}, but eval_path takes {}. Export both with the same inputs.", path.string(),
-            join(main.graph->input_names), join(evaluation.graph->input_names));
-    require(!evaluation.modes.updates_statistics(),
-            "load_model: eval_path {:?} was exported in training mode. Call eval() before exporting it.",
-            options.eval_path.string());
-  } else if (const auto fixed = main.modes.fixed_in_evaluation()) {
-    warn("load_model: {:?} {} If it shouldn't, export it a second time after eval(), and give that as eval_path.",
-         path.string(), *fixed);
+  if (const auto fixed = has_second_file ? std::nullopt : modes.fixed_in_evaluation()) {
+    warn("load_model: {:?} {} If it shouldn't, export it a second time after eval(), and give that as eval_path.", path,
+         *fixed);
   }
+}
+
+}  // namespace
+
+std::shared_ptr<LoadedModel> LoadedModelAccess::load(const std::filesystem::path& path, const LoadModelOptions& options,
+                                                     const ModelReading& reading) {
+  std::shared_ptr<LoadedModel> model(new LoadedModel);
+  LoadedModel::Graphs& graphs = *model->graphs_;
+  auto& main = graphs.main;
+  auto& evaluation = graphs.evaluation;
+  const ExportedFile exported = ExportedFile::read(path);
+  graphs.path = path;
+  graphs.metadata = exported.metadata;
+  graphs.is_as_trained = reading.as_trained && exported.has_training;
+  main.source = {path, graphs.is_as_trained ? Pt2Part::Training : Pt2Part::Model};
+  evaluation.source = {options.eval_path};
+  if (options.eval_path.empty() && graphs.is_as_trained && exported.has_evaluation)
+    evaluation.source = {path, Pt2Part::Evaluation};
+
+  LayerTree layers(*model);
+  main.graph = load_graph(main.source, layers, main.modes);
+  graphs.structure = crc32_of(shapes_of(*model), main.graph->structure.checksum());
+  main.modes.connect(*model, options.train_all_layers);
+  const bool has_second_file = !evaluation.source.path.empty();
+  if (reading.warns) warn_of_fixed_modes(*model, main.modes, has_second_file);
+  if (!has_second_file) return model;
+
+  layers.close();
+  evaluation.graph = load_graph(evaluation.source, layers, evaluation.modes);
+  require(evaluation.graph->input_names == main.graph->input_names,
+          "load_model: {:?} takes {}, but eval_path takes {}. Export both with the same inputs.", path.string(),
+          join(main.graph->input_names), join(evaluation.graph->input_names));
+  require(!evaluation.modes.updates_statistics(),
+          "load_model: eval_path {:?} was exported in training mode. Call eval() before exporting it.",
+          options.eval_path.string());
   return model;
 }
 
 std::shared_ptr<LoadedModel> LoadedModelAccess::mlp(const std::vector<std::int64_t>& hidden,
-                                                    const std::string& activation) {
+                                                    const std::string& activation, const std::filesystem::path& path) {
   const c10::InferenceMode ordinary_tensors(false);
   std::shared_ptr<LoadedModel> model(new LoadedModel);
+  LoadedModel::Graphs& graphs = *model->graphs_;
   LayerTree layers(*model);
-  model->graphs_->main.graph = std::make_unique<Mlp>(layers, hidden, activation);
+  graphs.main.graph = std::make_unique<Mlp>(layers, hidden, activation);
+  if (path.empty()) return model;
+  graphs.path = path;
+  graphs.metadata = ExportedFile::read(path).metadata;
+  graphs.structure = crc32_of(text("{} {}", hidden, activation));
+  graphs.is_as_trained = true;
   return model;
+}
+
+std::vector<ModelFile> LoadedModelAccess::files(const LoadedModel& model) {
+  std::vector<ModelFile> files{model.graphs_->main.source, model.graphs_->evaluation.source};
+  std::erase_if(files, [](const ModelFile& file) { return file.path.empty(); });
+  return files;
+}
+
+State LoadedModelAccess::further_weights(const LoadedModel& model) {
+  if (!model.graphs_->is_as_trained) return {};
+  const c10::InferenceMode ordinary_tensors(false);
+  return ModelFile{model.path()}.weights_other_than(files(model).empty() ? State() : state_dict(model));
+}
+
+const std::set<std::string>& LoadedModelAccess::written_buffers(const LoadedModel& model) {
+  return model.graphs_->main.modes.writes();
 }
 
 std::uint32_t LoadedModelAccess::structure(const LoadedModel& model) { return model.graphs_->structure; }
 
 std::vector<at::Tensor> LoadedModelAccess::buffers_written_in_evaluation(const LoadedModel& model) {
-  const auto& [file, structure, main, evaluation] = *model.graphs_;
   std::vector<at::Tensor> written;
-  if (evaluation.graph || main.modes.writes().empty()) return written;
+  if (model.graphs_->evaluation.graph || written_buffers(model).empty()) return written;
   for (const auto& tensors : {model.named_buffers(), model.named_parameters()}) {
-    for (const std::string& name : main.modes.writes()) {
+    for (const std::string& name : written_buffers(model)) {
       if (const at::Tensor* tensor = tensors.find(name)) written.push_back(*tensor);
     }
   }
@@ -136,8 +178,8 @@ std::vector<at::Tensor> LoadedModelAccess::buffers_written_in_evaluation(const L
 bool LoadedModelAccess::writes_buffers(const LoadedModel& model) { return !model.graphs_->main.modes.writes().empty(); }
 
 ModelGraph& LoadedModelAccess::graph(const LoadedModel& model) {
-  const auto& [file, structure, main, evaluation] = *model.graphs_;
-  return model.is_training() || !evaluation.graph ? *main.graph : *evaluation.graph;
+  const LoadedModel::Graphs& graphs = *model.graphs_;
+  return model.is_training() || !graphs.evaluation.graph ? *graphs.main.graph : *graphs.evaluation.graph;
 }
 
 }  // namespace detail
@@ -152,6 +194,8 @@ LoadedModel::~LoadedModel() = default;
 const std::filesystem::path& LoadedModel::path() const { return graphs_->path; }
 
 const std::vector<std::string>& LoadedModel::input_names() const { return graphs_->main.graph->input_names; }
+
+const State& LoadedModel::metadata() const { return graphs_->metadata; }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it may change buffers
 torch::OrderedDict<std::string, at::Tensor> LoadedModel::outputs(const std::vector<at::Tensor>& inputs) {

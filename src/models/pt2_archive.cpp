@@ -14,9 +14,6 @@ namespace {
 /// A minor version only adds to the schema, and what is new in it is named where it is met.
 constexpr std::int64_t schema_major = 8;
 constexpr int max_program_depth = 200;
-constexpr const char* program_record = "models/model.json";
-constexpr const char* weights_record = "data/weights/model_weights_config.json";
-constexpr const char* constants_record = "data/constants/model_constants_config.json";
 
 bool has_record_with(const ZipReader& zip, std::string_view part) {
   return std::ranges::any_of(zip.records(), [&](const auto& one) { return one.first.find(part) != std::string::npos; });
@@ -26,17 +23,27 @@ void check_schema_version(const Pt2Json& program) {
   const Pt2Json version = program["schema_version"];
   require(version["major"].integer() == schema_major,
           "it has version {}.{} of torch.export's schema, and Fulgur reads version {}. Export it with PyTorch 2.9 to "
-          "2.14, or as TorchScript.",
+          "2.16.",
           version["major"].integer(), version["minor"].integer(), schema_major);
 }
 
 }  // namespace
 
+Pt2Records records_of(Pt2Part part) {
+  if (part == Pt2Part::Model) {
+    return {"models/model.json", "data/weights/model_weights_config.json",
+            "data/constants/model_constants_config.json"};
+  }
+  const std::string folder = part == Pt2Part::Training ? "fulgur/training/" : "fulgur/evaluation/";
+  return {folder + "program.json", folder + "weights.json", folder + "constants.json"};
+}
+
 bool Pt2Archive::matches(const ZipReader& zip) {
   return has_record_with(zip, "archive_format") || has_record_with(zip, "serialized_exported_program.json");
 }
 
-Pt2Archive::Pt2Archive(Input& input, ZipReader& zip) : input_(input), zip_(zip) {
+Pt2Archive::Pt2Archive(Input& input, ZipReader& zip, Pt2Part part) : input_(input), zip_(zip) {
+  const auto [program_record, weights_record, constants_record] = records_of(part);
   require(zip.find(program_record) != nullptr || !has_record_with(zip, "aotinductor/"),
           "it is a package of AOTInductor, whose compiled code can't be trained. Save the program with "
           "torch.export.save instead.");
@@ -49,9 +56,9 @@ Pt2Archive::Pt2Archive(Input& input, ZipReader& zip) : input_(input), zip_(zip) 
   weights_ = read_json(weights_record);
   constants_ = read_json(constants_record);
   for (const auto& [name, payload] : Pt2Json(weights_)["config"].entries())
-    stored_.emplace(name, Stored{"data/weights/", payload});
+    stored_.emplace(name, Stored{Pt2Records::weights_folder, payload});
   for (const auto& [name, payload] : Pt2Json(constants_)["config"].entries())
-    stored_.emplace(name, Stored{"data/constants/", payload});
+    stored_.emplace(name, Stored{Pt2Records::constants_folder, payload});
 }
 
 const ZipReader::Record& Pt2Archive::record(const std::string& name) const {

@@ -8,13 +8,29 @@
 
 namespace fulgur::detail {
 
+/// PyTorch sees only the `Model`. A file of `export_model` also has the programs that it was made from.
+enum class Pt2Part { Model, Training, Evaluation };
+
+/// Where a part is in the archive.
+struct Pt2Records {
+  static constexpr const char* weights_folder = "data/weights/";
+  static constexpr const char* constants_folder = "data/constants/";
+
+  std::string program;
+  /// They list its tensors, which are in those folders.
+  std::string weights;
+  std::string constants;
+};
+
+Pt2Records records_of(Pt2Part part);
+
 /// The program and the tensors in a file of `torch.export.save`. Errors speak of "it".
 class Pt2Archive {
  public:
   /// Whether `zip` is such a file, of any age.
   static bool matches(const ZipReader& zip);
 
-  Pt2Archive(Input& input, ZipReader& zip);
+  Pt2Archive(Input& input, ZipReader& zip, Pt2Part part = Pt2Part::Model);
 
   Pt2Json program() const { return Pt2Json(program_); }
 

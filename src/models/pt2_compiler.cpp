@@ -15,27 +15,6 @@
 namespace fulgur::detail {
 namespace {
 
-constexpr std::string_view op_prefix = "torch.ops.";
-
-/// The op that "torch.ops.aten.add.Tensor" names.
-std::optional<c10::OperatorHandle> find_op(const std::string& target) {
-  if (!target.starts_with(op_prefix)) return std::nullopt;
-  const auto parts = split(std::string_view(target).substr(op_prefix.size()), '.');
-  if (parts.size() != 3) return std::nullopt;
-  return c10::Dispatcher::singleton().findSchema(
-      {text("{}::{}", parts[0], parts[1]), std::string(parts[2] == "default" ? "" : parts[2])});
-}
-
-/// They say what the export saw, which needn't hold on another device or in another precision.
-bool is_note_of_export(const std::string& target) {
-  return target.starts_with("torch.ops.aten._assert_tensor_metadata") ||
-         target.starts_with("torch.ops.aten.sym_constrain_range");
-}
-
-bool writes_to_argument(const c10::Argument& formal) {
-  return formal.alias_info() != nullptr && formal.alias_info()->isWrite();
-}
-
 void check_assertion(Block::Stack& stack) {
   require(stack.at(0).toScalar().toBool(), "LoadedModel: {}. Check the shapes and values of the inputs.",
           stack.at(1).toStringRef());
@@ -63,24 +42,6 @@ bool names_its_dtype(const Pt2Json& node) {
 }
 
 }  // namespace
-
-std::vector<std::pair<std::string, std::string>> layers_of_node(const Pt2Json& node) {
-  std::vector<std::pair<std::string, std::string>> layers;
-  if (!node["metadata"].has("nn_module_stack")) return layers;
-  // Each is "key,name,package.Class".
-  for (const std::string_view entry : split(node["metadata"]["nn_module_stack"].string(), ';')) {
-    const auto fields = split(entry, ',');
-    if (fields.size() == 3) layers.emplace_back(fields[1], split_last(std::string(fields[2])).second);
-  }
-  return layers;
-}
-
-std::optional<Pt2Json> Pt2Compiler::Node::argument(std::string_view name) const {
-  for (const Pt2Json& input : json["inputs"].items()) {
-    if (input["name"].string() == name) return input["arg"];
-  }
-  return std::nullopt;
-}
 
 Block Pt2Compiler::compile(const Pt2Json& graph) {
   Block block = compile_block(graph, "");
@@ -214,15 +175,12 @@ Block::Operand Pt2Compiler::compile_argument(Node& node, const c10::FunctionSche
 }
 
 std::optional<Block::Operand> Pt2Compiler::compile_mode(Node& node, ModeArgument kind, const Pt2Json& given) {
-  if (kind == ModeArgument::Rate && given.has("as_float") && given["as_float"].number() > 0) {
+  if (!is_switch(node.json, kind, given)) return std::nullopt;
+  if (kind == ModeArgument::Rate) {
     return [&mode = modes_.add_switch(node.layer, true), rate = given["as_float"].number()](const Block::Frame&) {
       return mode.is_on() ? rate : 0.0;
     };
   }
-  const std::optional<Pt2Json> statistic = node.argument("running_mean");
-  const bool has_statistics = statistic && statistic->has("as_tensor");
-  if (!given.has("as_bool") || (kind != ModeArgument::Flag && (kind != ModeArgument::NormFlag || !has_statistics)))
-    return std::nullopt;
   return [&mode = modes_.add_switch(node.layer, given["as_bool"].flag())](const Block::Frame&) { return mode.is_on(); };
 }
 

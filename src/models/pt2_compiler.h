@@ -8,12 +8,9 @@
 #include "libtorch/models/placement.h"
 #include "libtorch/models/structure.h"
 #include "models/interpreter.h"
-#include "models/pt2_schema.h"
+#include "models/pt2_nodes.h"
 
 namespace fulgur::detail {
-
-/// The layers that a node was called in, outermost first: their names, and those of their classes.
-std::vector<std::pair<std::string, std::string>> layers_of_node(const Pt2Json& node);
 
 /// Turns the graph of a .pt2 file into a block, whose ops follow the modes and the placement of the model.
 class Pt2Compiler {
@@ -35,7 +32,7 @@ class Pt2Compiler {
     Block& block;
     Block::Call call;
 
-    std::optional<Pt2Json> argument(std::string_view name) const;
+    std::optional<Pt2Json> argument(std::string_view name) const { return argument_of(json, name); }
   };
 
   Block compile_block(const Pt2Json& graph, const std::string& layer);

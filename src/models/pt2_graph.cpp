@@ -1,52 +1,15 @@
 #include "models/pt2_graph.h"
 
 #include "base/messages.h"
-#include "config/json.h"
 #include "device/precision.h"
 #include "libtorch/models/shifts.h"
 #include "models/pt2_compiler.h"
 #include "models/pt2_inputs.h"
 #include "models/pt2_operands.h"
+#include "models/pt2_tree.h"
 
 namespace fulgur::detail {
 namespace {
-
-constexpr int max_output_depth = 100;
-
-/// The keys of a dict or the fields of a class, in a pytree's description of it. None for a plain tuple or list.
-std::vector<std::string> keys_of(const Pt2Json& tree, const Pt2Json& tuple_fields) {
-  std::vector<std::string> keys;
-  if (!tree["context"].is_string()) return keys;
-  const std::string& context = tree["context"].string();
-  if (tuple_fields.has(context)) {
-    for (const Pt2Json& field : tuple_fields[context]["field_names"].items()) keys.push_back(field.string());
-  }
-  if (!context.starts_with('[')) return keys;
-  const Value parsed = parse_json(context, max_output_depth);
-  const auto* list = parsed.get_if<Value::List>();
-  // A dataclass has two lists: the fields with values, and those that are None.
-  if (!list->empty() && list->front().get_if<Value::List>()) list = list->front().get_if<Value::List>();
-  for (const Value& key : *list) keys.push_back(key.get_if<std::string>() ? *key.get_if<std::string>() : to_json(key));
-  return keys;
-}
-
-void name_leaves(const Pt2Json& tree, const std::string& name, const Pt2Json& tuple_fields,
-                 std::vector<std::string>& names) {
-  if (!tree.has("type")) return names.push_back(name.empty() ? "0" : name);
-  const std::vector<std::string> keys = keys_of(tree, tuple_fields);
-  const std::vector<Pt2Json> children = tree["children_spec"].items();
-  for (std::size_t i = 0; i < children.size(); ++i)
-    name_leaves(children[i], dotted(name, keys.size() == children.size() ? keys[i] : std::to_string(i)), tuple_fields,
-                names);
-}
-
-std::vector<std::string> output_names(const Pt2Json& module) {
-  const Value spec =
-      parse_json(module["module_call_graph"].items().at(0)["signature"]["out_spec"].string(), max_output_depth);
-  std::vector<std::string> names;
-  name_leaves(Pt2Json(spec).items().at(1), "", module["treespec_namedtuple_fields"], names);
-  return names;
-}
 
 bool is_norm_statistic(const std::string& buffer, const LayerTree& layers) {
   const auto [owner, name] = split_last(buffer);
@@ -60,7 +23,8 @@ bool is_weight(const Pt2Json& spec) {
   return spec.has("parameter") || (spec.has("buffer") && spec["buffer"]["persistent"].flag());
 }
 
-void add_layers(const Pt2Json& module, LayerTree& layers) {
+/// Returns their classes.
+std::map<std::string, std::string> add_layers(const Pt2Json& module, LayerTree& layers) {
   std::map<std::string, std::string> types;
   for (const Pt2Json& node : module["graph"]["nodes"].items()) {
     for (auto& layer : layers_of_node(node)) types.insert(std::move(layer));
@@ -68,8 +32,10 @@ void add_layers(const Pt2Json& module, LayerTree& layers) {
   for (const Pt2Json& entry : module["module_call_graph"].items()) {
     const std::string& name = entry["fqn"].string();
     // The second call of a layer is listed as "name@1".
-    if (name.find('@') == std::string::npos) layers.add_layer(name, types.contains(name) ? types[name] : "Module");
+    if (name.find('@') == std::string::npos)
+      layers.add_layer(name, types.contains(name) ? split_last(types[name]).second : "Module");
   }
+  return types;
 }
 
 Shifts shifts_in(const Pt2Json& graph) {
@@ -96,7 +62,7 @@ class Pt2Graph final : public ModelGraph {
   Pt2Graph(Pt2Archive& archive, LayerTree& layers, Modes& modes) {
     const Pt2Json module = archive.program()["graph_module"];
     converts_inputs = true;
-    add_layers(module, layers);
+    classes = add_layers(module, layers);
     const std::vector<std::string> names = value_names(module["graph"]["inputs"].items());
     const std::vector<Pt2Json> specs = module["signature"]["input_specs"].items();
     // With strict=True, the inputs lack unused weights and all but one name of tied ones. Otherwise they have the exact
@@ -107,7 +73,9 @@ class Pt2Graph final : public ModelGraph {
     for (std::size_t i = 0; i < specs.size(); ++i) add_source(specs[i], names.at(i), archive, layers);
     block_ = Pt2Compiler(layers, modes, placement_, structure, buffers_).compile(module["graph"]);
     const Shifts shifts = shifts_in(module["graph"]);
+    const std::vector<std::string> wide = inputs_taking_doubles(module);
     for (std::size_t place = 0; place < input_names.size(); ++place) {
+      if (std::ranges::count(wide, input_names[place]) > 0) taking_doubles_.push_back(place);
       if (shifts.is_shifted(input_names[place])) shifted_inputs.insert(place);
     }
     add_destinations(module, layers, modes);
@@ -120,7 +88,10 @@ class Pt2Graph final : public ModelGraph {
 
   ModelOutputs run(const std::vector<at::Tensor>& given) override {
     placement_.update(given);
-    const std::vector<at::Tensor> inputs = inputs_->accept(given, placement_);
+    std::vector<at::Tensor> inputs = inputs_->accept(given, placement_);
+    for (const std::size_t place : taking_doubles_) {
+      if (given[place].scalar_type() == at::kDouble) inputs[place] = given[place];
+    }
     Block::Stack values;
     values.reserve(sources_.size());
     for (const Source& source : sources_) values.push_back(source(inputs));
@@ -199,7 +170,7 @@ class Pt2Graph final : public ModelGraph {
   }
 
   void add_destinations(const Pt2Json& module, const LayerTree& layers, Modes& modes) {
-    const std::vector<std::string> names = output_names(module);
+    const std::vector<std::string> names = Pt2Tree::of_program(module, "out_spec").leaf_names();
     std::size_t next = 0;
     for (const Pt2Json& spec : module["signature"]["output_specs"].items()) {
       const auto [kind, fields] = spec.choice();
@@ -240,6 +211,8 @@ class Pt2Graph final : public ModelGraph {
   Block block_;
   std::vector<Destination> destinations_;
   std::unique_ptr<Pt2Inputs> inputs_;
+  /// The places of the inputs that the program narrows itself, once it has scaled them.
+  std::vector<std::size_t> taking_doubles_;
 };
 
 }  // namespace

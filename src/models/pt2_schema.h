@@ -17,6 +17,8 @@ class Pt2Json {
 
   explicit Pt2Json(const Value& value) : value_(&value) {}
 
+  const Value& value() const { return *value_; }
+
   /// Whether there is such a field, and it isn't null.
   bool has(std::string_view key) const;
   Pt2Json operator[](std::string_view key) const;

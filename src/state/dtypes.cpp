@@ -67,5 +67,9 @@ std::optional<at::ScalarType> dtype_from_safetensors(std::string_view name) {
   return dtype_of(name, &Names::safetensors);
 }
 std::optional<at::ScalarType> dtype_from_pt2(std::int64_t number) { return dtype_of(number, &Names::pt2); }
+std::int64_t pt2_number(at::ScalarType dtype) {
+  const auto* row = std::ranges::find(table, dtype, &Names::dtype);
+  return row == table.end() ? 0 : row->pt2;
+}
 
 }  // namespace fulgur::detail

@@ -24,6 +24,7 @@ std::optional<at::ScalarType> dtype_from_safetensors(std::string_view name);
 
 /// By its number in the schema of `torch.export`.
 std::optional<at::ScalarType> dtype_from_pt2(std::int64_t number);
+std::int64_t pt2_number(at::ScalarType dtype);
 
 /// The memory of a CPU tensor whose elements leave no gaps.
 inline std::string_view bytes_of(const at::Tensor& tensor) {

@@ -9,6 +9,8 @@
 #include <torch/nn/module.h>
 #include <torch/ordered_dict.h>
 
+#include <fulgur/state/state.h>
+
 namespace fulgur {
 
 namespace detail {
@@ -25,8 +27,9 @@ struct LoadModelOptions {
 
 class LoadedModel;
 
-/// Loads what `torch.export.save` or `torch.jit.save` wrote, onto the CPU. Its layers have the modes that the file
-/// gives them. Throws if the file has something that can't run, and warns of what `train()` and `eval()` can't switch.
+/// Loads what `torch.export.save`, `export_model` or `torch.jit.save` wrote, onto the CPU. Its layers have the modes
+/// that the file gives them. Throws if the file has something that can't run, and warns of what `train()` and `eval()`
+/// can't switch.
 ///
 /// Such a file is a program. Load it only if you would run its author's code.
 std::shared_ptr<LoadedModel> load_model(const std::filesystem::path& path, const LoadModelOptions& options = {});
@@ -51,6 +54,10 @@ class LoadedModel final : public torch::nn::Module {
 
   /// The tensors that it takes, in order.
   const std::vector<std::string>& input_names() const;
+
+  /// What `export_model` has noted in the file: the "loss", and under "data" the columns, the classes and how images
+  /// were prepared. Null for any other file.
+  const State& metadata() const;
 
  private:
   friend detail::LoadedModelAccess;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -27,6 +28,8 @@ class ModelGraph {
   /// Whether its code assigns to attributes of the model. Otherwise, threads may run it at once in one mode.
   bool assigns_attributes = false;
   Structure structure;
+  /// By the name of a layer, its class in Python with the package, where the file tells.
+  std::map<std::string, std::string> classes;
   /// The places of the inputs whose first column it never reads. See shifts.h.
   std::set<std::size_t> shifted_inputs;
 };

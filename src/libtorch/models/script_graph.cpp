@@ -33,15 +33,6 @@ class InputAdapter final : public caffe2::serialize::ReadAdapterInterface {
   Input& input_;
 };
 
-jit::Module read_script(Input& input) {
-  try {
-    return jit::load(std::make_shared<InputAdapter>(input), at::Device(at::kCPU));
-  } catch (const jit::ErrorReport& error) {
-    fail("LibTorch {} can't run its code. Link the library that registers a custom op, or save the model without it.{}",
-         libtorch_version, error.what());
-  }
-}
-
 /// `value` with `replace` applied to the tensors in it.
 c10::IValue map_tensors(const c10::IValue& value, const std::function<at::Tensor(const at::Tensor&)>& replace) {
   if (value.isTensor()) return value.toTensor().defined() ? replace(value.toTensor()) : value;
@@ -93,6 +84,7 @@ class ScriptGraph final : public ModelGraph {
     for (const auto& [name, module] : root.named_modules()) {
       torch::nn::Module& layer = layers.add_layer(name, class_name(module));
       if (!name.empty() && !layers.is_closed() && module.hasattr("training")) layer.train(module.is_training());
+      classes[name] = qualified_class_name(module);
       modules_.emplace_back(module, &layer);
       instances[module.type().get()].insert(module._ivalue().get());
     }
@@ -162,6 +154,11 @@ class ScriptGraph final : public ModelGraph {
 
   static std::string class_name(const jit::Module& module) {
     return module.type()->name().value_or(c10::QualifiedName("Module")).name();
+  }
+
+  static std::string qualified_class_name(const jit::Module& module) {
+    const std::string name = module.type()->name().value_or(c10::QualifiedName("Module")).qualifiedName();
+    return name.substr(name.find('.') + 1);  // Each starts with "__torch__".
   }
 
   /// Comes before any rewriting.
@@ -340,6 +337,15 @@ class ScriptGraph final : public ModelGraph {
 };
 
 }  // namespace
+
+jit::Module read_script(Input& input) {
+  try {
+    return jit::load(std::make_shared<InputAdapter>(input), at::Device(at::kCPU));
+  } catch (const jit::ErrorReport& error) {
+    fail("LibTorch {} can't run its code. Link the library that registers a custom op, or save the model without it.{}",
+         libtorch_version, error.what());
+  }
+}
 
 bool is_torchscript(const ZipReader& zip) { return zip.find("constants.pkl") != nullptr; }
 

@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include <torch/csrc/jit/api/module.h>
+
 #include "formats/zip.h"
 #include "libtorch/models/graph.h"
 #include "libtorch/models/modes.h"
@@ -9,6 +11,9 @@
 namespace fulgur::detail {
 
 bool is_torchscript(const ZipReader& zip);
+
+/// Onto the CPU.
+torch::jit::Module read_script(Input& input);
 
 /// Adds the layers and weights of a TorchScript file to `layers`, and its switches to `modes`, which must outlive the
 /// result. Errors speak of "it".

@@ -39,7 +39,45 @@ c10::Symbol batch_check() {
   return c10::Symbol::fromQualString("fulgur::check_batch");
 }
 
-/// Rewrites one method. A trace has no branches, and never reads `self.training`; a script needs no help.
+/// A trace has no branches, and never reads `self.training`.
+bool is_scripted(jit::Graph& graph) {
+  bool found = false;
+  for_each_node(graph, [&](jit::Node& node) {
+    found =
+        found || !node.blocks().empty() || (node.kind() == c10::prim::GetAttr && node.s(c10::attr::name) == "training");
+  });
+  return found;
+}
+
+bool counts_batches(const jit::Node& node, const c10::FunctionSchema& op) {
+  return op.name() == "aten::add_" && attribute_behind(*node.input(0)) == batch_counter;
+}
+
+/// Whether an argument of `node` may have stood for `self.training`.
+bool is_traced_switch(const jit::Node& node, ModeArgument kind, const c10::IValue& constant) {
+  if (kind == ModeArgument::Rate) return constant.isDouble() && constant.toDouble() > 0;
+  const auto statistic = node.schema().argumentIndexWithName("running_mean");
+  const bool is_norm = kind == ModeArgument::NormFlag && statistic && !node.input(*statistic)->mustBeNone();
+  return constant.isBool() && (kind == ModeArgument::Flag || is_norm);
+}
+
+void switch_off(jit::Node& node) {
+  const c10::FunctionSchema* op = node.maybeSchema();
+  if (op == nullptr || op->arguments().size() != node.inputs().size()) return;
+  if (counts_batches(node, *op)) {
+    node.output()->replaceAllUsesWith(node.input(0));
+    return node.destroy();
+  }
+  const jit::WithInsertPoint before(&node);
+  for (std::size_t i = 0; i < node.inputs().size(); ++i) {
+    const ModeArgument kind = mode_argument(*op, op->arguments()[i]);
+    const auto constant = jit::toIValue(node.input(i));
+    if (constant && is_traced_switch(node, kind, *constant))
+      node.replaceInput(i, node.owningGraph()->insertConstant(kind == ModeArgument::Rate ? c10::IValue(0.0) : false));
+  }
+}
+
+/// Rewrites one method, if it is a trace. A script needs no help.
 class TracedMethod {
  public:
   TracedMethod(jit::Module& module, jit::Graph& graph, const std::string& name, torch::nn::Module& layer, Modes& modes,
@@ -47,12 +85,7 @@ class TracedMethod {
       : module_(module), graph_(graph), name_(name), layer_(layer), modes_(modes), switches_(switches) {}
 
   void rewrite() {
-    bool is_scripted = false;
-    for_each_node(graph_, [&](jit::Node& node) {
-      is_scripted = is_scripted || !node.blocks().empty() ||
-                    (node.kind() == c10::prim::GetAttr && node.s(c10::attr::name) == "training");
-    });
-    if (!is_scripted) for_each_node(graph_, [&](jit::Node& node) { rewrite(node); });
+    if (!is_scripted(graph_)) for_each_node(graph_, [&](jit::Node& node) { rewrite(node); });
   }
 
  private:
@@ -61,7 +94,7 @@ class TracedMethod {
     if (op == nullptr || op->arguments().size() != node.inputs().size()) return;
     const std::string first = node.inputs().empty() ? "" : attribute_behind(*node.input(0));
     const jit::WithInsertPoint before(&node);
-    if (first == batch_counter && op->name() == "aten::add_") {
+    if (counts_batches(node, *op)) {
       // The norm itself counts instead, since a trace doesn't always have this.
       node.output()->replaceAllUsesWith(node.input(0));
       return node.destroy();
@@ -75,13 +108,12 @@ class TracedMethod {
   }
 
   void rewrite_argument(jit::Node& node, std::size_t index, ModeArgument kind, const c10::IValue& constant) {
-    if (kind == ModeArgument::Rate && constant.isDouble() && constant.toDouble() > 0) {
+    if (!is_traced_switch(node, kind, constant)) return;
+    if (kind == ModeArgument::Rate) {
       jit::Value* is_on = graph_.insert(c10::aten::Float, {read_switch(true)});
       node.replaceInput(index, graph_.insert(c10::aten::mul, {is_on, constant.toDouble()}));
+      return;
     }
-    const auto statistic = node.schema().argumentIndexWithName("running_mean");
-    const bool is_norm = kind == ModeArgument::NormFlag && statistic && !node.input(*statistic)->mustBeNone();
-    if (!constant.isBool() || (kind != ModeArgument::Flag && !is_norm)) return;
     jit::Value* is_on = read_switch(constant.toBool());
     node.replaceInput(index, is_on);
     if (node.kind() != c10::aten::batch_norm) return;
@@ -145,6 +177,12 @@ std::vector<ScriptSwitch> add_switches(jit::Module module, const std::string& na
   for (const jit::Method& method : module.get_methods())
     TracedMethod(module, *method.graph(), name, layer, modes, switches).rewrite();
   return switches;
+}
+
+void switch_off(const jit::Module& module) {
+  for (const jit::Method& method : module.get_methods()) {
+    if (!is_scripted(*method.graph())) for_each_node(*method.graph(), [](jit::Node& node) { switch_off(node); });
+  }
 }
 
 at::Device device_of_export(jit::Graph& graph) {

@@ -22,6 +22,9 @@ struct ScriptSwitch {
 std::vector<ScriptSwitch> add_switches(torch::jit::Module module, const std::string& name, torch::nn::Module& layer,
                                        Modes& modes);
 
+/// Turns off for good what `add_switches` would switch.
+void switch_off(const torch::jit::Module& module);
+
 /// The device that the constants in `graph` name, if it is not the CPU.
 at::Device device_of_export(torch::jit::Graph& graph);
 
