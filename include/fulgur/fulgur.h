@@ -54,6 +54,7 @@
 #include <fulgur/optim/warmup_decay_lr.h>
 #include <fulgur/state/files.h>
 #include <fulgur/state/state_dict.h>
+#include <fulgur/supervised/export_model.h>
 #include <fulgur/supervised/file_data_module.h>
 #include <fulgur/supervised/predictor.h>
 #include <fulgur/supervised/supervised_module.h>

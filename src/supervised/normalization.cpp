@@ -55,6 +55,8 @@ at::Tensor Scaler::undo(const at::Tensor& values) const {
   return at::addcmul(beside(values, mean), values, beside(values, scale));
 }
 
+void Scaler::to(at::Device device, bool non_blocking) { Module::to(device, widest_type(device), non_blocking); }
+
 void Scaler::learn(const std::vector<Moments>& more) {
   const auto write = [](const at::Tensor& buffer, auto& numbers) {
     buffer.copy_(at::from_blob(numbers.data(), buffer.sizes(), at::kDouble).to(buffer.scalar_type()));

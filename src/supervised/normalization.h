@@ -21,6 +21,13 @@ class Scaler final : public torch::nn::Module {
   at::Tensor apply(const at::Tensor& values) const;
   at::Tensor undo(const at::Tensor& values) const;
 
+  /// `numbers` in the type in which to compute with `values`, along their first dimension that can be the channels.
+  static at::Tensor beside(const at::Tensor& values, const at::Tensor& numbers);
+
+  /// A device without doubles gets floats.
+  void to(at::Device device, bool non_blocking = false) override;
+  using Module::to;
+
   /// Takes up further values.
   void learn(const std::vector<Moments>& more);
 
@@ -29,9 +36,6 @@ class Scaler final : public torch::nn::Module {
   at::Tensor scale;
 
  private:
-  /// `numbers` in the type in which to compute with `values`, along their first dimension that can be the channels.
-  static at::Tensor beside(const at::Tensor& values, const at::Tensor& numbers);
-
   /// A buffer with a row of `Moments` for each channel.
   at::Tensor moments_;
 };
