@@ -108,6 +108,7 @@ struct FileDataModule::Parts {
   SupervisedBatch training;
   std::optional<ImageFolder> images;
   std::map<Stage, Indices> unserved;
+  bool has_met_export = false;
 };
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): options are passed by value throughout
@@ -138,6 +139,20 @@ FileDataModule::~FileDataModule() = default;
 
 Context* FileDataModule::run() const try { return &context(); } catch (const Error&) {
   return nullptr;
+}
+
+void FileDataModule::setup(Stage /*stage*/) {
+  const auto* module = run() != nullptr ? dynamic_cast<SupervisedModule*>(&context().module()) : nullptr;
+  const State* exported = module != nullptr ? module->model().metadata().find("data") : nullptr;
+  // A checkpoint or an earlier call knows more.
+  if (exported == nullptr || exported->is_null() || std::exchange(parts_->has_met_export, true) ||
+      !context().ckpt_path().empty())
+    return;
+  try {
+    load_state_dict(*exported);
+  } catch (const Error& error) {
+    detail::fail("Can't use {:?} on this data: {}", module->model().path().string(), error.what());
+  }
 }
 
 DataLoader<SupervisedBatch> FileDataModule::train_dataloader() {

@@ -4,6 +4,8 @@
 
 #include <ATen/ATen.h>
 
+#include <fulgur/state/state_dict.h>
+
 #include "base/messages.h"
 #include "core/features.h"
 #include "device/capabilities.h"
@@ -18,13 +20,13 @@ namespace fulgur::detail {
 namespace {
 
 std::shared_ptr<LoadedModel> model_for(const SupervisedModuleOptions& options) {
-  require(options.path.empty() || !options.mlp,
-          "SupervisedModule: both model.path and model.mlp are set. Keep one of them, and set the other to null.");
-  if (options.mlp) return LoadedModelAccess::mlp(*options.mlp, options.activation);
+  if (options.mlp) return LoadedModelAccess::mlp(*options.mlp, options.activation, options.path);
   require(!options.path.empty(),
           "SupervisedModule: there is no model. Name its file in model.path, or give the hidden widths of a plain "
           "network in model.mlp, as in [32, 32].");
-  return load_model(options.path, {.eval_path = options.eval_path, .train_all_layers = options.train_all_layers});
+  return LoadedModelAccess::load(options.path,
+                                 {.eval_path = options.eval_path, .train_all_layers = options.train_all_layers},
+                                 {.as_trained = true});
 }
 
 /// All numbers of a sample in one row.
@@ -84,6 +86,10 @@ Network::Network(const SupervisedModuleOptions& options, torch::nn::Module& owne
     owner.register_parameter(own.key(), *own, own->requires_grad());
   for (const auto& own : model_->named_buffers(/*recurse=*/false)) owner.register_buffer(own.key(), *own);
   for (const auto& child : model_->named_children()) owner.register_module(child.key(), *child);
+  if (const State exported = LoadedModelAccess::further_weights(*model_); !exported.is_null()) {
+    take_shapes(exported, at::kCPU);
+    load_state_dict(owner, exported, {.strict = false});
+  }
 }
 
 const NamedLoss* Network::loss() const {
@@ -285,7 +291,14 @@ bool Network::has_shapes() const {
 
 void Network::take_shapes(const State& weights, Context& context) {
   if (mlp_) Features(context).check(Feature::Mlp);
-  if (normalizes_ && weights.get_if<State::Dict>()) normalization_.take_shapes(weights, context.device());
+  take_shapes(weights, context.device());
+}
+
+void Network::take_shapes(const State& weights, at::Device device) {
+  // An exported network may since have been trained on other targets.
+  if (mlp_ && mlp_->sizes() && mlp_->sizes_in(weights).value_or(*mlp_->sizes()) != *mlp_->sizes())
+    normalization_.forget_targets();
+  if (normalizes_ && weights.get_if<State::Dict>()) normalization_.take_shapes(weights, device);
   if (const auto sizes = mlp_ ? mlp_->sizes_in(weights) : std::nullopt) mlp_->resize(*sizes, cpu_generator());
 }
 

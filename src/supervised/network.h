@@ -62,6 +62,7 @@ class Network final : public DataShaped {
     void add(const Survey& other);
   };
 
+  void take_shapes(const State& weights, at::Device device);
   std::vector<at::Tensor> inputs_of(const SupervisedBatch& batch) const;
   std::vector<std::int64_t> shape_of_scores(SupervisedBatch batch, at::Device device) const;
   bool has_classes(const SupervisedBatch& batch) const;

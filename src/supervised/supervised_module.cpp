@@ -14,6 +14,7 @@
 #include "models/access.h"
 #include "supervised/class_report.h"
 #include "supervised/class_weights.h"
+#include "supervised/exported_options.h"
 #include "supervised/named_metrics.h"
 #include "supervised/network.h"
 #include "supervised/output_roles.h"
@@ -242,14 +243,16 @@ struct SupervisedModule::Parts final : detail::DataShaped {
 
 detail::Network& detail::Network::of(const SupervisedModule& module) { return module.parts_->network; }
 
-SupervisedModule::SupervisedModule(const Options& options) : parts_(std::make_unique<Parts>(options, *this)) {
+SupervisedModule::SupervisedModule(const Options& options)
+    : parts_(std::make_unique<Parts>(detail::with_options_of_file(options), *this)) {
   save_hyperparameters(options);
   if (options.mlp) {
     depends_on_setting("the network", detail::text("{} {}", *options.mlp, detail::lowercase(options.activation)));
   } else {
     depends_on("model.path", model());
   }
-  depends_on_setting("the loss", std::string(options.loss == "model" ? "model" : parts_->network.loss()->names));
+  depends_on_setting("the loss",
+                     std::string(parts_->options.loss == "model" ? "model" : parts_->network.loss()->names));
 }
 
 SupervisedModule::~SupervisedModule() = default;

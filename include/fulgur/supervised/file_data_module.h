@@ -23,6 +23,9 @@ class FileDataModule : public DataModule<SupervisedBatch> {
   FileDataModule& operator=(const FileDataModule& other);
   ~FileDataModule() override;
 
+  /// Takes the columns and classes that an exported model brings along.
+  void setup(Stage stage) override;
+
   DataLoader<SupervisedBatch> train_dataloader() override;
   DataLoaders<SupervisedBatch> val_dataloader() override;
   DataLoaders<SupervisedBatch> test_dataloader() override;
