@@ -1,4 +1,4 @@
-fulgur_program(fulgur_tool main.cpp audit_log.cpp convert.cpp diff.cpp diff_audits.cpp inspect.cpp stats.cpp
+fulgur_program(fulgur_tool main.cpp audit_log.cpp convert.cpp diff.cpp diff_audits.cpp export.cpp inspect.cpp stats.cpp
                train.cpp)
 set_target_properties(fulgur_tool PROPERTIES OUTPUT_NAME fulgur)
 target_include_directories(fulgur_tool PRIVATE . ${PROJECT_SOURCE_DIR}/src)

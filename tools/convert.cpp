@@ -29,7 +29,9 @@ void convert(const fs::path& source, const fs::path& target, const SaveFileOptio
   detail::require(is_safetensors || extension == ".ckpt" || extension == ".pt" || extension == ".pth",
                   "convert writes .ckpt, .pt, .pth and .safetensors files, and {:?} is none of them.{}",
                   target.string(),
-                  extension == ".onnx" ? " For ONNX, load the weights into the model in Python, and export that." : "");
+                  extension == ".pt2" || extension == ".onnx"
+                      ? " `fulgur export` writes a .pt2 file, which PyTorch takes on to ONNX."
+                      : "");
   const fs::path to = detail::resolve(target);
   detail::require(!detail::storage_of(to).exists(to), "{:?} exists already. Delete it, or choose another name.",
                   target.string());

@@ -7,6 +7,7 @@
 
 #include "convert.h"
 #include "diff.h"
+#include "export.h"
 #include "inspect.h"
 #include "plot/plot.h"
 #include "stats.h"
@@ -70,6 +71,7 @@ int main(int argc, char** argv) try {
   if (fulgur::tool::is_training_command(command) ||
       (command.starts_with('-') && std::ranges::any_of(words, fulgur::tool::is_training_command)))
     return fulgur::tool::train(argc, argv);
+  if (command == "export") return fulgur::tool::export_command(words);
   if (command == "plot") return fulgur::tool::plot(words);
   if (command == "--help" || command == "-h" || std::erase(words, "--help") + std::erase(words, "-h") > 0)
     return print(usage);
