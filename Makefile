@@ -138,6 +138,7 @@ build/cuda/build.ninja: .env/cuda/.installed CMakePresets.json
 .env/interop/.installed: environments/interop.yml .env/.installed
 	scripts/create_env.sh $< "$(CURDIR)/.env/interop"
 	.env/interop/bin/python -m pip install --quiet --no-compile onnx==1.24.0 onnxruntime==1.32.0
+	.env/interop/bin/python -m pip install --quiet --no-compile --no-deps onnxscript==0.7.2 onnx-ir==1.2.0 peft==0.22.0 accelerate==1.16.0
 	touch $@
 
 # The same toolchain, with PyPI's torch and CUDA headers in place of conda-forge's LibTorch.

@@ -338,6 +338,7 @@
 {"WarmupDecayLR", "warmup_steps", R"~(The steps in which the learning rate rises from 0: a count, or a fraction of all, which is rounded up)~"},
 {"SaveFile", "tied_once", R"~(In safetensors, write a tied tensor only under the first of its keys, as Transformers does)~"},
 {"Load", "strict", R"~(Whether missing and unexpected keys are errors. A wrong shape always is)~"},
+{"ExportModel", "original", R"~(The folder of Transformers or PEFT that the model came from. With it, the target becomes a folder of that kind)~"},
 {"FileDataModule", "batch_size", R"~(Samples in a batch of one rank)~"},
 {"FileDataModule", "categorical", R"~(Columns whose numbers are codes, and so are categories as text is. For the target, they are classes)~"},
 {"FileDataModule", "drop_last", R"~(Leave out a last training batch that is short)~"},

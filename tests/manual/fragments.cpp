@@ -93,6 +93,8 @@ struct Statements : Model {
 #include "guide/checkpoints/using-the-weights.inc"
 #include "guide/checkpoints/exporting-a-c-module.inc"
     } {
+#include "reference/export/in-c.inc"
+    } {
 #include "guide/ranks/devices-and-ranks.inc"
 #include "guide/ranks/exchanging-values.inc"
     } {
