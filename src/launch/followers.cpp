@@ -22,9 +22,10 @@ std::filesystem::path present_folder() noexcept {
 /// Relative paths among the arguments mean this folder, wherever the program has gone since.
 const std::filesystem::path first_folder = present_folder();
 
-int run_again(std::string setting) {
+}  // namespace
+
+int run_again(std::vector<std::string> words, std::string setting) {
   const std::filesystem::path program = port::program_file();
-  std::vector<std::string> words = port::program_arguments();
   std::vector<std::string> settings = port::environment();
   settings.insert(settings.begin(), std::move(setting));
   const std::vector<char*> arguments = null_terminated(words);
@@ -43,11 +44,9 @@ int run_again(std::string setting) {
   ::_exit(127);
 }
 
-}  // namespace
-
 void Followers::start(const Placement& leader) {
   for (std::int64_t local_rank = 1; local_rank < leader.local_size; ++local_rank) {
-    ranks_[run_again(follower_setting(local_rank, leader.port))] = leader.rank + local_rank;
+    ranks_[run_again(port::program_arguments(), follower_setting(local_rank, leader.port))] = leader.rank + local_rank;
   }
 }
 

@@ -4,10 +4,15 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "launch/placement.h"
 
 namespace fulgur::detail {
+
+/// Starts this program with `words` as its `argv`, and one more `NAME=value` in its environment. Returns the process,
+/// which has no standard input. Where the system allows, it dies with the thread that has started it.
+int run_again(std::vector<std::string> words, std::string setting);
 
 /// The other ranks of this node: this program, run again with the same arguments.
 class Followers {

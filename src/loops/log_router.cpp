@@ -97,6 +97,9 @@ void LogRouter::log_hyperparameters(const Value& of_module, const Value& of_data
            name, trim(to_yaml(*other)), trim(to_yaml(value)));
     }
   }
+  for (const auto& [name, value] : trainer_.logged_settings) {
+    if (!of_module.find(name) && !of_data.find(name)) merged.emplace_back(name, value);
+  }
   for (const auto& logger : trainer_.loggers) logger->log_hyperparams(merged);
 }
 

@@ -66,6 +66,8 @@ struct TrainerState {
   /// What a command line adds: a config that it has read and that a run may have saved, and its use of variables.
   std::filesystem::path run_config{};
   VariableUses variables{};
+  /// What its config adds to the loggers' hyperparameters. Checkpoints don't get these.
+  Value::Dict logged_settings{};
 
   // What a checkpoint needs of the latest `fit`, also after that has returned.
   /// Only compared.
