@@ -170,17 +170,26 @@ void ZipReader::inflate(const Record& record, char* destination) {
   verify(record, {destination, record.size});
 }
 
-// Sizes and offsets always go into Zip64 fields, so that large archives take no path of their own.
 void ZipWriter::add(const std::string& name, std::string_view content) {
+  add_pieces(name, [&](const Sink& sink) { sink(content); });
+}
+
+// Sizes and offsets always go into Zip64 fields, so that large archives take no path of their own.
+void ZipWriter::add_pieces(const std::string& name, const std::function<void(const Sink&)>& fill) {
   constexpr U16 version = 45;
   constexpr U16 first_of_january_1980 = 0x21;
   constexpr U16 padding_field = 0x4246;
   require(count_ < max_zip_records, "it has more than {} tensors, which is the limit. Keep many small tensors in one.",
           max_zip_records);
-  const std::string path = "archive/" + name;
-  const U64 size = content.size();
+  const std::string path = folder_ + name;
+  U64 size = 0;
+  U32 checksum = 0;
+  fill([&](std::string_view piece) {
+    size += piece.size();
+    if (!piece.empty()) checksum = crc32_of(piece, checksum);
+  });
   std::string shared;
-  append_bytes(shared, version, U16{0}, U16{0}, U16{0}, first_of_january_1980, crc32_of(content), see_zip64, see_zip64,
+  append_bytes(shared, version, U16{0}, U16{0}, U16{0}, first_of_january_1980, checksum, see_zip64, see_zip64,
                static_cast<U16>(path.size()));
 
   append_bytes(directory_, directory_entry, version);
@@ -198,7 +207,7 @@ void ZipWriter::add(const std::string& name, std::string_view content) {
   header += path;
   append_bytes(header, zip64_field, U16{16}, size, size, padding_field, padding);
   write(header.append(padding, '\0'));
-  write(content);
+  fill([&](std::string_view piece) { write(piece); });
 }
 
 void ZipWriter::finish() {

@@ -54,16 +54,20 @@ class ZipReader {
 
 class ZipWriter {
  public:
-  explicit ZipWriter(Sink sink) : sink_(std::move(sink)) {}
+  /// `folder` comes before each record's name.
+  explicit ZipWriter(Sink sink, std::string folder = "archive/") : sink_(std::move(sink)), folder_(std::move(folder)) {}
 
   /// The content starts at a multiple of 64 bytes, which `torch.load(mmap=True)` relies on.
   void add(const std::string& name, std::string_view content);
+  /// The same for a content that comes in pieces. `fill` is called twice, first for the checksum.
+  void add_pieces(const std::string& name, const std::function<void(const Sink&)>& fill);
   void finish();
 
  private:
   void write(std::string_view bytes);
 
   Sink sink_;
+  std::string folder_;
   std::uint64_t position_ = 0;
   std::uint64_t count_ = 0;
   std::string directory_;
