@@ -325,7 +325,8 @@ void SupervisedModule::validation_step(const SupervisedBatch& batch, const Step&
 void SupervisedModule::test_step(const SupervisedBatch& batch, const Step& step) { evaluate(batch, step, "test_"); }
 
 SupervisedPrediction SupervisedModule::predict_step(const SupervisedBatch& batch, const Step& /*step*/) {
-  return {.outputs = parts_->network.run(batch).values(), .ids = batch.ids};
+  const ModelOutputs outputs = parts_->network.run(batch);
+  return {.outputs = outputs.values(), .ids = batch.ids, .output_names = outputs.keys()};
 }
 
 // With `log`, a monitor would take these for an epoch's values, which go out of date.

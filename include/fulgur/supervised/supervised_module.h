@@ -54,6 +54,13 @@ struct SupervisedPrediction {
   /// All of the model's.
   std::vector<at::Tensor> outputs{};
   std::vector<std::string> ids{};
+  /// One for each of `outputs`: its key or position in Python.
+  std::vector<std::string> output_names{};
+};
+
+template <>
+struct BatchTraits<SupervisedPrediction> {
+  static auto members(SupervisedPrediction& prediction) { return std::tie(prediction.outputs, prediction.ids); }
 };
 
 /// Trains a model from Python, or a plain network, with a loss and metrics that are chosen by name. It is the model of
