@@ -125,11 +125,14 @@ void merge_list(const Option& list, Value& current, const Given& given) {
     current = given.value;
     return;
   }
-  if (list.parts.front().kind != Kind::Class && !given.value.get_if<Value::List>()) {
+  // One value is a list of one, but 32,32 is no number.
+  const Kind kind = list.parts.front().kind;
+  const auto* word = given.value.get_if<std::string>();
+  const bool lacks_brackets = kind == Kind::Scalar && word != nullptr && word->find(',') != std::string::npos;
+  if (kind != Kind::Class && (given.value.is_null() || lacks_brackets))
     fail_to_read(given.value, given.where(), "a list, in brackets");
-  }
   // Arguments without a class are for the one that an earlier file has named.
-  const auto* earlier = current.get_if<Value::List>();
+  const auto* earlier = kind == Kind::Class ? current.get_if<Value::List>() : nullptr;
   if (earlier && earlier->size() == 1 && given.value.get_if<Value::Dict>() && !given.value.find("class_path")) {
     return merge(list.parts.front(), content_of<Value::List>(current).front(), given);
   }
