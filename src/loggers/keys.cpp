@@ -1,5 +1,9 @@
 #include "loggers/keys.h"
 
+#include <algorithm>
+#include <iterator>
+#include <map>
+
 #include "base/messages.h"
 #include "config/json.h"
 
@@ -26,6 +30,30 @@ Value::Dict flattened(const Value::Dict& hparams) {
     for (auto& [inner, item] : flattened(*nested)) flat.emplace_back(text("{}/{}", key, inner), std::move(item));
   }
   return flat;
+}
+
+Value as_hyperparameters(const Value& config) {
+  Value::Dict plain;
+  if (const auto* entries = config.get_if<Value::Dict>()) {
+    for (const auto& [key, value] : *entries) {
+      const Value part = as_hyperparameters(value);
+      const auto* arguments = key == "init_args" ? part.get_if<Value::Dict>() : nullptr;
+      std::ranges::copy(arguments ? *arguments : Value::Dict{{key, part}}, std::back_inserter(plain));
+    }
+    return plain;
+  }
+  const auto* items = config.get_if<Value::List>();
+  const auto is_class = [](const Value& item) { return item.find("class_path") != nullptr; };
+  if (items == nullptr || items->empty() || !std::ranges::all_of(*items, is_class)) return config;
+  std::map<std::string, int> counts;
+  for (const Value& item : *items) {
+    const std::string name = hyperparameter_text(*item.find("class_path"));
+    const int number = ++counts[name];
+    const Value* arguments = item.find("init_args");
+    plain.emplace_back(number == 1 ? name : text("{}_{}", name, number),
+                       arguments ? as_hyperparameters(*arguments) : Value::Dict());
+  }
+  return plain;
 }
 
 std::string hyperparameter_text(const Value& value) {

@@ -142,12 +142,33 @@ void add_values(const std::string& key, std::optional<Best> best, Report& report
   }));
 }
 
+/// A config has scores of settings, so only those count in which the runs that have one differ.
+std::set<std::string> differing_settings(const Runs& runs) {
+  std::map<std::string, std::vector<Value>> by_name;
+  std::ptrdiff_t configs = 0;
+  for (const LoggedRun* run : runs) {
+    if (!run->settings) continue;
+    ++configs;
+    for (const auto& [name, value] : *run->settings) by_name[name].push_back(value);
+  }
+  std::set<std::string> names;
+  for (const auto& [name, values] : by_name) {
+    if (std::ranges::count(values, values.front()) != configs) names.insert(name);
+  }
+  return names;
+}
+
 void compare_hparams(Report& report) {
   const Runs& runs = report.runs;
   std::map<std::string, std::vector<const Value*>> by_name;
+  const std::set<std::string> differing = differing_settings(runs);
   for (std::size_t run = 0; run < runs.size(); ++run) {
     for (const auto& [name, value] : runs[run]->hparams)
       by_name.try_emplace(name, runs.size()).first->second[run] = &value;
+    if (!runs[run]->settings) continue;
+    for (const auto& [name, value] : *runs[run]->settings) {
+      if (differing.contains(name)) by_name.try_emplace(name, runs.size()).first->second[run] = &value;
+    }
   }
   for (const auto& [name, values] : by_name) {
     std::vector<std::string> row{name};

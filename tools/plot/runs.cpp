@@ -56,6 +56,21 @@ fs::path latest_config(const fs::path& run) {
   }
 }
 
+/// Without those that are among `hparams`, and those that only say where the run's files are.
+Value::Dict settings_in(const Value& config, const Value::Dict& hparams) {
+  Value::Dict settings = detail::flattened(*detail::as_hyperparameters(config).get_if<Value::Dict>());
+  const auto is_logged = [&](const std::string& name) {
+    return std::ranges::count(hparams, name, &Value::Dict::value_type::first) > 0;
+  };
+  std::erase_if(settings, [&](const auto& setting) {
+    const std::string& name = setting.first;
+    const bool is_of_a_module = name.starts_with("model/") || name.starts_with("data/");
+    return is_logged(name) || (is_of_a_module && is_logged(name.substr(name.find('/') + 1))) || name == "ckpt_path" ||
+           name == "trainer/default_root_dir" || name.starts_with("trainer/logger") || name.ends_with("/dirpath");
+  });
+  return settings;
+}
+
 }  // namespace
 
 RunReader::RunReader(std::vector<fs::path> paths, OpenLine open_line)
@@ -145,6 +160,7 @@ bool RunReader::read_settings(Source& source) {
   const Value values = read(hparams, "hyperparameters");
   source.run.hparams = values.is_null() ? Value::Dict{} : detail::flattened(*values.get_if<Value::Dict>());
   const Value sections = read(config, "config");
+  source.run.settings = sections.is_null() ? std::nullopt : std::optional(settings_in(sections, source.run.hparams));
   source.run.trainer = sections.find("trainer") ? *sections.find("trainer") : Value();
   return true;
 }

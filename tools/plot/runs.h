@@ -3,6 +3,7 @@
 #include <chrono>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,9 @@ struct LoggedRun {
   Curves curves{};
   /// Flat.
   Value::Dict hparams{};
-  /// The `trainer` section of the config of its latest `fit`; null if it has none.
+  /// What the config of its latest `fit` says besides, flat too. Unset if it has none.
+  std::optional<Value::Dict> settings{};
+  /// The `trainer` section of that config; null if it has none.
   Value trainer{};
   /// As much of the path as tells the run from the others.
   std::string name{};
