@@ -1,5 +1,7 @@
 fulgur_program(fulgur_tool main.cpp audit_log.cpp convert.cpp diff.cpp diff_audits.cpp export.cpp inspect.cpp stats.cpp
                train.cpp)
+target_sources(fulgur_tool PRIVATE default_stopping.cpp ending.cpp sweep.cpp sweep_plan.cpp sweep_record.cpp)
+set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS FULGUR_VERSION="${PROJECT_VERSION}")
 set_target_properties(fulgur_tool PROPERTIES OUTPUT_NAME fulgur)
 target_include_directories(fulgur_tool PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 

@@ -5,12 +5,15 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
 #include "convert.h"
 #include "diff.h"
 #include "export.h"
 #include "inspect.h"
+#include "libtorch/version.h"
 #include "plot/plot.h"
 #include "stats.h"
+#include "sweep.h"
 #include "train.h"
 
 namespace {
@@ -20,7 +23,10 @@ using Words = std::vector<std::string_view>;
 constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
 
   fit, validate, test, predict
-                         Run a model from Python on arrays, tables or images. See `fulgur fit --help`.
+                         Run a plain network or a model from Python on tables, arrays or images. See
+                         `fulgur fit --help`.
+  sweep                  Fit once for each combination of some settings, and rank the runs. See `fulgur sweep --help`.
+  export RUN FILE.pt2    Write a run's best weights as one file that stands alone. See `fulgur export --help`.
   convert FROM TO        Write a checkpoint, or the best of a run's folder, as one file: all of it as .ckpt, .pt or
                          .pth, or its weights as .safetensors. With --tied-once, those have a tied tensor only under
                          its first key, as Transformers does.
@@ -31,6 +37,7 @@ constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
                          shape and sum.
   plot RUN...            Draw the curves of runs in the terminal or on a page. See `fulgur plot --help`.
   stats                  Print what each device statistic means, and its value on this machine.
+  --version              Print the versions of Fulgur and LibTorch.
 )";
 
 int print(std::string_view output) { return std::cout << output << std::flush ? 0 : 1; }
@@ -68,13 +75,16 @@ int main(int argc, char** argv) try {
   if (argc < 2) return refuse();
   const std::string_view command = argv[1];
   Words words(argv + 2, argv + argc);
+  if (command == "--version" || std::ranges::count(words, "--version") > 0)
+    return print(fulgur::detail::text("fulgur {} (LibTorch {})\n", FULGUR_VERSION, fulgur::detail::libtorch_version));
+  if (command == "sweep") return fulgur::tool::sweep({words.begin(), words.end()});
   if (fulgur::tool::is_training_command(command) ||
       (command.starts_with('-') && std::ranges::any_of(words, fulgur::tool::is_training_command)))
     return fulgur::tool::train(argc, argv);
   if (command == "export") return fulgur::tool::export_command(words);
   if (command == "plot") return fulgur::tool::plot(words);
   if (command == "--help" || command == "-h" || std::erase(words, "--help") + std::erase(words, "-h") > 0)
-    return print(usage);
+    return print(fulgur::detail::text("{}\n{}", fulgur::tool::first_example, usage));
   if (command == "convert") return convert(words);
   if (command == "diff") return diff(words);
   if (command == "inspect") return inspect(words);

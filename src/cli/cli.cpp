@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <iostream>
 
-#include <fulgur/launch/interrupted.h>
-
 #include "base/messages.h"
+#include "cli/command.h"
 #include "cli/errors.h"
 #include "cli/run_config.h"
 #include "cli/saved_run.h"
@@ -15,9 +14,6 @@
 
 namespace fulgur::detail {
 namespace {
-
-constexpr int failure = 1;
-constexpr int usage_error = 2;
 
 constexpr std::string_view usage = R"(
 Subcommands:
@@ -41,7 +37,9 @@ void print(const std::string& output) {
 
 void run_subcommands(const Program& program, const CommandLine& line, RunConfig& config) {
   Trainer trainer = blaming_config([&] {
-    Trainer made(config.trainer_options());
+    TrainerOptions options = config.trainer_options();
+    if (program.complete) program.complete(config.values(), options);
+    Trainer made(std::move(options));
     require(made.world_size() == 1 || !line.read_once,
             "each of the {} ranks reads the config itself, but {:?} can be read only once. Save it to a file first.",
             made.world_size(), line.read_once.value_or(""));
@@ -75,8 +73,7 @@ void run_subcommands(const Program& program, const CommandLine& line, RunConfig&
 }
 
 void run_command(const std::string& name, std::span<const std::string> arguments, const Program& program,
-                 const CliOptions& options) {
-  const Schema schema(program, options.classes);
+                 const CliOptions& options, const Schema& schema) {
   const Layer defaults{.document = parse_yaml(options.defaults, "defaults"), .origin = "defaults"};
   const CommandLine line =
       blaming_config([&] { return parse_command_line(schema.root(), subcommand_names(), arguments); });
@@ -89,7 +86,7 @@ void run_command(const std::string& name, std::span<const std::string> arguments
                                       options.description.empty() ? "" : text("\n{}\n", options.description), usage,
                                       flags_help(schema.root(), default_values))));
   }
-  RunConfig config(schema, defaults, line.layers, line.subcommands);
+  RunConfig config(schema, defaults, line.layers, line.subcommands, program.is_ready_made);
   line.action == CommandLine::Action::Run ? run_subcommands(program, line, config) : print(config.preview());
 }
 
@@ -97,16 +94,9 @@ void run_command(const std::string& name, std::span<const std::string> arguments
 
 int run_cli(int argc, const char* const* argv, const Program& program, const CliOptions& options) {
   const std::string name = argc > 0 ? std::filesystem::path(argv[0]).filename().string() : "fulgur";
-  try {
-    run_command(name, std::vector<std::string>(argv + std::min(argc, 1), argv + argc), program, options);
-    return 0;
-  } catch (const Interrupted& interruption) {
-    if (prints_messages) print_message(name + ": ", interruption.what());
-    return interruption.exit_code();
-  } catch (const std::exception& error) {
-    print_message(name + ": error: ", message_of(error));
-    return dynamic_cast<const ConfigMistake*>(&error) ? usage_error : failure;
-  }
+  const std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+  return run_as_command(name, program, options.classes,
+                        [&](const Schema& schema) { run_command(name, arguments, program, options, schema); });
 }
 
 }  // namespace fulgur::detail

@@ -63,8 +63,12 @@ std::string flags_that_differ(const Value& config, const Value& other, const std
 }  // namespace
 
 RunConfig::RunConfig(const Schema& schema, Layer defaults, std::vector<Layer> given,
-                     std::vector<std::string> subcommands)
-    : schema_(schema), defaults_(std::move(defaults)), given_(std::move(given)), subcommands_(std::move(subcommands)) {
+                     std::vector<std::string> subcommands, bool name_the_data)
+    : schema_(schema),
+      defaults_(std::move(defaults)),
+      given_(std::move(given)),
+      subcommands_(std::move(subcommands)),
+      names_the_data_(name_the_data) {
   blaming_config([&] {
     std::ranges::for_each(given_, translate_other_keys);
     values_ = resolved(section());
@@ -120,7 +124,10 @@ std::optional<RestoreOptions> RunConfig::restore_from(std::string_view key) cons
 }
 
 State RunConfig::defaults_in(const Checkpoint& checkpoint, std::string_view key) const {
-  return config_of(checkpoint, *find_part(schema_.root(), "model"), restore_from(key));
+  Value config = config_of(checkpoint, *find_part(schema_.root(), "model"), restore_from(key));
+  if (names_the_data_ && !section().empty() && std::ranges::count(subcommands_, "fit") == 0)
+    entry(config, "data") = data_options_of(checkpoint, *find_part(schema_.root(), "data"));
+  return config;
 }
 
 void RunConfig::take_defaults(SavedDefaults saved) {
@@ -157,10 +164,11 @@ void RunConfig::take_defaults_from_search(Trainer& trainer, const Group& group) 
     const std::filesystem::path wanted = path_in(values_, key);
     if (wanted.empty() || (is_search_word(wanted) && is_left_out(Feature::Checkpoints, trainer.options()))) continue;
     const bool resumes = restore_from(key).has_value();
-    // A data module may turn out not to depend on a file that its options name. A host has no such module.
+    // A program's own data module may turn out not to depend on a file that its options name.
+    const bool knows_all_files = names_the_data_ || !state.hosts_files.empty();
     const CheckpointFinder::Query query{.to_resume = resumes,
                                         .contents = Contents::WithoutTensors,
-                                        .names_whole_experiment = resumes && !state.hosts_files.empty()};
+                                        .names_whole_experiment = resumes && knows_all_files};
     const auto found = group.rank() == 0 && needs_search(wanted) ? Search(state, wanted, query).run() : std::nullopt;
     const SavedDefaults saved =
         group.broadcast(found ? SavedDefaults{found->path(), defaults_in(*found, key)} : SavedDefaults());
@@ -191,7 +199,7 @@ void RunConfig::set_up(Trainer& trainer) {
   // Callbacks may draw when they are made, and only they can tell where the checkpoint with the seed is.
   seed(group);
   const Value first_seed = at("seed_everything");
-  trainer.add<ConfigSaver>(values_, state);
+  trainer.add<ConfigSaver>(values_, state, names_the_data_);
   add_callbacks_and_loggers(trainer);
   take_defaults_from_search(trainer, group);
   stop_awaiting_checkpoint();

@@ -22,9 +22,13 @@ class RunConfig {
  public:
   /// Reads those checkpoints that `given` names by their paths. The first of the `subcommands`, if there is one,
   /// chooses the section of a file that counts. `schema` is borrowed.
-  RunConfig(const Schema& schema, Layer defaults, std::vector<Layer> given, std::vector<std::string> subcommands);
+  ///
+  /// If the data's options `name_the_data`, and nothing secret, they are logged and come along with checkpoints.
+  RunConfig(const Schema& schema, Layer defaults, std::vector<Layer> given, std::vector<std::string> subcommands,
+            bool name_the_data = false);
 
-  /// Such as "model". It is final after `set_up`.
+  /// All of it, or a part such as "model". It is final after `set_up`.
+  const Value& values() const { return values_; }
   const Value& at(std::string_view key) const { return *values_.find(key); }
 
   TrainerOptions trainer_options() const { return Schema::trainer_options(values_); }
@@ -71,6 +75,7 @@ class RunConfig {
   std::vector<SavedDefaults> saved_;
   std::vector<Layer> given_;
   std::vector<std::string> subcommands_;
+  bool names_the_data_;
   /// Whether a checkpoint may yet add defaults.
   bool awaits_checkpoint_ = true;
   /// Those of the first subcommand.

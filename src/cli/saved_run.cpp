@@ -1,6 +1,7 @@
 #include "cli/saved_run.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "config/interpolation.h"
 #include "config/yaml.h"
 #include "core/features.h"
+#include "loggers/keys.h"
 #include "storage/storage.h"
 
 namespace fulgur::detail {
@@ -40,6 +42,26 @@ Value config_of(const Checkpoint& checkpoint, const Option& model, const std::op
   return config;
 }
 
+Value data_options_of(const Checkpoint& checkpoint, const Option& data) {
+  constexpr std::array<std::string_view, 4> with_weights{"id", "images", "inputs", "target"};
+  const auto can_be_read = [](const Value& value) {
+    try {
+      with_variables(value, "");
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  Value options = Value::Dict();
+  const Value* saved = checkpoint.origin().settings.find("data");
+  for (const Option& field : data.parts) {
+    const Value* value = saved ? saved->find(field.name) : nullptr;
+    if (value && *value != field.initial && std::ranges::count(with_weights, field.name) == 0 && can_be_read(*value))
+      entry(options, field.name) = *value;
+  }
+  return options;
+}
+
 fs::path run_config_among(std::span<const Layer> layers) {
   for (const Layer& layer : std::views::reverse(layers)) {
     if (!layer.typed && layer.route.empty() && fs::path(layer.origin).filename().string().starts_with("config."))
@@ -63,6 +85,21 @@ void check_saved_start(const Layer& layer, const fs::path& ckpt_path) {
   if (Checkpoint::read(ckpt_path, Contents::WithoutTensors).saved_at() <= storage_of(file).modified_at(file)) return;
   warn("{:?} has been saved again since the run of {:?} started from it, so this doesn't repeat that run. {}",
        ckpt_path.string(), file.string(), remedy);
+}
+
+// A resume may raise the limits or change the devices, and MLflow lets no parameter change. So those are left out.
+void ConfigSaver::setup(Context&, const Event&) {
+  is_saved_ = false;
+  const Value config = trainer_.variables.to_store(config_);
+  Value::Dict& logged = trainer_.logged_settings = {};
+  for (const char* key : {"optimizer", "lr_scheduler"}) {
+    if (!config.find(key)->is_null()) logged.emplace_back(key, as_hyperparameters(*config.find(key)));
+  }
+  if (shares_data_) logged.emplace_back("data", *config.find("data"));
+  Value trainer;
+  for (const char* key : {"accumulate_grad_batches", "gradient_clip_val", "precision"})
+    entry(trainer, key) = *config.find("trainer")->find(key);
+  logged.emplace_back("trainer", std::move(trainer));
 }
 
 void ConfigSaver::on_load_checkpoint(Context& context, const Event& event) {
@@ -97,6 +134,7 @@ void ConfigSaver::save(Context& context) {
   if (context.stage() == Stage::Fit) {
     trainer_.add_config(resolve(path));
     for (const char* key : {"optimizer", "lr_scheduler"}) entry(trainer_.origin.settings, key) = *config.find(key);
+    if (shares_data_) entry(trainer_.origin.settings, "data") = *config.find("data");
   }
   if (fs::exists(path)) return;
   make_folder(folder);

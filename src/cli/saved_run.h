@@ -18,6 +18,10 @@ namespace fulgur::detail {
 /// `restore` its optimizer and scheduler, it has those too.
 Value config_of(const Checkpoint& checkpoint, const Option& model, const std::optional<RestoreOptions>& restore);
 
+/// The options of `data` that the run of `checkpoint` had, for evaluating it. Those that the weights carry themselves
+/// are left out, and so is one that refers to a variable which isn't set now.
+Value data_options_of(const Checkpoint& checkpoint, const Option& data);
+
 /// The last of the files among `layers` that has the name of a saved config; empty if there is none.
 std::filesystem::path run_config_among(std::span<const Layer> layers);
 
@@ -26,13 +30,15 @@ std::filesystem::path run_config_among(std::span<const Layer> layers);
 void check_saved_start(const Layer& layer, const std::filesystem::path& ckpt_path);
 
 /// Writes the config into the run's folder, once nothing can refuse the call any more. It never replaces a file: if
-/// `config.yaml` has other content, the name is `config.<subcommand>_N.yaml`.
+/// `config.yaml` has other content, the name is `config.<subcommand>_N.yaml`. The loggers get the settings that
+/// decide what is learnt.
 class ConfigSaver final : public Callback {
  public:
-  /// Both are borrowed.
-  ConfigSaver(const Value& config, TrainerState& trainer) : config_(config), trainer_(trainer) {}
+  /// Both are borrowed. With `shares_data`, loggers and checkpoints get the data's options too.
+  ConfigSaver(const Value& config, TrainerState& trainer, bool shares_data)
+      : config_(config), trainer_(trainer), shares_data_(shares_data) {}
 
-  void setup(Context&, const Event&) override { is_saved_ = false; }
+  void setup(Context& context, const Event& event) override;
   void on_load_checkpoint(Context& context, const Event& event) override;
   // Whichever of these comes first.
   void on_train_start(Context& context, const Event&) override { save(context); }
@@ -46,6 +52,7 @@ class ConfigSaver final : public Callback {
 
   const Value& config_;
   TrainerState& trainer_;
+  bool shares_data_;
   bool is_saved_ = false;
 };
 

@@ -63,6 +63,23 @@ void add_word(CommandLine& line, std::span<const std::string> subcommands, const
 
 }  // namespace
 
+std::optional<std::string> take_flag(std::vector<std::string>& arguments, const std::string& flag) {
+  std::optional<std::string> value;
+  for (auto word = arguments.begin(); word != arguments.end();) {
+    if (word->starts_with(flag + '=')) {
+      value = word->substr(flag.size() + 1);
+      word = arguments.erase(word);
+    } else if (*word == flag) {
+      const bool has_value = word + 1 != arguments.end() && !word[1].starts_with("--");
+      value = has_value ? word[1] : "";
+      word = arguments.erase(word, word + (has_value ? 2 : 1));
+    } else {
+      ++word;
+    }
+  }
+  return value;
+}
+
 CommandLine parse_command_line(const Option& root, std::span<const std::string> subcommands,
                                std::span<const std::string> arguments) {
   CommandLine line;

@@ -24,6 +24,9 @@ struct CommandLine {
   std::vector<std::string> subcommands{};
 };
 
+/// Takes a flag that is no option out of `arguments`, and returns its last value. That is empty if it has none.
+std::optional<std::string> take_flag(std::vector<std::string>& arguments, const std::string& flag);
+
 /// Reads the files that `arguments` name, but leaves their keys and values to `resolve`.
 CommandLine parse_command_line(const Option& root, std::span<const std::string> subcommands,
                                std::span<const std::string> arguments);

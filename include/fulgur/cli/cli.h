@@ -41,9 +41,13 @@ struct Invocation {
 };
 
 struct Program {
+  /// May fill in what the config leaves open. The saved config doesn't show that.
+  std::function<void(const Value& config, TrainerOptions&)> complete{};
   Option (*data)();
   const std::type_info* data_type = nullptr;
-  void (*invoke)(const Invocation&) = nullptr;
+  std::function<void(const Invocation&)> invoke{};
+  /// Whether it is `fulgur` itself. Its user has no C++ to change, and its data's options name all files and no secret.
+  bool is_ready_made = false;
   Option (*model)();
   const std::type_info* model_type = nullptr;
   bool takes_optimizer = true;
@@ -75,9 +79,7 @@ std::shared_ptr<Model> construct_model(const Value& options, [[maybe_unused]] co
 }
 
 template <class Model, class Data>
-void invoke(const Invocation& call) {
-  const std::shared_ptr<Model> model = construct_model<Model>(call.model, call.optimize);
-  const std::shared_ptr<Data> data = construct<Data>(call.data);
+void run_stages(const Invocation& call, Model& model, Data& data) {
   for (const Stage stage : call.stages) {
     const FitOptions from = call.files(stage);
     const EvaluateOptions evaluation{.ckpt_path = from.ckpt_path,
@@ -85,13 +87,13 @@ void invoke(const Invocation& call) {
                                      .weights_path = from.weights_path,
                                      .weights_rename = from.weights_rename};
     if (stage == Stage::Fit) {
-      call.trainer.fit(*model, *data, from);
+      call.trainer.fit(model, data, from);
       call.after_fit();
     }
-    if (stage == Stage::Validate) call.trainer.validate(*model, *data, evaluation);
-    if (stage == Stage::Test) call.trainer.test(*model, *data, evaluation);
+    if (stage == Stage::Validate) call.trainer.validate(model, data, evaluation);
+    if (stage == Stage::Test) call.trainer.test(model, data, evaluation);
     if (stage == Stage::Predict) {
-      call.trainer.predict(*model, *data,
+      call.trainer.predict(model, data,
                            {.ckpt_path = from.ckpt_path,
                             .gather = false,
                             .return_predictions = false,
@@ -100,6 +102,12 @@ void invoke(const Invocation& call) {
                             .weights_rename = from.weights_rename});
     }
   }
+}
+
+template <class Model, class Data>
+void invoke(const Invocation& call) {
+  const std::shared_ptr<Model> model = construct_model<Model>(call.model, call.optimize);
+  run_stages(call, *model, *construct<Data>(call.data));
 }
 
 }  // namespace detail
