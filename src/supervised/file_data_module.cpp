@@ -137,6 +137,8 @@ FileDataModule& FileDataModule::operator=(const FileDataModule& other) {
 
 FileDataModule::~FileDataModule() = default;
 
+const FileDataModule::Options& FileDataModule::options() const { return parts_->options(); }
+
 Context* FileDataModule::run() const try { return &context(); } catch (const Error&) {
   return nullptr;
 }
@@ -175,7 +177,10 @@ DataLoaders<SupervisedBatch> FileDataModule::predict_dataloader() {
 }
 
 FileDataModule::OutputNames FileDataModule::output_names() const {
-  return {.classes = parts_->reader.classes(), .id = parts_->options().id, .targets = parts_->options().target};
+  return {.classes = parts_->reader.classes(),
+          .has_integer_target = parts_->reader.has_integer_target(),
+          .id = parts_->options().id,
+          .targets = parts_->options().target};
 }
 
 State FileDataModule::state_dict() const {

@@ -33,6 +33,10 @@ void check_same_categorical(const FileDataModuleOptions& given, const std::vecto
   }
 }
 
+bool holds_integers(const at::Tensor& target) {
+  return target.defined() && at::isIntegralType(target.scalar_type(), /*includeBool=*/false);
+}
+
 }  // namespace
 
 bool SampleReader::has_to_learn(const std::filesystem::path& path, Stage stage, const ModelNeeds& needs) const {
@@ -67,6 +71,7 @@ SupervisedBatch SampleReader::read_table(const std::filesystem::path& path, Stag
   const bool has_numbered = learns_classes && learn_classes(target_classes(table, options, needs));
   if (stage != Stage::Predict) read_target(table, options.target, classes_, needs, samples);
   if (learns_classes) tell_of_target(options.target, classes_, needs);
+  if (stage == Stage::Fit) has_integer_target_ = holds_integers(samples.target);
   const Indices rows = choose(samples, table.size());
   if (learns_columns && is_coded) codes_ = learn_codes(table, columns, options.categorical, rows);
   columns_ = columns;
@@ -89,6 +94,7 @@ SupervisedBatch SampleReader::read_arrays(const std::filesystem::path& path, Sta
   if (stage == Stage::Fit && arrays_.empty()) arrays_ = options_.inputs;
   SupervisedBatch samples = array_samples(path, options_, stage, arrays_, /*needs_id=*/!given_.id.empty());
   if (stage == Stage::Predict) return samples;
+  if (stage == Stage::Fit) has_integer_target_ = holds_integers(samples.target);
   if (!knows_classes_ && learn_classes(target_classes(samples, needs)))
     classes_ = classes_of_scores(classes_, first_batch(samples, options_), needs);
   if (!has_images_) renumber_target(classes_, samples);
@@ -114,6 +120,7 @@ State SampleReader::state_dict() const {
                             {"target", Notation<NameList>::write(options_.target)},
                             {"missing", missing ? State(text("{}", *missing)) : State()}};
   if (!codes_.empty()) state["codes"] = State::of(codes_);
+  if (has_integer_target_) state["has_integer_target"] = true;
   if (has_images_) state["images"] = State::of(options_.images);
   return state;
 }
@@ -129,6 +136,7 @@ void SampleReader::load_state_dict(const State& state, Stage stage, bool is_warm
   next.codes_ = saved("codes", std::vector<ColumnCode>());
   next.arrays_ = saved("arrays", Names());
   next.has_images_ = state.find("images") != nullptr;
+  next.has_integer_target_ = saved("has_integer_target", false);
   next.knows_classes_ = !is_warm_start;
   next.is_warm_start_ = is_warm_start;
   require(next.codes_.empty() || next.codes_.size() == next.columns_.size(),

@@ -25,6 +25,7 @@ class SampleReader {
   /// With what the weights have added.
   const FileDataModuleOptions& options() const { return options_; }
   const std::vector<std::string>& classes() const { return classes_; }
+  bool has_integer_target() const { return has_integer_target_; }
   /// Whether it has yet to learn how to read `path`. It should then read the training data first.
   bool has_to_learn(const std::filesystem::path& path, Stage stage, const ModelNeeds& needs) const;
 
@@ -51,6 +52,7 @@ class SampleReader {
   /// The arrays that the model was trained on, if they were listed.
   std::vector<std::string> arrays_;
   bool has_images_ = false;
+  bool has_integer_target_ = false;
   /// Whether the classes are settled. In a warm start they are not, since the data may bring new ones.
   bool knows_classes_ = false;
   bool is_warm_start_ = false;

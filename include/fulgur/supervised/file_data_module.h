@@ -26,6 +26,9 @@ class FileDataModule : public DataModule<SupervisedBatch> {
   /// Takes the columns and classes that an exported model brings along.
   void setup(Stage stage) override;
 
+  /// With what the weights have added.
+  const Options& options() const;
+
   DataLoader<SupervisedBatch> train_dataloader() override;
   DataLoaders<SupervisedBatch> val_dataloader() override;
   DataLoaders<SupervisedBatch> test_dataloader() override;
@@ -35,6 +38,8 @@ class FileDataModule : public DataModule<SupervisedBatch> {
   struct OutputNames {
     /// In the order of their scores. Empty for amounts, and for classes that are numbered as the scores are.
     std::vector<std::string> classes{};
+    /// Whether the target of the training data was integers. For a model with its own loss, only that tells of classes.
+    bool has_integer_target = false;
     /// The array or column with the ids; empty if there is none.
     std::string id{};
     /// The target's arrays or columns; none for images.
