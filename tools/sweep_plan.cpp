@@ -133,7 +133,7 @@ class Planner {
     for (const auto& [option, value] : may_be_files) {
       const auto* name = value.get_if<std::string>();
       if (name == nullptr || name->empty()) continue;
-      if (!contents_.contains(*name)) contents_[*name] = detail::checksum_of_content(*name).value_or(0);
+      if (!contents_.contains(*name)) contents_[*name] = detail::content_of(*name).value_or(0);
       key = detail::derive_seed(key, contents_.at(*name));
     }
     return text("{:016x}", key);

@@ -110,10 +110,15 @@ std::int64_t dim_of_classes(const SupervisedModule& module, const at::Tensor& sc
 }
 
 /// Null if nothing tells. A model that has its own loss scores classes if it was trained on some.
-const NamedLoss* loss_that_tells(const Network& network, const ModelOutputs& outputs, std::int64_t classes) {
+const NamedLoss* loss_that_tells(const Network& network, const ModelOutputs& outputs,
+                                 const FileDataModule::OutputNames& names) {
   if (network.loss() != nullptr) return network.loss();
-  const at::Tensor& scores = outputs[scored_outputs(outputs, 1).front()].value();
-  return scores.dim() > 1 && scores.size(-1) > 1 && scores.size(-1) == classes ? &find_loss("cross_entropy") : nullptr;
+  const auto& scores = outputs[scored_outputs(outputs, 1).front()];
+  const std::int64_t width = scores->dim() > 1 ? scores->size(-1) : 0;
+  const bool are_classes = names.classes.empty()
+                               ? names.has_integer_target && (scores.key() == "logits" || outputs.size() == 1)
+                               : width == std::ssize(names.classes);
+  return width > 1 && are_classes ? &find_loss("cross_entropy") : nullptr;
 }
 
 ResultBatch columns_for(const SupervisedModule& module, const NamedLoss& loss, const at::Tensor& scores,
@@ -148,7 +153,7 @@ ResultBatch predicted_columns(const SupervisedModule& module, const SupervisedPr
 
   ResultBatch columns;
   if (!prediction.ids.empty()) columns.push_back({.name = names.id.empty() ? "id" : names.id, .texts = prediction.ids});
-  const NamedLoss* loss = loss_that_tells(Network::of(module), outputs, std::ssize(names.classes));
+  const NamedLoss* loss = loss_that_tells(Network::of(module), outputs, names);
   if (loss == nullptr) {
     for (const auto& output : outputs) {
       const bool is_position = parse_number<int>(output.key()).has_value() || output.key().empty();

@@ -71,6 +71,21 @@ class Predictions(InScratchFolder):
         scores = self.scores_of(Net(2, 3))["logits"]
         self.assert_close(np.load(self.predict("p.npy", "--model.loss ce")), scores.softmax(1))
 
+    def test_a_model_with_its_own_loss_has_classes_if_its_labels_were_integers(self):
+        class Net(nn.Linear):
+            def forward(self, x, y):
+                logits = super().forward(x)
+                return {"loss": nn.functional.cross_entropy(logits, y), "logits": logits}
+
+        net, y = Net(2, 3), torch.arange(11) % 3
+        models.export(net, [self.x, y], self.folder / "net.pt2")
+        np.savez(self.folder / "d.npz", x=self.x, y=y)
+        self.fulgur(
+            "fit --model.path net.pt2 --data.train d.npz --data.target y --optimizer.lr 0 --trainer.max_steps 1"
+        )
+        with np.load(self.predict("p.npz", "--ckpt_path fulgur_logs/version_0")) as arrays:
+            self.assert_close(arrays["probabilities"], net(self.x, y)["logits"].softmax(1))
+
     def test_a_sample_with_nan_gets_no_class(self):
         self.scores_of(nn.Linear(2, 3))
         np.savez(self.folder / "d.npz", x=[[0.0, 1], [np.nan, 1]])
