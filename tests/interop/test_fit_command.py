@@ -178,7 +178,7 @@ class Commands(InScratchFolder):
         np.savez(self.folder / "soft.npz", x=tokens, y=(soft := scores.flip(0).softmax(2)))
         for file, target, moved in [("tokens", tokens.flip(0), tokens.flip(0)), ("soft", soft, soft.movedim(2, 1))]:
             line = f"validate --data.val {file}.npz --data.target y --model.loss ce"
-            self.assertIn("Set model.class_dim", self.fulgur(line, status=1).stderr)
+            self.assertIn("Set --model.class_dim", self.fulgur(line, status=1).stderr)
             self.fulgur(f"{line} --model.class_dim 1")
             self.assert_logged({"val_loss": F.cross_entropy(scores, target)})
             self.fulgur(f"{line} --model.class_dim -1")
@@ -212,8 +212,8 @@ class Commands(InScratchFolder):
         np.savez(self.folder / "hot.npz", x=self.x, y=F.one_hot(self.y) * 2)
         fit = "fit --data.train odd.npz --data.inputs [x]"
         for line, words in {
-            f"{fit} --data.target y": "Choose one in model.loss",
-            f"{fit} --model.loss ce": "Name its array or column in data.target",
+            f"{fit} --data.target y": "Choose one in --model.loss",
+            f"{fit} --model.loss ce": "Name its array or column in --data.target",
             f"{fit} --data.target y --model.loss cross_entopy": 'Did you mean "cross_entropy"?',
             f"{fit} --data.target y --model.loss mse": "has the shape [23, 3], and the target [23]",
             f"{fit} --data.target y --model.loss ce --model.metrics [r2]": "r2 is for values",
@@ -226,7 +226,7 @@ class Commands(InScratchFolder):
             "fit --data.train named.csv --data.target y --data.inputs [a,b,c,d,y]": "is one of the inputs too",
             "fit --data.train hot.npz --data.target y --model.loss ce": "as probabilities in floats",
             "fit --data.train hot.npz --data.target y --model.loss bce_with_logits": "has values from 0 to 2",
-            "test --model.loss ce": "Name it in data.test",
+            "test --model.loss ce": "Name it in --data.test",
         }.items():
             with self.subTest(line):
                 self.assertIn(words, self.fulgur(line, status=1).stderr)

@@ -56,6 +56,17 @@ TEST_F(CLikeFit, TakesNothingFromARunOnFilesInTheSameFolder) {
   EXPECT_EQ(result, result_after(3, create(config())));
 }
 
+TEST_F(CLikeFit, GivesNothingToARunOnFilesInTheSameFolder) {
+  result_after(2, create(config("", sgd_with_schedule)));
+  const std::string folder = "--trainer.default_root_dir=" + std::filesystem::path(root).string();
+  const std::array words{"fulgur", "fit", "--print_config", "--ckpt_path=last", "--data.train=t.csv", folder.c_str()};
+  const detail::Program of_fulgur{.data = detail::describe_options_of<FileDataModule>,
+                                  .is_ready_made = true,
+                                  .model = detail::describe_options_of<SupervisedModule>};
+  EXPECT_THAT(stdout_of([&] { detail::run_cli(words.size(), words.data(), of_fulgur, {}); }),
+              AllOf(HasSubstr("optimizer: null"), HasSubstr("seed_everything: true")));
+}
+
 TEST_F(CLikeFit, SaysThatTheCheckpointOfASavedConfigIsGone) {
   result_after(2, create(config()));
   result_after(4, create(config(), "last"));
