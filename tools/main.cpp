@@ -26,7 +26,8 @@ constexpr std::string_view usage = R"(Usage: fulgur COMMAND ...
                          Run a plain network or a model from Python on tables, arrays or images. See
                          `fulgur fit --help`.
   sweep                  Fit once for each combination of some settings, and rank the runs. See `fulgur sweep --help`.
-  export RUN FILE.pt2    Write a run's best weights as one file that stands alone. See `fulgur export --help`.
+  export RUN FILE.pt2    Write a run's best weights as one file that stands alone, or with --original as a folder for
+                         Transformers or PEFT. See `fulgur export --help`.
   convert FROM TO        Write a checkpoint, or the best of a run's folder, as one file: all of it as .ckpt, .pt or
                          .pth, or its weights as .safetensors. With --tied-once, those have a tied tensor only under
                          its first key, as Transformers does.

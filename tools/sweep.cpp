@@ -10,6 +10,7 @@
 
 #include <fulgur/launch/interrupted.h>
 
+#include "base/clock.h"
 #include "base/messages.h"
 #include "base/terminal.h"
 #include "cli/command.h"
@@ -96,10 +97,13 @@ void stop_if_signalled() {
 /// Returns its status. It is told of a signal, so that it saves a checkpoint.
 int wait_for(int process) {
   int status = 0;
+  double quiet_at = detail::now();
   for (bool is_told = false; ::waitpid(process, &status, WNOHANG) == 0;) {
-    // A Ctrl-C has reached it too, and a second SIGINT would end it at once.
     const int signal = detail::SignalScope::received();
-    if (signal != 0 && !std::exchange(is_told, true)) ::kill(process, signal == SIGINT ? SIGTERM : signal);
+    if (signal == 0) quiet_at = detail::now();
+    // A Ctrl-C has reached it too, and a second SIGINT would end it at once. So it gets some time, and then SIGTERM.
+    const bool is_due = signal == SIGINT ? detail::now() > quiet_at + 2 : signal != 0;
+    if (is_due && !std::exchange(is_told, true)) ::kill(process, signal == SIGINT ? SIGTERM : signal);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return status;
@@ -134,7 +138,7 @@ class Ranking {
     std::set<std::string> logged;
     for (const Outcome& outcome : outcomes_)
       std::ranges::copy(std::views::keys(outcome.record.scores), std::inserter(logged, logged.end()));
-    const SweepRecord& example = first->record;
+    const SweepRecord example = first->record;
     keys_ = {key && logged.contains(*key) ? *key : example.monitor};
     if (key && *key != keys_.front())
       detail::warn("no run has logged {:?}, so they are ranked by {}.", *key, example.monitor);
@@ -142,13 +146,9 @@ class Ranking {
     std::ranges::copy_if(logged, std::back_inserter(keys_), [&](const std::string& other) {
       return other != keys_.front() && other.find('/') == std::string::npos;
     });
-    const bool is_better_higher =
-        keys_.front() == example.monitor ? example.is_better_higher : best_for(keys_.front(), {}, {}) == Best::Max;
-    std::ranges::stable_sort(outcomes_, {}, [&](const Outcome& outcome) {
-      const double value = score_of(outcome, keys_.front());
-      if (!has_result(outcome) || std::isnan(value)) return std::numeric_limits<double>::infinity();
-      return is_better_higher ? -value : value;
-    });
+    // The monitor decides among equals.
+    sort_by(example.monitor, example.is_better_higher);
+    if (keys_.front() != example.monitor) sort_by(keys_.front(), best_for(keys_.front(), {}, {}) == Best::Max);
   }
 
   /// Null if no run has a result.
@@ -169,6 +169,14 @@ class Ranking {
   }
 
  private:
+  void sort_by(const std::string& key, bool is_better_higher) {
+    std::ranges::stable_sort(outcomes_, {}, [&](const Outcome& outcome) {
+      const double value = score_of(outcome, key);
+      if (!has_result(outcome) || std::isnan(value)) return std::numeric_limits<double>::infinity();
+      return is_better_higher ? -value : value;
+    });
+  }
+
   static bool has_result(const Outcome& outcome) {
     return outcome.record.is_finished && !outcome.record.has_turned_nan && !outcome.record.scores.empty();
   }
@@ -190,11 +198,22 @@ class Ranking {
   std::vector<std::string> keys_;
 };
 
+bool changes_the_loss(const std::string& option) {
+  return option == "model.loss" || option == "model.label_smoothing" || option.starts_with("model.class_weight");
+}
+
 void run_sweep(std::vector<std::string> arguments, const detail::Schema& schema) {
   const std::optional<std::string> sort = detail::take_flag(arguments, "--sort");
   const SweepPlan plan = detail::blaming_config([&] {
     detail::require(sort != "", "--sort has no value. Write --sort val_accuracy.");
-    return plan_sweep(arguments, schema);
+    SweepPlan made = plan_sweep(arguments, schema);
+    const auto other_loss = std::ranges::find_if(made.options, changes_the_loss);
+    if (!sort && other_loss != made.options.end()) {
+      detail::fail(
+          "each value of --vary {} gives val_loss another meaning. Say what to rank by, as in --sort val_accuracy.",
+          *other_loss);
+    }
+    return made;
   });
   std::vector<Outcome> outcomes;
   for (const PlannedRun& run : plan.runs) {

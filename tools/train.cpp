@@ -7,6 +7,7 @@
 
 #include <fulgur/callbacks/model_checkpoint.h>
 #include <fulgur/callbacks/prediction_writer.h>
+#include <fulgur/launch/interrupted.h>
 #include <fulgur/supervised/file_data_module.h>
 #include <fulgur/supervised/prediction_file.h>
 #include <fulgur/supervised/supervised_module.h>
@@ -124,9 +125,12 @@ class Command {
     };
     try {
       detail::run_stages(call, *model, *data);
-    } catch (const Interrupted&) {
+    } catch (const Interrupted& signal) {
       last_words = results_of_fit(trainer.state);
-      throw;
+      if (!record) throw;
+      // It is for the sweep to say how to go on.
+      throw Interrupted(detail::text("the run has stopped at step {}.", call.trainer.global_step()), signal.signal(),
+                        signal.ckpt_path());
     }
     if (last_words.empty() && call.stages != std::vector{Stage::Predict}) last_words = whereabouts(trainer.state);
   }

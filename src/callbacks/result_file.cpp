@@ -6,6 +6,8 @@
 #include <functional>
 #include <limits>
 #include <list>
+#include <optional>
+#include <utility>
 
 #include <ATen/ATen.h>
 #include <c10/util/accumulate.h>

@@ -1,6 +1,8 @@
 #include "supervised/predicted_columns.h"
 
 #include <algorithm>
+#include <iterator>
+#include <span>
 
 #include <ATen/ATen.h>
 

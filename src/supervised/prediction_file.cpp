@@ -1,6 +1,7 @@
 #include <fulgur/supervised/prediction_file.h>
 
 #include <algorithm>
+#include <utility>
 
 #include <torch/nn/module.h>
 

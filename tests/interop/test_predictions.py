@@ -2,7 +2,6 @@
 
 import csv
 import json
-import unittest
 
 import numpy as np
 import python_models as models
@@ -100,7 +99,3 @@ class Predictions(InScratchFolder):
         with np.load(self.folder / "p.npz") as arrays, safe_open(self.folder / "p.safetensors", "pt") as file:
             self.assertEqual(arrays["y"].tolist(), ["no", "sí"] * 2)
             self.assertEqual([arrays["classes"].tolist(), json.loads(file.metadata()["classes"])], [["no", "sí"]] * 2)
-
-
-if __name__ == "__main__":
-    unittest.main()

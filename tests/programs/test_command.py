@@ -153,6 +153,8 @@ class Sweeps(Case):
         self.assertAlmostEqual(float(rows[0][3]), min(self.logged("val_loss", rows[0][-1])), places=4)
         self.assertIn("turned NaN", rows[2][-1])
         self.assertEqual([row[-1] for row in rows[3:]], ["failed: it exited with status 1"] * 3)
+        by_accuracy = self.table(self.fulgur(f"{line.replace(',0]', ']')} --sort val_accuracy"))
+        self.assertEqual([row[3] for row in by_accuracy[:2]], sorted((row[4] for row in rows[:2]), reverse=True))
         seeds = {file.read_text().splitlines()[0] for file in self.folder.glob("fulgur_logs/*/config.yaml")}
         self.assertEqual(seeds, {"seed_everything: 0"})
 
@@ -185,6 +187,7 @@ class Sweeps(Case):
             "--vary optimizer.lr [0.1,fast]": "must be a number",
             "--vary optimizer.rate [0.1]": "is not an option",
             "--vary optimizer.lr [0.1,1e-1]": "gives the same run",
+            "--vary model.loss [ce,nll]": "Say what to rank by",
             "--vary optimizer.lr [0.1] --trainer.logger false": "a folder of its own",
             "--vary optimizer.lr [0.1] --ckpt_path last": "finds its own checkpoints",
         }.items():

@@ -165,6 +165,14 @@ TEST_F(CommandLineTest, AMistakeInAFileNamesItsLineAndKey) {
   EXPECT_THAT(error("- a"), HasSubstr("must be a dict"));
 }
 
+TEST_F(CommandLineTest, OneValueIsAListOfOne) {
+  EXPECT_EQ(config({"--model.sizes=3"}), config({"--model.sizes=[3]"}));
+  EXPECT_EQ(config({"--model.blocks={heads: 1}", "--model.blocks={dropout: 0}"}),
+            config({"--model.blocks=[{dropout: 0}]"}));
+  for (const char* flag : {"--model.sizes=3,3", "--model.sizes=null", "--model.sizes="})
+    EXPECT_ERROR("must be a list, in brackets", config({flag}));
+}
+
 TEST_F(CommandLineTest, AMistakeInAFlagNamesIt) {
   EXPECT_ERROR("--model.encoder.heads is 300, but must be a number within", config({"--model.encoder.heads=300"}));
   EXPECT_ERROR("--model.limit is -2, but must be 0 or more", config({"--model.limit=-2"}));
