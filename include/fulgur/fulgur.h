@@ -56,8 +56,8 @@
 #include <fulgur/state/state_dict.h>
 #include <fulgur/supervised/export_model.h>
 #include <fulgur/supervised/file_data_module.h>
-#include <fulgur/supervised/predictor.h>
 #include <fulgur/supervised/prediction_file.h>
+#include <fulgur/supervised/predictor.h>
 #include <fulgur/supervised/supervised_module.h>
 #include <fulgur/trainer/load_from_checkpoint.h>
 #include <fulgur/trainer/trainer.h>
