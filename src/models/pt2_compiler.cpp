@@ -53,6 +53,7 @@ Block Pt2Compiler::compile(const Pt2Json& graph) {
 }
 
 Block Pt2Compiler::compile_block(const Pt2Json& graph, const std::string& layer) {
+  const auto sizes_of = [&](const std::string& tensor) { return graph["tensor_values"][tensor]["sizes"].value(); };
   Block block;
   for (const std::string& name : value_names(graph["inputs"].items())) block.add_input(name);
   for (const Pt2Json& json : graph["nodes"].items()) {
@@ -64,6 +65,8 @@ Block Pt2Compiler::compile_block(const Pt2Json& graph, const std::string& layer)
     Node node{json, owner, *layers_.find(owner), block, {.results = value_names(json["outputs"].items())}};
     compile_node(node);
     block.add_call(std::move(node.call));
+    for (const auto& [result, given] : idle_broadcasts(json, sizes_of))
+      block.add_call({.function = [](Block::Stack&) {}, .arguments = {block.read(given)}, .results = {result}});
   }
   std::vector<Block::Operand> outputs;
   for (const Pt2Json& output : graph["outputs"].items())

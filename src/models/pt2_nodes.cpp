@@ -1,6 +1,7 @@
 #include "models/pt2_nodes.h"
 
 #include "base/text.h"
+#include "models/pt2_operands.h"
 
 namespace fulgur::detail {
 
@@ -33,6 +34,18 @@ bool is_switch(const Pt2Json& node, ModeArgument kind, const Pt2Json& given) {
   if (kind != ModeArgument::NormFlag) return kind == ModeArgument::Flag && given.has("as_bool");
   const std::optional<Pt2Json> statistic = argument_of(node, "running_mean");
   return given.has("as_bool") && statistic && statistic->has("as_tensor");
+}
+
+std::vector<std::pair<std::string, std::string>> idle_broadcasts(
+    const Pt2Json& node, const std::function<Value(const std::string&)>& sizes_of) {
+  if (node["target"].string() != "torch.ops.aten.broadcast_tensors.default") return {};
+  const std::vector<std::string> given = value_names({node["inputs"].items().at(0)["arg"]});
+  const std::vector<std::string> results = value_names(node["outputs"].items());
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (sizes_of(results[i]) == sizes_of(given.at(i))) pairs.emplace_back(results[i], given[i]);
+  }
+  return pairs;
 }
 
 std::vector<std::pair<std::string, std::string>> layers_of_node(const Pt2Json& node) {

@@ -1,6 +1,7 @@
 // What the nodes of an exported program mean, for running them and for writing them anew.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,11 @@ std::optional<Pt2Json> argument_of(const Pt2Json& node, std::string_view name);
 
 /// Whether the argument `given` of `node` may have stood for a layer's `self.training`.
 bool is_switch(const Pt2Json& node, ModeArgument kind, const Pt2Json& given);
+
+/// `mse_loss` and its like broadcast the scores with the labels, and an export then has the model return the result,
+/// which seems to need the labels. For such a node, these are the results that are just an argument, each with that.
+std::vector<std::pair<std::string, std::string>> idle_broadcasts(
+    const Pt2Json& node, const std::function<Value(const std::string&)>& sizes_of);
 
 /// The layers that a node was called in, outermost first: their names, and those of their classes with the package.
 std::vector<std::pair<std::string, std::string>> layers_of_node(const Pt2Json& node);

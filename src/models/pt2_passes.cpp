@@ -115,17 +115,10 @@ Value::List with_sizes_from_others(const Pt2Program& program, const std::string&
   return nodes;
 }
 
-/// `mse_loss` and its like broadcast the scores with the labels, and the export then has the model return those scores.
 void bypass_idle_broadcasts(Pt2Program& program) {
-  for (const Value& value : program.nodes) {
-    const Pt2Json node(value);
-    if (node["target"].string() != "torch.ops.aten.broadcast_tensors.default") continue;
-    const std::vector<std::string> given = value_names({*argument_of(node, "tensors")});
-    const std::vector<std::string> results = value_names(node["outputs"].items());
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      if (program.type_of(results[i]).sizes == program.type_of(given.at(i)).sizes)
-        program.replace_uses(results[i], given[i]);
-    }
+  const auto sizes_of = [&](const std::string& tensor) { return Value(program.type_of(tensor).sizes); };
+  for (const Value& node : program.nodes) {
+    for (const auto& [result, given] : idle_broadcasts(Pt2Json(node), sizes_of)) program.replace_uses(result, given);
   }
 }
 

@@ -253,6 +253,8 @@ class Files(Exporting):
         self.fit(f"{ARRAYS} --data.inputs [x,shift]")
         module = self.exported().module()
         assert_close(module(x[:1], shift[:1]), self.trained(net)(y[:1], x[:1], shift[:1])[1])
+        np.savez(self.folder / "new.npz", x=x, shift=shift)
+        assert_close(self.predictions("--model.path model.pt2 --data.predict new.npz")[0], module(x, shift))
         self.assertRaisesRegex(AssertionError, "Guard failed", module, x[:2], shift[:3])
 
     def test_images_need_no_options(self):
