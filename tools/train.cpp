@@ -108,7 +108,7 @@ class Command {
     const auto data = detail::construct<FileDataModule>(call.data);
     detail::blaming_config([&] { store_predictions(call, *data); });
     const auto record = has_stage(call, Stage::Fit) ? prepare_fit(call) : nullptr;
-    if (const Stage first = call.stages.front(); first != Stage::Fit) {
+    if (const Stage first = call.stages.front(); first != Stage::Fit && model->model().metadata().is_null()) {
       if (const FitOptions from = call.files(first); from.ckpt_path.empty() && from.weights_path.empty())
         detail::inform("This uses the weights in the model's file. For those of a training run, add --ckpt_path best.");
     }
