@@ -66,7 +66,7 @@ class Files(Exporting):
     def predictions(self, line):
         for folder in self.folder.glob("fulgur_logs/*/predictions"):
             shutil.rmtree(folder)
-        self.fulgur(f"predict --trainer.accelerator cpu {line}")
+        self.fulgur(f"predict --trainer.accelerator cpu --data.batch_size 4 {line}")
         batches = [torch.load(file) for file in sorted(self.folder.glob("fulgur_logs/*/predictions/*.pt"))]
         return torch.cat([batch[0] for batch in batches]), [
             name for batch in batches for ids in batch[1:] for name in ids
@@ -92,8 +92,11 @@ class Files(Exporting):
         raw = self.write_table(lambda i: 1e6 + i / 64)
         self.fit("--model.mlp [8,8] --data.train loans.csv --data.target y --data.id loan --data.val 0.2")
         expected, ids = self.predictions(f"--ckpt_path {RUN} --data.predict loans.csv --model.mlp [8,8]")
+        self.fulgur(f"predict --ckpt_path {RUN} --data.predict loans.csv --output of_run.csv")
         self.assertIn("float64", self.fulgur(f"export {RUN} model.pt2"))
         shutil.rmtree(self.folder / "fulgur_logs")
+        self.fulgur("predict --model.path model.pt2 --data.predict loans.csv --data.batch_size 4 --output of_file.csv")
+        self.assertEqual(*((self.folder / name).read_bytes() for name in ["of_run.csv", "of_file.csv"]))
         again = self.predictions("--model.path model.pt2 --data.predict loans.csv")
         assert_close(again[0], expected, rtol=0, atol=0)
         self.assertEqual(again[1], ids)
