@@ -21,7 +21,7 @@ struct TableOptions {
   std::optional<char> delimiter{};
   /// Count a row whose cells are all empty, as prediction does, which has an answer for each row.
   bool keep_blank_rows = false;
-  /// The number for a cell that is empty or says NA, N/A, NaN, None or null. Unset, such a cell is an error.
+  /// The number for a cell that is empty or says ?, NA, N/A, NaN, None or null. Unset, such a cell is an error.
   std::optional<double> missing{};
   /// Lines to leave out at the top. Unset, only titles are: lines with a single cell, above a header with several.
   std::optional<std::int64_t> skip_lines{};

@@ -65,7 +65,7 @@ struct FileDataModuleOptions {
   NameList target{};
   /// The test data, or a share of the training data to hold out for it, such as 0.1.
   PathOrShare test{};
-  /// The training data: an .npz, .safetensors, .csv or .tsv file, or a folder of .npy files or of images.
+  /// The training data: a table, such as CSV or Parquet, an .npz or .safetensors file, or a folder of arrays or images.
   std::filesystem::path train{};
   /// An input whose zeros mark padding, such as attention_mask. Each batch is then cut to its longest row.
   std::string trim{};

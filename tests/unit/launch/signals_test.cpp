@@ -14,7 +14,7 @@ TEST(Signals, AHangupIsNotedUnlessItWasIgnored) {
     const auto earlier = is_ignored ? SIG_IGN : SIG_DFL;
     std::signal(SIGHUP, earlier);
     {
-      const SignalScope scope(/*is_guest=*/false);
+      const SignalScope scope;
       std::raise(SIGHUP);
       EXPECT_EQ(SignalScope::received(), is_ignored ? 0 : SIGHUP);
     }
