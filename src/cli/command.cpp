@@ -5,6 +5,7 @@
 #include <fulgur/launch/interrupted.h>
 
 #include "base/messages.h"
+#include "base/scope.h"
 #include "cli/errors.h"
 #include "cli/wording.h"
 
@@ -18,6 +19,15 @@ int run_as_command(const std::string& name, const Program& program, const std::v
   const auto worded = [&](const std::string& message) {
     return schema ? for_command_line(message, schema->root(), program.is_ready_made) : message;
   };
+  // A program of one's own may have a handler already.
+  if (program.is_ready_made) {
+    set_message_handler([&](MessageLevel level, std::string_view message) {
+      print_message(level == MessageLevel::Warning ? "fulgur: warning: " : "fulgur: ", worded(std::string(message)));
+    });
+  }
+  const AtExit unheard([&] {
+    if (program.is_ready_made) set_message_handler({});
+  });
   try {
     code(schema.emplace(program, own_classes));
     return 0;

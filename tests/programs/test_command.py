@@ -79,6 +79,10 @@ class Words(Case):
         ):
             self.assertRegex(self.fulgur(f"{FIT} {flags}", status).stderr, f"(?m)^fulgur: error: {start}")
 
+    def test_so_does_a_warning(self):
+        said = self.fulgur(f"{FIT} --lr_scheduler ExponentialLR --lr_scheduler.gamma 0.5 --optimizer.lr 0").stderr
+        self.assertIn("warning: --trainer.max_epochs is not set", said)
+
     def test_the_library_still_says_each_phrase_that_is_reworded(self):
         wording = ROOT / "src/cli/wording.cpp"
         table = wording.read_text(encoding="utf-8").split("cpp_phrases")[1]
