@@ -106,9 +106,10 @@ class Command {
     detail::TrainerImpl& trainer = detail::TrainerImpl::of(call.trainer);
     const auto model = detail::construct_model<SupervisedModule>(call.model, call.optimize);
     const auto data = detail::construct<FileDataModule>(call.data);
-    detail::blaming_config([&] { store_predictions(call, *data); });
+    detail::blaming_config([&] { store_predictions(call); });
     const auto record = has_stage(call, Stage::Fit) ? prepare_fit(call) : nullptr;
-    if (const Stage first = call.stages.front(); first != Stage::Fit && model->model().metadata().is_null()) {
+    const bool is_exported = model->model().metadata().find("data") != nullptr;
+    if (const Stage first = call.stages.front(); first != Stage::Fit && !is_exported) {
       if (const FitOptions from = call.files(first); from.ckpt_path.empty() && from.weights_path.empty())
         detail::inform("This uses the weights in the model's file. For those of a training run, add --ckpt_path best.");
     }
@@ -137,7 +138,7 @@ class Command {
 
  private:
   /// Predictions that nothing stores would be lost, since there is no program to receive them.
-  void store_predictions(const detail::Invocation& call, const FileDataModule& data) const {
+  void store_predictions(const detail::Invocation& call) const {
     const bool predicts = has_stage(call, Stage::Predict);
     if (!output_) {
       if (predicts && !has_callback<PredictionWriter>(detail::TrainerImpl::of(call.trainer).state))
@@ -149,7 +150,7 @@ class Command {
     std::error_code missing;
     detail::require(!std::filesystem::equivalent(*output_, call.files(call.stages.front()).weights_path, missing),
                     "--output is the file of --weights_path. Choose another name.");
-    call.trainer.add(std::make_shared<PredictionFile>(*output_, data));
+    call.trainer.add(std::make_shared<PredictionFile>(*output_));
   }
 
   /// Returns the recorder, if this is a run of a sweep.

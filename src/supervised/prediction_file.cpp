@@ -13,6 +13,7 @@
 #include "core/access.h"
 #include "core/features.h"
 #include "distributed/access.h"
+#include "loops/call_parts.h"
 #include "supervised/placing.h"
 #include "supervised/predicted_columns.h"
 
@@ -44,15 +45,20 @@ std::filesystem::path folder_to_wait_in(const std::filesystem::path& file) {
   return is_directory(file.parent_path()) ? file.parent_path() : std::filesystem::temp_directory_path();
 }
 
+/// Null for any other data.
+const FileDataModule* files_in(Context& context) {
+  return dynamic_cast<const FileDataModule*>(&detail::data_module_of(context));
+}
+
+FileDataModule::OutputNames output_names_in(Context& context) {
+  return files_in(context) ? files_in(context)->output_names() : FileDataModule::OutputNames();
+}
+
 }  // namespace
 
 PredictionFile::PredictionFile(const std::filesystem::path& path) {
   detail::check_result_file(detail::local_path(path, "predictions"));
   path_ = absolute(path);
-}
-
-PredictionFile::PredictionFile(const std::filesystem::path& path, const FileDataModule& data) : PredictionFile(path) {
-  data_ = &data;
 }
 
 PredictionFile::~PredictionFile() = default;
@@ -63,10 +69,9 @@ void PredictionFile::check_is_no_input(Context& context) const {
     for (const detail::Dependency& one : detail::ModuleAccess::dependencies(reader)) inputs.push_back(one.path);
   };
   add_files_of(dynamic_cast<ModuleBase&>(context.module()));
-  if (data_) {
-    add_files_of(*data_);
-    inputs.insert(inputs.end(), {data_->options().predict, data_->options().test});
-  }
+  add_files_of(detail::data_module_of(context));
+  if (const FileDataModule* files = files_in(context))
+    inputs.insert(inputs.end(), {files->options().predict, files->options().test});
   for (const std::filesystem::path& input : inputs) {
     std::error_code missing;
     const bool joins_its_arrays = path_.extension() == ".npy" && equivalent(path_.parent_path(), input, missing);
@@ -91,13 +96,14 @@ void PredictionFile::on_predict_batch_end(Context& context, const Event& event) 
                   "PredictionFile: there are several loaders. Predict on one at a time, or use a PredictionWriter.");
   const auto* supervised = dynamic_cast<const SupervisedModule*>(&context.module());
   const detail::ResultBatch batch =
-      supervised ? detail::predicted_columns(*supervised, event.prediction.as<SupervisedPrediction>(),
-                                             data_ ? data_->output_names() : FileDataModule::OutputNames(),
-                                             detail::samples_in(event.batch.as<SupervisedBatch>()))
-                 : detail::predicted_columns(event.prediction);
+      supervised
+          ? detail::predicted_columns(*supervised, event.prediction.as<SupervisedPrediction>(),
+                                      output_names_in(context), detail::samples_in(event.batch.as<SupervisedBatch>()))
+          : detail::predicted_columns(event.prediction);
   detail::check_result_file(path_, batch);
   // Undivided, each rank goes over all of the same files.
-  const bool is_repeat = data_ != nullptr && !context.options().use_distributed_sampler && !context.is_global_zero();
+  const bool is_repeat =
+      files_in(context) != nullptr && !context.options().use_distributed_sampler && !context.is_global_zero();
   if (own_ && !is_repeat) own_->add(detail::to_bytes(batch));
 }
 
@@ -108,8 +114,7 @@ void PredictionFile::on_predict_epoch_end(Context& context, const Event&) {
     const auto own = std::exchange(batches, std::make_unique<detail::Spool>(folder_to_wait_in(path_)));
     interleave(context.group(), *own, *batches);
   }
-  if (context.is_global_zero())
-    detail::write_result_file(path_, *batches, data_ ? data_->output_names().classes : std::vector<std::string>());
+  if (context.is_global_zero()) detail::write_result_file(path_, *batches, output_names_in(context).classes);
   detail::meet(context.group(), "writing predictions");
   detail::inform("the predictions are in {:?}.", path_.string());
 }

@@ -7,8 +7,6 @@
 
 namespace fulgur {
 
-class FileDataModule;
-
 namespace detail {
 class Spool;
 }
@@ -18,12 +16,11 @@ class Spool;
 /// not at all, and until then the predictions wait on the disk.
 ///
 /// For a `SupervisedModule` it has the ids, the predicted classes or amounts, and the probabilities. For any other
-/// module, it has the tensors and vectors of strings that `predict_step` returns.
+/// module, it has the tensors and vectors of strings that `predict_step` returns. A `FileDataModule` gives the
+/// columns and classes their names, and none of its files is ever replaced.
 class PredictionFile : public Callback {
  public:
   explicit PredictionFile(const std::filesystem::path& path);
-  /// Names the columns and classes as `data` does, and refuses to replace its files. `data` is borrowed.
-  PredictionFile(const std::filesystem::path& path, const FileDataModule& data);
   ~PredictionFile() override;
 
   void on_predict_start(Context& context, const Event& event) override;
@@ -35,7 +32,6 @@ class PredictionFile : public Callback {
   void check_is_no_input(Context& context) const;
 
   std::filesystem::path path_;
-  const FileDataModule* data_ = nullptr;
   /// This rank's batches.
   std::unique_ptr<detail::Spool> own_;
 };
