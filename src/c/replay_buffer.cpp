@@ -27,7 +27,13 @@ void ReplayBuffer::check_alike(const Arrays& fresh) const {
   }
 }
 
+bool ReplayBuffer::is_outdated_by(const Arrays& fresh) const {
+  const auto sample_shape = [](const at::Tensor& array) { return array.sizes().slice(array.dim() > 0 ? 1 : 0); };
+  return is_dealt_anew_ && !kept_.empty() && !std::ranges::equal(fresh, kept_, {}, sample_shape, sample_shape);
+}
+
 ReplayBuffer::Arrays ReplayBuffer::mixed_with(const Arrays& fresh) const {
+  if (is_outdated_by(fresh)) return fresh;
   check_alike(fresh);
   const std::int64_t rows = fresh.front().size(0);
   const std::int64_t count = std::min(size_, replayed_.value_or(rows > 0 ? rows : latest_rows_));
@@ -46,6 +52,12 @@ void ReplayBuffer::add(const Arrays& fresh) {
   Random random(derive_seed(seed_, 2 * batches_++ + 1));
   const std::int64_t rows = fresh.front().size(0);
   if (rows == 0) return;
+  if (is_outdated_by(fresh)) {
+    warn("the replay buffer starts afresh, since its samples have the shapes of other ranks' subdomains.");
+    kept_.clear();
+    size_ = seen_ = 0;
+  }
+  is_dealt_anew_ = false;
   latest_rows_ = rows;
   std::map<std::int64_t, std::int64_t> row_at;
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -82,7 +94,8 @@ void ReplayBuffer::restore(std::span<const State> all, std::int64_t rank, std::i
     Arrays arrays;
     for (const State& array : saved.at("arrays").items())
       arrays.push_back(are_same ? array.as<at::Tensor>() : array.as<at::Tensor>().slice(0, rank, {}, ranks));
-    if (!arrays.empty()) check_alike(arrays), add(arrays);
+    if (!arrays.empty()) add(arrays);
+    is_dealt_anew_ = !are_same;
     seen += saved.at("seen").as<std::int64_t>();
     batches_ = saved.at("batches").as<std::int64_t>();
     latest_rows_ = saved.at("latest_rows").as<std::int64_t>();

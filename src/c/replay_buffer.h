@@ -32,6 +32,8 @@ class ReplayBuffer {
 
  private:
   void check_alike(const Arrays& fresh) const;
+  /// Whether the samples are from other ranks, whose subdomains had another shape than that of `fresh`.
+  bool is_outdated_by(const Arrays& fresh) const;
 
   std::int64_t capacity_;
   /// Unset, as many as the latest batch with any had.
@@ -43,6 +45,8 @@ class ReplayBuffer {
   std::int64_t seen_ = 0;
   std::int64_t batches_ = 0;
   std::int64_t latest_rows_ = 0;
+  /// Until the first batch after that.
+  bool is_dealt_anew_ = false;
 };
 
 }  // namespace fulgur::detail

@@ -74,7 +74,8 @@ void keep_the_newest_too(TrainerImpl& trainer) {
   const auto ranks = [](const auto& keeper) { return !keeper.second->files().monitor.empty(); };
   const auto keepers = trainer.state.keepers();
   if (!trainer.options.enable_checkpointing || !std::ranges::all_of(keepers, ranks)) return;
-  trainer.additions.add(std::make_shared<ModelCheckpoint>(ModelCheckpointOptions{.filename = "newest-{step}"}));
+  trainer.additions.add(
+      std::make_shared<ModelCheckpoint>(ModelCheckpointOptions{.enable_version_counter = false, .filename = "newest"}));
 }
 
 }  // namespace
@@ -102,6 +103,7 @@ std::unique_ptr<SolverTrainer> SolverTrainer::create(const char* config_path,
 
 SolverTrainer::SolverTrainer(const std::filesystem::path& config_path, RunConfig config, TrainerOptions options)
     : config_(std::move(config)),
+      config_path_(config_path),
       name_(unused_name(config_path, options.default_root_dir)),
       trainer_(std::move(options)),
       impl_(TrainerImpl::of(trainer_)) {
@@ -139,7 +141,9 @@ SolverTrainer::SolverTrainer(const std::filesystem::path& config_path, RunConfig
 }
 
 State SolverTrainer::state_dict() const {
-  return State::Dict{{"passed_over", passed_over_}, {"replay", replay_ ? replay_->state_dict() : State()}};
+  return State::Dict{{"passed_over", passed_over_},
+                     {"spikes_in_a_row", spikes_in_a_row_},
+                     {"replay", replay_ ? replay_->state_dict() : State()}};
 }
 
 // Unlike `load_state_dict`, this has the states of all ranks, however many there are now.
@@ -148,6 +152,7 @@ void SolverTrainer::restore(const FitState& saved) {
   std::vector<State> buffers;
   for (const RankState& rank : saved.ranks) {
     if (const State* count = rank.stream.find("passed_over")) passed_over_ = count->as<std::int64_t>();
+    if (const State* count = rank.stream.find("spikes_in_a_row")) spikes_in_a_row_ = count->as<std::int64_t>();
     if (const State* buffer = rank.stream.find("replay"); buffer && !buffer->is_null()) buffers.push_back(*buffer);
   }
   if (replay_) replay_->restore(buffers, trainer_.global_rank(), trainer_.world_size());
@@ -246,6 +251,10 @@ SolverTrainer::Offer SolverTrainer::agree(c10::function_ref<void(Offer&)> make) 
     if (all.refusal.empty() && !offer.refusal.empty()) all.refusal = text("on rank {}, {}", rank, offer.refusal);
     all.has_samples = all.has_samples || offer.has_samples;
     all.is_finite = all.is_finite && offer.is_finite;
+    all.widening = std::max(all.widening, offer.widening);
+    if (all.common.empty()) all.common = offer.common;
+    if (all.refusal.empty() && !offer.common.empty() && offer.common != all.common)
+      all.refusal = text("rank {} has {}, and another has {}. Pass the same on all.", rank, offer.common, all.common);
     all.logged.merge(offer.logged);
     ++rank;
   }
@@ -259,11 +268,20 @@ SolverTrainer::Offer SolverTrainer::agree(c10::function_ref<void(Offer&)> make) 
 
 void SolverTrainer::screen(const SupervisedBatch& batch, Stage stage, Offer& offer) {
   if (samples_in(batch) == 0) return;
+  const Network& network = Network::of(*model_);
+  const bool awaits_sizes = network.mlp() != nullptr && !training_->has_shapes() && stage == Stage::Fit;
+  if (awaits_sizes) {
+    const Mlp::Sizes sizes = network.sizes_from(batch);
+    offer.common = text("samples of {} numbers with outputs of the shapes {}", sizes.inputs, sizes.outputs);
+  }
   const auto rehearse = [&](SupervisedBatch copy) {
-    const bool can_run = has_whole_model_ && (training_->has_shapes() || stage != Stage::Fit);
-    if (can_run) rehearse_step(training_->parts(), stage, AnyBatch(std::move(copy)));
-    if (!can_run && Network::of(*model_).mlp()) Network::of(*model_).check_can_shape(copy);
-    return can_run;
+    if (awaits_sizes || !has_whole_model_) return false;
+    try {
+      rehearse_step(training_->parts(), stage, AnyBatch(std::move(copy)));
+    } catch (const c10::IndexError& error) {
+      fail("{} Classes and indices count from 0.", message_of(error));
+    }
+    return true;
   };
   offer.is_finite =
       screens_.at(stage == Stage::Fit ? 0 : 1).admits(batch, impl_.options.precision == Precision::True64, rehearse);
@@ -283,11 +301,13 @@ void SolverTrainer::train(ArrayList inputs, ArrayList targets) {
       screen(batch = batch_of(replay_ ? replay_->mixed_with(fresh) : fresh, inputs.count), Stage::Fit, own);
       require(own.is_finite || impl_.options.skip_nonfinite_steps,
               "the batch has NaN or infinity. Leave such samples out, or turn trainer.skip_nonfinite_steps on.");
+      if (own.is_finite) own.widening = Network::of(*model_).widening_by(batch);
     });
     if (done()) return;
-    if (!all.is_finite || !all.has_samples) {
+    if (!all.is_finite || !all.has_samples || leaves_out_as_spike(all.widening)) {
       ++passed_over_;
-      return report_skipped(/*is_new=*/!all.is_finite);
+      if (!all.is_finite) return report_skipped("NaN or infinity in its values");
+      return report_skipped(all.has_samples ? "a value far outside all earlier ones" : "");
     }
     if (!training_->has_shapes()) {
       training_->adapt_to(AnyBatch(batch));
@@ -297,7 +317,7 @@ void SolverTrainer::train(ArrayList inputs, ArrayList targets) {
     training_->begin();
     if (replay_) replay_->add(fresh);
     train_on(std::move(batch));
-    report_skipped(/*is_new=*/false);
+    report_skipped();
   });
 }
 
@@ -311,15 +331,29 @@ void SolverTrainer::train_on(SupervisedBatch batch) {
   if (may_differ) copy_from_rank_zero(parts.group, distinct_buffers(model_->model()));
 }
 
-void SolverTrainer::report_skipped(bool is_new) {
+// One wild cell would set the scale of its channel for good, and the model would never be accurate again. What lasts is
+// no accident, though.
+bool SolverTrainer::leaves_out_as_spike(double widening) {
+  constexpr double most_widening = 10;
+  constexpr std::int64_t settling_batches = 10;
+  constexpr std::int64_t longest_spike = 2;
+  if (impl_.options.skip_nonfinite_steps && widening > most_widening && step() >= settling_batches) {
+    if (++spikes_in_a_row_ <= longest_spike) return true;
+    warn("batch {} is still far outside all earlier ones, so the normalization now follows it.", step() + 1);
+  }
+  spikes_in_a_row_ = 0;
+  return false;
+}
+
+void SolverTrainer::report_skipped(std::string_view cause) {
   if (!impl_.options.skip_nonfinite_steps) return;
   LatestValues& latest = impl_.state.latest;
-  const double count = latest.callbacks[skipped_steps_key].read() + (is_new ? 1 : 0);
+  const double count = latest.callbacks[skipped_steps_key].read() + (cause.empty() ? 0 : 1);
   latest.callbacks[skipped_steps_key] = latest.loggers[skipped_steps_key] = count;
   if (count < std::max(1.0, 2 * reported_skips_)) return;
   reported_skips_ = count;
-  warn("batch {} has NaN or infinity in its {}, and was left out. That makes {} so far, as {} counts.", step(),
-       is_new ? "values" : "gradients", count, skipped_steps_key);
+  warn("batch {} has {}, and was left out. That makes {} so far, as {} counts.", step(),
+       cause.empty() ? "NaN or infinity in its gradients" : cause, count, skipped_steps_key);
 }
 
 void SolverTrainer::validate(ArrayList inputs, ArrayList targets) {
@@ -359,10 +393,9 @@ double SolverTrainer::learning_rate() const { return impl_.state.optimization.op
 
 void SolverTrainer::set_learning_rate(double rate) {
   collectively([&] {
-    const double of_rank_zero = from_rank_zero(training_->parts().group, "setting the learning rate", rate);
-    agree([&](Offer&) {
+    agree([&](Offer& own) {
+      own.common = text("the rate {}", rate);
       require(std::isfinite(rate) && rate >= 0, "the rate is {}. Pass a number of 0 or more.", rate);
-      require(rate == of_rank_zero, "the rate is {}, and rank 0's is {}. Pass the same on all.", rate, of_rank_zero);
       require(impl_.state.optimization.schedules().empty(),
               "the config's lr_scheduler sets the rate, and would undo this. Use one or the other.");
     });
@@ -377,9 +410,15 @@ void SolverTrainer::set_learning_rate(double rate) {
 
 void SolverTrainer::save(const char* path) {
   collectively([&] {
-    agree([&](Offer&) {
+    agree([&](Offer& own) {
       const std::filesystem::path file = required_text(path, "path");
       require(file.has_filename(), "{:?} is a folder's name. Give the checkpoint a file name.", file.string());
+      own.common = text("the file name {:?}", file.filename().string());
+      const std::filesystem::path model = read_options<SupervisedModuleOptions>(config_.at("model")).path;
+      for (std::error_code missing; const std::filesystem::path& needed : {config_path_, model}) {
+        require(!std::filesystem::equivalent(file, needed, missing),
+                "{:?} is the config or the model's file, which the run needs. Choose another name.", file.string());
+      }
     });
     training_->begin();
     training_->loop().save_now(path, {});
@@ -403,7 +442,7 @@ void SolverTrainer::finish() {
   evaluating_.reset();
   inference_->note_change();
   const double skipped = training_->parts().logs.metric(skipped_steps_key).value_or(0);
-  if (skipped > reported_skips_) warn("in all, {} of {} batches were left out for NaN or infinity.", skipped, step());
+  if (skipped > reported_skips_) warn("in all, {} of {} batches were left out.", skipped, step());
   training_->finish();
 }
 

@@ -54,6 +54,10 @@ class SolverTrainer final : private Stateful {
     std::string refusal{};
     bool has_samples = false;
     bool is_finite = true;
+    /// See `Network::widening_by`.
+    double widening = 1;
+    /// Words for something that has to be the same on all ranks that give any.
+    std::string common{};
     /// See `unreviewed_`.
     std::set<std::string> logged{};
   };
@@ -75,9 +79,12 @@ class SolverTrainer final : private Stateful {
   Offer agree(c10::function_ref<void(Offer&)> make);
   void screen(const SupervisedBatch& batch, Stage stage, Offer& offer);
   void train_on(SupervisedBatch batch);
-  void report_skipped(bool is_new);
+  bool leaves_out_as_spike(double widening);
+  /// `cause` is empty unless the batch has not come to the loop for it.
+  void report_skipped(std::string_view cause = {});
 
   RunConfig config_;
+  std::filesystem::path config_path_;
   /// Its config's file, and how many trainers with that and its folder were alive before it.
   std::shared_ptr<const std::string> name_;
   std::thread::id thread_ = std::this_thread::get_id();
@@ -91,9 +98,10 @@ class SolverTrainer final : private Stateful {
 
   std::array<BatchScreen, 2> screens_;
   std::optional<ReplayBuffer> replay_;
-  /// The batches that had no samples on any rank, or NaN, and so have not come to the loop.
+  /// The batches that had no samples on any rank, NaN or a spike, and so have not come to the loop.
   std::int64_t passed_over_ = 0;
   double reported_skips_ = 0;
+  std::int64_t spikes_in_a_row_ = 0;
   /// The keys that this rank has logged, and that callbacks have yet to see.
   std::set<std::string> unreviewed_;
   /// Each group's learning rate as a share of the first one's.

@@ -157,11 +157,14 @@ void TrainingFeeds::warn_if_inexact(std::optional<std::int64_t> earlier_size) co
         loader.size() ? std::to_string(*loader.size()) : "unknown many");
   }
   const bool has_position = !position_.is_null() && (!loader.is_combined() || CombinedPosition::is_complete(position_));
-  if (!loader.is_indexed() && !has_position && trainer_.cursor->total_batches > 0) {
+  if (loader.is_indexed() || has_position || trainer_.cursor->total_batches == 0) return;
+  if (loader.stream() == nullptr && !loader.is_combined()) {
+    warn("the checkpoint saves no position of your batches. To repeat the first run, give Trainer::start a source.");
+  } else {
     warn(
         "the training data is a stream that saves no position, so it starts the epoch over and skips the batches that "
         "were trained on. That is exact only if it repeats itself. To be sure, override its state_dict and "
-        "load_state_dict, or use a Dataset. For Trainer::start, give it a source.");
+        "load_state_dict, or use a Dataset.");
   }
 }
 

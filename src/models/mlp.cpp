@@ -11,8 +11,9 @@
 namespace fulgur::detail {
 namespace {
 
-constexpr const char* outputs_key = "outputs";
-/// A flag, and the dimensions of an array of the C interface but for the first.
+constexpr const char* shapes_key = "shapes";
+enum Role : std::int64_t { Amounts, Classes, Array };
+/// A role, and the dimensions of an array of the C interface but for the first.
 constexpr std::int64_t described_columns = 7;
 
 struct Activation {
@@ -53,25 +54,30 @@ Mlp::Mlp(LayerTree& tree, std::vector<std::int64_t> hidden, const std::string& a
         {layer.register_parameter("weight", at::empty({0, 0})), layer.register_parameter("bias", at::empty({0}))});
     if (i < hidden_.size()) tree.add_layer(std::to_string(2 * i + 1), std::string(find_activation(activation).layer));
   }
-  outputs_ = tree.root().register_buffer(outputs_key, at::zeros({0, described_columns}, at::kLong));
+  shapes_ = tree.root().register_buffer(shapes_key, at::zeros({0, described_columns}, at::kLong));
 }
 
 void Mlp::resize(Sizes sizes, const std::optional<at::Generator>& generator) {
   const c10::InferenceMode ordinary_tensors(false);
   const at::NoGradGuard no_grad;
-  const at::Tensor described = at::zeros({std::ssize(sizes.outputs), described_columns}, at::kLong);
+  const at::Tensor described =
+      at::zeros({std::ssize(sizes.outputs) + std::ssize(sizes.arrays), described_columns}, at::kLong);
+  auto* row = described.data_ptr<std::int64_t>();
+  const auto describe = [&](Role role, const std::vector<std::int64_t>& shape) {
+    require(std::ssize(shape) < described_columns,
+            "SupervisedModule: an array has {} dimensions, and model.mlp takes up to {}. Flatten it.", shape.size() + 1,
+            described_columns);
+    *row = role;
+    std::ranges::copy(shape, std::exchange(row, row + described_columns) + 1);
+  };
   std::vector<std::int64_t> widths = hidden_;
   widths.push_back(0);
-  for (std::int64_t row = 0; const std::vector<std::int64_t>& shape : sizes.outputs) {
-    require(std::ssize(shape) < described_columns,
-            "SupervisedModule: a target has {} dimensions, and model.mlp takes up to {}. Flatten it.", shape.size() + 1,
-            described_columns);
+  for (const std::vector<std::int64_t>& shape : sizes.outputs) {
+    describe(sizes.has_classes ? Classes : Amounts, shape);
     widths.back() += c10::multiply_integers(shape);
-    std::int64_t* const numbers = described[row++].data_ptr<std::int64_t>();
-    numbers[0] = sizes.has_classes ? 1 : 0;
-    std::ranges::copy(shape, numbers + 1);
   }
-  outputs_.set_data(described.to(outputs_.device()));
+  for (const std::vector<std::int64_t>& shape : sizes.arrays) describe(Array, shape);
+  shapes_.set_data(described.to(shapes_.device()));
 
   std::int64_t fan_in = sizes.inputs;
   for (std::size_t i = 0; i < layers_.size(); fan_in = widths[i++]) {
@@ -88,13 +94,14 @@ std::optional<Mlp::Sizes> Mlp::sizes_in(const State& weights) const {
     return found != nullptr && found->dim() == 2 && found->numel() > 0 ? *found : at::Tensor();
   };
   const at::Tensor first = matrix("0.weight");
-  const at::Tensor described = matrix(outputs_key);
+  const at::Tensor described = matrix(shapes_key);
   if (!first.defined() || !described.defined()) return std::nullopt;
   Sizes sizes{.inputs = first.size(1)};
   for (const at::Tensor& row : described.to(at::kLong).contiguous().unbind()) {
     const std::span numbers(row.const_data_ptr<std::int64_t>(), row.numel());
-    sizes.has_classes = numbers.front() != 0;
-    std::ranges::copy_if(numbers.subspan(1), std::back_inserter(sizes.outputs.emplace_back()),
+    sizes.has_classes = sizes.has_classes || numbers.front() == Classes;
+    auto& shapes = numbers.front() == Array ? sizes.arrays : sizes.outputs;
+    std::ranges::copy_if(numbers.subspan(1), std::back_inserter(shapes.emplace_back()),
                          [](std::int64_t size) { return size > 0; });
   }
   return sizes;

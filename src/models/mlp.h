@@ -15,11 +15,16 @@ namespace fulgur::detail {
 // Within `Mlp`, which has an optional one, clang would take it to have no default constructor. Ranks need that.
 struct MlpSizes {
   std::int64_t inputs = 0;
+  /// The shapes for one sample of the arrays that those numbers come from. Empty if that is one list of numbers.
+  std::vector<std::vector<std::int64_t>> arrays{};
   /// The shape of each output for one sample.
   std::vector<std::vector<std::int64_t>> outputs{};
   /// Whether the outputs are the scores of classes.
   bool has_classes = false;
 
+  bool has_outputs_of(const MlpSizes& other) const {
+    return outputs == other.outputs && has_classes == other.has_classes;
+  }
   bool operator==(const MlpSizes&) const = default;
 };
 
@@ -53,8 +58,8 @@ class Mlp final : public ModelGraph {
   std::string activation_;
   at::Tensor (*activate_)(const at::Tensor&);
   std::vector<Layer> layers_;
-  /// A buffer with a row for each output: 1 if it has classes, its shape, and zeros.
-  at::Tensor outputs_;
+  /// A buffer with a row for each output and each of the arrays: its role, its shape, and zeros.
+  at::Tensor shapes_;
   std::optional<Sizes> sizes_;
 };
 

@@ -16,11 +16,9 @@ void Moments::add(const Moments& other) {
   count += other.count;
 }
 
-double Moments::scale() const {
-  const double deviation = count > 0 ? std::sqrt(squares / count) : 0;
-  if (deviation > 1e-12 * std::abs(mean)) return deviation;
-  return mean == 0 ? 1 : std::abs(mean);
-}
+bool Moments::varies() const { return deviation() > 1e-12 * std::abs(mean); }
+
+double Moments::deviation() const { return count > 0 ? std::sqrt(squares / count) : 0; }
 
 std::vector<Moments> moments_of(const at::Tensor& values) {
   if (values.numel() == 0) return {};

@@ -14,8 +14,9 @@ struct Moments {
   double squares = 0;
 
   void add(const Moments& other);
-  /// Their standard deviation. If they are all the same, it is their size, or 1 for zeros.
-  double scale() const;
+  /// Whether they differ by more than rounding.
+  bool varies() const;
+  double deviation() const;
 };
 
 /// For each index of the second dimension, or for all of a tensor that has only one.

@@ -43,6 +43,18 @@ at::Tensor side_by_side(const std::vector<at::Tensor>& inputs) {
   return parts.size() == 1 ? parts.front() : at::cat(parts, 1);
 }
 
+/// See `MlpSizes::arrays`. Dimensions of size 1 make no difference.
+std::vector<std::vector<std::int64_t>> arrangement_of(const std::vector<at::Tensor>& inputs) {
+  std::vector<std::vector<std::int64_t>> shapes;
+  if (inputs.size() == 1 && inputs.front().dim() <= 2) return shapes;
+  for (const at::Tensor& input : inputs) {
+    std::ranges::copy_if(input.sizes().slice(input.dim() > 0 ? 1 : 0), std::back_inserter(shapes.emplace_back()),
+                         [](std::int64_t size) { return size > 1; });
+  }
+  if (shapes.size() == 1 && shapes.front().size() < 2) shapes.clear();
+  return shapes;
+}
+
 }  // namespace
 
 void narrow_for(at::Device device, SupervisedBatch& batch) {
@@ -105,7 +117,7 @@ ModelNeeds Network::needs(at::Device device) const {
       .prepares_tables = normalizes_,
       .ignore_index = ignore_index_,
       .adapts_to_classes = mlp_ != nullptr && !num_classes_,
-      .shape_of_scores = [=, this](const SupervisedBatch& batch) { return shape_of_scores(batch, device); }};
+      .shape_of_scores = [=, this](const SupervisedBatch& batch) { return shapes_of_scores(batch, device).front(); }};
   if (loss_ == nullptr && mlp_ != nullptr) needs.target = num_classes_ ? Classes : Either;
   if (loss_ != nullptr && loss_->kind == OutputKind::ClassScores) needs.target = Classes;
   if (loss_ != nullptr && loss_->kind == OutputKind::Values) needs.target = Amounts;
@@ -113,24 +125,35 @@ ModelNeeds Network::needs(at::Device device) const {
 }
 
 // Only a run shows that for every kind of file. What makes it fail is for the first step to report.
-std::vector<std::int64_t> Network::shape_of_scores(SupervisedBatch batch, at::Device device) const try {
-  if (mlp_) return num_classes_ ? std::vector{samples_in(batch), *num_classes_} : std::vector<std::int64_t>();
+Network::Shapes Network::shapes_of_scores(SupervisedBatch batch, at::Device device) const try {
+  if (mlp_) return {num_classes_ ? std::vector{samples_in(batch), *num_classes_} : std::vector<std::int64_t>()};
   if (normalizes_ && !batch.categories.empty() && normalization_.encoder() == nullptr)
     batch.inputs = {at::zeros({samples_in(batch), ColumnEncoder::inputs_for(batch.categories)})};
   narrow_for(device, batch);
-  for (at::Tensor* tensor : tensors_in(batch)) *tensor = tensor->to(device);
+  for (at::Tensor* tensor : tensors_in(batch)) *tensor = tensor->to(device).clone();
   const at::NoGradGuard no_grad;
   const EvalScope evaluates(*model_);
   const IsolatedRandomState draws_nothing(device);
   const ModelOutputs outputs = run_scaled(batch);
-  return outputs[scored_outputs(outputs, 1).front()].value().sizes().vec();
+  Shapes shapes;
+  for (const std::size_t place : scored_outputs(outputs, loss_ ? 1 + batch.more_targets.size() : 1))
+    shapes.push_back(outputs[place].value().sizes().vec());
+  return shapes;
 } catch (const std::exception&) {
-  return {};
+  return Shapes(1);
 }
 
 std::vector<at::Tensor> Network::inputs_of(const SupervisedBatch& batch) const {
-  if (mlp_) return {side_by_side(batch.inputs)};
-  return placed_inputs(batch, model_->input_names(), /*takes_target=*/loss_ == nullptr);
+  if (mlp_ == nullptr) return placed_inputs(batch, model_->input_names(), /*takes_target=*/loss_ == nullptr);
+  if (const auto& sizes = mlp_->sizes(); sizes && !sizes->arrays.empty()) {
+    const Shapes given = arrangement_of(batch.inputs);
+    require(
+        given.empty() || given == sizes->arrays,
+        "SupervisedModule: a sample's inputs have the shapes {}, and in training had {}. Give the arrays, and their "
+        "dimensions, in that order.",
+        given, sizes->arrays);
+  }
+  return {side_by_side(batch.inputs)};
 }
 
 ModelOutputs Network::run_scaled(const SupervisedBatch& batch) const {
@@ -193,7 +216,7 @@ bool Network::has_classes(const SupervisedBatch& batch) const {
   return batch.target_is_class || (batch.target.defined() && !batch.target.is_floating_point());
 }
 
-Normalization::Statistics Network::statistics_of(const SupervisedBatch& batch) const {
+Normalization::Statistics Network::statistics_of(const SupervisedBatch& batch, const Shapes& outputs) const {
   Normalization::Statistics found;
   if (!normalizes_) return found;
   const std::vector<at::Tensor> targets = targets_of(batch);
@@ -217,8 +240,15 @@ Normalization::Statistics Network::statistics_of(const SupervisedBatch& batch) c
   }
   const bool are_amounts =
       loss_ ? loss_->kind == OutputKind::Values && !loss_->takes_logarithms : mlp_ != nullptr && !has_classes(batch);
-  for (std::int64_t place = 0; are_amounts && place < std::ssize(targets); ++place)
-    found.targets[place] = moments_of(targets[place]);
+  for (std::int64_t place = 0; are_amounts && place < std::ssize(targets); ++place) {
+    // A target may leave out the one channel that its output has.
+    const auto scaler = normalization_.targets().find(place);
+    const bool has_one_channel =
+        scaler != normalization_.targets().end()
+            ? scaler->second->mean.numel() == 1
+            : place < std::ssize(outputs) && outputs[place].size() > 2 && outputs[place][1] == 1;
+    found.targets[place] = moments_of(has_one_channel ? targets[place].flatten() : targets[place]);
+  }
   return found;
 }
 
@@ -229,6 +259,7 @@ Mlp::Sizes Network::sizes_for(const SupervisedBatch& batch, bool sees_all_classe
   const bool is_encoded = normalizes_ && !batch.categories.empty();
   Mlp::Sizes sizes{
       .inputs = is_encoded ? ColumnEncoder::inputs_for(batch.categories) : side_by_side(batch.inputs).size(1),
+      .arrays = arrangement_of(batch.inputs),
       .has_classes = has_classes(batch)};
   for (const at::Tensor& target : targets_of(batch)) {
     std::vector<std::int64_t>& shape = sizes.outputs.emplace_back(target.sizes().vec());
@@ -254,35 +285,39 @@ void Network::Survey::add(const Survey& other) {
   if (!sizes) sizes = more;
   for (std::size_t i = 0; more.has_classes && i < std::min(more.outputs.size(), sizes->outputs.size()); ++i)
     more.outputs[i][0] = sizes->outputs[i][0] = std::max(more.outputs[i][0], sizes->outputs[i][0]);
-  require(more == *sizes,
+  require(more.inputs == sizes->inputs && more.has_outputs_of(*sizes),
           "SupervisedModule: some samples have {} inputs and targets of the shapes {}, and others {} and {}. The "
           "network of model.mlp needs all alike.",
           sizes->inputs, sizes->outputs, more.inputs, more.outputs);
 }
 
 // The sums go rank by rank, so that virtual ranks give the same bits on any number of processes.
-Network::Survey Network::survey(const TrainingSample& sample, const Group& group) const {
+Network::Survey Network::survey(const TrainingSample& sample, Context& context) const {
   std::vector<Survey> own;
+  std::optional<Shapes> outputs;
+  if (mlp_ != nullptr || !Features(context).offers(need::whole_model)) outputs.emplace();
   sample.for_each([&](const AnyBatch& any, const Step& step, std::int64_t own_rank) {
     const SupervisedBatch batch = without_padding(any.as<SupervisedBatch>(), step.padding);
     own.resize(own_rank + 1);
     if (samples_in(batch) == 0) return;
-    own.back().add({statistics_of(batch), mlp_ ? std::optional(sizes_for(batch, sample.is_whole)) : std::nullopt});
+    if (!outputs) outputs = shapes_of_scores(batch, context.device());
+    own.back().add(
+        {statistics_of(batch, *outputs), mlp_ ? std::optional(sizes_for(batch, sample.is_whole)) : std::nullopt});
   });
   Survey all;
-  for (const std::vector<Survey>& of_process : from_all(group, "going over the training data", own)) {
+  for (const std::vector<Survey>& of_process : from_all(context.group(), "going over the training data", own)) {
     for (const Survey& of_rank : of_process) all.add(of_rank);
   }
   return all;
 }
 
-void Network::check_can_shape(const SupervisedBatch& batch) const {
-  sizes_for(batch, /*sees_all_classes=*/false);
+Mlp::Sizes Network::sizes_from(const SupervisedBatch& batch) const {
   for (const at::Tensor& target : targets_of(batch)) {
     require(target.dim() > 0 && target.size(0) == samples_in(batch),
             "SupervisedModule: there are {} samples, and a target has the shape {}. Give it a row for each.",
             samples_in(batch), target.sizes());
   }
+  return sizes_for(batch, /*sees_all_classes=*/false);
 }
 
 bool Network::has_shapes() const {
@@ -296,7 +331,7 @@ void Network::take_shapes(const State& weights, Context& context) {
 
 void Network::take_shapes(const State& weights, at::Device device) {
   // An exported network may since have been trained on other targets.
-  if (mlp_ && mlp_->sizes() && mlp_->sizes_in(weights).value_or(*mlp_->sizes()) != *mlp_->sizes())
+  if (mlp_ && mlp_->sizes() && !mlp_->sizes_in(weights).value_or(*mlp_->sizes()).has_outputs_of(*mlp_->sizes()))
     normalization_.forget_targets();
   if (normalizes_ && weights.get_if<State::Dict>()) normalization_.take_shapes(weights, device);
   if (const auto sizes = mlp_ ? mlp_->sizes_in(weights) : std::nullopt) mlp_->resize(*sizes, cpu_generator());
@@ -305,19 +340,26 @@ void Network::take_shapes(const State& weights, at::Device device) {
 void Network::adapt_to(const TrainingSample& sample, Context& context) {
   if (mlp_) Features(context).check(Feature::Mlp);
   learns_in_steps_ = normalizes_ && !sample.is_whole;
-  const bool may_have_other_targets = mlp_ != nullptr && sample.is_whole && context.ckpt_path().empty();
+  const bool may_have_other_targets = sample.is_whole && context.ckpt_path().empty();
   if (has_shapes() && !may_have_other_targets) return;
-  auto [statistics, sizes] = survey(sample, context.group());
-  if (sizes && mlp_->sizes() && sizes->inputs == mlp_->sizes()->inputs && *sizes != *mlp_->sizes()) {
+  auto [statistics, sizes] = survey(sample, context);
+  if (sizes && mlp_->sizes() && sizes->inputs == mlp_->sizes()->inputs && !sizes->has_outputs_of(*mlp_->sizes())) {
     inform("the targets need the outputs {}, and these weights have {}. The last layer starts afresh.", sizes->outputs,
            mlp_->sizes()->outputs);
     normalization_.forget_targets();
     mlp_->resize(*sizes);
   }
   if (sizes && !mlp_->sizes()) mlp_->resize(*sizes);
-  // Weights keep the scalers that they were trained with.
+  // Weights keep the scalers that they were trained with, but for a target that was constant then.
   if (!normalization_.inputs().empty()) statistics.inputs.clear();
-  if (!normalization_.targets().empty()) statistics.targets.clear();
+  for (const auto& [place, scaler] : normalization_.targets()) {
+    std::vector<Moments>& found = statistics.targets[place];
+    const std::vector<Moments> known = scaler->moments();
+    found.resize(known.size());
+    for (std::size_t channel = 0; channel < known.size(); ++channel) {
+      if (known[channel].varies()) found[channel] = {};
+    }
+  }
   // The first batch will come again.
   for (auto* role : {&statistics.inputs, &statistics.targets}) {
     for (auto& [place, moments] : *role) {
@@ -325,6 +367,10 @@ void Network::adapt_to(const TrainingSample& sample, Context& context) {
     }
   }
   normalization_.learn(statistics, context.device());
+}
+
+double Network::widening_by(const SupervisedBatch& batch) const {
+  return learns_in_steps_ && samples_in(batch) > 0 ? normalization_.widening_by(statistics_of(batch)) : 1;
 }
 
 void Network::learn_from(const SupervisedBatch& batch, Context& context) {

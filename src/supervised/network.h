@@ -45,14 +45,18 @@ class Network final : public DataShaped {
 
   /// Collective. Where the data could not be gone over beforehand, normalization takes up each training batch.
   void learn_from(const SupervisedBatch& batch, Context& context);
+  /// By what factor that would widen a channel's deviation.
+  double widening_by(const SupervisedBatch& batch) const;
 
-  /// Throws unless an `Mlp` could take its sizes from this batch alone.
-  void check_can_shape(const SupervisedBatch& batch) const;
+  /// The sizes that an `Mlp` would take from this batch alone. Throws if it can't.
+  Mlp::Sizes sizes_from(const SupervisedBatch& batch) const;
   bool has_shapes() const override;
   void take_shapes(const State& weights, Context& context) override;
   void adapt_to(const TrainingSample& sample, Context& context) override;
 
  private:
+  using Shapes = std::vector<std::vector<std::int64_t>>;
+
   /// What some batches show of the data.
   struct Survey {
     Normalization::Statistics statistics{};
@@ -64,11 +68,12 @@ class Network final : public DataShaped {
 
   void take_shapes(const State& weights, at::Device device);
   std::vector<at::Tensor> inputs_of(const SupervisedBatch& batch) const;
-  std::vector<std::int64_t> shape_of_scores(SupervisedBatch batch, at::Device device) const;
+  /// Of the output for each target. An empty one is not known.
+  Shapes shapes_of_scores(SupervisedBatch batch, at::Device device) const;
   bool has_classes(const SupervisedBatch& batch) const;
-  Normalization::Statistics statistics_of(const SupervisedBatch& batch) const;
+  Normalization::Statistics statistics_of(const SupervisedBatch& batch, const Shapes& outputs = {}) const;
   Mlp::Sizes sizes_for(const SupervisedBatch& batch, bool sees_all_classes) const;
-  Survey survey(const TrainingSample& sample, const Group& group) const;
+  Survey survey(const TrainingSample& sample, Context& context) const;
 
   /// As the options name it.
   const NamedLoss* loss_;

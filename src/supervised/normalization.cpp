@@ -1,6 +1,7 @@
 #include "supervised/normalization.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <ATen/ATen.h>
 
@@ -22,7 +23,7 @@ std::string name_of(std::string_view role, std::int64_t place) { return text("{}
 
 }  // namespace
 
-Scaler::Scaler(std::int64_t channels, at::Device device) {
+Scaler::Scaler(std::int64_t channels, at::Device device, bool is_for_target) : is_for_target_(is_for_target) {
   const c10::InferenceMode ordinary_tensors(false);
   const at::TensorOptions options = at::dtype(widest_type(device)).device(device);
   mean = register_buffer("mean", at::zeros({channels}, options));
@@ -39,7 +40,7 @@ at::Tensor Scaler::beside(const at::Tensor& values, const at::Tensor& numbers) {
   while (dim < values.dim() && values.size(dim) == 1) ++dim;
   require(dim < values.dim() && values.size(dim) == channels,
           "SupervisedModule: an array has the shape {}, and in training had {} features or channels in its second "
-          "dimension. Give it as many.",
+          "dimension. Give it as many, with the samples in the first.",
           values.sizes(), channels);
   if (dim == values.dim() - 1) return alike;
   at::DimVector shape(values.dim() - dim, 1);
@@ -57,18 +58,35 @@ at::Tensor Scaler::undo(const at::Tensor& values) const {
 
 void Scaler::to(at::Device device, bool non_blocking) { Module::to(device, widest_type(device), non_blocking); }
 
+std::vector<Moments> Scaler::moments() const {
+  std::vector<Moments> all(mean.size(0));
+  at::from_blob(all.data(), moments_.sizes(), at::kDouble).copy_(moments_.to(at::kCPU));
+  return all;
+}
+
+// A constant input gets a scale with which another value does no harm. A constant target gets one so small that the
+// constant is what the model predicts, whatever its units are.
+double Scaler::scale_for(const Moments& moments) const {
+  if (moments.varies()) return moments.deviation();
+  if (is_for_target_ && moments.count > 0) return std::max(1e-12 * std::abs(moments.mean), 1e-30);
+  return moments.mean == 0 ? 1 : std::abs(moments.mean);
+}
+
 void Scaler::learn(const std::vector<Moments>& more) {
   const auto write = [](const at::Tensor& buffer, auto& numbers) {
     buffer.copy_(at::from_blob(numbers.data(), buffer.sizes(), at::kDouble).to(buffer.scalar_type()));
   };
-  std::vector<Moments> all(mean.size(0));
-  at::from_blob(all.data(), moments_.sizes(), at::kDouble).copy_(moments_.to(at::kCPU));
+  std::vector<Moments> all = moments();
+  // What a field held before it came to life, such as zeros in place of a pressure, says nothing of its range.
+  for (std::size_t channel = 0; channel < std::min(all.size(), more.size()); ++channel) {
+    if (!all[channel].varies() && more[channel].varies()) all[channel] = {};
+  }
   add_moments(all, more);
   write(moments_, all);
   std::vector<double> numbers(all.size());
   std::ranges::transform(all, numbers.begin(), &Moments::mean);
   write(mean, numbers);
-  std::ranges::transform(all, numbers.begin(), &Moments::scale);
+  std::ranges::transform(all, numbers.begin(), [this](const Moments& own) { return scale_for(own); });
   write(scale, numbers);
 }
 
@@ -86,6 +104,23 @@ void Normalization::apply(std::vector<at::Tensor>& inputs) const {
   }
 }
 
+double Normalization::widening_by(const Statistics& more) const {
+  double most = 1;
+  for (const auto& [scalers, of_role] : {std::pair(&inputs_, &more.inputs), {&targets_, &more.targets}}) {
+    for (const auto& [place, moments] : *of_role) {
+      if (!scalers->contains(place)) continue;
+      const std::vector<Moments> before = scalers->at(place)->moments();
+      std::vector<Moments> after = before;
+      add_moments(after, moments);
+      for (std::size_t channel = 0; channel < before.size(); ++channel) {
+        if (before[channel].count >= 100 && before[channel].varies())
+          most = std::max(most, after[channel].deviation() / before[channel].deviation());
+      }
+    }
+  }
+  return most;
+}
+
 torch::nn::Module& Normalization::all() {
   if (!all_) {
     require(!owner_.named_children().contains(std::string(module_name)),
@@ -98,7 +133,9 @@ torch::nn::Module& Normalization::all() {
 
 Scaler& Normalization::scaler(std::string_view role, std::int64_t place, std::int64_t channels, at::Device device) {
   std::shared_ptr<Scaler>& found = (role == input_role ? inputs_ : targets_)[place];
-  if (!found) found = all().register_module(name_of(role, place), std::make_shared<Scaler>(channels, device));
+  if (!found)
+    found =
+        all().register_module(name_of(role, place), std::make_shared<Scaler>(channels, device, role == target_role));
   return *found;
 }
 

@@ -15,7 +15,7 @@ namespace fulgur::detail {
 /// Gives each channel of one array the mean 0 and the deviation 1.
 class Scaler final : public torch::nn::Module {
  public:
-  Scaler(std::int64_t channels, at::Device device);
+  Scaler(std::int64_t channels, at::Device device, bool is_for_target);
 
   /// Doubles stay doubles, so that a small change of a large value survives.
   at::Tensor apply(const at::Tensor& values) const;
@@ -28,6 +28,7 @@ class Scaler final : public torch::nn::Module {
   void to(at::Device device, bool non_blocking = false) override;
   using Module::to;
 
+  std::vector<Moments> moments() const;
   /// Takes up further values.
   void learn(const std::vector<Moments>& more);
 
@@ -36,6 +37,9 @@ class Scaler final : public torch::nn::Module {
   at::Tensor scale;
 
  private:
+  double scale_for(const Moments& moments) const;
+
+  bool is_for_target_;
   /// A buffer with a row of `Moments` for each channel.
   at::Tensor moments_;
 };
@@ -65,6 +69,10 @@ class Normalization {
 
   /// Scales and encodes a model's `inputs`.
   void apply(std::vector<at::Tensor>& inputs) const;
+
+  /// By what factor `more` would widen the deviation of a channel, at most. Channels count once they have varied over
+  /// a hundred values.
+  double widening_by(const Statistics& more) const;
 
   /// Both make the parts that are lacking, on `device`.
   void learn(const Statistics& more, at::Device device);

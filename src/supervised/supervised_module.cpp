@@ -222,6 +222,9 @@ struct SupervisedModule::Parts final : detail::DataShaped {
                     "SupervisedModule: the target holds the names of classes, and a loss or metric for values would "
                     "take their numbers for amounts. Use cross_entropy, or give a target of numbers.");
     const std::vector<at::Tensor> targets = detail::targets_of(batch);
+    detail::require(network.mlp() == nullptr || targets.size() >= outputs.size(),
+                    "SupervisedModule: the network was trained on {} targets, and gets {}. Give it all of them.",
+                    outputs.size(), targets.size());
     std::vector<detail::Compared> pairs;
     const ModelOutputs scores = roles_of(outputs, batch).scores(outputs);
     for (const std::size_t place : detail::scored_outputs(scores, network.loss() ? targets.size() : 1))

@@ -14,7 +14,7 @@ namespace fulgur::detail {
 Call::Call(TrainerImpl& trainer, Stage stage, ModuleBase& module, DataModuleBase& data,
            const std::set<Stage>& missing_steps, FitOptions options)
     : thread_(trainer.thread, "fit, validate, test or predict"),
-      listed_(trainer.state),
+      listed_(trainer.state, module),
       parts{stage, trainer.state_for(stage), module, data, trainer.join()},
       trainer_(trainer),
       lacks_validation_step_(missing_steps.contains(Stage::Validate)),

@@ -41,11 +41,13 @@ bool changes_process_flags(const TrainerOptions& options) {
          precision == Precision::True16 || precision == Precision::TrueBf16;
 }
 
-ListedCall::ListedCall(const TrainerState& trainer) : trainer_(trainer) {
+ListedCall::ListedCall(const TrainerState& trainer, const ModuleBase& module) : trainer_(trainer), module_(module) {
   const std::scoped_lock lock(calls().mutex);
   for (const ListedCall* other : calls().all) {
     // The calls of solvers never overlap, and each leaves the process as it has found it.
     if (other->thread_ == thread_ || (trainer.serves_solver && other->trainer_.serves_solver)) continue;
+    require(&other->module_ != &module,
+            "Trainer: a Trainer on another thread is running this module. Use a copy, as from a ModelSnapshots.");
     require(!changes_process_flags(trainer.options) && !changes_process_flags(other->trainer_.options),
             "Trainer: another thread is running a Trainer, and one of the two sets benchmark, deterministic, "
             "detect_anomaly or a true precision other than 32, which LibTorch has once for all threads. Leave those "

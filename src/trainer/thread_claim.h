@@ -39,11 +39,12 @@ bool changes_process_flags(const TrainerOptions& options);
 /// Lists a call for as long as it lives. Throws if it couldn't be independent of a call on another thread.
 class ListedCall : NonCopyable {
  public:
-  explicit ListedCall(const TrainerState& trainer);
+  ListedCall(const TrainerState& trainer, const ModuleBase& module);
   ~ListedCall();
 
  private:
   const TrainerState& trainer_;
+  const ModuleBase& module_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
 

@@ -165,7 +165,7 @@ TEST_F(CLearning, CallbacksCountEachLoggedValueOnceAndRankItsWeights) {
   EXPECT_EQ(step_of(trainer), 18);
   EXPECT_NEAR(rate_of(trainer), 1e-4, 1e-12);
   destroy(trainer);
-  EXPECT_THAT(files_in(checkpoints()), ElementsAre("epoch=0-step=9.ckpt", "newest-step=18.ckpt"));
+  EXPECT_THAT(files_in(checkpoints()), ElementsAre("epoch=0-step=9.ckpt", "newest.ckpt"));
   fulgur_trainer loaded = 0;
   ASSERT_EQ(outcome_of(fulgur_load(&loaded, checkpoints().parent_path().c_str())), "ok");
   if (test_accelerator().name() == "cpu") EXPECT_EQ(probe(loaded), best);
@@ -239,6 +239,79 @@ TEST_F(CLearning, AReplayBufferKeepsWhatTheSolverHasLeftBehind) {
   const double with_replay = error_at_start("data: {replay: {capacity: 500}}");
   EXPECT_LT(with_replay, 0.2);
   EXPECT_GT(error_at_start(""), 2 * with_replay);
+}
+
+TEST_F(CLearning, ASpikeChangesNothingUnlessItLasts) {
+  model = "mlp: [8]";
+  const auto expected = result_after(30, create(config()));
+  const fulgur_trainer trainer = create(config());
+  train_until(trainer, 25);
+  torch::Tensor wild = target_at(0);
+  wild[1][1] = 1e6;
+  EXPECT_THAT(stderr_of([&] { EXPECT_EQ(call(fulgur_train, trainer, {input_at(0)}, {wild}), "ok"); }),
+              HasSubstr("batch 26 has a value far outside"));
+  for (std::int64_t step = 25; step < 30; ++step)
+    ASSERT_EQ(call(fulgur_train, trainer, {input_at(step)}, {target_at(step)}), "ok");
+  for (int again = 0; again < 3; ++again) {
+    EXPECT_EQ(probe(trainer), expected);
+    EXPECT_EQ(call(fulgur_train, trainer, {input_at(0)}, {wild}), "ok");
+  }
+  EXPECT_NE(probe(trainer), expected);
+  EXPECT_EQ(metric_of(trainer, "skipped_steps"), 3);
+  destroy(trainer);
+}
+
+TEST_F(CLearning, FieldsAtRestArePredictedAsTheyAreAndSetNoScale) {
+  model = "mlp: [16]";
+  const fulgur_trainer trainer =
+      create(config("", "seed_everything: 1\noptimizer: {class_path: Adam, init_args: {lr: 0.01}}"));
+  const torch::Tensor x = torch::linspace(-1, 1, 16, at::kDouble).view({16, 1});
+  const torch::Tensor y = torch::ones_like(x);
+  ASSERT_EQ(call(fulgur_train, trainer, {0 * x}, {0 * x}), "ok");
+  ASSERT_EQ(call(fulgur_predict, trainer, {0 * x}, {y}), "ok");
+  EXPECT_LT(y.abs().max().item<double>(), 1e-25);
+  for (int step = 0; step < 200; ++step) ASSERT_EQ(call(fulgur_train, trainer, {101325 + x}, {1e-9 * x}), "ok");
+  ASSERT_EQ(call(fulgur_predict, trainer, {101325 + x}, {y}), "ok");
+  EXPECT_LT((1e9 * y - x).abs().max().item<double>(), 0.1);
+  destroy(trainer);
+}
+
+TEST_F(CLearning, ARefusedFirstBatchSetsNoSizes) {
+  model += ", normalize: true";
+  const auto expected = result_after(2, create(config()));
+  const fulgur_trainer trainer = create(config());
+  EXPECT_NE(call(fulgur_train, trainer, {input_at(0).slice(1, 1)}, {target_at(0)}), "ok");
+  EXPECT_NE(call(fulgur_train, trainer, {input_at(0)}, {input_at(0)}), "ok");
+  EXPECT_EQ(result_after(2, trainer), expected);
+}
+
+TEST_F(CLearning, APlainNetworkRefusesItsArraysInAnotherOrder) {
+  model = "mlp: [8]";
+  const fulgur_trainer trainer = create(config());
+  const torch::Tensor field = input_at(0).view({5, 2, 3});
+  const torch::Tensor y = target_at(0);
+  ASSERT_EQ(call(fulgur_train, trainer, {field, y}, {y, y}), "ok");
+  EXPECT_THAT(call(fulgur_train, trainer, {field.mT(), y}, {y, y}), HasSubstr("[[3, 2], [2]]"));
+  EXPECT_THAT(call(fulgur_train, trainer, {field, y}, {y}), HasSubstr("trained on 2 targets"));
+  destroy(trainer);
+  fulgur_trainer loaded = 0;
+  ASSERT_EQ(outcome_of(fulgur_load(&loaded, checkpoints().parent_path().c_str())), "ok");
+  EXPECT_THAT(call(fulgur_predict, loaded, {y, field}, {y.clone()}), HasSubstr("in training had [[2, 3], [2]]"));
+  EXPECT_EQ(call(fulgur_predict, loaded, {field, y}, {y.clone()}), "ok");
+  destroy(loaded);
+}
+
+TEST_F(CLearning, SavesOverNothingThatItNeedsAndLeavesOneNewestFile) {
+  const std::string path = config("callbacks: [{class_path: ModelCheckpoint, init_args: {monitor: val_loss}}]");
+  const std::string restart = scratch / "restart.ckpt";
+  for (std::int64_t job = 0; job < 3; ++job) {
+    const fulgur_trainer trainer = create(path, job > 0 ? restart : "");
+    train_until(trainer, 2 * job + 2);
+    EXPECT_THAT(outcome_of(fulgur_save(trainer, path.c_str())), HasSubstr("which the run needs"));
+    EXPECT_EQ(outcome_of(fulgur_save(trainer, restart.c_str())), "ok");
+    destroy(trainer);
+  }
+  EXPECT_THAT(files_in(checkpoints()), ElementsAre("newest.ckpt"));
 }
 
 TEST_F(CLearning, NoiseIsNewInEachCallAndResumesExactly) {

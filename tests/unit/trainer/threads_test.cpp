@@ -97,6 +97,7 @@ TEST(Threads, ACallOnTheWrongOneIsRefusedAndHarmsNothing) {
     EXPECT_ERROR(refusal, training.finish());
     EXPECT_ERROR(refusal, trainer.fit(model, numbers_loader(2)));
     EXPECT_ERROR(refusal, trainer.validate(model, numbers_loader(2)));
+    EXPECT_ERROR(refusal, Trainer(quiet()).validate(model, numbers_loader(2)));
     EXPECT_ERROR(refusal, trainer.save_checkpoint(model, "never.ckpt"));
     EXPECT_ERROR(refusal, trainer.callback_metrics());
     EXPECT_ERROR(refusal, model.context().request_stop());
