@@ -67,6 +67,7 @@ void compare(const std::string& name, torch::nn::Sequential network) {
         check(fulgur_predict(model, &input, 1, &output, 1));
       };
     };
+    microseconds_of(1, 20, from_c);  // The first calls record the model.
     const auto calls = static_cast<std::int64_t>(1 + 20'000 / microseconds_of(1, 20, from_c));
     std::array<std::vector<double>, 4> times;
     for (int turn = 0; turn < turns; ++turn) {

@@ -137,6 +137,7 @@ SolverTrainer::SolverTrainer(const std::filesystem::path& config_path, RunConfig
   if (replay.capacity > 0)
     replay_.emplace(replay.capacity, replay.samples, derive_seed(impl_.state.seed, parts.group.rank()));
   if (const FitState* saved = training_->loop().resumed()) restore(*saved);
+  was_done_ = done();
   renew_inference();
 }
 
@@ -239,25 +240,14 @@ void SolverTrainer::collectively(c10::function_ref<void()> code) {
   require(refusal.empty(), "{}", refusal);
 }
 
-SolverTrainer::Offer SolverTrainer::agree(c10::function_ref<void(Offer&)> make) {
+Offer SolverTrainer::agree(c10::function_ref<void(Offer&)> make) {
   Offer own{.logged = std::exchange(unreviewed_, {})};
   try {
     make(own);
   } catch (const std::exception& error) {
     own.refusal = message_of(error);
   }
-  Offer all{.refusal = own.refusal};
-  for (std::size_t rank = 0; Offer& offer : from_all(training_->parts().group, "a solver's call", own)) {
-    if (all.refusal.empty() && !offer.refusal.empty()) all.refusal = text("on rank {}, {}", rank, offer.refusal);
-    all.has_samples = all.has_samples || offer.has_samples;
-    all.is_finite = all.is_finite && offer.is_finite;
-    all.widening = std::max(all.widening, offer.widening);
-    if (all.common.empty()) all.common = offer.common;
-    if (all.refusal.empty() && !offer.common.empty() && offer.common != all.common)
-      all.refusal = text("rank {} has {}, and another has {}. Pass the same on all.", rank, offer.common, all.common);
-    all.logged.merge(offer.logged);
-    ++rank;
-  }
+  Offer all = joint_offer(training_->parts().group, own);
   // The weights are still those that the values describe.
   if (!all.logged.empty() && training_->has_begun()) training_->loop().review(all.logged);
   if (!all.refusal.empty()) throw Refusal(all.refusal);
@@ -289,8 +279,10 @@ void SolverTrainer::screen(const SupervisedBatch& batch, Stage stage, Offer& off
 
 void SolverTrainer::train(ArrayList inputs, ArrayList targets) {
   training().throw_if_stopped();
-  require(!done(), "training has ended at step {}, as the config asks. Ask fulgur_progress whether it is done.",
+  require(!was_done_, "training has ended at step {}, as the config asks. Ask fulgur_progress whether it is done.",
           step());
+  const AtExit note_end([&] { was_done_ = done(); });
+  if (done()) return;
   collectively([&] {
     const AtExit give_back([&] { wait_for_device({inputs, targets}); });
     std::vector<at::Tensor> fresh;

@@ -13,6 +13,7 @@
 
 #include <fulgur/supervised/supervised_module.h>
 
+#include "c/agreement.h"
 #include "c/batch_screen.h"
 #include "c/model_calls.h"
 #include "c/replay_buffer.h"
@@ -48,20 +49,6 @@ class SolverTrainer final : private Stateful {
   void finish();
 
  private:
-  /// What a rank brings to a collective call, and then what all have.
-  struct Offer {
-    /// Empty unless it refuses the call.
-    std::string refusal{};
-    bool has_samples = false;
-    bool is_finite = true;
-    /// See `Network::widening_by`.
-    double widening = 1;
-    /// Words for something that has to be the same on all ranks that give any.
-    std::string common{};
-    /// See `unreviewed_`.
-    std::set<std::string> logged{};
-  };
-
   State state_dict() const override;
   void restore(const FitState& saved);
 
@@ -102,7 +89,9 @@ class SolverTrainer final : private Stateful {
   std::int64_t passed_over_ = 0;
   double reported_skips_ = 0;
   std::int64_t spikes_in_a_row_ = 0;
-  /// The keys that this rank has logged, and that callbacks have yet to see.
+  /// Whether it was done when `train` last returned. A call since then may have ended it unknown to the solver.
+  bool was_done_ = false;
+  /// See `Offer::logged`.
   std::set<std::string> unreviewed_;
   /// Each group's learning rate as a share of the first one's.
   std::vector<double> rate_shares_;

@@ -150,7 +150,7 @@ contains
     deep = 0
     call refused(fulgur_predict(trainer, x, turned), "has the shape [2, 5], and the model's has [5, 2]")
     call expect(all(abs(turned - 3) <= 0), "a refused output stays")
-    call refused(fulgur_predict(trainer, x(:0, :), turned), "has the shape [0, 6]")
+    call refused(fulgur_predict(trainer, x(:0, :), turned), "the model's has [0, 2]")
     call refused(fulgur_predict(trainer, deep, turned), "has the rank 8")
     call refused(fulgur_predict(trainer, fulgur_array(nothing), fulgur_array(y)), "null pointer")
     call refused(fulgur_predict(trainer, fulgur_array(x, on_device=.true.), fulgur_array(y)), "runs on the CPU")

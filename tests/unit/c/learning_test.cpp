@@ -285,6 +285,23 @@ TEST_F(CLearning, ARefusedFirstBatchSetsNoSizes) {
   EXPECT_EQ(result_after(2, trainer), expected);
 }
 
+TEST_F(CLearning, ATargetIsScaledAlikeWithAndWithoutItsOneChannel) {
+  torch::nn::Sequential network(torch::nn::Conv2d(1, 1, 1));
+  const torch::Tensor x = input_at(0).view({1, 1, 5, 6});
+  export_torchscript(*network, scratch / "conv.pt", x);
+  model = "loss: mse_loss, normalize: true, path: " + (scratch / "conv.pt").string();
+  const auto result_for = [&](const torch::Tensor& y) {
+    const fulgur_trainer trainer = create(config());
+    EXPECT_EQ(call(fulgur_train, trainer, {x}, {y}), "ok");
+    const torch::Tensor taller = torch::zeros({1, 1, 10, 3});
+    EXPECT_EQ(call(fulgur_predict, trainer, {x.view_as(taller)}, {taller}), "ok");
+    destroy(trainer);
+    return numbers_in(taller);
+  };
+  const torch::Tensor y = x + 10 * torch::arange(5).view({5, 1});
+  EXPECT_EQ(result_for(y.squeeze(1)), result_for(y));
+}
+
 TEST_F(CLearning, APlainNetworkRefusesItsArraysInAnotherOrder) {
   model = "mlp: [8]";
   const fulgur_trainer trainer = create(config());
