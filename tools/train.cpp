@@ -17,11 +17,14 @@
 #include "base/terminal.h"
 #include "cli/errors.h"
 #include "cli/notes.h"
+#include "cli/saved_run.h"
 #include "config/command_line.h"
 #include "default_stopping.h"
 #include "ending.h"
 #include "launch/processes.h"
 #include "runs/checkpoint_paths.h"
+#include "runs/search.h"
+#include "storage/storage.h"
 #include "sweep_record.h"
 #include "trainer/trainer_impl.h"
 
@@ -86,6 +89,45 @@ bool has_callback(const detail::TrainerState& trainer) {
   return std::ranges::any_of(trainer.callbacks, [](const auto& one) { return dynamic_cast<Kind*>(&*one) != nullptr; });
 }
 
+/// Stands in for a logger and writes nothing, so that "best" and "last" still find that one's runs.
+class EarlierRuns final : public Logger {
+ public:
+  explicit EarlierRuns(std::shared_ptr<Logger> logger) : logger_(std::move(logger)) {}
+
+  void log_metrics(const Scalars& /*metrics*/, std::int64_t /*step*/) override {}
+  std::vector<std::filesystem::path> earlier_log_dirs() override { return logger_->earlier_log_dirs(); }
+
+ private:
+  std::shared_ptr<Logger> logger_;
+};
+
+/// For a Trainer with the default logger, or with none.
+void make_no_run_folder(Trainer& trainer) {
+  const detail::TrainerState& state = detail::TrainerImpl::of(trainer).state;
+  for (const auto& callback : state.callbacks) {
+    if (auto* saver = dynamic_cast<detail::ConfigSaver*>(callback.get())) saver->turn_off();
+  }
+  if (!state.loggers.empty()) trainer.add(std::make_shared<EarlierRuns>(state.loggers.front()));
+}
+
+/// A checkpoint brings its model along, which the module's own errors can't know.
+void check_one_model(const detail::Invocation& call) {
+  const bool has_mlp = !call.model.find("mlp")->is_null();
+  if (has_mlp != (*call.model.find("path") != "")) return;
+  const FitOptions files = call.files(call.stages.front());
+  const std::string_view option = files.ckpt_path.empty() ? "weights_path" : "ckpt_path";
+  const std::filesystem::path& path = files.ckpt_path.empty() ? files.weights_path : files.ckpt_path;
+  if (path.empty()) return;
+  detail::require(
+      !has_mlp,
+      "there are two models, in model.path and model.mlp, since the run of {0} {1:?} brings its own. To use "
+      "that run, name no other model. To use another model, leave {0} out.",
+      option, path.string());
+  detail::require(detail::is_search_word(path) || detail::storage_of(path).exists(path),
+                  "{} is {:?}, and there is no such folder or file. Name a run, such as fulgur_logs/version_0.", option,
+                  path.string());
+}
+
 bool validates(const Value& data, const TrainerOptions& options) {
   const Value& val = *data.find("val");
   return val != "" && !val.is_null() && options.limit_val_batches.value() > 0;
@@ -97,6 +139,7 @@ class Command {
   explicit Command(std::optional<std::filesystem::path> output) : output_(std::move(output)) {}
 
   void complete(const Value& config, TrainerOptions& options) {
+    names_loggers_ = config.find("trainer")->find("logger")->get_if<bool>() == nullptr;
     stops_by_default_ = validates(*config.find("data"), options) && !has_limit(config, options);
     // A schedule may take its length from the limit, and then the Trainer's warning is in order.
     if (stops_by_default_ && config.find("lr_scheduler")->is_null()) options.max_epochs = DefaultStopping::most_epochs;
@@ -104,6 +147,7 @@ class Command {
 
   void invoke(detail::Invocation call) const {
     detail::TrainerImpl& trainer = detail::TrainerImpl::of(call.trainer);
+    check_one_model(call);
     const auto model = detail::construct_model<SupervisedModule>(call.model, call.optimize);
     const auto data = detail::construct<FileDataModule>(call.data);
     detail::blaming_config([&] { store_predictions(call); });
@@ -150,6 +194,9 @@ class Command {
     std::error_code missing;
     detail::require(!std::filesystem::equivalent(*output_, call.files(call.stages.front()).weights_path, missing),
                     "--output is the file of --weights_path. Choose another name.");
+    const bool needs_folder = call.stages.size() > 1 || names_loggers_ ||
+                              has_callback<PredictionWriter>(detail::TrainerImpl::of(call.trainer).state);
+    if (!needs_folder) make_no_run_folder(call.trainer);
     call.trainer.add(std::make_shared<PredictionFile>(*output_));
   }
 
@@ -168,6 +215,7 @@ class Command {
   }
 
   std::optional<std::filesystem::path> output_;
+  bool names_loggers_ = false;
   bool stops_by_default_ = false;
 };
 

@@ -80,7 +80,8 @@ void EarlyStopping::check(Context& context) {
     best_score_ = value;
     recover(context);
   } else if (++wait_count_ >= options_.patience) {
-    stop(context, Cause::Patience, text("hasn't improved on {:.4g} in {} checks", best_score_, wait_count_));
+    const std::string margin = options_.min_delta > 0 ? text(" by more than {:.3g}", options_.min_delta) : "";
+    stop(context, Cause::Patience, text("hasn't improved on {:.4g}{} in {} checks", best_score_, margin, wait_count_));
   }
 }
 

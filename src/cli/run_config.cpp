@@ -173,9 +173,10 @@ void RunConfig::take_defaults_from_search(Trainer& trainer, const Group& group) 
     const SavedDefaults saved =
         group.broadcast(found ? SavedDefaults{found->path(), defaults_in(*found, key)} : SavedDefaults());
     if (saved.file.empty()) continue;
-    // The user has not named this file, and so is told what it changes.
     const Value before = variables().to_store(values_);
     take_defaults(saved);
+    // A user who has named no run is told what it changes. To evaluate, a ready-made program needs all of that anyway.
+    if (!is_search_word(wanted) || (names_the_data_ && std::ranges::count(subcommands_, "fit") == 0)) continue;
     const std::string flags = flags_that_differ(variables().to_store(values_), before, "");
     if (!flags.empty()) inform("the run of {:?} had{}, and so has this one.", saved.file.string(), flags);
   }

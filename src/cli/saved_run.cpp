@@ -89,7 +89,7 @@ void check_saved_start(const Layer& layer, const fs::path& ckpt_path) {
 
 // A resume may raise the limits or change the devices, and MLflow lets no parameter change. So those are left out.
 void ConfigSaver::setup(Context&, const Event&) {
-  is_saved_ = false;
+  is_saved_ = is_off_;
   const Value config = trainer_.variables.to_store(config_);
   Value::Dict& logged = trainer_.logged_settings = {};
   for (const char* key : {"optimizer", "lr_scheduler"}) {

@@ -38,6 +38,9 @@ class ConfigSaver final : public Callback {
   ConfigSaver(const Value& config, TrainerState& trainer, bool shares_data)
       : config_(config), trainer_(trainer), shares_data_(shares_data) {}
 
+  /// For a call that is to have no folder.
+  void turn_off() { is_off_ = true; }
+
   void setup(Context& context, const Event& event) override;
   void on_load_checkpoint(Context& context, const Event& event) override;
   // Whichever of these comes first.
@@ -53,6 +56,7 @@ class ConfigSaver final : public Callback {
   const Value& config_;
   TrainerState& trainer_;
   bool shares_data_;
+  bool is_off_ = false;
   bool is_saved_ = false;
 };
 

@@ -65,6 +65,18 @@ std::int64_t Table::position(std::string_view name) const {
 
 void Table::check_filled(std::string_view name) const { content_->require_filled(content_->find(name)); }
 
+std::vector<std::int64_t> Table::missing_rows(std::string_view name) const {
+  return content_->missing_rows(content_->find(name));
+}
+
+Table Table::without_rows(const std::vector<std::int64_t>& rows) const {
+  const auto fewer = std::make_shared<Content>(*content_);
+  fewer->drop_rows(rows);
+  Table rest = *this;
+  rest.content_ = fewer;
+  return rest;
+}
+
 at::Tensor Table::column(std::string_view name, at::ScalarType dtype) const {
   return matrix({std::string(name)}, dtype).squeeze(1);
 }

@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "base/messages.h"
+#include "formats/chosen_cells.h"
 #include "formats/numerals.h"
 #include "formats/records.h"
 #include "formats/table_formats.h"
@@ -45,13 +46,6 @@ std::map<long double, std::int64_t> by_value(const std::vector<std::string>& cla
   return positions;
 }
 
-/// The spellings that pandas takes for no value. Others may be classes, as "Na" is for sodium and "none" for a level.
-bool is_missing_class(std::string_view cell) {
-  constexpr auto words = std::to_array<std::string_view>(
-      {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None"});
-  return std::ranges::count(words, cell) > 0;
-}
-
 /// Two classes such as "cat" and "Cat." are most likely one. Short ones, such as "a" and "A", may well be two.
 void warn_of_lookalikes(const std::string& path, const std::vector<std::string>& classes) {
   std::map<std::string, std::string_view> by_letters;
@@ -66,6 +60,12 @@ void warn_of_lookalikes(const std::string& path, const std::vector<std::string>&
 }
 
 }  // namespace
+
+bool is_missing_class(std::string_view cell) {
+  constexpr auto words = std::to_array<std::string_view>(
+      {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None"});
+  return cell.empty() || std::ranges::count(words, cell) > 0;
+}
 
 TableFile::TableFile(const std::filesystem::path& path, std::optional<std::string> bytes, TableFileOptions options)
     : path_(path.string()), options_(std::move(options)) {
@@ -276,6 +276,31 @@ void TableFile::require_filled(std::size_t column) const {
     fail("{}: the value is missing, and none may stand in for it here. Fill it in, or remove the row.",
          where(row, column));
   }
+}
+
+std::vector<std::int64_t> TableFile::missing_rows(std::size_t column) const {
+  const double* stored = cells_->type(column).numbers;
+  std::vector<std::int64_t> rows;
+  for (std::int64_t row = 0; row < std::ssize(*this); ++row) {
+    if (stored ? std::isnan(stored[row]) : is_missing_cell(cell(row, column)) || is_missing_class(cell(row, column)))
+      rows.push_back(row);
+  }
+  if (!rows.empty() && is_text(column))
+    std::erase_if(rows, [&](std::int64_t row) { return !is_missing_class(cell(row, column)); });
+  return rows;
+}
+
+void TableFile::drop_rows(const std::vector<std::int64_t>& rows) {
+  const std::unordered_set<std::size_t> dropped(rows.begin(), rows.end());
+  std::vector<std::size_t> kept;
+  for (std::size_t row = 0; row < size(); ++row) {
+    if (!dropped.contains(row)) kept.push_back(row);
+  }
+  cells_ = chosen_cells(cells_, std::move(kept));
+  marks_.clear();
+  marks_shown_.clear();
+  note_marks();
+  note_marks_shown();
 }
 
 bool TableFile::is_text(std::size_t column) const {

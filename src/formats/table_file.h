@@ -14,6 +14,10 @@
 
 namespace fulgur::detail {
 
+/// Whether the trimmed `cell` stands for no class: it is empty, or one of the spellings that pandas takes for no value.
+/// Others may be classes, as "Na" is for sodium and "none" for a level.
+bool is_missing_class(std::string_view cell);
+
 /// The cells of a table as numbers, text and classes: all of `Table` that needs no tensors.
 class TableFile {
  public:
@@ -44,6 +48,9 @@ class TableFile {
   /// The cells of a column that aren't missing, each as its row and its number. Here "nan" is a number.
   std::vector<std::pair<std::size_t, double>> sparse_numbers(std::size_t column) const;
   void require_filled(std::size_t column) const;
+  /// The rows that have no number, or in a column of text no class.
+  std::vector<std::int64_t> missing_rows(std::size_t column) const;
+  void drop_rows(const std::vector<std::int64_t>& rows);
   /// Whether most of the cells that aren't missing are no numbers.
   bool is_text(std::size_t column) const;
   std::vector<std::string> strings(std::size_t column) const;
@@ -86,7 +93,7 @@ class TableFile {
 
   std::string path_;
   TableFileOptions options_;
-  std::unique_ptr<const TableCells> cells_;
+  std::shared_ptr<const TableCells> cells_;
   std::vector<std::string> named_columns_;
   std::map<std::string, std::vector<std::size_t>> by_lower_name_;
   std::vector<Marks> marks_;

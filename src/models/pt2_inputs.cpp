@@ -85,11 +85,13 @@ void Pt2Inputs::check_shapes(const std::vector<at::Tensor>& given) const {
             input.name, given[i].sizes(), input.sizes.size());
     for (std::int64_t dim = 0; dim < given[i].dim(); ++dim) {
       const std::string reason = objection(input.sizes[dim], given[i].size(dim), known);
-      require(reason.empty(),
-              "LoadedModel: the input {0:?} has the shape {1}, but in the file its dimension {2} is {3}. If it should "
-              "vary, export with dynamic_shapes={{{0:?}: {{{2}: torch.export.Dim.DYNAMIC}}}}, and an example in which "
-              "it is 2 or more.",
-              input.name, given[i].sizes(), dim, reason);
+      const bool may_be_image_side = given[i].dim() == 4 && dim >= 2 && given[i].size(1) == 3;
+      require(
+          reason.empty(),
+          "LoadedModel: the input {0:?} has the shape {1}, but in the file its dimension {2} is {3}.{4} If it should "
+          "vary, export with dynamic_shapes={{{0:?}: {{{2}: torch.export.Dim.DYNAMIC}}}}, and an example in which "
+          "it is 2 or more.",
+          input.name, given[i].sizes(), dim, reason, may_be_image_side ? " Resize the images to fit." : "");
       known[size_variable(input.name, dim)] = given[i].size(dim);
     }
   }

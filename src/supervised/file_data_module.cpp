@@ -23,7 +23,11 @@ using detail::SampleFormat;
 
 ModelNeeds needs_in(Context* run) {
   auto* const module = run != nullptr ? dynamic_cast<SupervisedModule*>(&run->module()) : nullptr;
-  return module != nullptr ? detail::Network::of(*module).needs(run->device()) : ModelNeeds();
+  if (module == nullptr) return {};
+  const detail::Network& network = detail::Network::of(*module);
+  ModelNeeds needs = network.needs(run->device());
+  if (network.mlp() == nullptr) needs.inputs = module->model().input_names();
+  return needs;
 }
 
 std::vector<std::string> plain_names(std::vector<std::string> names) {
@@ -197,7 +201,8 @@ void FileDataModule::load_state_dict(const State& state) {
   parts_->splitter = {saved != nullptr && !saved->is_null() ? saved->as<detail::DataSplit>() : detail::DataSplit(),
                       is_warm_start};
   parts_->unserved.clear();
-  parts_->reader.load_state_dict(state, stage, is_warm_start);
+  parts_->reader.load_state_dict(state, stage, is_warm_start,
+                                 /*is_exported=*/parts_->has_met_export && context().ckpt_path().empty());
 }
 
 }  // namespace fulgur

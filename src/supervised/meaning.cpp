@@ -68,12 +68,12 @@ ImageFolderOptions reconciled(const ImageFolderOptions& given, const ImageFolder
 std::string plain_name(const std::string& name) { return lowercase(composed(name)); }
 
 void check_same_list(std::string_view option, const std::vector<std::string>& given,
-                     const std::vector<std::string>& saved) {
+                     const std::vector<std::string>& saved, std::string_view way_out) {
   require(
       given.empty() || saved.empty() || std::ranges::equal(given, saved, {}, plain_name, plain_name),
       "its model was trained with [{:.300}], and {} is [{:.300}]. Leave that option out, or if the model is to take "
-      "others now, turn strict off.",
-      join(saved), option, join(given));
+      "others now, {}.",
+      join(saved), option, join(given), way_out);
 }
 
 std::vector<std::string> with_new_classes(std::vector<std::string> known, const std::vector<std::string>& found) {

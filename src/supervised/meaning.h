@@ -14,9 +14,9 @@ ImageFolderOptions reconciled(const ImageFolderOptions& given, const ImageFolder
 /// The same for all spellings of a column's name.
 std::string plain_name(const std::string& name);
 
-/// Throws unless `given` is empty or names the `saved` ones, in their order.
+/// Throws unless `given` is empty or names the `saved` ones, in their order. The error suggests the `way_out`.
 void check_same_list(std::string_view option, const std::vector<std::string>& given,
-                     const std::vector<std::string>& saved);
+                     const std::vector<std::string>& saved, std::string_view way_out);
 
 /// The `known` classes keep their numbers. A new one takes that of a class which is not `found`, or else the next.
 std::vector<std::string> with_new_classes(std::vector<std::string> known, const std::vector<std::string>& found);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <fulgur/supervised/supervised_batch.h>
@@ -14,6 +15,8 @@ struct ModelNeeds {
   /// What the loss takes a target for. With `Either`, the target chooses the loss.
   enum class Target { Unknown, Either, Classes, Amounts };
 
+  /// The names of its inputs, if a file has given it any.
+  std::vector<std::string> inputs{};
   /// Whether it fills the gaps of a table and encodes its categories.
   bool prepares_tables = false;
   Target target = Target::Unknown;

@@ -1,11 +1,14 @@
 #include "supervised/placing.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/messages.h"
 
 namespace fulgur::detail {
 namespace {
+
+constexpr std::array usual_target_names{"labels", "label", "targets", "target"};
 
 /// The one of `names` that is `name`, or else the only one that ends with it. An export writes names in lower case, and
 /// calls the item "ids" of a dict "batch_ids".
@@ -24,7 +27,9 @@ std::optional<std::size_t> place_of(const std::string& name, const std::vector<s
 /// The free place that has the target's own name, or else one of the usual names for a target.
 std::optional<std::size_t> place_of_target(const std::string& own_name, const std::vector<std::string>& names,
                                            const std::vector<at::Tensor>& placed) {
-  for (const std::string& name : std::vector<std::string>{own_name, "labels", "label", "targets", "target"}) {
+  std::vector<std::string> candidates{own_name};
+  candidates.insert(candidates.end(), usual_target_names.begin(), usual_target_names.end());
+  for (const std::string& name : candidates) {
     if (const auto place = name.empty() ? std::nullopt : place_of(name, names); place && !placed[*place].defined())
       return place;
   }
@@ -62,6 +67,10 @@ std::vector<at::Tensor> placed_beside_several_targets(const SupervisedBatch& bat
 }
 
 }  // namespace
+
+bool is_usual_for_target(const std::string& name) {
+  return std::ranges::count(usual_target_names, lowercase(name)) > 0;
+}
 
 std::int64_t samples_in(const SupervisedBatch& batch) {
   return batch.inputs.empty() || batch.inputs.front().dim() == 0 ? 1 : batch.inputs.front().size(0);

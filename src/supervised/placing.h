@@ -21,4 +21,7 @@ std::vector<at::Tensor*> tensors_in(SupervisedBatch& batch);
 std::vector<at::Tensor> placed_inputs(const SupervisedBatch& batch, const std::vector<std::string>& names,
                                       bool takes_target);
 
+/// Whether it is a name under which models take their target, such as "labels".
+bool is_usual_for_target(const std::string& name);
+
 }  // namespace fulgur::detail

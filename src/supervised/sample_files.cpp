@@ -2,11 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
-
-#include <ATen/ATen.h>
-
-#include <fulgur/data/arrays.h>
+#include <set>
 
 #include "base/messages.h"
 #include "formats/table_formats.h"
@@ -19,18 +15,18 @@ namespace {
 /// The share of the shorter side that evaluation keeps after training on resized crops: 224 of 256, by convention.
 constexpr double center_share = 0.875;
 
-std::vector<std::string> ids_of(const std::filesystem::path& path, const std::string& name,
-                                const std::map<std::string, at::Tensor>& numeric) {
-  const auto found = numeric.find(name);
-  if (found == numeric.end()) return load_strings(path, name);
-  require(found->second.dim() == 1 && at::isIntegralType(found->second.scalar_type(), /*includeBool=*/false),
-          "FileDataModule: the ids in {:?} are no list of integers or strings. Name another array than {:?}.",
-          path.string(), name);
-  const at::Tensor numbers = found->second.to(at::kLong).contiguous();
-  std::vector<std::string> ids;
-  for (const std::int64_t number : std::span(numbers.const_data_ptr<std::int64_t>(), numbers.numel()))
-    ids.push_back(std::to_string(number));
-  return ids;
+/// Throws for a missing target, unless the options drop its row.
+Table with_targets(const Table& table, const std::filesystem::path& path, const FileDataModuleOptions& options) {
+  std::set<std::int64_t> lacking;
+  for (const std::string& column : options.target) {
+    const std::vector<std::int64_t> rows = table.missing_rows(column);
+    if (!rows.empty() && !options.drop_missing_targets)
+      refuse_missing_target(table.where(rows.front(), column), std::ssize(rows));
+    lacking.insert(rows.begin(), rows.end());
+  }
+  if (lacking.empty()) return table;
+  tell_of_dropped(path, std::ssize(lacking), table.size());
+  return table.without_rows({lacking.begin(), lacking.end()});
 }
 
 }  // namespace
@@ -44,53 +40,16 @@ SampleFormat format_of_samples(const std::filesystem::path& path) {
   return SampleFormat::Arrays;
 }
 
-SupervisedBatch array_samples(const std::filesystem::path& path, FileDataModuleOptions options, Stage stage,
-                              const std::vector<std::string>& trained_on, bool needs_id) {
-  if (std::ranges::is_permutation(options.inputs, trained_on)) options.inputs = trained_on;
-  std::vector<std::string> named = options.inputs;
-  if (stage != Stage::Predict) named.insert(named.end(), options.target.begin(), options.target.end());
-  // Unless the options say it all, the file has to show what else it has.
-  std::map<std::string, at::Tensor> arrays;
-  if (options.inputs.empty() || stage == Stage::Predict) arrays = load_arrays(path);
-  std::erase_if(named, [&](const std::string& name) { return arrays.contains(name); });
-  if (!named.empty()) arrays.merge(load_arrays(path, named));
+void refuse_missing_target(const std::string& where, std::int64_t count) {
+  fail(
+      "FileDataModule: {}: the target is missing{}. Fill it in, or set data.drop_missing_targets to true to leave such "
+      "rows out.",
+      where, count > 1 ? text(", in {} rows in all", count) : "");
+}
 
-  if (options.inputs.empty() &&
-      std::ranges::all_of(trained_on, [&](const auto& name) { return arrays.contains(name); }))
-    options.inputs = trained_on;
-  SupervisedBatch samples{.input_names = options.inputs,
-                          .target_name = options.target.empty() ? "" : options.target.front()};
-  if (options.inputs.empty()) {
-    std::ranges::copy_if(
-        std::views::keys(arrays), std::back_inserter(samples.input_names),
-        [&](const std::string& name) { return std::ranges::count(options.target, name) == 0 && name != options.id; });
-    require(
-        samples.input_names.size() == 1,
-        "FileDataModule: the inputs in {:?} could be [{}]. List those that the model takes in data.inputs, and name "
-        "the target in data.target.",
-        path.string(), join(samples.input_names));
-  }
-  const auto rows_of = [&](const std::string& name) { return arrays.at(name).dim() > 0 ? arrays.at(name).size(0) : 0; };
-  const auto take = [&](const std::string& name) {
-    const std::string& first = samples.input_names.front();
-    require(arrays.at(first).dim() == 0 || rows_of(first) > 0,
-            "FileDataModule: {:?} has no samples. Check that it was written whole.", path.string());
-    require(rows_of(name) > 0 && rows_of(name) == rows_of(first),
-            "FileDataModule: in {:?}, {:?} has the shape {}, and {:?} has {}. Each needs a row for every sample.",
-            path.string(), name, arrays.at(name).sizes(), first, arrays.at(first).sizes());
-    return arrays.at(name);
-  };
-  std::ranges::transform(samples.input_names, std::back_inserter(samples.inputs), take);
-  for (const std::string& name : options.target) {
-    if (!arrays.contains(name)) break;
-    (samples.target.defined() ? samples.more_targets.emplace_back() : samples.target) = take(name);
-  }
-  try {
-    if (stage == Stage::Predict && !options.id.empty()) samples.ids = ids_of(path, options.id, arrays);
-  } catch (const Error&) {
-    if (needs_id) throw;
-  }
-  return samples;
+void tell_of_dropped(const std::filesystem::path& path, std::int64_t dropped, std::int64_t all) {
+  require(dropped < all, "FileDataModule: no row of {:?} has a target. Check data.target.", path.string());
+  inform("the target is missing in {} of the {} rows of {:?}, and those are left out.", dropped, all, path.string());
 }
 
 Table table_for(const std::filesystem::path& path, const FileDataModuleOptions& options, Stage stage) {
@@ -104,7 +63,7 @@ Table table_for(const std::filesystem::path& path, const FileDataModuleOptions& 
   }
   require(table.size() > 0, "FileDataModule: {:?} has no samples, only a header. Check that it was written whole.",
           path.string());
-  return table;
+  return stage == Stage::Predict ? table : with_targets(table, path, options);
 }
 
 std::vector<std::string> input_columns(const Table& table, const FileDataModuleOptions& options) {
@@ -123,12 +82,12 @@ std::vector<std::string> input_columns(const Table& table, const FileDataModuleO
 }
 
 void check_target_is_no_input(const Table& table, const std::vector<std::string>& columns,
-                              const FileDataModuleOptions& options) {
+                              const FileDataModuleOptions& options, std::string_view for_others) {
   for (const std::string& target : options.target) {
     require(!is_among(table, target, columns),
             "FileDataModule: the target {:?} is one of the columns that these weights take, so the model would be "
-            "told the answer. Name another target, or turn strict off and name the columns in data.inputs.",
-            target);
+            "told the answer. Name another target. For other inputs, {} and name the columns in data.inputs.",
+            target, for_others);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/location.h"
 #include "data/rows.h"
 #include "supervised/placing.h"
 #include "supervised/trimmer.h"
@@ -30,8 +31,12 @@ class ChosenRows final : public Dataset<std::int64_t> {
 
 class ImageSamples final : public Dataset<SupervisedBatch> {
  public:
-  ImageSamples(ImageFolder images, Indices chosen, bool with_ids)
-      : images_(std::move(images)), chosen_(std::move(chosen)), with_ids_(with_ids) {}
+  /// If the `folder` of the images is given, their ids are their paths, which start with it as it is spelt.
+  ImageSamples(ImageFolder images, Indices chosen, std::filesystem::path folder)
+      : images_(std::move(images)),
+        chosen_(std::move(chosen)),
+        folder_(std::move(folder)),
+        root_(folder_.empty() ? folder_ : absolute(folder_)) {}
 
   std::int64_t size() const override { return std::ssize(chosen_); }
 
@@ -42,14 +47,15 @@ class ImageSamples final : public Dataset<SupervisedBatch> {
                            .target = std::move(label),
                            .target_is_class = true,
                            .num_classes = std::ssize(images_.classes())};
-    if (with_ids_) sample.ids = {images_.path(index).string()};
+    if (!folder_.empty()) sample.ids = {(folder_ / images_.path(index).lexically_relative(root_)).string()};
     return sample;
   }
 
  private:
   ImageFolder images_;
   Indices chosen_;
-  bool with_ids_;
+  std::filesystem::path folder_;
+  std::filesystem::path root_;
 };
 
 }  // namespace
@@ -77,7 +83,8 @@ DataLoader<SupervisedBatch> loader_of(SupervisedBatch samples, std::optional<Ind
 DataLoader<SupervisedBatch> loader_of(ImageFolder images, std::optional<Indices> chosen,
                                       const FileDataModuleOptions& options, Stage stage) {
   if (!chosen) chosen = first_indices(images.size());
-  return {ImageSamples(std::move(images), *std::move(chosen), /*with_ids=*/stage == Stage::Predict),
+  return {ImageSamples(std::move(images), *std::move(chosen),
+                       stage == Stage::Predict ? local_path(options.predict, "data files") : ""),
           batches_for(stage, options)};
 }
 

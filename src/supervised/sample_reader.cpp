@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/messages.h"
+#include "supervised/array_samples.h"
 #include "supervised/meaning.h"
 #include "supervised/sample_files.h"
 #include "supervised/sample_loaders.h"
@@ -43,7 +44,8 @@ bool SampleReader::has_to_learn(const std::filesystem::path& path, Stage stage, 
   const SampleFormat format = format_of_samples(path);
   if (format == SampleFormat::Table) return columns_.empty() || !knows_classes_;
   if (knows_classes_ || stage == Stage::Predict) return false;
-  return format == SampleFormat::Images || needs.target == ModelNeeds::Target::Classes;
+  return format == SampleFormat::Images || needs.target == ModelNeeds::Target::Classes ||
+         has_text_target(path, options_);
 }
 
 bool SampleReader::learn_classes(const std::vector<std::string>& found) {
@@ -63,7 +65,7 @@ SupervisedBatch SampleReader::read_table(const std::filesystem::path& path, Stag
   const Table table = table_for(path, options, stage);
   if (learns_columns && stage != Stage::Predict) check_categorical(table, options, is_coded);
   const std::vector<std::string> columns = learns_columns ? input_columns(table, options) : columns_;
-  check_target_is_no_input(table, columns, options);
+  check_target_is_no_input(table, columns, options, way_out_);
 
   // The target comes first, since a split goes by it, and the inputs are learnt from one side of the split.
   SupervisedBatch samples;
@@ -92,9 +94,19 @@ SupervisedBatch SampleReader::read_table(const std::filesystem::path& path, Stag
 
 SupervisedBatch SampleReader::read_arrays(const std::filesystem::path& path, Stage stage, const ModelNeeds& needs) {
   if (stage == Stage::Fit && arrays_.empty()) arrays_ = options_.inputs;
-  SupervisedBatch samples = array_samples(path, options_, stage, arrays_, /*needs_id=*/!given_.id.empty());
+  ArraySamples found = array_samples(path, options_, stage, needs, arrays_, /*needs_id=*/!given_.id.empty());
+  SupervisedBatch samples = std::move(found.samples);
   if (stage == Stage::Predict) return samples;
+  if (stage == Stage::Fit && arrays_.empty() && samples.inputs.size() > 1) arrays_ = samples.input_names;
   if (stage == Stage::Fit) has_integer_target_ = holds_integers(samples.target);
+  if (!found.classes.empty()) {
+    if (!knows_classes_) {
+      learn_classes(found.classes);
+      tell_of_target(options_.target, classes_, needs);
+    }
+    rename_target(found.classes, classes_, samples);
+    return samples;
+  }
   if (!knows_classes_ && learn_classes(target_classes(samples, needs)))
     classes_ = classes_of_scores(classes_, first_batch(samples, options_), needs);
   if (!has_images_) renumber_target(classes_, samples);
@@ -120,12 +132,12 @@ State SampleReader::state_dict() const {
                             {"target", Notation<NameList>::write(options_.target)},
                             {"missing", missing ? State(text("{}", *missing)) : State()}};
   if (!codes_.empty()) state["codes"] = State::of(codes_);
-  if (has_integer_target_) state["has_integer_target"] = true;
+  if (has_integer_target_ && classes_.empty()) state["has_integer_target"] = true;
   if (has_images_) state["images"] = State::of(options_.images);
   return state;
 }
 
-void SampleReader::load_state_dict(const State& state, Stage stage, bool is_warm_start) {
+void SampleReader::load_state_dict(const State& state, Stage stage, bool is_warm_start, bool is_exported) {
   const auto saved = [&]<class T>(std::string_view key, const T& otherwise) {
     return state.find(key) && !state.at(key).is_null() ? state.at(key).as<T>() : otherwise;
   };
@@ -139,16 +151,17 @@ void SampleReader::load_state_dict(const State& state, Stage stage, bool is_warm
   next.has_integer_target_ = saved("has_integer_target", false);
   next.knows_classes_ = !is_warm_start;
   next.is_warm_start_ = is_warm_start;
+  if (is_exported) next.way_out_ = "train afresh";
   require(next.codes_.empty() || next.codes_.size() == next.columns_.size(),
           "it is damaged: it has {} columns, and codes for {}.", next.columns_.size(), next.codes_.size());
 
-  check_same_list("data.inputs", given_.inputs, next.columns_);
+  check_same_list("data.inputs", given_.inputs, next.columns_, next.way_out_);
   check_same_categorical(given_, next.columns_, next.codes_);
   // A run that began from other weights may have numbered the classes that it was given otherwise.
   const auto is_known = [&](const std::string& name) { return std::ranges::count(next.classes_, name) > 0; };
   const bool resumes_with_known = stage == Stage::Fit && std::ranges::all_of(given_.images.classes, is_known);
   if (!is_warm_start && !resumes_with_known)
-    check_same_list("data.images.classes", given_.images.classes, next.classes_);
+    check_same_list("data.images.classes", given_.images.classes, next.classes_, next.way_out_);
 
   FileDataModuleOptions& options = next.options_;
   if (next.has_images_)
@@ -164,7 +177,7 @@ void SampleReader::load_state_dict(const State& state, Stage stage, bool is_warm
   const Value target = saved("target", Value(""));
   const NameList targets = target.get_if<std::string>() ? NameList(read_text(target, "")) : saved("target", Names());
   // Each output stands for one of them.
-  if (targets.size() > 1 && !is_warm_start) check_same_list("data.target", given_.target, targets);
+  if (targets.size() > 1 && !is_warm_start) check_same_list("data.target", given_.target, targets, next.way_out_);
   if (options.target.empty()) options.target = targets;
   if (options.id.empty()) options.id = saved("id", std::string());
   *this = std::move(next);

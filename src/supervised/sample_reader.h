@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <fulgur/state/state.h>
@@ -37,7 +38,7 @@ class SampleReader {
 
   State state_dict() const;
   /// Throws if an option contradicts `state`, and then changes nothing.
-  void load_state_dict(const State& state, Stage stage, bool is_warm_start);
+  void load_state_dict(const State& state, Stage stage, bool is_warm_start, bool is_exported);
 
  private:
   /// Returns whether their numbers have yet to be matched with the model's scores.
@@ -49,13 +50,15 @@ class SampleReader {
   std::vector<std::string> columns_;
   /// One for each column, or none if the model takes plain numbers.
   std::vector<ColumnCode> codes_;
-  /// The arrays that the model was trained on, if they were listed.
+  /// The arrays that the model was trained on, if they were listed or are several.
   std::vector<std::string> arrays_;
   bool has_images_ = false;
   bool has_integer_target_ = false;
   /// Whether the classes are settled. In a warm start they are not, since the data may bring new ones.
   bool knows_classes_ = false;
   bool is_warm_start_ = false;
+  /// How to get round what the weights know. That of an exported model holds whether or not loading is strict.
+  std::string_view way_out_ = "turn strict off";
 };
 
 }  // namespace fulgur::detail

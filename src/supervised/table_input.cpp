@@ -12,7 +12,7 @@ at::Tensor table_input(const LoadedModel& model, const std::filesystem::path& ta
                   "Table::matrix.",
                   model.path().string());
   detail::SampleReader reader({.table = options});
-  reader.load_state_dict(*data, Stage::Predict, /*is_warm_start=*/false);
+  reader.load_state_dict(*data, Stage::Predict, /*is_warm_start=*/false, /*is_exported=*/true);
   const auto no_rows_to_learn_from = [](const SupervisedBatch&, std::int64_t) { return detail::Indices(); };
   return reader.read_table(table, Stage::Predict, {}, no_rows_to_learn_from).inputs.front();
 }

@@ -1,6 +1,7 @@
 #include "supervised/targets.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <span>
 
@@ -8,6 +9,7 @@
 
 #include "base/messages.h"
 #include "formats/numerals.h"
+#include "formats/unicode.h"
 #include "supervised/table_columns.h"
 
 namespace fulgur::detail {
@@ -147,6 +149,26 @@ void renumber_target(const std::vector<std::string>& classes, SupervisedBatch& s
          samples.target_name, unknown[0].item<std::int64_t>(), some_of(classes, 20));
   }
   samples.target = places.take(at::searchsorted(numbers, given));
+  samples.target_is_class = true;
+  samples.num_classes = std::ssize(classes);
+}
+
+void rename_target(const std::vector<std::string>& found, const std::vector<std::string>& classes,
+                   SupervisedBatch& samples) {
+  require(!classes.empty(),
+          "FileDataModule: the target {:?} is text here, and was numbers in training. Store those numbers.",
+          samples.target_name);
+  std::map<std::string, std::int64_t> known;
+  for (std::int64_t place = 0; const std::string& name : classes) known.emplace(composed(name), place++);
+  std::vector<std::int64_t> places;
+  for (const std::string& name : found) {
+    if (!known.contains(name)) {
+      fail("FileDataModule: the target {:?} has the value {:?}, which is none of the classes {}. Correct it.",
+           samples.target_name, name, some_of(classes, 20));
+    }
+    places.push_back(known.at(name));
+  }
+  samples.target = at::tensor(places).take(samples.target);
   samples.target_is_class = true;
   samples.num_classes = std::ssize(classes);
 }

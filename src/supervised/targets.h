@@ -29,6 +29,9 @@ void read_target(const Table& table, const NameList& target, const std::vector<s
                  const ModelNeeds& needs, SupervisedBatch& samples);
 /// Turns the numbers in a target from arrays into their places among the numbered `classes`.
 void renumber_target(const std::vector<std::string>& classes, SupervisedBatch& samples);
+/// Turns a target's places among the `found` names into those among the `classes`.
+void rename_target(const std::vector<std::string>& found, const std::vector<std::string>& classes,
+                   SupervisedBatch& samples);
 /// Sets `num_classes` for an array of integers, since a limit on the batches may hide the last class from the model. If
 /// they can hardly be classes and the loss is open, it makes them amounts.
 void count_classes(const ModelNeeds& needs, SupervisedBatch& samples);

@@ -2,8 +2,8 @@
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # Each is looked for in all of src/.
   set(parsers
-      arrays config/* csv csv_layout event_file gzip input json_rows loaded_model metrics_file npy numbers numerals
-      orientation parquet_footer pickle protobuf pt2_* records size_expression slurm state/* summaries table_file
+      arrays chosen_cells config/* csv csv_layout event_file gzip input json_rows loaded_model metrics_file npy numbers
+      numerals orientation parquet_footer pickle protobuf pt2_* records size_expression slurm state/* summaries table_file
       table_formats typed_columns zip)
   list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
   file(GLOB_RECURSE parsers CONFIGURE_DEPENDS ${parsers})

@@ -88,10 +88,12 @@ class Guide(InScratchFolder):
     def test_a_pretrained_text_encoder(self):
         printed = self.follow("A pretrained text encoder")
         new, predictions = self.table("new.csv"), self.table("predictions.csv")
-        self.assertEqual(list(predictions), ["ticket", "team", "probability_0", "probability_1", "probability_2"])
+        self.assertEqual(
+            list(predictions), ["ticket", "team", *(f"probability_{name}" for name in sorted(set(new.team)))]
+        )
         self.assertEqual(list(predictions.ticket), list(new.ticket))
         tuned = transformers.AutoModelForSequenceClassification.from_pretrained(self.folder / "tuned")
-        self.assertGreaterEqual((predictions.team.map(tuned.config.id2label) == new.team).sum(), 12)  # Of 15
+        self.assertGreaterEqual((predictions.team == new.team).sum(), 12)  # Of 15
         self.assertIn("'label': 'delivery'", printed)
 
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder / "tuned")
@@ -112,7 +114,7 @@ class Guide(InScratchFolder):
         names = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
         self.assertEqual(list(predictions), ["id", "prediction", *(f"probability_{name}" for name in sorted(names))])
         files = sorted((self.folder / "new_images").iterdir())
-        self.assertEqual(list(predictions.id), [str(file.resolve()) for file in files])
+        self.assertEqual(list(predictions.id), [f"new_images/{file.name}" for file in files])
         truth = names[self.table(ROOT / "examples/digits/digits.csv").label[::10]]
         self.assertGreater((predictions.prediction == truth).mean(), 0.93)
         pd.testing.assert_frame_equal(self.table("shipped.csv"), predictions)

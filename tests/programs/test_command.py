@@ -42,6 +42,8 @@ class Endings(Case):
         self.assertRegex(said, "after 51 epochs and 102 steps, by early stopping: val_loss")
         self.assertRegex(said, rf'best val_loss is [\d.]+, in "{FIRST}/checkpoints/best-.*\n.* in "{FIRST}"\.\n\Z')
         self.assertNotIn("warning", said)
+        self.assertRegex(said, r"hasn't improved on [\d.]+ by more than [\d.]+ in 50 checks")
+        self.assertIn("To go on, set --trainer.max_epochs", self.fulgur(f"{FIT} --ckpt_path last").stderr)
         self.assertIn("after 51 epochs", self.fulgur(f"fit -c {FIRST}/config.yaml").stderr)
         said = self.fulgur(f"{FIT} --ckpt_path {FIRST} --trainer.max_epochs 53").stderr
         self.assertIn("after 53 epochs and 106 steps, at the limit of --trainer.max_epochs", said)
@@ -78,6 +80,18 @@ class Words(Case):
             ("--output p.csv", 2, "--output is for the predictions"),
         ):
             self.assertRegex(self.fulgur(f"{FIT} {flags}", status).stderr, f"(?m)^fulgur: error: {start}")
+
+    def test_a_mistake_about_a_run_or_an_exported_file_gets_its_own_remedy(self):
+        self.fulgur(f"{FIT} --trainer.max_epochs 1")
+        self.fulgur(f"export {FIRST} m.pt2")
+        for line, words in {
+            "predict --ckpt_path fulgur_logs/version_9": "--ckpt_path is .* no such folder or file",
+            "predict --ckpt_path m.pt2": "Load it as a model with --model.path",
+            f"fit --model.path m.pt2 {DATA} --ckpt_path last": "To use another model, leave --ckpt_path out",
+            "predict --model.path m.pt2 --data.predict t.csv --data.inputs [u]": "others now, train afresh",
+            "export fulgur_logs/version_9 m.pt2": "version_9",
+        }.items():
+            self.assertRegex(self.fulgur(line, status=1).stderr, f"(?m)^fulgur: error: .*{words}")
 
     def test_so_does_a_warning(self):
         said = self.fulgur(f"{FIT} --lr_scheduler ExponentialLR --lr_scheduler.gamma 0.5 --optimizer.lr 0").stderr
@@ -116,6 +130,20 @@ class Settings(Case):
             self.assertNotIn(b"hush", file.read_bytes(), file)
 
 
+class MissingTargets(Case):
+    def test_they_are_an_error_or_else_as_if_their_rows_were_not_there(self):
+        fit = f"{FIT} --data.val 0.2 --trainer.max_epochs 2 --seed_everything 1"
+        self.fulgur(fit)
+        header, rest = (self.folder / "t.csv").read_text(encoding="utf-8").split("\n", 1)
+        (self.folder / "t.csv").write_text(f"{header}\na,9,9,\n{rest}b,9,9,NA\n", encoding="utf-8")
+        said = self.fulgur(f"{fit} --data.drop_missing_targets true").stderr
+        self.assertIn("missing in 2 of the 63 rows", said)
+        self.assertEqual(self.logged("val_loss", "fulgur_logs/version_1"), self.logged("val_loss"))
+        self.assertRegex(self.fulgur(fit, 1).stderr, r"line 2, .* in 2 rows .* --data.drop_missing_targets to true")
+        self.fulgur("predict --ckpt_path fulgur_logs/version_1 --data.predict t.csv --output p.csv")
+        self.assertEqual(len(self.rows("p.csv")), 63)
+
+
 class Output(Case):
     def predict(self, flags, status=0):
         return self.fulgur(f"predict --ckpt_path {FIRST} --data.predict t.csv {QUIET} {flags}", status).stderr
@@ -133,6 +161,21 @@ class Output(Case):
             self.predict(f"--output new/two.csv --trainer.devices 2 {flags}")
             self.assertEqual(self.rows("new/two.csv"), rows)
         self.assertEqual(os.listdir(self.folder / "new"), ["two.csv"])
+
+    def test_it_leaves_only_its_file_and_says_little(self):
+        self.fulgur(f"{FIT} --trainer.max_epochs 1")
+        self.fulgur(f"export {FIRST} m.pt2")
+        expected = {*self.folder.rglob("*"), self.folder / "p.csv"}
+        for flags in (
+            f"--ckpt_path {FIRST} --trainer.devices 2",
+            "--ckpt_path best",
+            "--model.path m.pt2",
+            "--model.path m.pt2 --trainer.logger false",
+        ):
+            self.assertNotIn(
+                " had ", self.fulgur(f"predict --data.predict t.csv --output p.csv {QUIET} {flags}").stderr
+            )
+            self.assertEqual(set(self.folder.rglob("*")), expected, flags)
 
     def test_nothing_is_lost(self):
         self.fulgur(f"{FIT} --trainer.max_epochs 1")

@@ -51,6 +51,10 @@ class Table {
   at::Tensor matrix(const std::vector<std::string>& names, at::ScalarType dtype = at::kFloat) const;
   /// Throws if a column has a missing cell, whatever the option `missing` says. Ask that of a target.
   void check_filled(std::string_view name) const;
+  /// The rows in which a column has no number, or if it is text no class.
+  std::vector<std::int64_t> missing_rows(std::string_view name) const;
+  /// The table that is left without these `rows`. Its errors still give the file's lines.
+  Table without_rows(const std::vector<std::int64_t>& rows) const;
   /// The cells of a column as text, such as ids.
   std::vector<std::string> strings(std::string_view name) const;
 

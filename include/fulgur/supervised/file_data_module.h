@@ -38,7 +38,8 @@ class FileDataModule : public DataModule<SupervisedBatch> {
   struct OutputNames {
     /// In the order of their scores. Empty for amounts, and for classes that are numbered as the scores are.
     std::vector<std::string> classes{};
-    /// Whether the target of the training data was integers. For a model with its own loss, only that tells of classes.
+    /// Whether the target of the training data was integers. For a model with its own loss and no `classes`, only that
+    /// tells of classes.
     bool has_integer_target = false;
     /// The array or column with the ids; empty if there is none.
     std::string id{};

@@ -44,11 +44,14 @@ struct FileDataModuleOptions {
   std::vector<std::string> categorical{};
   /// Leave out a last training batch that is short.
   bool drop_last = false;
+  /// Leave out the samples whose target is missing, rather than stop with an error. Prediction keeps all.
+  bool drop_missing_targets = false;
   /// The array or column with the samples' ids, which predictions then carry. Those of images are their paths.
   std::string id{};
   /// How to prepare images. Outside training, none is flipped, and a random crop becomes one of the middle.
   ImageFolderOptions images{};
-  /// The arrays that the model takes, or the columns that make up its one input. Empty, all but target and id.
+  /// The arrays that the model takes, or the columns that make up its one input. Empty, all but target and id, though
+  /// several arrays must then have the names of the model's inputs.
   std::vector<std::string> inputs{};
   /// Threads that make batches ahead of the step.
   std::int64_t num_workers = 0;
@@ -60,7 +63,7 @@ struct FileDataModuleOptions {
   std::optional<std::uint64_t> split_seed{};
   /// How to read tables.
   TableOptions table{};
-  /// The array or column to learn, or a list of them. A column of text holds classes. That of an image is its
+  /// The array or column to learn, or a list of them. Text holds classes. That of an image is its
   /// subfolder.
   NameList target{};
   /// The test data, or a share of the training data to hold out for it, such as 0.1.
