@@ -1,6 +1,7 @@
 #include "formats/dates.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <string>
 
@@ -23,7 +24,29 @@ std::optional<double> time_of_day(std::string_view time) {
   return days;
 }
 
+bool is_month_name(std::string_view word) {
+  constexpr std::array months{"jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"};
+  return std::ranges::count(months, lowercase(word.substr(0, 3))) > 0;
+}
+
 }  // namespace
+
+bool is_local_date(std::string_view date) {
+  std::string spaced(date);
+  std::ranges::replace_if(
+      spaced, [](char mark) { return std::string_view("./-,").find(mark) != std::string_view::npos; }, ' ');
+  std::vector<std::string_view> words = split(spaced, ' ');
+  std::erase(words, "");
+  if (words.size() < 3 || !parse_number<unsigned>(words[2])) return false;
+  const auto is_day = [](std::string_view word) {
+    const std::optional<int> number = parse_number<int>(word);
+    return number >= 1 && number <= 31;
+  };
+  // Versions and codes look like "1.2.10" too.
+  const bool has_year = words[2].size() == 4 || (words[2].size() == 2 && date.find('.') == std::string_view::npos);
+  return has_year &&
+         (is_day(words[0]) ? is_day(words[1]) || is_month_name(words[1]) : is_month_name(words[0]) && is_day(words[1]));
+}
 
 std::optional<double> days_since_1970(std::string_view date) {
   if (date.size() < 10 || (date[4] != '-' && date[4] != '/') || date[7] != date[4]) return std::nullopt;

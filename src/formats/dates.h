@@ -9,4 +9,7 @@ namespace fulgur::detail {
 /// stand for the T, and slashes for the hyphens. A time without a zone is taken as UTC.
 std::optional<double> days_since_1970(std::string_view date);
 
+/// Whether it starts with a date that has the year last, such as `31.01.2024`, `1/31/24` or `Jan 31, 2024`.
+bool is_local_date(std::string_view date);
+
 }  // namespace fulgur::detail

@@ -46,20 +46,19 @@ std::map<long double, std::int64_t> by_value(const std::vector<std::string>& cla
   return positions;
 }
 
-/// Two classes such as "cat" and "Cat." are most likely one. Short ones, such as "a" and "A", may well be two.
-void warn_of_lookalikes(const std::string& path, const std::vector<std::string>& classes) {
+}  // namespace
+
+void warn_of_lookalikes(std::string_view holder, std::string_view kind, const std::vector<std::string>& names) {
   std::map<std::string, std::string_view> by_letters;
-  for (const std::string& name : classes) {
-    std::string letters = lowercase(name);
+  for (const std::string& name : names) {
+    std::string letters = lowercase(plainly_composed(name));
     std::erase_if(letters, [](char letter) { return letter == ' ' || letter == '.'; });
     const auto [earlier, is_new] = by_letters.try_emplace(letters, name);
-    if (is_new || letters.size() < 3) continue;
-    return warn("{:?} has both the classes {:?} and {:?}. If they are one, spell them alike.", path, earlier->second,
+    if (is_new || letters.size() < 3 || is_numeral(name)) continue;
+    return warn("{:?} has both the {} {:?} and {:?}. If they are one, spell them alike.", holder, kind, earlier->second,
                 name);
   }
 }
-
-}  // namespace
 
 bool is_missing_class(std::string_view cell) {
   constexpr auto words = std::to_array<std::string_view>(
@@ -345,7 +344,7 @@ std::vector<std::string> TableFile::classes(std::size_t column) const {
            where(row, column), content);
   }
   if (std::ranges::none_of(classes, is_numeral) || !is_numeric(column)) {
-    warn_of_lookalikes(path_, classes);
+    warn_of_lookalikes(path_, "classes", classes);
     return classes;
   }
 

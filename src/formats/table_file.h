@@ -14,6 +14,9 @@
 
 namespace fulgur::detail {
 
+/// Two `names` such as "cat" and "Cat." are most likely one. Short ones, such as "a" and "A", may well be two.
+void warn_of_lookalikes(std::string_view holder, std::string_view kind, const std::vector<std::string>& names);
+
 /// Whether the trimmed `cell` stands for no class: it is empty, or one of the spellings that pandas takes for no value.
 /// Others may be classes, as "Na" is for sodium and "none" for a level.
 bool is_missing_class(std::string_view cell);

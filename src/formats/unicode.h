@@ -11,5 +11,7 @@ std::string from_utf32(std::string_view bytes, bool big_endian);
 
 /// The normal form NFC. macOS spells "é" in a file's name as two characters, and most else as one.
 std::string composed(std::string_view text);
+/// The normal form NFKC, in which full-width letters and ligatures are plain ones too.
+std::string plainly_composed(std::string_view text);
 
 }  // namespace fulgur::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
 #include <span>
 #include <unordered_map>
 
@@ -12,6 +13,7 @@
 #include "formats/dates.h"
 #include "formats/numerals.h"
 #include "formats/records.h"
+#include "formats/table_file.h"
 #include "formats/unicode.h"
 #include "supervised/column_encoder.h"
 
@@ -89,6 +91,16 @@ std::vector<std::string> categories_among(const Tally& tally) {
   return categories;
 }
 
+/// Such dates are not read, since 04/05/2023 may be in April or in May.
+void warn_of_local_dates(const std::string& column, const Tally& tally) {
+  const auto values = std::views::keys(tally);
+  if (tally.empty() || !std::ranges::all_of(values, is_local_date)) return;
+  warn(
+      "the column {:?} has dates such as {:?}, which count as text. To have them read as dates, write them as in "
+      "2024-01-31.",
+      column, std::ranges::min(values));
+}
+
 /// Undefined unless all cells are numbers or gaps.
 at::Tensor numbers_if_all(const Table& table, std::span<const std::string> columns) try {
   return table.matrix({columns.begin(), columns.end()}, at::kDouble);
@@ -112,6 +124,8 @@ void add_codes(const Table& table, std::span<const std::string> columns, const s
     const Tally tally = tally_of(table.strings(columns.front()), rows);
     const ColumnKind kind = has_listed ? ColumnKind::Text : kind_of(tally);
     codes.push_back({kind, kind == ColumnKind::Text ? categories_among(tally) : std::vector<std::string>()});
+    if (!has_listed) warn_of_local_dates(columns.front(), tally);
+    warn_of_lookalikes(columns.front(), "categories", codes.back().categories);
   }
 }
 

@@ -255,6 +255,6 @@ class NothingIsInvented(WithModel):
                 net[index].train()
             self.save(net)
             said = self.fulgur(f"{line} --model.train_all_layers {option or 'false'}")
-            self.assertEqual("set train_all_layers" in said, counts == [0, 0])
+            self.assertEqual("set --model.train_all_layers" in said, counts == [0, 0])
             weights = self.newest()["state_dict"]
             self.assertEqual([int(weights[f"{index}.running_mean"].any()) for index in (0, 2)], counts)

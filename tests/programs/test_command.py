@@ -130,8 +130,19 @@ class Settings(Case):
             self.assertNotIn(b"hush", file.read_bytes(), file)
 
 
-class MissingTargets(Case):
-    def test_they_are_an_error_or_else_as_if_their_rows_were_not_there(self):
+class Tables(Case):
+    def test_dates_that_are_not_read_and_categories_that_look_alike_get_a_warning(self):
+        (self.folder / "t.csv").write_text(
+            "name,dots,slashes,named,version,city,port,kind\n"
+            "a,31.01.2024,1/31/24,4 May 2023,1.2.10,Paris,Nice,ant\n"
+            'b,01.02.2024,2/1/24 08:30,"June 5, 2023",1.2.11,Paris.,\uff2eice,bee\n',
+            encoding="utf-8",
+        )
+        said = self.fulgur(f"{FIT} --trainer.max_epochs 1").stderr
+        self.assertEqual(re.findall(r'warning: the column "(\w+)" has dates', said), ["dots", "slashes", "named"])
+        self.assertEqual(re.findall(r'warning: "(\w+)" has both the categories', said), ["city", "port"])
+
+    def test_missing_targets_are_an_error_or_else_as_if_their_rows_were_not_there(self):
         fit = f"{FIT} --data.val 0.2 --trainer.max_epochs 2 --seed_everything 1"
         self.fulgur(fit)
         header, rest = (self.folder / "t.csv").read_text(encoding="utf-8").split("\n", 1)
