@@ -32,6 +32,7 @@ constexpr auto cpp_phrases = std::to_array<Phrase>({
     {", or use load_strings", ""},
     {", or read it with load_strings", ""},
     {" Read it with load_arrays.", ""},
+    {"read the column as labels or strings", "empty the cell"},
     {", or in a solver pass it after the inputs", ""},
     {R"(Pass {.monitor = "val_loss"} after it in configure_optimizers)", "Add --lr_scheduler.monitor val_loss"},
     {"configure_optimizers now returns", "the config now has"},
