@@ -31,7 +31,13 @@ void DefaultStopping::set_up(std::int64_t patience, double min_delta) {
 }
 
 void DefaultStopping::on_fit_start(Context& context, const Event&) {
-  if (!is_active_) context.withdraw_stop(state_key());
+  // A branch may have other validation data, or another loss.
+  if (context.is_branch()) {
+    set_up(fewest_checks, 0);
+    min_delta_.reset();
+    batches_ = 0;
+  }
+  if (!is_active_ || context.is_branch()) context.withdraw_stop(state_key());
 }
 
 void DefaultStopping::on_train_batch_end(Context&, const Event&) {

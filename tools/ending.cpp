@@ -23,6 +23,7 @@ std::string counted(std::int64_t count, std::string_view thing) {
 std::string why_it_stopped(const detail::TrainerState& trainer) {
   const TrainerOptions& options = trainer.options;
   if (!trainer.ended_nonfinite.empty()) return "with NaN or infinity in its weights";
+  if (has_nonfinite_val_loss(trainer)) return "with a val_loss of NaN or infinity";
   if (options.fast_dev_run > 0) return "as a trial of --trainer.fast_dev_run, which stores nothing";
   if (options.max_steps >= 0 && trainer.cursor->global_step >= options.max_steps)
     return "at the limit of --trainer.max_steps";
@@ -49,6 +50,12 @@ const ModelCheckpoint* judge_of(const detail::TrainerState& trainer) {
   return nullptr;
 }
 
+bool has_nonfinite_val_loss(const detail::TrainerState& trainer) {
+  const auto latest = trainer.latest.callbacks.find("val_loss");
+  return latest != trainer.latest.callbacks.end() && trainer.latest.is_current("val_loss") &&
+         !std::isfinite(latest->second.read());
+}
+
 std::string short_name(const std::filesystem::path& path) {
   const std::filesystem::path here = std::filesystem::current_path();
   return !detail::is_url(path) && detail::is_within(path, here) ? path.lexically_relative(here) : path;
@@ -69,12 +76,9 @@ std::vector<std::string> results_of_fit(const detail::TrainerState& trainer) {
   }
   if (!best.empty() && trainer.ended_nonfinite.empty())
     sentences.insert(sentences.begin(), text("the latest weights are in {:?}.", short_name(best)));
-  for (const char* key : {"val_loss", "train_loss"}) {
-    const auto latest = trainer.latest.callbacks.find(key);
-    if (latest == trainer.latest.callbacks.end()) continue;
+  const char* key = trainer.latest.is_current("val_loss") ? "val_loss" : "train_loss";
+  if (const auto latest = trainer.latest.callbacks.find(key); latest != trainer.latest.callbacks.end())
     sentences.insert(sentences.begin(), text("the last {} is {:.5g}.", key, latest->second.read()));
-    break;
-  }
   return sentences;
 }
 

@@ -14,6 +14,9 @@ namespace fulgur::tool {
 /// The one whose ranking says which checkpoint is the best. Null if none ranks by a value.
 const ModelCheckpoint* judge_of(const detail::TrainerState& trainer);
 
+/// Whether its present weights were validated, and gave NaN or infinity.
+bool has_nonfinite_val_loss(const detail::TrainerState& trainer);
+
 /// From the working directory, if it lies below that.
 std::string short_name(const std::filesystem::path& path);
 

@@ -61,7 +61,7 @@ void SweepRecorder::finish() {
   if (!latest.contains("val_loss") && record_.scores.empty() && latest.contains("train_loss"))
     record_.scores[record_.monitor = "train_loss"] = latest.at("train_loss").read();
   record_.is_finished = true;
-  record_.has_turned_nan = !trainer_.ended_nonfinite.empty();
+  record_.has_turned_nan = !trainer_.ended_nonfinite.empty() || has_nonfinite_val_loss(trainer_);
   record_.epochs = trainer_.cursor->epoch;
   save();
 }

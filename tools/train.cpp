@@ -167,6 +167,9 @@ class Command {
       last_words = account_of_fit(trainer.state);
       if (record) record->finish();
       check_weights();
+      detail::require(!has_nonfinite_val_loss(trainer.state),
+                      "val_loss is NaN or infinite, so this fit has failed. Look for huge numbers in the validation "
+                      "data, or lower the learning rate.");
     };
     try {
       detail::run_stages(call, *model, *data);
