@@ -121,7 +121,9 @@ FileDataModule::FileDataModule(Options options) : parts_(std::make_unique<Parts>
   detail::require_at_least("FileDataModule", "trim_multiple", options.trim_multiple, 1);
   detail::check_shares(options);
   depends_on("data.train", options.train);
-  if (!options.val.share()) depends_on("data.val", options.val);
+  // A share counts as a file of that name.
+  const std::optional<double> share = options.val.share();
+  depends_on("data.val", share ? detail::text("{}", *share) : options.val.string());
   if (!options.target.empty()) depends_on_setting("the target", detail::join(plain_names(options.target)));
   // Another order is for `load_state_dict` to judge.
   std::vector<std::string> inputs = plain_names(options.inputs);

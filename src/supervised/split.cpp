@@ -117,8 +117,7 @@ std::map<Stage, Indices> Splitter::divide(const FileDataModuleOptions& options, 
 
   const bool is_same_data = split_ && split_->checksum == wanted.checksum;
   if (is_warm_start_ && wanted.holds_out() && !is_same_data)
-    inform(
-        "the shares are drawn afresh. Any of their samples that trained the weights of weights_path score too well.");
+    inform("the shares are drawn afresh. Any of their samples that these weights were trained on score too well.");
   const bool repeats =
       wanted.holds_out() ? split_ && (is_same_data || !is_warm_start_) : goes_on && (is_same_data || !trains);
   if (repeats) check_repeats(*split_, wanted, options);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <ranges>
 #include <span>
 #include <unordered_map>
@@ -23,6 +24,8 @@ namespace {
 using ColumnKind = ColumnCode::Kind;
 /// How many rows have each value.
 using Tally = std::unordered_map<std::string, std::int64_t>;
+/// The same for cells as they are written.
+using Spellings = std::unordered_map<std::string_view, std::int64_t>;
 
 constexpr std::string_view no_break_space = "\u00A0";
 constexpr double gap = std::numeric_limits<double>::quiet_NaN();
@@ -45,9 +48,9 @@ std::string value_in(std::string_view cell) {
   return value.size() > 2 ? lowercase(value) : value;
 }
 
-Tally tally_of(const std::vector<std::string>& cells, const std::vector<std::int64_t>& rows) {
-  Tally tally(rows.size());
-  for (const std::int64_t row : rows) ++tally[value_in(cells[row])];
+Tally tally_of(const Spellings& spellings) {
+  Tally tally(spellings.size());
+  for (const auto& [cell, count] : spellings) tally[value_in(cell)] += count;
   tally.erase("");
   return tally;
 }
@@ -77,17 +80,23 @@ ColumnKind kind_of(const Tally& tally) {
   return are_levels || are_codes ? ColumnKind::Text : ColumnKind::Number;
 }
 
-std::vector<std::string> categories_among(const Tally& tally) {
+std::vector<std::string> categories_among(const Tally& tally, const Spellings& spellings) {
   std::vector<std::pair<std::int64_t, std::string_view>> commonest;
   for (const auto& [value, count] : tally) {
     if (std::ssize(tally) <= few_values || count >= rows_of_common_value) commonest.emplace_back(-count, value);
   }
   std::ranges::sort(commonest);
   commonest.resize(std::min(commonest.size(), most_categories));
+  if (commonest.empty()) return {};
+  std::map<std::string_view, std::pair<std::int64_t, std::string_view>> usual_spellings;
+  for (const auto& [rank, value] : commonest) usual_spellings[value] = {};
+  for (const auto& [cell, count] : spellings) {
+    if (const auto usual = usual_spellings.find(value_in(cell)); usual != usual_spellings.end())
+      usual->second = std::min(usual->second, std::pair(-count, cell));
+  }
   std::vector<std::string> categories;
-  categories.reserve(commonest.size());
-  for (const auto& [rank, value] : commonest) categories.emplace_back(value);
-  std::ranges::sort(categories);
+  categories.reserve(usual_spellings.size());
+  for (const auto& [value, usual] : usual_spellings) categories.emplace_back(usual.second);
   return categories;
 }
 
@@ -121,9 +130,12 @@ void add_codes(const Table& table, std::span<const std::string> columns, const s
     add_codes(table, columns.first(columns.size() / 2), categorical, rows, codes);
     add_codes(table, columns.subspan(columns.size() / 2), categorical, rows, codes);
   } else {
-    const Tally tally = tally_of(table.strings(columns.front()), rows);
+    const std::vector<std::string> cells = table.strings(columns.front());
+    Spellings spellings(rows.size());
+    for (const std::int64_t row : rows) ++spellings[cells[row]];
+    const Tally tally = tally_of(spellings);
     const ColumnKind kind = has_listed ? ColumnKind::Text : kind_of(tally);
-    codes.push_back({kind, kind == ColumnKind::Text ? categories_among(tally) : std::vector<std::string>()});
+    codes.push_back({kind, kind == ColumnKind::Text ? categories_among(tally, spellings) : std::vector<std::string>()});
     if (!has_listed) warn_of_local_dates(columns.front(), tally);
     warn_of_lookalikes(columns.front(), "categories", codes.back().categories);
   }
@@ -168,6 +180,9 @@ at::Tensor read_dates(const Table& table, const std::string& column) {
 at::Tensor read_categories(const Table& table, const std::string& column, const std::vector<std::string>& categories,
                            bool tells_of_unknown) {
   const std::vector<std::string> cells = table.strings(column);
+  std::unordered_map<std::string, double> by_value;
+  for (std::size_t place = 0; place < categories.size(); ++place)
+    by_value.emplace(value_in(categories[place]), static_cast<double>(place));
   std::unordered_map<std::string_view, double> known;
   std::vector<double> places;
   places.reserve(cells.size());
@@ -175,9 +190,8 @@ at::Tensor read_categories(const Table& table, const std::string& column, const 
   for (const std::string& cell : cells) {
     const auto [place, is_new] = known.try_emplace(cell, gap);
     if (const std::string value = is_new ? value_in(cell) : ""; !value.empty()) {
-      const auto found = std::ranges::lower_bound(categories, value);
-      if (found != categories.end() && *found == value) {
-        place->second = static_cast<double>(found - categories.begin());
+      if (const auto found = by_value.find(value); found != by_value.end()) {
+        place->second = found->second;
       } else if (!first_unknown) {
         first_unknown = std::ssize(places);
       }

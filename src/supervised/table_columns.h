@@ -15,7 +15,7 @@ struct ColumnCode {
   enum class Kind { Number, Date, Text };
 
   Kind kind = Kind::Text;
-  /// Sorted. A column of text that has none is left out, and so a table may lack it.
+  /// Each in its commonest spelling. A column of text that has none is left out, and so a table may lack it.
   std::vector<std::string> categories{};
 
   bool is_left_out() const { return kind == Kind::Text && categories.empty(); }

@@ -72,7 +72,7 @@ class Guide(InScratchFolder):
             if kind == "Date":
                 return (pd.to_datetime(cells) - pd.Timestamp(0)).dt.days
             if kind == "Text":
-                return cells.str.lower().map({name.lower(): place for place, name in enumerate(categories)})
+                return cells.map({name: place for place, name in enumerate(categories)})
             return cells
 
         model, data = self.shipped()
