@@ -43,15 +43,15 @@ struct Casualty {
 };
 
 /// Throws unless `chosen`, which may be null, is later than they are or of the same run.
-void check_may_pass_over(const std::vector<Casualty>& casualties, const Checkpoint* chosen, bool warns) {
+void check_may_pass_over(const std::vector<Casualty>& casualties, const Checkpoint* chosen, bool warns,
+                         bool to_resume) {
   for (const auto& [cause, folder, saved_at, run_id] : casualties) {
     const bool is_later = chosen == nullptr || saved_at > chosen->saved_at();
     const bool is_of_its_run =
         chosen != nullptr && (run_id ? run_id == chosen->run_id() : is_within(chosen->path(), folder));
-    require(!is_later || is_of_its_run,
-            "Trainer: the latest run has no usable checkpoint. {} Name another file, or leave ckpt_path out to start "
-            "afresh.",
-            cause);
+    require(!is_later || is_of_its_run, "{} has no usable checkpoint. {} Name another file, or {}.",
+            to_resume ? "Trainer: the latest run" : "the run", cause,
+            to_resume ? "leave ckpt_path out to start afresh" : "another run");
     if (warns && (is_later || !run_id)) warn("passing over a checkpoint. {}", cause);
   }
 }
@@ -104,7 +104,7 @@ class Sifting {
   /// Throws or speaks of what was passed over for `chosen`, which may be null.
   void account_for(const Checkpoint* chosen) const {
     const bool speaks = query_.contents == Contents::All;
-    check_may_pass_over(casualties_, chosen, speaks);
+    check_may_pass_over(casualties_, chosen, speaks, query_.to_resume);
     if (!speaks || chosen != nullptr || !other_task_) return;
     inform(
         "this is task {} of a job array, which passes over the checkpoints of task {} and any other. If the tasks "

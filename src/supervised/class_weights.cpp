@@ -69,6 +69,17 @@ ClassWeights::ClassWeights(Value given, ClassNames names) : given_(std::move(giv
   }
 }
 
+std::string ClassWeights::description() const {
+  std::vector<std::string> weights;
+  if (const auto* list = given_.get_if<Value::List>()) {
+    for (const Value& weight : *list) weights.push_back(text("{}", read_weight(weight)));
+  } else if (const auto* dict = given_.get_if<Value::Dict>()) {
+    for (const auto& [name, weight] : *dict) weights.push_back(text("{:?}: {}", name, read_weight(weight)));
+    std::ranges::sort(weights);
+  }
+  return is_balanced() ? "balanced" : join(weights);
+}
+
 void ClassWeights::count(const TrainingSample& sample, const Group& group, OutputKind kind, std::int64_t ignore_index) {
   require(sample.is_whole,
           "SupervisedModule: balanced class_weights need all of the training data beforehand, which a stream or a "

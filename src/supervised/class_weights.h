@@ -22,6 +22,8 @@ class ClassWeights {
 
   bool is_set() const { return !given_.is_null(); }
   bool is_balanced() const { return given_ == "balanced"; }
+  /// The same for all ways to write the same list or dict.
+  std::string description() const;
 
   /// Collective. Goes over the training data, for balanced weights.
   void count(const TrainingSample& sample, const Group& group, OutputKind kind, std::int64_t ignore_index);

@@ -149,6 +149,10 @@ void export_file(const Trained& trained, const fs::path& target) {
           "its model is TorchScript, and stays that, so the target's name must end in .pt. For a .pt2 file, train a "
           "model that torch.export.save wrote.");
   is_script ? export_script(trained, target) : export_pt2(trained, target);
+  if (const NamedLoss* loss = Network::of(*trained.module).loss(); loss != nullptr && loss->takes_logarithms) {
+    inform("the file returns logarithms, which {} takes. In PyTorch, C and C++, take exp() of them, as predict does.",
+           split(loss->names, ' ').front());
+  }
 }
 
 void export_folder(const Trained& trained, const fs::path& original, const fs::path& target) {

@@ -47,11 +47,9 @@ std::shared_ptr<SupervisedModule> module_for(const Checkpoint& checkpoint) {
     if (model == experiment.end() || !model->content || model->content == LoadedModelAccess::structure(module->model()))
       return module;
   }
-  fail(
-      "it has the weights for the model {:?}, and {}. Put the file that was trained beside the checkpoint, or write "
-      "one that stands alone with `fulgur export`.",
-      saved.path.string(),
-      places.empty() ? "that file is not there" : text("{:?} has other ops or shapes", places.front().string()));
+  fail("it has the weights for the model {:?}, and {}. Put the file that was trained back, or beside the checkpoint.",
+       saved.path.string(),
+       places.empty() ? "that file is not there" : text("{:?} has other ops or shapes", places.front().string()));
 }
 
 }  // namespace

@@ -143,6 +143,36 @@ class Files(Exporting):
         self.assertEqual((names["scores"].shape, names["data"]["classes"]), ((1, 3), ["a", "b", "c"]))
         self.assertTrue((self.folder / "model.onnx").exists())
 
+    def test_categories_keep_their_spelling_and_counts_are_logarithms(self):
+        towns = ["Ulm", "bern", "ULM", "Ulm", "Århus", "a", "A", "bern"]
+        rows = [f"{town},{i % 4}" for i, town in enumerate(towns)]
+        (self.folder / "towns.csv").write_text("\n".join(["town,n", *rows]), encoding="utf-8")
+        self.fit("--model.mlp [8] --data.train towns.csv --data.target n --model.loss poisson_nll")
+        self.assertIn("returns logarithms", self.fulgur(f"export {RUN} model.pt2"))
+        self.fulgur("predict --model.path model.pt2 --data.predict towns.csv --output counts.csv")
+        extra = {"fulgur.json": ""}
+        program = torch.export.load(self.folder / "model.pt2", extra_files=extra)
+        [code] = json.loads(extra["fulgur.json"])["data"]["codes"]
+        self.assertEqual(code["categories"], ["A", "a", "bern", "Ulm", "Århus"])
+        places = torch.tensor([[3.0], [2], [3], [3], [4], [1], [0], [2]])
+        with (self.folder / "counts.csv").open(encoding="utf-8") as file:
+            counts = torch.tensor([[float(row["n"])] for row in csv.DictReader(file)])
+        assert_close(program.module()(places).exp(), counts)
+
+    def test_advice_suits_the_command(self):
+        x, y = torch.randn(12, 5), torch.randint(3, (12,))
+        self.train(models.mlp(), x, y)
+        self.exported()
+        np.savez(self.folder / "data.npz", x=x * torch.nan, y=y)
+        said = self.fulgur(f"{FIT} --model.path model.pt2 --data.train data.npz --data.val 0.25", status=1)
+        self.assertIn("drawn afresh", said)
+        self.assertNotIn("weights_path", said)
+        self.fulgur(f"{FIT} {ARRAYS} --model.loss ce", status=1)
+        ruined = max(self.folder.glob("fulgur_logs/version_*"))
+        self.assertRegex(self.fulgur(f"export {ruined} other.pt2", status=1), r"has NaN .* or another run\.")
+        (self.folder / "net.pt2").unlink()
+        self.assertRegex(self.fulgur(f"export {RUN} other.pt2", status=1), r"not there.* beside the checkpoint\.")
+
     def test_the_file_runs_on_a_device_without_doubles(self):
         np.savez(self.folder / "data.npz", x=torch.randn(12, 5), y=torch.randn(12))
         self.fit("--model.mlp [8] --data.train data.npz --data.target y")

@@ -79,6 +79,28 @@ class Runs(WithModel):
         for option, role in {"data.target z": "target", "model.loss l1": "loss", "data.inputs [w]": "inputs"}.items():
             self.assertIn(f"{role} has changed", self.fulgur(f"{line} --trainer.max_epochs 2 --{option}", status=1))
 
+    def test_last_refuses_other_class_weights_or_label_smoothing(self):
+        line = f"fit {TABLE} --ckpt_path last --trainer.max_epochs"
+        self.fulgur(f"{line} 1")
+        for option in ["class_weights balanced", "label_smoothing 0.1"]:
+            self.assertIn("the loss has changed", self.fulgur(f"{line} 2 --model.{option}", status=1))
+        branch = f'{line} 2 --ckpt_path {FIRST} --model.class_weights {{"ant":2,"bee":3}}'
+        self.assertIn("differs in the loss", self.fulgur(branch))
+        self.assertIn("version_1", self.fulgur(f'{line} 3 --model.class_weights {{"bee":3.0,"ant":2}}'))
+        self.assertIn("the loss has changed", self.fulgur(f"{line} 4 --model.class_weights null", status=1))
+
+    def test_a_share_and_a_file_are_never_ranked_together(self):
+        line = f"fit {TABLE} --seed_everything 0 --ckpt_path last"
+        self.assertIn("by early stopping", self.fulgur(f"{line} --data.val 0.25 --optimizer.lr 0"))
+        before = {file: file.read_bytes() for file in self.run_folder().rglob("*.*")}
+        self.assertIn("starts afresh", self.fulgur(f"{line} --data.val train.csv --trainer.max_epochs 1"))
+        said = self.fulgur(f"{line} --data.val train.csv --ckpt_path {FIRST} --optimizer.lr 0")
+        self.assertIn("differs in --data.val", said)
+        self.assertEqual(self.newest()["global_step"], 2 * self.newest(0)["global_step"])
+        self.assertEqual({file: file.read_bytes() for file in self.run_folder(0).rglob("*.*")}, before)
+        self.assertRegex(self.fulgur(f"{line} --data.val 0.250 --trainer.max_epochs 60"), rf"resuming from \S+{FIRST}")
+        self.assertIn("the last train_loss", self.fulgur(f"{line} --ckpt_path {FIRST} --trainer.max_epochs 61"))
+
     def test_a_rate_alone_is_that_of_the_runs_optimizer(self):
         self.fulgur(f"fit {TABLE} --optimizer SGD --optimizer.momentum 0.5 --trainer.max_epochs 1")
         self.fulgur(f"fit {TABLE} --ckpt_path {FIRST} --optimizer.lr 0.25 --trainer.max_epochs 2")
@@ -86,11 +108,19 @@ class Runs(WithModel):
         self.assertEqual((group["lr"], group["momentum"]), (0.25, 0.5))
 
     def test_a_run_that_ends_with_nan_fails_and_has_no_best(self):
+        np.savez(self.folder / "clean.npz", x=self.x, y=torch.arange(24) % 3)
         self.x[5, 0] = torch.nan
         np.savez(self.folder / "data.npz", x=self.x, y=torch.arange(24) % 3)
-        line = f"fit {ARRAYS} --model.loss ce --data.train data.npz --data.val data.npz --trainer.max_epochs 2"
+        line = f"fit {ARRAYS} --model.loss ce --data.train data.npz --data.val clean.npz --trainer.max_epochs 2"
         self.assertIn("this fit has failed", self.fulgur(line, status=1))
         self.assertEqual(list(self.run_folder().glob("checkpoints/best*")), [])
+
+    def test_a_run_that_stops_at_an_infinite_val_loss_fails(self):
+        np.savez(self.folder / "data.npz", x=self.x, y=self.x[:, 0])
+        np.savez(self.folder / "huge.npz", x=self.x * 1e30, y=self.x[:, 0])
+        said = self.fulgur("fit --model.mlp [4] --data.target y --data.train data.npz --data.val huge.npz", status=1)
+        self.assertIn("val_loss is NaN or infinite", said)
+        self.assertNotIn("max_epochs", said)
 
     def test_a_variables_value_is_in_no_file(self):
         shutil.copy(self.folder / "net.pt2", self.folder / "hush.pt2")
@@ -176,6 +206,20 @@ class NothingIsInvented(WithModel):
         self.save(nn.Linear(2, 1))
         np.savez(self.folder / "data.npz", x=self.x, y=self.x[:, 0].log())
         self.assertIn("is NaN", self.fulgur(f"validate {ARRAYS} --model.loss mse --data.val data.npz", status=1))
+
+    def test_an_input_of_nan_is_an_error_in_evaluation_unless_the_model_takes_it(self):
+        class Filling(nn.Linear):
+            def forward(self, x):
+                return super().forward(x.nan_to_num())
+
+        self.save(Filling(2, 1))
+        np.savez(self.folder / "clean.npz", x=self.x, y=self.x[:, 1])
+        self.x[21, 0] = torch.nan
+        np.savez(self.folder / "data.npz", x=self.x, y=self.x[:, 1])
+        line = "fit --model.mlp [4] --data.target y --data.train clean.npz --data.val data.npz --data.batch_size 4"
+        self.assertIn('"x" has NaN or infinity in batch 5 of the validation data', self.fulgur(line, status=1))
+        self.fulgur(f"validate {ARRAYS} --model.loss mse --data.val data.npz")
+        self.assertTrue(np.isfinite(self.logged("val_loss")))
 
     def test_the_first_label_of_a_model_that_shifts_them_does_not_count(self):
         class Shifting(nn.Module):
