@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "supervised/network.h"
+
 namespace fulgur::tool {
 namespace {
 
@@ -12,6 +14,12 @@ constexpr std::int64_t fewest_checks = 3;
 constexpr std::int64_t most_checks = 50;
 /// Where the classes can be told apart without a mistake, the loss falls for ever, by less and less.
 constexpr double share_that_counts = 1e-3;
+
+/// Such a loss ends at the data's noise, which may lie far below where it began.
+bool compares_amounts(Context& context) {
+  const detail::NamedLoss* loss = detail::Network::of(dynamic_cast<SupervisedModule&>(context.module())).loss();
+  return loss != nullptr && loss->kind == detail::OutputKind::Values;
+}
 
 }  // namespace
 
@@ -50,7 +58,7 @@ void DefaultStopping::on_validation_end(Context& context, const Event& event) {
     if (batches_ == 0) return;
     const double first = std::abs(context.shared_metric("val_loss").value_or(0));
     set_up(std::clamp(patience_in_batches / batches_, fewest_checks, most_checks),
-           std::isfinite(first) ? share_that_counts * first : 0);
+           std::isfinite(first) && !compares_amounts(context) ? share_that_counts * first : 0);
   }
   EarlyStopping::on_validation_end(context, event);
 }

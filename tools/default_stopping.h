@@ -12,7 +12,7 @@ namespace fulgur::tool {
 bool has_limit(const Value& config, const TrainerOptions& options);
 
 /// Stops when `val_loss` no longer falls. It sets itself up at the first validation: the patience is about the same
-/// number of batches for small and large data, and what counts as falling is in proportion to the first loss.
+/// number of batches for small and large data, and for classes a fall must be a share of the first loss.
 ///
 /// One that isn't active only takes back its earlier request, so that a run which it has stopped goes on to a limit.
 class DefaultStopping final : public EarlyStopping {

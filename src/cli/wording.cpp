@@ -33,6 +33,8 @@ constexpr auto cpp_phrases = std::to_array<Phrase>({
     {", or read it with load_strings", ""},
     {" Read it with load_arrays.", ""},
     {"read the column as labels or strings", "empty the cell"},
+    {"set the option missing", "set data.table.missing"},
+    {"Correct it, or add it to them", "Correct it, or start a new fit whose data has that class"},
     {", or in a solver pass it after the inputs", ""},
     {R"(Pass {.monitor = "val_loss"} after it in configure_optimizers)", "Add --lr_scheduler.monitor val_loss"},
     {"configure_optimizers now returns", "the config now has"},

@@ -334,7 +334,10 @@ void Updater::gradients_ready(optim::Optimizer& optimizer) {
 }
 
 DeviceScalars Updater::with_skipped_steps(DeviceScalars row) const {
-  if (options_.skip_nonfinite_steps) row[skipped_steps_key] = parts_.trainer.latest.callbacks[skipped_steps_key];
+  if (!options_.skip_nonfinite_steps) return row;
+  // A solver has the option by default, and so gets the column only once there is something to count.
+  const DeviceScalar& count = parts_.trainer.latest.callbacks[skipped_steps_key];
+  if (!parts_.trainer.serves_solver || count.read() > 0) row[skipped_steps_key] = count;
   return row;
 }
 

@@ -38,6 +38,7 @@ Value Notation<NameList>::write(const NameList& names) {
 }
 
 PathOrShare Notation<PathOrShare>::read(const Value& value, const std::string& where) {
+  if (value.is_null()) return {};
   if (const auto* share = value.get_if<double>()) return *share;
   return Notation<std::filesystem::path>::read(value, where);
 }

@@ -49,6 +49,10 @@ class Endings(Case):
         self.assertIn("after 53 epochs and 106 steps, at the limit of --trainer.max_epochs", said)
         self.assertNotIn("warning", said)
 
+    def test_any_fall_counts_in_a_loss_for_amounts(self):
+        said = self.fulgur(f"{FIT} --data.target u --optimizer.lr 0").stderr
+        self.assertRegex(said, r"hasn't improved on [\d.]+ in 50 checks")
+
     def test_each_reason_is_given_once(self):
         for flags, reason in {
             "--trainer.max_steps 3 --trainer.devices 2": "at the limit of --trainer.max_steps",

@@ -64,11 +64,11 @@ class WithoutPlugins(InScratchFolder):
         images = [f"--model.path={run}/net.pt2", "--model.loss=cross_entropy", f"--data.train={run}/images"]
         table = ["--model.mlp=[4]", "--model.loss=mse", f"--data.train={ROOT}/tests/unit/formats/files/part.parquet"]
         for command, status, plugin, library in [
-            ([*FIT, "--trainer.logger", json.dumps(MLFLOW)], 2, "curl", "libcurl"),
+            ([*FIT, "--trainer.logger", json.dumps(MLFLOW), "--trainer.kernels=libtorch"], 2, "curl", "libcurl"),
             ([BIN / "fulgur", "inspect", "s3://runs/last.ckpt"], 1, "curl", "libcurl"),
             ([BIN / "fulgur", "fit", *images, "--trainer.kernels=libtorch"], 1, "images", "libjpeg-turbo"),
             ([BIN / "fulgur", "fit", *table, "--trainer.kernels=libtorch"], 1, "parquet", "Apache Arrow's libparquet"),
-            (FIT, 1, "onednn", "oneDNN"),
+            (FIT, 2, "onednn", "oneDNN"),
         ]:
             with self.subTest(command[1:]):
                 file = re.escape(f"{self.copy.parent}/libfulgur_{plugin}.so")

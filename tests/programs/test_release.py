@@ -46,10 +46,9 @@ class Resumes(InScratchFolder):
         shutil.move(self.folder / "version_0", self.run_folder)
         self.assertLess(len(rows_of(self.run_folder / "metrics.csv")), len(rows_of(self.folder / "straight.csv")))
 
-    def check_metrics(self, tolerance=1e-4, new_counter=None):
+    def check_metrics(self, tolerance=1e-4):
         """The runs were recorded on one CPU, and another may round otherwise."""
         resumed, straight = rows_of(self.run_folder / "metrics.csv"), rows_of(self.folder / "straight.csv")
-        self.assertEqual({row.pop(new_counter, 0) for row in resumed}, {0})
         self.assertEqual([sorted(row) for row in resumed], [sorted(row) for row in straight])
         for row, wanted in zip(resumed, straight, strict=True):
             for key, value in wanted.items():
@@ -117,7 +116,7 @@ class Format2(Resumes):
             inputs, targets = Array(x, 4, 9), Array([value / 2 for value in x[4::9]], 4)
             check(library.fulgur_train(trainer, ctypes.byref(inputs), 1, ctypes.byref(targets), 1))
         check(library.fulgur_destroy(trainer))
-        self.check_metrics(new_counter="skipped_steps")
+        self.check_metrics()
 
 
 if __name__ == "__main__":
