@@ -160,8 +160,10 @@ void SolverTrainer::restore(const FitState& saved) {
 }
 
 void SolverTrainer::renew_inference() {
-  inference_.emplace(*model_, Inference::Options{.kernels = impl_.options.kernels,
-                                                 .mixed = training_->parts().settings.precision.mixed_type()});
+  // The model of a training that has failed is back on the CPU, whose tuned kernels it has never used.
+  const Kernels kernels = device().is_cpu() ? impl_.options.kernels : Kernels::Libtorch;
+  inference_.emplace(
+      *model_, Inference::Options{.kernels = kernels, .mixed = training_->parts().settings.precision.mixed_type()});
 }
 
 // Predicting

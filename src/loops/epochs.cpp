@@ -11,7 +11,11 @@ void check_needs_no_epochs(const TrainerState& trainer, bool steps_schedulers) {
         "limit_train_batches.",
         what, remedy);
   };
-  if (trainer.options.max_epochs > 1) refuse("max_epochs counts epochs", "Use max_steps");
+  if (trainer.options.max_epochs > 1) {
+    // In C++, the same options may serve a `fit`, and the caller's loop has its own end.
+    if (trainer.serves_solver) refuse("max_epochs counts epochs", "Use max_steps");
+    warn("max_epochs can't end a training that is handed its batches, since that has no epochs. Use max_steps.");
+  }
   if (trainer.options.min_epochs > 0) refuse("min_epochs counts epochs", "Use min_steps");
   for (const Schedule& schedule : trainer.optimization.schedules()) {
     const optim::Scheduler& scheduler = *schedule.scheduler;

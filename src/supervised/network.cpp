@@ -326,7 +326,7 @@ bool Network::has_shapes() const {
 
 void Network::take_shapes(const State& weights, Context& context) {
   if (mlp_) Features(context).check(Feature::Mlp);
-  take_shapes(weights, context.device());
+  take_shapes(weights, weight_.defined() ? weight_.device() : context.device());
 }
 
 void Network::take_shapes(const State& weights, at::Device device) {

@@ -192,9 +192,8 @@ void TrainingImpl::take_turn(const std::function<void()>& code) {
   call_->flags.resume();
   const AtExit pause([&] {
     // Solvers may train on any thread, and so leave nothing behind that other threads would see.
-    if (call_)
-      trainer_.state.serves_solver&& changes_process_flags(trainer_.options) ? call_->flags.step_aside()
-                                                                             : call_->flags.pause();
+    const bool would_be_seen = trainer_.state.serves_solver && changes_process_flags(trainer_.options);
+    if (call_) would_be_seen ? call_->flags.step_aside() : call_->flags.pause();
   });
   // Between two calls the caller may have made another device or stream current.
   std::optional<StreamScope> on_own_stream;

@@ -143,7 +143,9 @@ TEST_F(Incidents, PredictionsThatAreNotTensorsNeedAWriterOfTheirOwn) {
 TEST_F(Incidents, EarlierPredictionsStayUntilTheNewOnesAreWholeAndWritersNeverMix) {
   const auto predict = [&](std::int64_t rows, const std::function<void()>& halfway) {
     Probe model;
-    Trainer trainer(quiet());
+    TrainerOptions options = quiet();
+    options.accelerator = "cpu";  // Two threads can't share a GPU's random numbers.
+    Trainer trainer(options);
     trainer.add<PredictionWriter>({.dirpath = root / "out"});
     trainer.add<LambdaCallback>({.on_predict_batch_end = [&](Context&, const Event&) { halfway(); }});
     trainer.predict(model, DataLoader(numbers(rows) + rows, {}));

@@ -332,8 +332,9 @@ TEST_F(Resume, ASignalStopsTheRunAndTheProgramsOwnHandlerComesBack) {
                   ::testing::Property(&Interrupted::ckpt_path, root / "checkpoints/interrupted.ckpt")));
   EXPECT_EQ(trainer.global_step(), 1);
   EXPECT_THAT(logger->endings, ElementsAre(Status::Interrupted));
+  EXPECT_EQ(own_calls, 1);
   Trainer(in_root({.handle_signals = false, .max_epochs = 1})).fit(model, numbers_loader(3));
-  EXPECT_EQ(own_calls, 3);
+  EXPECT_EQ(own_calls, 1 + 3);
   std::signal(SIGTERM, earlier);
 }
 

@@ -4,7 +4,7 @@
 namespace fulgur::test {
 namespace {
 
-class Outputs : public testing::Test {
+class ModelsOutputs : public testing::Test {
  protected:
   /// The values of one step and a validation, with a model in which `m` is 2 and has a gradient.
   Scalars logged(const std::string& outputs, SupervisedModuleOptions options = {}) const {
@@ -22,26 +22,26 @@ class Outputs : public testing::Test {
 
 using testing::IsSupersetOf;
 
-TEST_F(Outputs, OfADictOfLossesAreAddedAndEachLogged) {
+TEST_F(ModelsOutputs, OfADictOfLossesAreAddedAndEachLogged) {
   EXPECT_THAT(logged("{'loss_a': m, 'loss_b': m * 3, 'mean': m.detach()}"),
               IsSupersetOf({Pair("train_loss", 8), Pair("train_loss_a", 2), Pair("train_loss_b", 6)}));
   EXPECT_THAT(logged("{'classification': m, 'bbox_regression': m * 3}"), testing::Contains(Pair("train_loss", 8)));
   EXPECT_THAT(logged("{'a_loss': m, 'total_loss': m * 3}"), testing::Contains(Pair("train_loss", 6)));
 }
 
-TEST_F(Outputs, BesideTheLossAreLoggedAndNotTakenForScores) {
+TEST_F(ModelsOutputs, BesideTheLossAreLoggedAndNotTakenForScores) {
   const Scalars values = logged("{'loss': m, 'kl': m * 3, 'scores': x}", {.metrics = {"mae"}});
   EXPECT_THAT(values, IsSupersetOf({Pair("train_loss", 2), Pair("train_kl", 6), Pair("val_mae", 1)}));
   EXPECT_DOUBLE_EQ(static_cast<float>(values.at("val_loss") * 3), values.at("val_kl"));
 }
 
-TEST_F(Outputs, ThatLeaveTheLossUnclearAreRefused) {
+TEST_F(ModelsOutputs, ThatLeaveTheLossUnclearAreRefused) {
   EXPECT_ERROR("could be its loss", logged("m, m * 3"));
   EXPECT_ERROR(R"("kl" has a gradient)", logged("{'recon_loss': m, 'kl': m * 3}"));
   EXPECT_ERROR(R"("accuracy" has no gradient)", logged("{'nll': m, 'accuracy': m.detach()}"));
 }
 
-TEST_F(Outputs, OfAShortRunAreLoggedInEachEpoch) {
+TEST_F(ModelsOutputs, OfAShortRunAreLoggedInEachEpoch) {
   SupervisedModule model({.mlp = {{2}}});
   Trainer trainer(quiet({.log_every_n_steps = 5, .max_epochs = 5}));
   const auto logger = std::make_shared<MemoryLogger>();
@@ -50,7 +50,7 @@ TEST_F(Outputs, OfAShortRunAreLoggedInEachEpoch) {
   EXPECT_THAT(logger->series["train_loss"], ElementsAre(Key(1), Key(3), Key(4), Key(9)));
 }
 
-TEST_F(Outputs, OfABatchWithoutSamplesCountForNothing) {
+TEST_F(ModelsOutputs, OfABatchWithoutSamplesCountForNothing) {
   const SupervisedBatch full{.inputs = {numbers(3) + 1}, .target = numbers(3)};
   const SupervisedBatch empty{.inputs = {numbers(0)}, .target = numbers(0)};
   const auto path = scripted(scratch / "model.pt", "def forward(self, x):\n  return x * self.w");
