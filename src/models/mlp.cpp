@@ -97,7 +97,7 @@ std::optional<Mlp::Sizes> Mlp::sizes_in(const State& weights) const {
   const at::Tensor described = matrix(shapes_key);
   if (!first.defined() || !described.defined()) return std::nullopt;
   Sizes sizes{.inputs = first.size(1)};
-  for (const at::Tensor& row : described.to(at::kLong).contiguous().unbind()) {
+  for (const at::Tensor& row : described.cpu().to(at::kLong).contiguous().unbind()) {
     const std::span numbers(row.const_data_ptr<std::int64_t>(), row.numel());
     sizes.has_classes = sizes.has_classes || numbers.front() == Classes;
     auto& shapes = numbers.front() == Array ? sizes.arrays : sizes.outputs;
