@@ -111,7 +111,7 @@ int wait_for(int process) {
 
 /// A process of its own takes a crash or a lack of memory with it, and starts its own ranks.
 Outcome carry_out(const PlannedRun& run, const std::string& title) {
-  const Outcome earlier = find_outcome(run);
+  Outcome earlier = find_outcome(run);
   detail::inform("{}{}", title, earlier.record.is_finished ? " has finished before." : "");
   if (earlier.record.is_finished) return earlier;
   std::vector<std::string> words = run.arguments;
@@ -187,7 +187,7 @@ class Ranking {
   }
 
   static std::string folder_and_fate(const Outcome& outcome) {
-    const std::string folder = outcome.folder.empty() ? "" : short_name(outcome.folder) + ' ';
+    std::string folder = outcome.folder.empty() ? "" : short_name(outcome.folder) + ' ';
     if (has_result(outcome)) return folder;
     if (!outcome.failure.empty()) return folder + outcome.failure;
     return folder + (outcome.record.has_turned_nan ? "failed: it turned NaN" : "failed: it had no finite value");

@@ -125,8 +125,8 @@ class Planner {
   }
 
   std::string key_of(const Value& config) {
-    std::uint64_t key = 0;
-    for (const unsigned char letter : detail::to_yaml(config)) key = detail::derive_seed(key, letter);
+    std::uint64_t checksum = 0;
+    for (const unsigned char letter : detail::to_yaml(config)) checksum = detail::derive_seed(checksum, letter);
     Value::Dict may_be_files{{"", *config.find("weights_path")}};
     for (const char* owner : {"model", "data"})
       std::ranges::copy(*config.find(owner)->get_if<Value::Dict>(), std::back_inserter(may_be_files));
@@ -134,9 +134,9 @@ class Planner {
       const auto* name = value.get_if<std::string>();
       if (name == nullptr || name->empty()) continue;
       if (!contents_.contains(*name)) contents_[*name] = detail::content_of(*name).value_or(0);
-      key = detail::derive_seed(key, contents_.at(*name));
+      checksum = detail::derive_seed(checksum, contents_.at(*name));
     }
-    return text("{:016x}", key);
+    return text("{:016x}", checksum);
   }
 
   std::filesystem::path versions_of(const Value& config) const {

@@ -1,5 +1,6 @@
 #include "c/batch_screen.h"
 
+#include <cmath>
 #include <limits>
 
 #include <ATen/ATen.h>
@@ -23,10 +24,13 @@ bool BatchScreen::admits(const SupervisedBatch& batch, bool has_doubles,
     const auto [least, most] = at::aminmax(array);
     const auto low = least.item<double>();
     const auto high = most.item<double>();
-    if (!(low >= -largest && high <= largest)) return false;
+    if (std::isnan(high) || low < -largest || high > largest) return false;
     // Integers may be classes or indices, and reals probabilities.
-    const bool is_real = array.is_floating_point();
-    kind.insert(kind.end(), {is_real ? (low < 0 ? -1 : 0) : low, is_real ? (high > 1 ? 2 : 1) : high});
+    if (array.is_floating_point()) {
+      kind.insert(kind.end(), {low < 0 ? -1.0 : 0.0, high > 1 ? 2.0 : 1.0});
+    } else {
+      kind.insert(kind.end(), {low, high});
+    }
   }
   if (passed_.contains(kind)) return true;
   if (passed_.size() == most_remembered) passed_.clear();

@@ -41,11 +41,7 @@ at::DimVector without_ones(at::IntArrayRef sizes) {
 }  // namespace
 
 BorrowedArray::BorrowedArray(const fulgur_array& array, std::string_view role, std::int64_t number, at::Device device)
-    : role_(role),
-      number_(number),
-      data_(array.data),
-      type_(at::kFloat),
-      device_(array.on_device != 0 ? device : at::kCPU) {
+    : role_(role), number_(number), data_(array.data), device_(array.on_device != 0 ? device : at::kCPU) {
   check(array, device);
   type_ = element_types.at(array.type - 1);
   sizes_.assign(array.shape, array.shape + array.rank);

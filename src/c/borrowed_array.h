@@ -30,7 +30,7 @@ class BorrowedArray {
   std::string_view role_;
   std::int64_t number_;
   void* data_;
-  at::ScalarType type_;
+  at::ScalarType type_ = at::kFloat;
   at::Device device_;
   at::DimVector sizes_;
   at::DimVector strides_;

@@ -61,6 +61,7 @@ void clear(fulgur_trainer* handle) {
   *handle = 0;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the caller writes through the result
 double& place_of(double* value, std::string_view name) {
   require(value != nullptr, "{} is a null pointer. Pass the address of a double.", name);
   return *value;

@@ -356,7 +356,7 @@ void SolverTrainer::validate(ArrayList inputs, ArrayList targets) {
     SupervisedBatch batch;
     const Offer all = agree([&](Offer& own) {
       screen(batch = batch_of(arrays_of(inputs, targets, device()), inputs.count), Stage::Validate, own);
-      own.has_samples = samples_in(batch) > 0;
+      own.has_samples = samples_in(batch) > 0 && !Network::of(*model_).ignores_all_of(batch);
       require(own.is_finite, "the batch has NaN or infinity, and so would its loss. Leave such samples out.");
     });
     if (!all.has_samples) throw Refusal("no rank has a sample to validate on. Pass some, or leave this call out.");

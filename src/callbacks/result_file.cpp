@@ -126,7 +126,7 @@ std::string text_cell(const std::string& words) {
 template <class Number>
 void add_number_cells(const at::Tensor& values, char separator, std::vector<std::string>& lines) {
   const at::Tensor rows = values.to(c10::CppTypeToScalarType<Number>::value).contiguous();
-  const Number* next = rows.const_data_ptr<Number>();
+  const auto* next = rows.const_data_ptr<Number>();
   const std::int64_t width = rows.numel() / std::ssize(lines);
   for (std::string& line : lines) {
     for (std::int64_t i = 0; i < width; ++i) (line += text("{}", *next++)) += separator;
@@ -285,7 +285,8 @@ void write_result_file(const std::filesystem::path& path, Spool& batches, const 
   replace_file(path, [&](OutputFile& file) {
     std::string buffer;
     const Sink sink = [&](std::string_view bytes) {
-      if ((buffer += bytes).size() >= written_piece) file.write(std::exchange(buffer, {}));
+      buffer += bytes;
+      if (buffer.size() >= written_piece) file.write(std::exchange(buffer, {}));
     };
     if (is_result_table(format)) write_result_table(all, format == ".csv" ? ',' : '\t', sink);
     if (format == ".npy") write_result_npy(all, main_column(all.forms), sink);

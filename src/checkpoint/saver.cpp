@@ -27,6 +27,10 @@ State content_for(const SaveRequest& request, const State& checkpoint, const Sta
   return request.weights_only ? weights_only(whole) : whole;
 }
 
+void write_one(const State& content, const fs::path& path, Existing existing, const std::optional<DcpWriter>& writer) {
+  writer ? write_dcp(content, path, existing, *writer) : write_torch_file(content, path, existing);
+}
+
 }  // namespace
 
 void Saver::request(SaveRequest request) {
@@ -82,9 +86,8 @@ bool Saver::is_taken(const fs::path& path) {
 }
 
 bool Saver::save(const State& checkpoint, const State& frozen, const std::optional<DcpWriter>& writer, bool at_once) {
-  for (const auto& take : std::exchange(snapshot_takers_, {})) {
-    if (writes_) take(snapshot(checkpoint));
-  }
+  if (!writes_) snapshot_takers_.clear();
+  for (const auto& take : std::exchange(snapshot_takers_, {})) take(snapshot(checkpoint));
   if (requests_.empty()) return true;
   wait();  // First, so that there is never more than one copy of the state.
   std::vector<std::pair<fs::path, Existing>> paths;
@@ -106,11 +109,8 @@ bool Saver::save(const State& checkpoint, const State& frozen, const std::option
   State files = in_background ? snapshot(std::move(contents)) : std::move(contents);
   auto write = [paths, old, writer, files = std::move(files)]() mutable {
     const State released_when_done = std::move(files);
-    for (std::size_t i = 0; i < paths.size(); ++i) {
-      const auto& [path, existing] = paths[i];
-      const State& content = released_when_done.items()[i];
-      writer ? write_dcp(content, path, existing, *writer) : write_torch_file(content, path, existing);
-    }
+    for (std::size_t i = 0; i < paths.size(); ++i)
+      write_one(released_when_done.items()[i], paths[i].first, paths[i].second, writer);
     for (const fs::path& file : old) remove_files({file}, common_folder(file, paths.front().first));
   };
   if (agree_ && !writer && (at_once || !in_background_)) return attempt(std::ref(write));

@@ -112,11 +112,17 @@ void OwnRandomState::use(c10::function_ref<void()> code) {
   if (device_.is_cpu() || !capabilities_of(device_).generator) return code();
   const at::Tensor programs = state_of(device_);
   if (other_.defined()) set_state_of(device_, other_);
-  const AtExit give_back([&] {
+  const auto give_back = [&] {
     other_ = state_of(device_);
     set_state_of(device_, programs);
-  });
-  code();
+  };
+  try {
+    code();
+  } catch (...) {
+    give_back();
+    throw;
+  }
+  give_back();
 }
 
 void with_noise(at::Device device, c10::function_ref<std::uint64_t()> key, c10::function_ref<void()> code) {

@@ -109,6 +109,13 @@ void show_to_hooks(CallParts& parts, State& checkpoint, bool with_callbacks) {
   follow();
 }
 
+void restore_meaning_of_data(Checkpoint& checkpoint, DataModuleBase& data, bool strict) try {
+  restore_data_module(checkpoint, data, /*with_position=*/false);
+} catch (const Error& error) {
+  if (strict) throw;
+  warn("{}", error.what());
+}
+
 }  // namespace
 
 void save_requested(CallParts& parts, const std::optional<FitState>& fit, bool must_save) {
@@ -162,14 +169,8 @@ void load_weights(CallParts& parts, Checkpoint& checkpoint, const LoadOptions& o
   if (state.entries().size() > 1 || purpose.restore.callbacks) show_to_hooks(parts, state, purpose.restore.callbacks);
   checkpoint.restoring([&] {
     // First, since it may refuse the file.
-    if (purpose.restores_data && !purpose.restore.position) {
-      try {
-        restore_data_module(checkpoint, parts.data, /*with_position=*/false);
-      } catch (const Error& error) {
-        if (options.strict) throw;
-        warn("{}", error.what());
-      }
-    }
+    if (purpose.restores_data && !purpose.restore.position)
+      restore_meaning_of_data(checkpoint, parts.data, options.strict);
     if (purpose.continues_training && state.find("current_model_state"))
       state["state_dict"] = State(state.at("current_model_state"));
     state.erase("current_model_state");

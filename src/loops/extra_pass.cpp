@@ -65,7 +65,7 @@ void rehearse_step(CallParts& parts, Stage stage, AnyBatch batch) {
   Feed::Item item{.batch = std::move(batch)};
   parts.batches.transfer(item);
   // In training mode, a synchronized batch norm would wait for the other ranks.
-  if (stage == Stage::Fit && !(parts.trainer.options.sync_batchnorm && parts.group.size() > 1)) eval_mode.reset();
+  if (stage == Stage::Fit && (!parts.trainer.options.sync_batchnorm || parts.group.size() == 1)) eval_mode.reset();
   const BatchScope scope(parts.user.event(), parts.logs, {&item, 1}, std::nullopt, 0);
   const auto step = [&] {
     if (stage == Stage::Fit) return static_cast<void>(parts.batches.train());

@@ -62,7 +62,7 @@ Mode LogRouter::better_direction(std::string_view name) const {
 
 void LogRouter::write(const DeviceScalars& row, std::int64_t step) {
   if (row.empty() || trainer_.loggers.empty()) return;
-  if (held_) return held_->push_back({row, step});
+  if (held_) return static_cast<void>(held_->emplace_back(row, step));
   const Profiler::Span timed(profiler_, site::loggers.name);
   const Scalars scalars = read_all(row);
   for (const auto& logger : trainer_.loggers) logger->log_metrics(scalars, step);

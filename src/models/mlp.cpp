@@ -88,7 +88,7 @@ void Mlp::resize(Sizes sizes, const std::optional<at::Generator>& generator) {
   sizes_ = std::move(sizes);
 }
 
-std::optional<Mlp::Sizes> Mlp::sizes_in(const State& weights) const {
+std::optional<Mlp::Sizes> Mlp::sizes_in(const State& weights) {
   const auto matrix = [&](std::string_view key) {
     const at::Tensor* found = weights.find(key) ? weights.at(key).get_if<at::Tensor>() : nullptr;
     return found != nullptr && found->dim() == 2 && found->numel() > 0 ? *found : at::Tensor();

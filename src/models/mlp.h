@@ -49,7 +49,7 @@ class Mlp final : public ModelGraph {
   /// Draws, as PyTorch does, the weights of each layer whose shape changes.
   void resize(Sizes sizes, const std::optional<at::Generator>& generator = {});
   /// Those of the network that has this `state_dict`. Nothing if that is no such network.
-  std::optional<Sizes> sizes_in(const State& weights) const;
+  static std::optional<Sizes> sizes_in(const State& weights);
 
   ModelOutputs run(const std::vector<at::Tensor>& inputs) override;
 

@@ -10,6 +10,7 @@
 
 #include "base/messages.h"
 #include "config/json.h"
+#include "libtorch/models/layers.h"
 #include "models/access.h"
 #include "state/dtypes.h"
 #include "state/shard_index.h"

@@ -74,12 +74,7 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   is_by_word_ = restore && ckpt_path == "last";
   is_from_last_ = is_by_word_ || (restore && from_rank_zero(context_.group(), "choosing a checkpoint",
                                                             context_.is_global_zero() && is_run_folder(ckpt_path)));
-  // Two starts of one command must meet also before either has saved anything.
-  if (is_by_word_ && restore->position && context_.is_global_zero() && paths_.saves_beside_log()) {
-    for (const auto& logger : context_.loggers()) {
-      if (const auto versions = folder_of_versions(*logger)) lock_in_time([=, this] { hold_experiment(*versions); });
-    }
-  }
+  if (is_by_word_ && restore->position) hold_experiment_beside_logs();
   std::optional<Checkpoint> checkpoint = open(ckpt_path, restore.has_value(), Checkpoint::read);
   if (!restore) return checkpoint;
   if (trainer_.serves_solver && is_from_last_) check_is_still_last(ckpt_path, checkpoint);
@@ -94,6 +89,14 @@ std::optional<Checkpoint> RunFolders::open_checkpoint(const fs::path& ckpt_path,
   if (from_rank_zero(context_.group(), "choosing a checkpoint", lineage_.is_branch)) branch_off();
   if (!is_from_last_) saver_.protect(checkpoint->path());
   return checkpoint;
+}
+
+// Two starts of one command must meet also before either has saved anything.
+void RunFolders::hold_experiment_beside_logs() {
+  if (!context_.is_global_zero() || !paths_.saves_beside_log()) return;
+  for (const auto& logger : context_.loggers()) {
+    if (const auto versions = folder_of_versions(*logger)) lock_in_time([=, this] { hold_experiment(*versions); });
+  }
 }
 
 Checkpoint RunFolders::open_weights(const fs::path& weights_path, bool strict) {

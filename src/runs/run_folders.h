@@ -62,6 +62,7 @@ class RunFolders final : public RunFiles {
   void lock_in_time(std::function<void()> code);
   void check_is_still_last(const std::filesystem::path& wanted, const std::optional<Checkpoint>& found);
   void hold_experiment(const std::filesystem::path& versions);
+  void hold_experiment_beside_logs();
   /// Collective. Sets what the checkpoints of this fit say about their run.
   void begin_record(const Checkpoint* resumed);
   /// Collective. Warns if one has a later checkpoint than `chosen`.

@@ -50,8 +50,9 @@ void rename_prefixes(State& weights, const std::map<std::string, std::string>& p
   for (const auto& [key, value] : weights.entries()) {
     std::string name = key_text(key) + '.';
     // A prefix sorts before those that extend it.
-    const auto longest = std::find_if(replacements.rbegin(), replacements.rend(),
-                                      [&](const auto& replacement) { return name.starts_with(replacement.first); });
+    const auto longest = std::ranges::find_if(replacements.rbegin(), replacements.rend(), [&](const auto& replacement) {
+      return name.starts_with(replacement.first);
+    });
     if (longest != replacements.rend()) name.replace(0, longest->first.size(), longest->second);
     if (!name.empty()) name.pop_back();
     const auto [other, is_new] = earlier_keys.try_emplace(name, key_text(key));
@@ -104,7 +105,7 @@ void check_some_weights_fit(const State& weights, const torch::nn::Module& modul
   const auto parameters = module.named_parameters();
   const auto fits = [&](const auto& entry) {
     const at::Tensor* own = parameters.find(key_text(entry.first));
-    const at::Tensor* given = entry.second.template get_if<at::Tensor>();
+    const auto* given = entry.second.template get_if<at::Tensor>();
     return own != nullptr && given != nullptr && given->sizes() == own->sizes();
   };
   if (parameters.is_empty() || std::ranges::any_of(weights.entries(), fits)) return;

@@ -30,7 +30,7 @@ void Spool::check() const {
 
 void Spool::add(std::string_view record) {
   const std::streamsize length = std::ssize(record);
-  file_.write(reinterpret_cast<const char*>(&length), sizeof length).write(record.data(), length);
+  file_.write(reinterpret_cast<const char*>(&length), sizeof length) << record;
   check();
   ++size_;
   longest_ = std::max(longest_, record.size());

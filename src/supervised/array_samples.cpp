@@ -97,6 +97,26 @@ void drop_missing_targets(const std::filesystem::path& path, const FileDataModul
   for (at::Tensor* rows : tensors_in(samples)) *rows = rows->index_select(0, kept);
 }
 
+/// Gives `samples` the inputs that it names, and those of the `targets` that there are.
+void fill_from(const std::map<std::string, at::Tensor>& arrays, const std::filesystem::path& path,
+               const std::vector<std::string>& targets, SupervisedBatch& samples) {
+  const auto rows_of = [&](const std::string& name) { return arrays.at(name).dim() > 0 ? arrays.at(name).size(0) : 0; };
+  const auto take = [&](const std::string& name) {
+    const std::string& first = samples.input_names.front();
+    require(arrays.at(first).dim() == 0 || rows_of(first) > 0,
+            "FileDataModule: {:?} has no samples. Check that it was written whole.", path.string());
+    require(rows_of(name) > 0 && rows_of(name) == rows_of(first),
+            "FileDataModule: in {:?}, {:?} has the shape {}, and {:?} has {}. Each needs a row for every sample.",
+            path.string(), name, arrays.at(name).sizes(), first, arrays.at(first).sizes());
+    return arrays.at(name);
+  };
+  std::ranges::transform(samples.input_names, std::back_inserter(samples.inputs), take);
+  for (const std::string& name : targets) {
+    if (!arrays.contains(name)) break;
+    (samples.target.defined() ? samples.more_targets.emplace_back() : samples.target) = take(name);
+  }
+}
+
 }  // namespace
 
 bool has_text_target(const std::filesystem::path& path, const FileDataModuleOptions& options) {
@@ -124,21 +144,7 @@ ArraySamples array_samples(const std::filesystem::path& path, FileDataModuleOpti
   SupervisedBatch samples{
       .input_names = options.inputs.empty() ? input_arrays(path, arrays, options, needs) : options.inputs,
       .target_name = options.target.empty() ? "" : options.target.front()};
-  const auto rows_of = [&](const std::string& name) { return arrays.at(name).dim() > 0 ? arrays.at(name).size(0) : 0; };
-  const auto take = [&](const std::string& name) {
-    const std::string& first = samples.input_names.front();
-    require(arrays.at(first).dim() == 0 || rows_of(first) > 0,
-            "FileDataModule: {:?} has no samples. Check that it was written whole.", path.string());
-    require(rows_of(name) > 0 && rows_of(name) == rows_of(first),
-            "FileDataModule: in {:?}, {:?} has the shape {}, and {:?} has {}. Each needs a row for every sample.",
-            path.string(), name, arrays.at(name).sizes(), first, arrays.at(first).sizes());
-    return arrays.at(name);
-  };
-  std::ranges::transform(samples.input_names, std::back_inserter(samples.inputs), take);
-  for (const std::string& name : options.target) {
-    if (!arrays.contains(name)) break;
-    (samples.target.defined() ? samples.more_targets.emplace_back() : samples.target) = take(name);
-  }
+  fill_from(arrays, path, options.target, samples);
   if (stage != Stage::Predict && (options.drop_missing_targets || !texts.empty()))
     drop_missing_targets(path, options, samples);
   if (!texts.empty() && samples.target.frac().eq(0).all().item<bool>()) samples.target = samples.target.to(at::kLong);

@@ -43,6 +43,7 @@ void check_exported(const fs::path& file, const Network& network, const Inferenc
   // A model may write to its inputs.
   const auto examples_for = [&](const std::vector<std::string>& names) {
     std::vector<at::Tensor> inputs;
+    inputs.reserve(names.size());
     for (const std::string& name : names) inputs.push_back(inference.examples[name].clone());
     return inputs;
   };
@@ -157,7 +158,7 @@ void export_file(const Trained& trained, const fs::path& target) {
 
 void export_folder(const Trained& trained, const fs::path& original, const fs::path& target) {
   const LoadedModel& model = trained.module->model();
-  require(Network::of(*trained.module).normalization().is_empty() && !Network::of(*trained.module).mlp(),
+  require(Network::of(*trained.module).normalization().is_empty() && Network::of(*trained.module).mlp() == nullptr,
           "a folder of Hugging Face has no place for model.mlp or model.normalize. Export a .pt2 file instead.");
   const State* classes = trained.meaning.find("classes");
   const auto contents = [&] {

@@ -10,7 +10,7 @@ PathOrShare::PathOrShare(double share) : path(detail::text("{}", share)) {}
 
 std::optional<double> PathOrShare::share() const {
   const std::optional<double> number = detail::parse_number<double>(native());
-  return number > 0 && number < 1 ? number : std::nullopt;
+  return number && *number > 0 && *number < 1 ? number : std::nullopt;
 }
 
 namespace detail {

@@ -28,7 +28,7 @@ std::vector<Moments> moments_of(const at::Tensor& values) {
   // Until the end, a mean is the channel's first value, from which the others are measured.
   std::vector<Moments> all(channels);
   std::vector<double> sums(channels);
-  const double* next = numbers.const_data_ptr<double>();
+  const auto* next = numbers.const_data_ptr<double>();
   for (const double* const end = next + numbers.numel(); next != end;) {
     for (std::int64_t channel = 0; channel < channels; ++channel) {
       Moments& own = all[channel];

@@ -199,6 +199,12 @@ SupervisedBatch Network::with_scaled_targets(SupervisedBatch batch) const {
   return batch;
 }
 
+bool Network::ignores_all_of(const SupervisedBatch& batch) const {
+  if (!batch.target.defined() || batch.target.is_floating_point() || !batch.more_targets.empty()) return false;
+  return (loss() == nullptr || loss()->kind == OutputKind::ClassScores) &&
+         (batch.target == ignore_index_).all().item<bool>();
+}
+
 // Many models can't take no rows, such as one with view(n, -1).
 at::Tensor Network::loss_of_nothing(const SupervisedBatch& batch, Context& context) const {
   const auto is_batch_norm = [](const std::shared_ptr<torch::nn::Module>& layer) {
@@ -330,11 +336,11 @@ void Network::take_shapes(const State& weights, Context& context) {
 }
 
 void Network::take_shapes(const State& weights, at::Device device) {
+  const std::optional<Mlp::Sizes> sizes = mlp_ != nullptr ? Mlp::sizes_in(weights) : std::nullopt;
   // An exported network may since have been trained on other targets.
-  if (mlp_ && mlp_->sizes() && !mlp_->sizes_in(weights).value_or(*mlp_->sizes()).has_outputs_of(*mlp_->sizes()))
-    normalization_.forget_targets();
+  if (sizes && mlp_->sizes() && !sizes->has_outputs_of(*mlp_->sizes())) normalization_.forget_targets();
   if (normalizes_ && weights.get_if<State::Dict>()) normalization_.take_shapes(weights, device);
-  if (const auto sizes = mlp_ ? mlp_->sizes_in(weights) : std::nullopt) mlp_->resize(*sizes, cpu_generator());
+  if (sizes) mlp_->resize(*sizes, cpu_generator());
 }
 
 void Network::adapt_to(const TrainingSample& sample, Context& context) {

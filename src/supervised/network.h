@@ -40,6 +40,8 @@ class Network final : public DataShaped {
   /// `batch`, with targets for the outputs of `run_scaled`.
   SupervisedBatch with_scaled_targets(SupervisedBatch batch) const;
 
+  /// Whether every class of its target is the one that the loss leaves out.
+  bool ignores_all_of(const SupervisedBatch& batch) const;
   /// For a training batch without samples, on which the model runs only if the other ranks need that.
   at::Tensor loss_of_nothing(const SupervisedBatch& batch, Context& context) const;
 

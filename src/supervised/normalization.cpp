@@ -33,7 +33,7 @@ Scaler::Scaler(std::int64_t channels, at::Device device, bool is_for_target) : i
 }
 
 at::Tensor Scaler::beside(const at::Tensor& values, const at::Tensor& numbers) {
-  const at::Tensor alike = numbers.to(values.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
+  at::Tensor alike = numbers.to(values.scalar_type() == at::kDouble ? at::kDouble : at::kFloat);
   const std::int64_t channels = numbers.size(0);
   if (channels == 1) return alike;
   std::int64_t dim = 1;

@@ -52,8 +52,8 @@ class TargetColumns {
   /// `probabilities` has the classes in `dim`.
   ResultBatch of_classes(const at::Tensor& probabilities, std::int64_t dim) const {
     const at::Tensor chosen = probabilities.argmax(dim).masked_fill(probabilities.isnan().any(dim), no_class);
-    std::vector<std::string> labels;
-    for (std::int64_t i = 0; i < probabilities.size(dim); ++i) labels.push_back(label_of(i));
+    std::vector<std::string> labels(probabilities.size(dim));
+    for (std::int64_t i = 0; i < probabilities.size(dim); ++i) labels[i] = label_of(i);
     return {labelled(chosen), with_headers(probabilities, labels)};
   }
 
@@ -138,10 +138,7 @@ ResultBatch columns_for(const SupervisedModule& module, const NamedLoss& loss, c
   return columns.of_yes_or_no(loss.kind == OutputKind::BinaryLogits ? values.sigmoid() : values);
 }
 
-}  // namespace
-
-ResultBatch predicted_columns(const SupervisedModule& module, const SupervisedPrediction& prediction,
-                              const FileDataModule::OutputNames& names, std::int64_t samples) {
+ModelOutputs outputs_with_rows(const SupervisedPrediction& prediction, std::int64_t samples) {
   ModelOutputs outputs;
   for (std::size_t i = 0; i < prediction.outputs.size(); ++i) {
     const std::string name = i < prediction.output_names.size() ? prediction.output_names[i] : std::to_string(i);
@@ -152,7 +149,14 @@ ResultBatch predicted_columns(const SupervisedModule& module, const SupervisedPr
     if (name != "loss" && output.dim() > 0) outputs.insert(name, output);
   }
   require(!outputs.is_empty(), "PredictionFile: the model returns only its loss. Let it return its scores too.");
+  return outputs;
+}
 
+}  // namespace
+
+ResultBatch predicted_columns(const SupervisedModule& module, const SupervisedPrediction& prediction,
+                              const FileDataModule::OutputNames& names, std::int64_t samples) {
+  const ModelOutputs outputs = outputs_with_rows(prediction, samples);
   ResultBatch columns;
   if (!prediction.ids.empty()) columns.push_back({.name = names.id.empty() ? "id" : names.id, .texts = prediction.ids});
   const NamedLoss* loss = loss_that_tells(Network::of(module), outputs, names);

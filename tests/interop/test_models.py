@@ -170,7 +170,7 @@ class Modes(Training):
                 save(net := models.mlp().eval(), self.example, self.folder / "net.pt2")
                 net.train = lambda _mode=True: None
                 [said] = self.check_net(net)
-                self.assertIn("set train_all_layers", said)
+                self.assertIn("set --model.train_all_layers", said)
 
     def test_a_batch_norm_without_a_momentum(self):
         # PyTorch can export it only in eval mode.

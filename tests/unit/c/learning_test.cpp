@@ -84,6 +84,8 @@ TEST_F(CLearning, AClassOutOfRangeOrALoneSampleForABatchNormIsOnlyRefused) {
   const auto before = probe(trainer);
   EXPECT_THAT(call(fulgur_train, trainer, {input_at(0)}, {torch::tensor({0, 1, 2, 0, 1})}), HasSubstr("2"));
   EXPECT_THAT(call(fulgur_train, trainer, {input_at(0).slice(0, 4)}, {torch::tensor({0})}), HasSubstr("batch norm"));
+  EXPECT_THAT(call(fulgur_validate, trainer, {input_at(0)}, {torch::full({5}, -100)}),
+              HasSubstr("no rank has a sample"));
   EXPECT_FALSE(is_done(trainer));
   EXPECT_EQ(result_after(1, trainer), before);
 }
@@ -208,15 +210,15 @@ TEST_F(CLearning, KeepsARateThatWasSet) {
 
 TEST_F(CLearning, APlainNetworkWithAReplayBufferResumesExactlyFromAnyStep) {
   model = "mlp: [8, 8]";
-  const std::string path = config("", "seed_everything: 3\ndata: {replay: {capacity: 12, samples: 4}}");
-  const auto expected = result_after(8, create(path));
+  const std::string config_file = config("", "seed_everything: 3\ndata: {replay: {capacity: 12, samples: 4}}");
+  const auto expected = result_after(8, create(config_file));
   for (const std::int64_t step : {0, 1, 5}) {
-    const fulgur_trainer trainer = create(path);
+    const fulgur_trainer trainer = create(config_file);
     train_until(trainer, step);
     const std::string saved = scratch / "restart.ckpt";
     EXPECT_EQ(outcome_of(fulgur_save(trainer, saved.c_str())), "ok");
     EXPECT_EQ(result_after(8, trainer), expected);
-    EXPECT_EQ(result_after(8, create(path, saved)), expected);
+    EXPECT_EQ(result_after(8, create(config_file, saved)), expected);
   }
 }
 

@@ -71,6 +71,7 @@ TEST_F(CLoaded, ReplaysGiveTheBitsOfTheFirstCallOnAnyThread) {
       expected.push_back(predicted(loaded, inputs.back()));
     }
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (std::size_t thread = 0; thread < 4; ++thread) {
       threads.emplace_back([&, thread] {
         for (std::size_t i = thread; i < 200; ++i) {
@@ -108,6 +109,7 @@ TEST_F(CLoaded, AnyThreadPredictsWithATrainerAndSeesWholeSteps) {
 
   const fulgur_trainer trainer = create(config());
   std::vector<std::jthread> threads;
+  threads.reserve(2);
   for (int thread = 0; thread < 2; ++thread) {
     threads.emplace_back([&](const std::stop_token& stop) {
       for (int call = 0; call < 10 || !stop.stop_requested(); ++call) EXPECT_TRUE(of_steps.contains(probe(trainer)));
