@@ -43,6 +43,7 @@ AdapterPlace find_adapter(const LoadedModel& model, const std::vector<std::strin
   AdapterPlace best;
   for (const std::string& name : names) {
     std::vector<std::string> saved;
+    saved.reserve(keys.size());
     for (const std::string& key : keys) saved.push_back(key_in_file(key, name));
     const KeyMatch match = match_keys(saved, wanted);
     if (match.count == best.match.count) best.match.rival = name;
