@@ -329,9 +329,8 @@ void SolverTrainer::train_on(SupervisedBatch batch) {
 // no accident, though.
 bool SolverTrainer::leaves_out_as_spike(double widening) {
   constexpr double most_widening = 10;
-  constexpr std::int64_t settling_batches = 10;
   constexpr std::int64_t longest_spike = 2;
-  if (impl_.options.skip_nonfinite_steps && widening > most_widening && step() >= settling_batches) {
+  if (impl_.options.skip_nonfinite_steps && widening > most_widening) {
     if (++spikes_in_a_row_ <= longest_spike) return true;
     warn("batch {} is still far outside all earlier ones, so the normalization now follows it.", step() + 1);
   }

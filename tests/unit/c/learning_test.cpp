@@ -263,6 +263,19 @@ TEST_F(CLearning, ASpikeChangesNothingUnlessItLasts) {
   destroy(trainer);
 }
 
+TEST_F(CLearning, ASpikeIsLeftOutFromTheSecondBatchOn) {
+  model = "mlp: [8]";
+  const fulgur_trainer trainer = create(config());
+  const torch::Tensor x = input_at(0).repeat({20, 1});
+  torch::Tensor y = target_at(0).repeat({20, 1});
+  ASSERT_EQ(call(fulgur_train, trainer, {x}, {y}), "ok");
+  const auto before = probe(trainer);
+  y[1][1] = 1e6;
+  EXPECT_EQ(call(fulgur_train, trainer, {x}, {y}), "ok");
+  EXPECT_EQ(metric_of(trainer, "skipped_steps"), 1);
+  EXPECT_EQ(result_after(0, trainer), before);
+}
+
 TEST_F(CLearning, FieldsAtRestArePredictedAsTheyAreAndSetNoScale) {
   model = "mlp: [16]";
   const fulgur_trainer trainer =
